@@ -1,0 +1,121 @@
+#include "bindings/convert.hpp"
+
+#include <pthread.h>
+
+#include <bit>
+
+#include "runtime/errors.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+ScalarType scalar_type(const py::dtype& dtype) {
+  using enum ScalarType;
+  const int size = std::countr_zero(static_cast<unsigned>(dtype.itemsize()));
+  if (dtype.kind() == 'f' && size <= 3) return std::array{float16, float32, float64}[size - 1];
+  if (dtype.kind() == 'i') return std::array{int8, int16, int32, int64}[size];
+  if (dtype.kind() == 'u') return std::array{uint8, uint16, uint32, uint64}[size];
+  if (dtype.kind() == 'b') return boolean;
+  throw py::type_error("the core cannot read arrays of this type");
+}
+
+thread_local bool may_be_main_thread = true;
+
+// Signal handlers run only on the main thread, so others need not take the GIL to ask again.
+void poll_signals() {
+  if (!may_be_main_thread) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  const py::object main = py::module_::import("threading").attr("main_thread")();
+  may_be_main_thread = main.attr("ident").cast<unsigned long>() == PyThread_get_thread_ident();
+}
+
+// The thread that forks becomes the child's main thread.
+[[maybe_unused]] const int at_fork = pthread_atfork(nullptr, nullptr, [] { may_be_main_thread = true; });
+
+}  // namespace
+
+ArrayView view_of(py::handle object) {
+  ArrayView view;
+  if (object.is_none()) return view;
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  const py::dtype dtype = array.dtype();
+  const Index first_axis = std::max<Index>(array.ndim() - 2, 0);
+  view.data = static_cast<const char*>(array.data());
+  view.type = scalar_type(dtype);
+  view.byte_swapped = dtype.byteorder() == (std::endian::native == std::endian::little ? '>' : '<');
+  view.rows = array.shape()[first_axis];
+  view.row_stride = array.strides()[first_axis];
+  view.cols = array.ndim() > 1 ? array.shape()[first_axis + 1] : 1;
+  view.col_stride = array.ndim() > 1 ? array.strides()[first_axis + 1] : dtype.itemsize();
+  return view;
+}
+
+ArrayView row_view_of(py::handle object) {
+  const ArrayView view = view_of(object);
+  return !view.empty() && is_vector(object) ? view.transposed() : view;
+}
+
+Data data_from(const py::tuple& data) {
+  Data result{view_of(data[0]), view_of(data[1]), view_of(data[2]), {}, data[4].cast<bool>()};
+  if (!data[3].is_none()) {
+    const auto noise = py::reinterpret_borrow<py::array>(data[3]);
+    ArrayView top_rows = view_of(noise);
+    result.noise.row_step = top_rows.row_stride;
+    top_rows.rows = noise.shape(noise.ndim() - 3);
+    top_rows.row_stride = noise.strides(noise.ndim() - 3);
+    result.noise.top_rows = top_rows;
+  }
+  return result;
+}
+
+ModelArguments model_from(const py::tuple& model) {
+  return {row_view_of(model[0]), row_view_of(model[1]),  view_of(model[2]),    row_view_of(model[3]),
+          row_view_of(model[4]), model[5].cast<bool>(), model[6].cast<bool>()};
+}
+
+py::array to_array(const double* values, std::initializer_list<Index> shape) {
+  // pybind11's constructor allocates shapes and strides, a tenth of the time of a small fit.
+  const auto& numpy = py::detail::npy_api::get();
+  auto array = py::reinterpret_steal<py::array>(numpy.PyArray_NewFromDescr_(
+      numpy.PyArray_Type_, py::dtype::of<double>().release().ptr(), static_cast<int>(shape.size()),
+      shape.begin(), nullptr, nullptr, 0, nullptr));
+  if (!array) throw py::error_already_set();
+  std::copy_n(values, array.size(), static_cast<double*>(array.mutable_data()));
+  py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
+  return array;
+}
+
+Eigen::Map<Matrix> output_matrix(py::handle object) {
+  auto array = py::reinterpret_borrow<py::array>(object);
+  const Index cols = array.shape(array.ndim() - 1);
+  return {static_cast<double*>(array.mutable_data()), cols ? array.size() / cols : 0, cols};
+}
+
+void require_single_range(const Solution& solution) {
+  if (std::max(solution.coef.cwiseAbs().maxCoeff(), solution.intercept.cwiseAbs().maxCoeff()) > std::numeric_limits<float>::max())
+    throw BadInput("the coefficients are too large for float32, the type of X; pass X as float64");
+}
+
+py::tuple to_tuple(const Solution& solution, bool vector_target) {
+  const bool is_deficient = std::ranges::count(solution.is_rank_deficient, true) > 0;
+  return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()}) : to_array(solution.coef), to_array(solution.intercept), is_deficient,
+                        method_name(solution.methods));
+}
+
+void without_gil(FunctionRef<void()> work) {
+  // Not a scope guard: at shutdown, taking the GIL ends a daemon thread, which a destructor cannot do.
+  PyThreadState* const state = PyEval_SaveThread();
+  std::exception_ptr error;
+  try {
+    const InterruptScope interruptible(poll_signals);
+    work();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  PyEval_RestoreThread(state);
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace ridgekit

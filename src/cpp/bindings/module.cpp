@@ -1,0 +1,19 @@
+#include "bindings/register.hpp"
+#include "runtime/parallel.hpp"
+#include "runtime/simd.hpp"
+
+// threadpoolctl finds these by name.
+extern "C" {
+PYBIND11_EXPORT int ridgekit_get_num_threads() { return ridgekit::thread_limit(); }
+PYBIND11_EXPORT void ridgekit_set_num_threads(int count) { ridgekit::set_thread_limit(count); }
+}
+
+PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
+  using namespace ridgekit;
+  module.attr("instruction_set") = RIDGEKIT_ISA;
+  module.attr("lanes") = simd::kLanes;
+  module.attr("eigen_version") = py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+  module.def("thread_limit", thread_limit);
+  module.def("set_work_per_thread", set_work_per_thread);
+  register_solve(module);
+}

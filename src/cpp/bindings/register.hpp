@@ -1,0 +1,9 @@
+#pragma once
+
+#include "bindings/convert.hpp"
+
+namespace ridgekit {
+
+void register_solve(py::module_& module);
+
+}  // namespace ridgekit

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "gram/data.hpp"
+#include "gram/row_source.hpp"
+
+namespace ridgekit {
+
+// The rows of dense X with targets that share their weights and their missing rows. Where NaN is
+// omitted, a row that holds one becomes zeros with weight 0.
+class DenseRows final : public RowSource {
+ public:
+  // `targets` picks columns of Y; empty means all.
+  explicit DenseRows(const Data& data, Indices targets = {});
+
+  bool read(Index first, MatrixRef rows, double* weights) const override;
+  void list_cache_lines(Index first, Index count, CacheLines& lines) const override;
+  void explain_non_finite() const override { data_.check_all(); }
+  std::string column_name(Index column) const override;
+
+  const Data& data() const { return data_; }
+  void read_targets(Index first, MatrixRef targets) const;
+  // The weight of every row, checked.
+  Vector all_weights() const;
+
+ private:
+  Index target(Index i) const { return targets_.empty() ? i : targets_[i]; }
+
+  Data data_;
+  Indices targets_;
+  ArrayView weights_;
+};
+
+// Groups of targets with equal weights and, where NaN is omitted, equal missing rows.
+std::vector<Indices> target_patterns(const Data& data);
+
+}  // namespace ridgekit

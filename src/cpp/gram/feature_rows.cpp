@@ -1,0 +1,96 @@
+#include "gram/feature_rows.hpp"
+
+#include "gram/moments.hpp"
+#include "linalg/row_operations.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+
+FeatureRows::FeatureRows(const DenseRows& rows, const Semidefinite& prior, bool fit_intercept)
+    : RowSource(rows.n_features, 0, 0),
+      data_(rows.data()),
+      prior_(prior),
+      fit_intercept_(fit_intercept) {
+  const Vector weights = rows.all_weights();
+  for (Index i = 0; i < weights.size(); ++i)
+    if (weights[i] > 0) samples_.push_back(i);
+  const Index n = std::ssize(samples_);
+  // A bad value in a dropped row would not show in any sum.
+  if (n < weights.size() && !data_.omit_nan) data_.check_all();
+  for (Index j = 0; j < n_rows; ++j)
+    if (prior.diagonal(j) == 0) free_features_.push_back(j);
+  const Index n_free = std::ssize(free_features_), n_removed = n_free + fit_intercept;
+  // Reflections keep light rows accurate only if the heavy ones come first.
+  if (n_removed > 0) std::ranges::stable_sort(samples_, {}, [&](Index i) { return -weights[i]; });
+  is_reordered_ = samples_ != index_range(weights.size());
+  weights_ = take_columns(weights, samples_);
+  root_weights_ = weights_.cwiseSqrt();
+  n_features = n;
+  if (n_removed == 0 || n == 0) return;
+
+  Matrix columns(n_removed, n);
+  Vector norms(n_removed);
+  for (Index f = 0; f < n_free; ++f) {
+    const Matrix column = data_.x.column(free_features_[f]).to_matrix();
+    gather(column.data(), false, &columns(f, 0));
+    norms[f] = columns.row(f).norm();
+    gather(column.data(), fit_intercept, &columns(f, 0));
+  }
+  if (fit_intercept) {
+    columns.row(n_free) = root_weights_;
+    norms[n_free] = root_weights_.norm();
+  }
+  if (!(norms.squaredNorm() < kGreatestSquare)) {
+    explain_non_finite();
+    throw out_of_range("X or sample_weight", "too large");
+  }
+  removed_.emplace(std::move(columns), norms, rank_threshold(n, n_rows));
+  n_features = n - removed_->rank();
+}
+
+void FeatureRows::gather(const double* per_sample, bool shift, double* weighted) const {
+  const Index n = root_weights_.size();
+  // The intercept absorbs any shift, and this one spares a large mean from rounding.
+  const double reference = shift ? per_sample[samples_[0]] : 0;
+  if (is_reordered_) {
+    for (Index i = 0; i < n; ++i) weighted[i] = (per_sample[samples_[i]] - reference) * root_weights_[i];
+  } else {
+    Vector::Map(weighted, n) = (Vector::Map(per_sample, n).array() - reference) * root_weights_.array();
+  }
+}
+
+void FeatureRows::reduce(const ArrayView& per_sample, MatrixRef reduced) const {
+  if (!removed_ && !is_reordered_ && data_.weights.empty())
+    return per_sample.copy_to(reduced.data(), reduced.outerStride());
+  if (n_features == 0) return;
+  const Matrix values = per_sample.to_matrix();
+  Vector weighted(root_weights_.size());
+  for (Index i = 0; i < values.rows(); ++i) {
+    gather(values.row(i).data(), fit_intercept_, weighted.data());
+    if (removed_) removed_->rotate_rows(weighted);
+    reduced.row(i) = weighted.tail(n_features);
+  }
+}
+
+bool FeatureRows::read(Index first, MatrixRef rows, double* weights) const {
+  reduce(data_.x.transposed().middle_rows(first, rows.rows()), rows);
+  if (prior_.is_identity()) return false;
+  for (Index j = 0; j < rows.rows(); ++j) {
+    const double precision = prior_.diagonal(first + j);
+    weights[j] = precision > 0 ? 1 / precision : 0;
+  }
+  return true;
+}
+
+Vector FeatureRows::feature_norms() const {
+  Vector squares = Vector::Zero(n_rows);
+  for (Index i = 0; i < weights_.size(); ++i) {
+    check_interrupt();
+    squares += weights_[i] * data_.x.middle_rows(samples_[i], 1).to_matrix().cwiseAbs2();
+  }
+  return squares.cwiseSqrt();
+}
+
+}  // namespace ridgekit

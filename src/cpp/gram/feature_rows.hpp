@@ -1,0 +1,44 @@
+// The transposed view of a wide design, whose Gram matrix is that of the dual form.
+#pragma once
+
+#include "gram/dense_rows.hpp"
+#include "linalg/column_basis.hpp"
+#include "linalg/semidefinite.hpp"
+
+namespace ridgekit {
+
+// A row for each feature, with weight 1 / prior precision, and a column for each direction of
+// sample space that the intercept and the unpenalised features do not span. Those are removed by
+// reflections, so what remains is a plain ridge problem with no intercept.
+class FeatureRows final : public RowSource {
+ public:
+  // `prior` is diagonal. Both must outlive this.
+  FeatureRows(const DenseRows& rows, const Semidefinite& prior, bool fit_intercept);
+
+  bool read(Index first, MatrixRef rows, double* weights) const override;
+  void explain_non_finite() const override { data_.check_all(); }
+  std::string column_name(Index) const override { return "X"; }
+
+  // The rows of X with non-zero weight, and their weights.
+  const Indices& samples() const { return samples_; }
+  const Vector& sample_weights() const { return weights_; }
+  const Indices& free_features() const { return free_features_; }
+
+  // Maps each row of values per sample, such as a target, to this source's columns.
+  void reduce(const ArrayView& per_sample, MatrixRef reduced) const;
+  // The weighted, uncentred norm of every feature. Reads all of X.
+  Vector feature_norms() const;
+
+ private:
+  void gather(const double* per_sample, bool shift, double* weighted) const;
+
+  const Data& data_;
+  const Semidefinite& prior_;
+  bool fit_intercept_;
+  Indices samples_, free_features_;
+  Vector weights_, root_weights_;
+  bool is_reordered_;
+  std::optional<ColumnBasis> removed_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,159 @@
+#include "gram/moments.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Sums go into a total every so many blocks, so that rounding does not grow with the rows.
+constexpr Index kBlocksPerRun = 512;
+// Past this many doubles, threads share one matrix of products instead of each having their own.
+constexpr double kMostPrivateProducts = 64e6;
+
+struct PartialSums {
+  ColumnSums columns;
+  Matrix products;
+
+  void add(const PartialSums& other) {
+    columns.n_samples += other.columns.n_samples;
+    columns.total_weight += other.columns.total_weight;
+    columns.linear += other.columns.linear;
+    columns.squares += other.columns.squares;
+    add_scaled(1, other.products.data(), products.size(), products.data());
+  }
+};
+
+// A point near the mean, which is exact in a constant column.
+Vector provisional_origin(const RowSource& source) {
+  const Index q = source.n_columns();
+  Vector origin = Vector::Zero(simd::padded(q)), drift = origin;
+  RowBlock block(source, 16);
+  double total = 0;
+  for (Index first = 0; first < source.n_rows && !(total > 0); first += 16) {
+    if (first % 4096 == 4080) check_interrupt();
+    block.read(first, std::min<Index>(16, source.n_rows - first));
+    Index heaviest = 0;
+    for (Index i = 0; i < block.size(); ++i)
+      if (block.weight(i) > block.weight(heaviest)) heaviest = i;
+    if (!(block.weight(heaviest) > 0)) continue;
+    origin.head(q) = block.rows().row(heaviest);
+    for (Index i = 0; i < block.size(); ++i) {
+      if (!(block.weight(i) > 0)) continue;
+      drift.head(q) += block.weight(i) * (block.rows().row(i) - origin.head(q));
+      total += block.weight(i);
+    }
+    origin += drift / total;
+  }
+  return origin;
+}
+
+PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading, Index begin,
+                      Index end) {
+  const Index q = source.n_columns(), step = block_rows_for(q);
+  if (end - begin > kBlocksPerRun * step && (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
+    const Index middle = begin + round_up((end - begin) / 2, step);
+    PartialSums sums = sum_range(source, origin, n_leading, begin, middle);
+    sums.add(sum_range(source, origin, n_leading, middle, end));
+    return sums;
+  }
+  PartialSums sums{ColumnSums(q), zeros(n_leading, q)};
+  RowBlock block(source, step);
+  CacheLines upcoming;
+  block.for_each(begin, end, [&](Index first) {
+    upcoming.clear();
+    if (const Index next = first + step; next < end && n_leading <= kWidestInPlace)
+      source.list_cache_lines(next, std::min(step, end - next), upcoming);
+    block.centre_and_weigh(origin, sums.columns);
+    add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products, upcoming);
+  });
+  return sums;
+}
+
+PartialSums sum_rows(const RowSource& source, const Vector& origin, Index n_leading) {
+  const Index q = source.n_columns();
+  Index n_parts = threads_for_pass(source, n_leading / 2.0);
+  if (double(n_parts) * n_leading * q > kMostPrivateProducts || source.n_rows < 16 * n_parts)
+    n_parts = 1;
+  require_memory((n_parts + 1.0) * n_leading * q, "the Gram matrix and its factor",
+                 "use fewer features, or a diagonal prior_precision if there are few samples");
+  if (n_parts == 1) return sum_range(source, origin, n_leading, 0, source.n_rows);
+  std::vector<std::optional<PartialSums>> parts(n_parts);
+  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+    parts[part] = sum_range(source, origin, n_leading, begin, end);
+  });
+  for (Index part = 1; part < n_parts; ++part) parts[0]->add(*parts[part]);
+  return std::move(*parts[0]);
+}
+
+void require_in_range(const RowSource& source, const Moments& moments) {
+  if (moments.total_weight < kGreatestSquare && (moments.raw_squares.array() < kGreatestSquare).all())
+    return;
+  source.explain_non_finite();
+  if (!(moments.total_weight < kGreatestSquare)) throw out_of_range("sample_weight", "too large");
+  Index column = 0;
+  while (moments.raw_squares[column] < kGreatestSquare) ++column;
+  throw out_of_range(source.column_name(column), "too large");
+}
+
+}  // namespace
+
+Moments summarise(const RowSource& source, bool centre, Extent extent) {
+  const Index p = source.n_features, q = source.n_columns();
+  const Index n_leading = extent == Extent::features ? p : q;
+  Moments moments;
+  moments.n_features = p;
+  moments.n_targets = source.n_targets;
+  moments.is_centred = centre;
+  moments.offset.setZero(simd::padded(q));
+  moments.origin = centre ? provisional_origin(source) : moments.offset;
+  for (int attempt = 0;; ++attempt) {
+    PartialSums sums = sum_rows(source, moments.origin, n_leading);
+    const double total = moments.total_weight = sums.columns.total_weight;
+    moments.n_samples = sums.columns.n_samples;
+    moments.products = std::move(sums.products);
+    moments.summed_squares = std::move(sums.columns.squares);
+    moments.raw_squares = moments.summed_squares;
+    const Vector& linear = sums.columns.linear;
+    if (centre && total > 0) {
+      moments.offset = linear / total;
+      moments.raw_squares += moments.origin.cwiseProduct(2 * linear + total * moments.origin);
+      moments.raw_squares = (moments.raw_squares.array() < 0).select(0, moments.raw_squares);
+    }
+    require_in_range(source, moments);
+    if (!centre) break;
+    const bool cancels = (linear.cwiseProduct(moments.offset).array() >
+                          (1 - 1 / kMostCancellation) * moments.summed_squares.array())
+                             .any();
+    if (cancels && attempt == 0) {
+      moments.origin += moments.offset;
+      continue;
+    }
+    for (Index i = 0; i < n_leading; ++i)
+      add_scaled(-linear[i], &moments.offset[i], q - i, &moments.products(i, i));
+    break;
+  }
+  if (moments.n_samples > 0 && moments.total_weight < kLeastSquare)
+    throw out_of_range("sample_weight", "too small");
+  Indices faint_targets;
+  for (Index j = p; j < q; ++j)
+    if (moments.summed_squares[j] < kLeastSquare) faint_targets.push_back(j);
+  require_constant(source, moments, faint_targets);
+  return moments;
+}
+
+void require_constant(const RowSource& source, const Moments& moments, const Indices& columns) {
+  if (columns.empty()) return;
+  RowBlock block(source, block_rows_for(source.n_columns()));
+  block.for_each(0, source.n_rows, [&](Index) {
+    for (Index i = 0; i < block.size(); ++i)
+      for (const Index j : columns)
+        if (block.weight(i) > 0 && block.rows()(i, j) != moments.origin[j])
+          throw out_of_range(source.column_name(j), "too small");
+  });
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,49 @@
+// The fast summary of rows: their mean and their Gram matrix about it, from one pass.
+#pragma once
+
+#include "gram/row_source.hpp"
+
+namespace ridgekit {
+
+// Squares outside this range lose digits, or overflow, in the products that follow.
+inline constexpr double kLeastSquare = 1e-260, kGreatestSquare = 1e290;
+
+// Sums about a point far from the mean lose this factor at most before they are taken again.
+inline constexpr double kMostCancellation = 64;
+
+// A singular value this small, with each column divided by its uncentred norm, counts as zero.
+inline double rank_threshold(Index n_samples, Index n_features) {
+  return kEpsilon * std::max({16.0, std::sqrt(double(n_samples)), double(n_features)});
+}
+
+// Vectors have an entry per column of [X, Y], padded with zeros to whole SIMD vectors.
+struct Moments {
+  Index n_features = 0, n_targets = 0;
+  Index n_samples = 0;  // rows of non-zero weight
+  double total_weight = 0;
+  bool is_centred = false;
+  // The weighted mean is origin + offset, which keeps the digits that a large mean would round
+  // away. Both are zero unless centred.
+  Vector origin, offset;
+  // The first rows of [X, Y]' M [X, Y] about the mean; only the upper part is meaningful.
+  Matrix products;
+  // The weighted squares as they were summed, about the origin: the scale of the rounding errors.
+  Vector summed_squares;
+  // The weighted squares about zero: the scale on which rank is judged.
+  Vector raw_squares;
+
+  auto gram() const { return products.topLeftCorner(n_features, n_features); }
+  auto cross() const { return products.topRightCorner(n_features, n_targets); }
+  Vector mean() const { return origin + offset; }
+};
+
+// Whether a summary has rows for the features alone, or for the targets too.
+enum class Extent { features, all_columns };
+
+// Throws BadInput for values that are not finite or out of range. No rows give n_samples = 0.
+Moments summarise(const RowSource& source, bool centre, Extent extent = Extent::features);
+
+// Throws BadInput if one of these columns, whose squares underflow, is not simply constant.
+void require_constant(const RowSource& source, const Moments& moments, const Indices& columns);
+
+}  // namespace ridgekit

@@ -1,0 +1,75 @@
+// Rows in. Every fit reads its data through a RowSource, a block at a time.
+#pragma once
+
+#include "runtime/array_view.hpp"
+#include "runtime/function_ref.hpp"
+
+namespace ridgekit {
+
+// Weighted rows [x, y] that can be read any number of times, from several threads at once.
+class RowSource {
+ public:
+  RowSource(Index rows, Index features, Index targets)
+      : n_rows(rows), n_features(features), n_targets(targets) {}
+  virtual ~RowSource() = default;
+
+  // Fills `rows` from row `first` on. Returns whether it wrote `weights`; if not, they are all 1.
+  virtual bool read(Index first, MatrixRef rows, double* weights) const = 0;
+
+  // Lists the memory that reading these rows will touch, so that it can be fetched early.
+  virtual void list_cache_lines(Index /*first*/, Index /*count*/, CacheLines&) const {}
+
+  // Called when sums are not finite. Throws BadInput if a value of the input is to blame.
+  virtual void explain_non_finite() const {}
+
+  // What a message should call a column.
+  virtual std::string column_name(Index column) const;
+
+  Index n_columns() const { return n_features + n_targets; }
+
+  Index n_rows, n_features, n_targets;
+};
+
+// The running sums of one thread. `linear` and `squares` are padded to whole vectors.
+struct ColumnSums {
+  explicit ColumnSums(Index n_columns);
+  Index n_samples = 0;  // rows of non-zero weight
+  double total_weight = 0;
+  Vector linear, squares;
+};
+
+// A buffer of rows that stays in cache, padded with zeros to whole vectors.
+class RowBlock {
+ public:
+  RowBlock(const RowSource& source, Index most_rows);
+
+  void read(Index first, Index count);
+  // Reads [begin, end) block by block, calling visit(first row) after each, and allows interrupts.
+  void for_each(Index begin, Index end, FunctionRef<void(Index)> visit);
+
+  Index size() const { return count_; }
+  auto rows() { return values_.topLeftCorner(count_, source_.n_columns()); }
+  auto features() { return values_.topLeftCorner(count_, source_.n_features); }
+  auto targets() { return values_.block(0, source_.n_features, count_, source_.n_targets); }
+  double weight(Index i) const { return is_weighted_ ? weights_[i] : 1; }
+
+  // Subtracts a point, padded like the rows, from each row.
+  void subtract(const Vector& point);
+  // Replaces each row z by sqrt(weight) (z - origin), and adds the block to `sums`.
+  void centre_and_weigh(const Vector& origin, ColumnSums& sums);
+
+ private:
+  const RowSource& source_;
+  Matrix values_;
+  Vector weights_;
+  Index count_ = 0;
+  bool is_weighted_ = false;
+};
+
+// The height of block at which products with rows of this width run fastest.
+Index block_rows_for(Index n_columns);
+
+// How many threads should share a pass that does `work_per_value` multiply-adds on each value.
+Index threads_for_pass(const RowSource& source, double work_per_value);
+
+}  // namespace ridgekit

@@ -1,0 +1,92 @@
+#include "linalg/cholesky.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "linalg/tile.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+constexpr Index kUnblockedCholesky = 48;
+constexpr Index kCholeskyPanel = 240;
+
+bool cholesky_unblocked(MatrixRef a) {
+  for (Index j = 0; j < a.rows(); ++j) {
+    double pivot = a(j, j);
+    for (Index i = 0; i < j; ++i) pivot -= a(i, j) * a(i, j);
+    if (!(pivot > 0)) return false;
+    a(j, j) = std::sqrt(pivot);
+    subtract_combination(a.data() + j, a.outerStride(), a.data() + j + 1, a.outerStride(), j,
+                         a.rows() - j - 1, 1 / a(j, j), &a(j, j) + 1);
+  }
+  return true;
+}
+
+// The largest absolute row sum of the scaled symmetric matrix, from its upper triangle.
+double scaled_norm(ConstMatrixRef a, const Vector& scales) {
+  const Index p = a.rows();
+  const Vector inverse = scales.cwiseInverse();
+  Vector above = Vector::Zero(p);
+  double largest = 0;
+  for (Index i = 0; i < p; ++i) {
+    double right = 0;
+    for (Index j = i + 1; j < p; ++j) {
+      right += std::abs(a(i, j)) * inverse[j];
+      above[j] += std::abs(a(i, j)) * inverse[i];
+    }
+    largest = std::max(largest, (above[i] + a(i, i) * inverse[i] + right) * inverse[i]);
+  }
+  return largest;
+}
+
+}  // namespace
+
+bool cholesky(MatrixRef a) {
+  const Index p = a.rows();
+  if (p <= kUnblockedCholesky) return cholesky_unblocked(a);
+  const Index step = std::min(kCholeskyPanel, round_up(p / 2, kTileCols));
+  for (Index first = 0; first < p; first += step) {
+    const Index size = std::min(step, p - first), next = first + size, rest = p - next;
+    auto pivots = a.block(first, first, size, size);
+    if (!cholesky(pivots)) return false;
+    if (rest == 0) break;
+    auto panel = a.block(first, next, size, rest);
+    solve_upper_transposed(pivots, panel);
+    add_product(-1, panel.transpose(), panel, a.block(next, next, rest, rest), Part::upper);
+  }
+  return true;
+}
+
+double cholesky_with_condition(MatrixRef a, const Vector& scales, double harmless) {
+  const double norm = std::max(scaled_norm(a, scales), 1.0);
+  return cholesky(a) ? norm * scaled_inverse_norm(a, scales, harmless / norm) : kInfinity;
+}
+
+Matrix pivoted_cholesky(ConstMatrixRef a, double tolerance) {
+  const Index p = a.rows();
+  Matrix root = uninitialised(p, p);
+  Vector remaining = a.diagonal();
+  Indices pivots;
+  for (Index rank = 0, pivot; rank < p && remaining.maxCoeff(&pivot) > tolerance; ++rank) {
+    if (p > 64) check_interrupt();
+    root.row(rank) = a.row(pivot);
+    subtract_combination(root.data() + pivot, p, root.data(), p, rank, p,
+                         1 / std::sqrt(remaining[pivot]), &root(rank, 0));
+    for (const Index earlier : pivots) root(rank, earlier) = 0;
+    remaining -= root.row(rank).cwiseAbs2();
+    remaining[pivot] = 0;
+    pivots.push_back(pivot);
+  }
+  root.conservativeResize(std::ssize(pivots), p);
+  return root;
+}
+
+void zero_below_diagonal(MatrixRef matrix) {
+  for (Index i = 1; i < matrix.rows(); ++i)
+    std::fill_n(&matrix(i, 0), std::min(i, matrix.cols()), 0.0);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,120 @@
+#include "linalg/column_basis.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/row_operations.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+
+ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold) {
+  const Index length = columns.cols(), most = std::min(length, columns.rows());
+  Matrix triangle = zeros(most, most);
+  Vector remainder = columns.rowwise().norm();
+  Indices open = index_range(columns.rows());
+  // A small difference of large columns carries their rounding noise, not just its own. `noise`
+  // tracks that scale roughly, and measure_noise() exactly.
+  Vector noise = norms;
+  const auto measure_noise = [&](Index j) {
+    Matrix mix = columns.row(j).head(rank()).transpose();
+    solve_upper(triangle.topLeftCorner(rank(), rank()), mix);
+    for (Index i = 0; i < rank(); ++i) mix(i) *= norms[basis_[i]];
+    return noise[j] = std::hypot(mix.norm(), norms[j]);
+  };
+  const auto freeze_if_dependent = [&](Index j) {
+    if (remainder[j] > threshold * norms[j] && remainder[j] > threshold * measure_noise(j)) return false;
+    columns.row(j).tail(length - rank()).setZero();
+    dependent_.push_back(j);
+    return true;
+  };
+  while (true) {
+    check_interrupt();
+    std::erase_if(open, [&](Index j) { return remainder[j] <= threshold * noise[j] && freeze_if_dependent(j); });
+    if (open.empty()) break;
+    const auto largest = std::ranges::max_element(open, {}, [&](Index j) { return remainder[j]; });
+    const Index pivot = *largest, step = rank(), rest = length - step;
+    open.erase(largest);
+    if (freeze_if_dependent(pivot)) continue;
+
+    double* const tail = &columns(pivot, step) + 1;
+    const Reflection reflection(tail[-1], dot(tail, tail, rest - 1));
+    columns.row(pivot).tail(rest - 1) *= reflection.tail_scale;
+    tail[-1] = reflection.image;
+    triangle.col(step).head(step + 1) = columns.row(pivot).head(step + 1);
+    basis_.push_back(pivot);
+    tau_.push_back(reflection.tau);
+    const Index n_open = std::ssize(open);
+    parallel_ranges(n_open, 1, threads_for(12.0 * n_open * rest), [&](Index, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        double* const column = &columns(open[i], step);
+        reflect(reflection.tau, tail, rest, column);
+        remainder[open[i]] = std::sqrt(dot(column + 1, column + 1, rest - 1));
+        const double inherited = column[0] / reflection.image * noise[pivot];
+        noise[open[i]] = std::max(noise[open[i]], std::abs(inherited));
+      }
+    });
+  }
+  triangle_ = triangle.topLeftCorner(rank(), rank());
+  reflections_ = take_rows(columns, basis_);
+  z_ = ArrayView(take_rows(columns.leftCols(rank()), dependent_)).transposed().to_matrix();
+  solve_upper(triangle_, z_);
+  // I + Z Z' as a QR factor, which cannot fail.
+  spread_factor_ = Matrix::Identity(rank(), rank());
+  absorb_rows(z_.transpose(), spread_factor_);
+}
+
+void ColumnBasis::rotate_rows(MatrixRef rows) const {
+  const Index length = rows.cols();
+  for (Index i = 0; i < rows.rows(); ++i)
+    for (Index j = 0; j < rank(); ++j)
+      reflect(tau_[j], reflections_.data() + j * length + j + 1, length - j, &rows(i, j));
+}
+
+Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift) const {
+  const Index r = rank();
+  Matrix rotated = ArrayView(b).transposed().to_matrix();
+  rotate_rows(rotated);
+  Matrix system(r, r + b.cols());
+  system.leftCols(r) = triangle_;
+  system.rightCols(b.cols()) = rotated.leftCols(r).transpose();
+  if (shift > 0) {
+    // The shortest x that gives t has |x|^2 = t' (I + Z Z')^-1 t.
+    Matrix prior = Matrix::Zero(r, system.cols());
+    prior.leftCols(r) = std::sqrt(shift) * inverse_transposed(spread_factor_);
+    absorb_rows(prior, system);
+  }
+  Matrix t = system.rightCols(b.cols());
+  solve_upper(system.leftCols(r), t);
+  return spread(t);
+}
+
+void ColumnBasis::solve_normal_equations(MatrixRef g) const {
+  Matrix t = take_rows(g, basis_);
+  solve_factored(triangle_, t);
+  g.setZero();
+  put_rows(t, basis_, g);
+}
+
+Matrix ColumnBasis::shortest_equivalent(ConstMatrixRef x) const {
+  Matrix t = take_rows(x, basis_);
+  add_product(1, z_, take_rows(x, dependent_), t);
+  return spread(t);
+}
+
+Matrix ColumnBasis::spread(const Matrix& t) const {
+  Matrix on_basis = t;
+  solve_factored(spread_factor_, on_basis);
+  const Matrix on_dependent = product(z_.transpose(), on_basis);
+  // Taking the rest from t keeps the fitted values exact in every column's own scale.
+  on_basis = t;
+  add_product(-1, z_, on_dependent, on_basis);
+  Matrix x(rank() + on_dependent.rows(), t.cols());
+  put_rows(on_basis, basis_, x);
+  put_rows(on_dependent, dependent_, x);
+  return x;
+}
+
+}  // namespace ridgekit

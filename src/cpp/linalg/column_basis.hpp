@@ -1,0 +1,47 @@
+// The rank-revealing factorisation: Householder QR with column pivoting, which picks independent
+// columns B and writes the others as B Z.
+#pragma once
+
+#include "runtime/matrix.hpp"
+
+namespace ridgekit {
+
+// Pivoting on the largest unscaled remainder keeps Z small, and a column is frozen once it depends
+// on the basis, so its rounding noise never leaks into columns of a much smaller scale. Together
+// these make the minimum-norm solution accurate however the columns are scaled.
+class ColumnBasis {
+ public:
+  // `columns` holds one column of the matrix in each row. A column is dependent if adding it would
+  // give a singular value of at most `threshold`, with each column divided by its entry in `norms`.
+  ColumnBasis(Matrix columns, const Vector& norms, double threshold);
+
+  Index rank() const { return std::ssize(basis_); }
+  const Indices& basis() const { return basis_; }
+  const Indices& dependent() const { return dependent_; }
+  // The triangular factor of the basis columns.
+  const Matrix& triangle() const { return triangle_; }
+
+  // Applies Q' to each row. The first rank() entries then lie along the basis.
+  void rotate_rows(MatrixRef rows) const;
+
+  // The x that minimises |A x - b|^2 + shift |x|^2 for each column of b; the shortest if shift = 0.
+  Matrix least_squares(ConstMatrixRef b, double shift) const;
+
+  // Overwrites g with a solution of A'A x = g that is zero outside the basis.
+  void solve_normal_equations(MatrixRef g) const;
+
+  // The shortest x' with A x' = A x, for each column.
+  Matrix shortest_equivalent(ConstMatrixRef x) const;
+
+ private:
+  // The shortest x with x[basis] + Z x[dependent] = t.
+  Matrix spread(const Matrix& t) const;
+
+  Indices basis_, dependent_;
+  Matrix reflections_;  // row j holds its vector from entry j + 1 on
+  std::vector<double> tau_;
+  Matrix triangle_, z_;
+  Matrix spread_factor_;  // the Cholesky factor of I + Z Z'
+};
+
+}  // namespace ridgekit

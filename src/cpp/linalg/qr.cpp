@@ -1,0 +1,140 @@
+#include "linalg/qr.hpp"
+
+#include "linalg/row_operations.hpp"
+#include "linalg/tile.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+using simd::Vec;
+
+constexpr int kPanel = kTileRows;
+
+// Up to kPanel reflections. Reflection a acts on row a of the panel's part of r and on the block.
+struct Panel {
+  Matrix vectors;  // a row per reflection, padded with zeros
+  double tau[kPanel];
+  double overlap[kPanel][kPanel];  // of vector a with an earlier one
+};
+
+// `r` starts at the panel's first diagonal entry. Columns count to kPanel - 1 are only reflected.
+void factor_panel(Panel& panel, Index count, Index width, MatrixRef r) {
+  const Index length = panel.vectors.cols();
+  double* const columns = panel.vectors.data();
+  for (Index a = 0; a < count; ++a) {
+    double* const pivot = columns + a * length;
+    Vec sums[kPanel] = {};
+    for (Index i = 0; i < length; i += kLanes) {
+      const Vec value = simd::load(pivot + i);
+      RIDGEKIT_UNROLL
+      for (int b = 0; b < kPanel; ++b)
+        sums[b] = simd::fma(value, simd::load(columns + b * length + i), sums[b]);
+    }
+    double dots[kPanel];
+    RIDGEKIT_UNROLL
+    for (int b = 0; b < kPanel; ++b) dots[b] = simd::sum(sums[b]);
+    const Reflection reflection(r(a, a), dots[a]);
+    r(a, a) = reflection.image;
+    panel.tau[a] = reflection.tau;
+    for (Index b = 0; b < a; ++b) panel.overlap[a][b] = dots[b] * reflection.tail_scale;
+    for (Index i = 0; i < length; i += kLanes)
+      simd::store(pivot + i, simd::load(pivot + i) * reflection.tail_scale);
+    for (Index b = a + 1; b < width; ++b) {
+      const double amount = reflection.tau * (r(a, b) + dots[b] * reflection.tail_scale);
+      r(a, b) -= amount;
+      add_scaled(-amount, pivot, length, columns + b * length);
+    }
+  }
+}
+
+// Applies the panel to one strip of columns, whose amounts never leave the registers.
+template <int Vectors>
+void reflect_strip(const Panel& panel, Index count, Index width, double* r, Index r_stride,
+                   double* block, Index block_stride, Index n_rows) {
+  const double* const vectors = panel.vectors.data();
+  const Index length = panel.vectors.cols();
+  Vec amounts[kPanel][Vectors] = {};
+  accumulate_tile({vectors, length, 1, block, block_stride, n_rows}, amounts);
+  RIDGEKIT_UNROLL
+  for (int a = 0; a < kPanel; ++a) {
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      if (a >= count) {
+        amounts[a][v] = Vec{};
+        continue;
+      }
+      double* const at = r + a * r_stride + v * kLanes;
+      const Index lanes = v < Vectors - 1 ? kLanes : width - v * kLanes;
+      const Vec old = simd::load_first(at, lanes);
+      Vec amount = -(amounts[a][v] + old);
+      RIDGEKIT_UNROLL
+      for (int b = 0; b < a; ++b)
+        amount = simd::fma(simd::splat(-panel.overlap[a][b]), amounts[b][v], amount);
+      amounts[a][v] = amount * panel.tau[a];
+      simd::store_first(at, old + amounts[a][v], lanes);
+    }
+  }
+  for (Index i = 0; i < n_rows; ++i, block += block_stride) {
+    Vec row[Vectors];
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) row[v] = simd::load(block + v * kLanes);
+    RIDGEKIT_UNROLL
+    for (int a = 0; a < kPanel; ++a) {
+      const Vec value = simd::splat(vectors[a * length + i]);
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) row[v] = simd::fma(value, amounts[a][v], row[v]);
+    }
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) simd::store(block + v * kLanes, row[v]);
+  }
+}
+
+}  // namespace
+
+void absorb_block(MatrixRef block, MatrixRef r) {
+  const Index p = r.rows(), q = r.cols(), n_rows = block.rows();
+  Panel panel;
+  panel.vectors.setZero(kPanel, simd::padded(n_rows));
+  for (Index first = 0; first < p; first += kPanel) {
+    const Index count = std::min<Index>(kPanel, p - first),
+                width = std::min<Index>(kPanel, q - first);
+    if (q > 1024) check_interrupt();
+    ArrayView(block.middleCols(first, width).transpose())
+        .copy_to(panel.vectors.data(), panel.vectors.cols());
+    factor_panel(panel, count, width, r.block(first, first, count, width));
+    if (count < width)
+      ArrayView(panel.vectors.block(count, 0, width - count, n_rows).transpose())
+          .copy_to(block.data() + p, block.outerStride());
+    for (Index j = first + width; j < q; j += kTileCols) {
+      const Index strip = std::min<Index>(kTileCols, q - j);
+      simd::with_constant<kTileVectors>(ceil_div(strip, kLanes), [&](auto n_vectors) {
+        reflect_strip<n_vectors>(panel, count, strip, &r(first, j), r.outerStride(),
+                                 block.data() + j, block.outerStride(), n_rows);
+      });
+    }
+  }
+}
+
+Vector absorb_rows(const ArrayView& rows, MatrixRef r) {
+  const Index p = r.rows(), q = r.cols(), step = std::min(qr_block_rows(q), rows.rows);
+  Matrix buffer = Matrix::Zero(step, simd::padded(q));
+  Vector left = Vector::Zero(q - p);
+  for (Index first = 0; first < rows.rows; first += step) {
+    check_interrupt();
+    const Index count = std::min(step, rows.rows - first);
+    rows.middle_rows(first, count).copy_to(buffer.data(), buffer.cols());
+    Index skipped = 0;
+    while (skipped + kPanel <= p && buffer.block(0, skipped, count, kPanel).isZero(0))
+      skipped += kPanel;
+    absorb_block(buffer.block(0, skipped, count, q - skipped),
+                 r.bottomRightCorner(p - skipped, q - skipped));
+    for (Index i = 0; i < count; ++i) left += buffer.row(i).segment(p, q - p).cwiseAbs2();
+  }
+  return left;
+}
+
+Index qr_block_rows(Index n_cols) { return n_cols <= 600 ? 128 : 64; }
+
+}  // namespace ridgekit

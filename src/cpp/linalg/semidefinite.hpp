@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/array_view.hpp"
+
+namespace ridgekit {
+
+// A checked symmetric positive semi-definite matrix: the identity, a diagonal or a full one.
+class Semidefinite {
+ public:
+  enum class Need { semidefinite, definite };
+
+  explicit Semidefinite(Index size = 1) : size_(size) {}
+
+  // `values` is empty for the identity, one row for a diagonal, or size x size. Asymmetry and
+  // negative eigenvalues at the level of rounding are forgiven; other faults throw BadInput with
+  // `name`.
+  Semidefinite(const ArrayView& values, Index size, const std::string& name,
+               Need need = Need::semidefinite);
+
+  Index size() const { return size_; }
+  Index rank() const;
+  bool is_identity() const { return diagonal_.size() == 0; }
+  bool is_diagonal() const { return full_.size() == 0; }
+  double diagonal(Index i) const { return is_identity() ? 1 : diagonal_[i]; }
+  double operator()(Index i, Index j) const {
+    return !is_diagonal() ? full_(i, j) : i == j ? diagonal(i) : 0;
+  }
+  bool operator==(const Semidefinite& other) const;
+
+  Matrix dense() const;
+  // rank() rows C with C'C equal to this matrix. Upper triangular if Need::definite was asked for.
+  Matrix root() const;
+  // D A D for D = diag(sqrt(factors)), with factors >= 0.
+  Semidefinite scaled(const Vector& factors) const;
+
+ private:
+  // False if the matrix is indefinite by more than `slack`.
+  bool find_root(double slack, Need need);
+
+  Index size_;
+  Vector diagonal_;
+  Matrix full_, root_;
+};
+
+}  // namespace ridgekit

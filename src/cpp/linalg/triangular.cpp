@@ -1,0 +1,147 @@
+#include "linalg/triangular.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "linalg/tile.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+constexpr Index kUnblockedSize = 24;
+constexpr Index kStripCols = 10 * kTileCols;
+
+enum class Side { plain, transposed };
+
+void substitute_vector(ConstMatrixRef r, Side side, double* x) {
+  const Index p = r.rows(), stride = r.outerStride();
+  for (Index step = 0; step < p; ++step) {
+    const Index i = side == Side::transposed ? step : p - 1 - step, rest = p - 1 - i;
+    const double *row = r.data() + i * stride + i, inverse = 1 / row[0];
+    if (p <= kUnblockedSize) {
+      // Scalars, since a vector load just after a scalar store to it stalls.
+      double value = x[i];
+      if (side == Side::transposed)
+        for (Index j = 0; j < i; ++j) value -= r(j, i) * x[j];
+      else
+        for (Index j = rest; j > 0; --j) value -= row[j] * x[i + j];
+      x[i] = value * inverse;
+    } else if (side == Side::transposed) {
+      add_scaled(-(x[i] *= inverse), row + 1, rest, x + i + 1);
+    } else {
+      x[i] = (x[i] - dot(row + 1, x + i + 1, rest)) * inverse;
+    }
+  }
+}
+
+void substitute_blocks(ConstMatrixRef r, Side side, MatrixRef b) {
+  const Index p = r.rows();
+  if (p <= kUnblockedSize) {
+    for (Index step = 0; step < p; ++step) {
+      const Index i = side == Side::transposed ? step : p - 1 - step;
+      if (side == Side::transposed)
+        subtract_combination(r.data() + i, r.outerStride(), b.data(), b.outerStride(), step,
+                             b.cols(), 1 / r(i, i), &b(i, 0));
+      else
+        subtract_combination(r.data() + i * r.outerStride() + i + 1, 1,
+                             b.data() + (i + 1) * b.outerStride(), b.outerStride(), step, b.cols(),
+                             1 / r(i, i), &b(i, 0));
+    }
+    return;
+  }
+  const Index head = round_up(p / 2, kTileRows), tail = p - head;
+  const auto corner = r.block(0, head, head, tail);
+  if (side == Side::transposed) {
+    substitute_blocks(r.block(0, 0, head, head), side, b.topRows(head));
+    add_product(-1, corner.transpose(), b.topRows(head), b.bottomRows(tail));
+    substitute_blocks(r.block(head, head, tail, tail), side, b.bottomRows(tail));
+  } else {
+    substitute_blocks(r.block(head, head, tail, tail), side, b.bottomRows(tail));
+    add_product(-1, corner, b.bottomRows(tail), b.topRows(head));
+    substitute_blocks(r.block(0, 0, head, head), side, b.topRows(head));
+  }
+}
+
+void substitute(ConstMatrixRef r, Side side, MatrixRef b) {
+  if (b.size() == 0) return;
+  if (b.cols() == 1 && b.outerStride() == 1) return substitute_vector(r, side, b.data());
+  const Index n_threads = threads_for(0.5 * r.rows() * r.rows() * b.cols());
+  const Index n_strips = round_up(ceil_div(b.cols(), kStripCols), n_threads);
+  const Index width = round_up(ceil_div(b.cols(), n_strips), kTileCols);
+  parallel_for(ceil_div(b.cols(), width), n_threads, [&](Index strip) {
+    const Index first = strip * width;
+    substitute_blocks(r, side, b.middleCols(first, std::min(width, b.cols() - first)));
+  });
+}
+
+// The comparison matrix, with -|r_ij| off the diagonal, has an inverse that dominates R's.
+double bound_inverse_norm(ConstMatrixRef r, const Vector& scales, double give_up, Vector& x) {
+  const Index p = r.rows();
+  double largest = 0;
+  for (Index i = 0; i < p; ++i) {
+    double value = scales[i];
+    for (Index j = 0; j < i; ++j) value += std::abs(r(j, i)) * x[j];
+    x[i] = value * (1 / std::abs(r(i, i)));
+    if (!(x[i] < give_up)) return kInfinity;
+  }
+  for (Index i = p - 1; i >= 0; --i) {
+    double value = x[i];
+    for (Index j = p - 1; j > i; --j) value += std::abs(r(i, j)) * x[j];
+    x[i] = value * (1 / std::abs(r(i, i)));
+    largest = std::max(largest, x[i] * scales[i]);
+  }
+  return largest;
+}
+
+}  // namespace
+
+void solve_upper(ConstMatrixRef r, MatrixRef columns) { substitute(r, Side::plain, columns); }
+
+void solve_upper_transposed(ConstMatrixRef r, MatrixRef columns) {
+  substitute(r, Side::transposed, columns);
+}
+
+void solve_factored(ConstMatrixRef r, MatrixRef columns) {
+  solve_upper_transposed(r, columns);
+  solve_upper(r, columns);
+}
+
+Matrix inverse_transposed(ConstMatrixRef r) {
+  const Index p = r.rows(), width = 4 * kTileCols;
+  Matrix inverse = zeros(p, p);
+  inverse.diagonal().setOnes();
+  parallel_for(ceil_div(p, width), threads_for(double(p) * p * p / 6), [&](Index strip) {
+    const Index first = strip * width, rest = p - first;
+    substitute_blocks(r.block(first, first, rest, rest), Side::transposed,
+                      inverse.block(first, first, rest, std::min(width, rest)));
+  });
+  return inverse;
+}
+
+double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmless) {
+  const Index p = r.rows();
+  Vector x(p);
+  // The bound grows exponentially with the size, so it only helps small matrices.
+  if (p <= 64)
+    if (const double bound = bound_inverse_norm(r, scales, harmless, x); bound < harmless)
+      return bound;
+  // A fixed start without pattern, which the null vectors of real designs are not orthogonal to.
+  std::uint64_t state = 0x9E3779B97F4A7C15;
+  for (double& value : x) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    value = (state >> 63 ? -1 : 1) * (0.5 + double(state << 1 >> 11) * 0x1p-53);
+  }
+  double growth = x.norm();
+  for (int iteration = 0; iteration < 3; ++iteration) {
+    check_interrupt();
+    x = x.cwiseProduct(scales) / growth;
+    substitute_vector(r, Side::transposed, x.data());
+    substitute_vector(r, Side::plain, x.data());
+    x = x.cwiseProduct(scales);
+    growth = x.norm();
+  }
+  return std::isfinite(growth) ? growth : kInfinity;
+}
+
+}  // namespace ridgekit

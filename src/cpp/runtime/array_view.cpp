@@ -1,0 +1,166 @@
+#include "runtime/array_view.hpp"
+
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "runtime/simd.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+
+struct Boolean {
+  std::uint8_t byte;
+  explicit operator double() const { return byte != 0; }
+};
+
+template <class Scalar, bool Swapped>
+void copy_scalars(const ArrayView from, double* out, Index out_stride) {
+  // Runs of a few columns keep column-major input to a few streams.
+  const Index run = std::abs(from.col_stride) > std::abs(from.row_stride) ? 8 : from.cols;
+  for (Index first = 0; first < from.cols; first += run) {
+    const Index last = std::min(first + run, from.cols);
+    for (Index i = 0; i < from.rows; ++i) {
+      for (Index j = first; j < last; ++j) {
+        char bytes[sizeof(Scalar)];
+        std::memcpy(bytes, from.data + i * from.row_stride + j * from.col_stride, sizeof bytes);
+        if constexpr (Swapped) std::reverse(std::begin(bytes), std::end(bytes));
+        Scalar value;
+        std::memcpy(static_cast<void*>(&value), bytes, sizeof value);
+        out[i * out_stride + j] = static_cast<double>(value);
+      }
+    }
+  }
+}
+
+template <class Scalar>
+void copy_column(const ArrayView from, double* out, Index out_stride) {
+  for (Index i = 0; i < from.rows; ++i) {
+    Scalar value;
+    std::memcpy(&value, from.data + i * from.row_stride, sizeof value);
+    out[i * out_stride] = value;
+  }
+}
+
+template <class Scalar>
+void copy_contiguous_rows(const ArrayView from, double* out, Index out_stride) {
+  constexpr int kUnrolled = 4;
+  const Index head = (from.cols - 1) / (kUnrolled * kLanes) * (kUnrolled * kLanes);
+  simd::with_constant<kUnrolled>(ceil_div(from.cols - head, kLanes), [&](auto n_vectors) {
+    const Index last = head + (n_vectors - 1) * kLanes, rest = from.cols - last;
+    const Index rows = from.rows, in_stride = from.row_stride, to_stride = out_stride, start = head;
+    const char* row = from.data;
+    double* to = out;
+    const auto copy = [&](Index j) { simd::store(to + j, simd::load<Scalar>(row + j * sizeof(Scalar))); };
+    for (Index i = 0; i < rows; ++i, row += in_stride, to += to_stride) {
+      for (Index j = 0; j < start; j += kLanes) copy(j);
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < n_vectors - 1; ++v) copy(start + v * kLanes);
+      simd::store_first(to + last, simd::load_first<Scalar>(row + last * sizeof(Scalar), rest), rest);
+    }
+  });
+}
+
+template <class Scalar>
+void copy_contiguous_columns(const ArrayView from, double* out, Index out_stride) {
+  const Index whole = from.rows / kLanes * kLanes;
+  for (Index j = 0; j < from.cols; j += kLanes) {
+    const Index width = std::min<Index>(kLanes, from.cols - j);
+    const char* columns[kLanes];
+    for (Index c = 0; c < kLanes; ++c)
+      columns[c] = from.data + (j + std::min(c, width - 1)) * from.col_stride;
+    for (Index i = 0; i < whole; i += kLanes) {
+      simd::Vec square[kLanes];
+      RIDGEKIT_UNROLL
+      for (int c = 0; c < kLanes; ++c)
+        square[c] = simd::load<Scalar>(columns[c] + i * sizeof(Scalar));
+      simd::transpose(square);
+      RIDGEKIT_UNROLL
+      for (int r = 0; r < kLanes; ++r)
+        simd::store_first(out + (i + r) * out_stride + j, square[r], width);
+    }
+  }
+  if (whole < from.rows)
+    copy_scalars<Scalar, false>(from.middle_rows(whole, from.rows - whole),
+                                out + whole * out_stride, out_stride);
+}
+
+template <class Scalar>
+void copy_as(const ArrayView& from, double* out, Index out_stride) {
+  if (from.byte_swapped) return copy_scalars<Scalar, true>(from, out, out_stride);
+  if constexpr (std::is_floating_point_v<Scalar>) {
+    if (from.cols == 1 && out_stride == 1 && from.row_stride == sizeof(Scalar))
+      return copy_contiguous_rows<Scalar>(from.transposed(), out, 0);
+    if (from.cols == 1) return copy_column<Scalar>(from, out, out_stride);
+    if (from.col_stride == sizeof(Scalar))
+      return copy_contiguous_rows<Scalar>(from, out, out_stride);
+    if (from.row_stride == sizeof(Scalar))
+      return copy_contiguous_columns<Scalar>(from, out, out_stride);
+  }
+  copy_scalars<Scalar, false>(from, out, out_stride);
+}
+
+}  // namespace
+
+void ArrayView::copy_to(double* out, Index out_stride) const {
+  if (empty()) return;
+  switch (type) {
+      // clang-format off
+    case ScalarType::float64: return copy_as<double>(*this, out, out_stride);
+    case ScalarType::float32: return copy_as<float>(*this, out, out_stride);
+    case ScalarType::float16: return copy_as<Eigen::half>(*this, out, out_stride);
+    case ScalarType::int64: return copy_as<std::int64_t>(*this, out, out_stride);
+    case ScalarType::int32: return copy_as<std::int32_t>(*this, out, out_stride);
+    case ScalarType::int16: return copy_as<std::int16_t>(*this, out, out_stride);
+    case ScalarType::int8: return copy_as<std::int8_t>(*this, out, out_stride);
+    case ScalarType::uint64: return copy_as<std::uint64_t>(*this, out, out_stride);
+    case ScalarType::uint32: return copy_as<std::uint32_t>(*this, out, out_stride);
+    case ScalarType::uint16: return copy_as<std::uint16_t>(*this, out, out_stride);
+    case ScalarType::uint8: return copy_as<std::uint8_t>(*this, out, out_stride);
+    case ScalarType::boolean: return copy_as<Boolean>(*this, out, out_stride);
+      // clang-format on
+  }
+}
+
+Matrix ArrayView::to_matrix() const {
+  Matrix matrix = uninitialised(rows, cols);
+  copy_to(matrix.data(), cols);
+  return matrix;
+}
+
+void ArrayView::list_cache_lines(CacheLines& lines) const {
+  constexpr Index kLine = 64;
+  const ArrayView runs = cols == 1 || row_stride < col_stride ? transposed() : *this;
+  if (runs.col_stride <= 0 || runs.col_stride > kLine) return;
+  const Index run_bytes = runs.cols * runs.col_stride;
+  const Index n_runs = runs.row_stride == run_bytes ? 1 : runs.rows;
+  const Index per_run = ceil_div(run_bytes * runs.rows / n_runs, kLine);
+  lines.resize(lines.size() + n_runs * per_run);
+  const char** next = lines.data() + lines.size() - n_runs * per_run;
+  for (Index run = 0; run < n_runs; ++run) {
+    const char* const start = data + run * runs.row_stride;
+    for (Index i = 0; i < per_run; ++i) *next++ = start + i * kLine;
+  }
+}
+
+double ArrayView::operator()(Index row, Index col) const {
+  double value;
+  block(row, col, 1, 1).copy_to(&value, 1);
+  return value;
+}
+
+std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double)) {
+  if (array.empty()) return {};
+  const Index step = ceil_div(8192, array.cols);
+  for (Index first = 0; first < array.rows; first += step) {
+    check_interrupt();
+    const Matrix block = array.middle_rows(first, std::min(step, array.rows - first)).to_matrix();
+    const double *end = block.data() + block.size(),
+                 *found = std::find_if(block.data(), end, is_wanted);
+    const Index at = found - block.data();
+    if (found != end) return Entry{first + at / array.cols, at % array.cols, *found};
+  }
+  return {};
+}
+
+}  // namespace ridgekit

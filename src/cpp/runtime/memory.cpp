@@ -1,0 +1,81 @@
+#include "runtime/memory.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <fstream>
+
+namespace ridgekit {
+namespace {
+
+constexpr double kAlwaysFits = 16 << 20;  // bytes; asking the system costs more than a small fit
+
+double number_in(const std::string& path) {
+  double value;
+  return std::ifstream(path) >> value ? value : kInfinity;
+}
+
+// The tightest limit of this process's control group and its ancestors, in versions 1 and 2.
+double control_group_limit() {
+  double limit = kInfinity;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool unified = line.starts_with("0::");
+    if (!unified && line.find(":memory:") == std::string::npos) continue;
+    std::string group = line.substr(line.find(':', line.find(':') + 1) + 1) + "/";
+    for (size_t end; (end = group.rfind('/')) != std::string::npos;) {
+      group.resize(end);
+      limit = std::min(limit, number_in(unified ? "/sys/fs/cgroup" + group + "/memory.max"
+                                                : "/sys/fs/cgroup/memory" + group +
+                                                      "/memory.limit_in_bytes"));
+    }
+  }
+  return limit;
+}
+
+double bytes_left() {
+  const double page = sysconf(_SC_PAGESIZE);
+  double mapped = 0, resident = 0, file_backed = 0, text = 0, unused = 0, data = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> file_backed >> text >> unused >> data;
+  double left = std::min(page * sysconf(_SC_PHYS_PAGES), control_group_limit()) -
+                page * (resident - file_backed);
+  rlimit limit;
+  if (getrlimit(RLIMIT_AS, &limit) == 0) left = std::min(left, limit.rlim_cur - page * mapped);
+  if (getrlimit(RLIMIT_DATA, &limit) == 0) left = std::min(left, limit.rlim_cur - page * data);
+  return std::max(left, 0.0);
+}
+
+}  // namespace
+
+void require_memory(double n_doubles, const char* job, const char* way_out) {
+  const double needed = n_doubles * sizeof(double);
+  if (needed <= kAlwaysFits) return;
+  const double left = bytes_left();
+  if (needed <= left) return;
+  char sizes[96];
+  std::snprintf(sizes, sizeof sizes, " needs %.2f GB of memory and %.2f GB is available; ",
+                needed / 1e9, left / 1e9);
+  throw OutOfMemory(std::string(job) + sizes + way_out);
+}
+
+Matrix uninitialised(Index rows, Index cols) {
+  Matrix matrix(rows, cols);
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto begin = reinterpret_cast<uintptr_t>(matrix.data());
+  const uintptr_t first = round_up(begin, kHugePage), end = begin + matrix.size() * sizeof(double);
+  if (first + kHugePage <= end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+  return matrix;
+}
+
+Matrix zeros(Index rows, Index cols) {
+  Matrix matrix = uninitialised(rows, cols);
+  std::fill_n(matrix.data(), matrix.size(), 0.0);
+  return matrix;
+}
+
+}  // namespace ridgekit

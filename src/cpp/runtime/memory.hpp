@@ -1,0 +1,27 @@
+// Refusing a job that cannot fit before it starts. Reaches Python as MemoryError.
+#pragma once
+
+#include <new>
+
+#include "runtime/matrix.hpp"
+
+namespace ridgekit {
+
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(std::string message) : message_(std::move(message)) {}
+  const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  std::string message_;
+};
+
+// Throws OutOfMemory if `n_doubles` more would pass the machine's memory, the limit of the
+// process's control group or a ulimit. `job` names the need and `way_out` what the user can do.
+void require_memory(double n_doubles, const char* job, const char* way_out);
+
+// An uninitialised or zero matrix. Large ones ask for huge pages, which fault in far faster.
+Matrix uninitialised(Index rows, Index cols);
+Matrix zeros(Index rows, Index cols);
+
+}  // namespace ridgekit

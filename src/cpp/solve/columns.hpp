@@ -1,0 +1,49 @@
+// The reduced problem that every solver sees: independent columns, each with its own shift.
+#pragma once
+
+#include "runtime/array_view.hpp"
+
+namespace ridgekit {
+
+// The steps that a fit took, as bits.
+enum Method : unsigned {
+  kKronecker = 1 << 0,
+  kCoupled = 1 << 1,
+  kDual = 1 << 2,
+  kCholesky = 1 << 3,
+  kTridiagonal = 1 << 4,
+  kQr = 1 << 5,
+  kPivotedQr = 1 << 6,
+  kRefinement = 1 << 7,
+};
+
+// Such as "dual+cholesky".
+std::string method_name(unsigned methods);
+
+// Column c minimises |X w + b - y|^2 + shifts[c] (w - w0)' Penalty (w - w0), with the rows'
+// weights, where y is a target, possibly a rotated one, and w0 is column c of the prior mean.
+struct Columns {
+  Vector shifts;
+  Indices targets{};   // for each column; empty where column c takes target c
+  Matrix rotation{};   // empty, or the matrix that Y is multiplied by first
+  Matrix prior_mean{};  // empty for zero
+
+  Index size() const { return shifts.size(); }
+  // From a value per original target in each row to a value per column.
+  Matrix from_targets(const ArrayView& per_target) const;
+  Columns subset(std::span<const Index> columns) const;
+};
+
+struct Solution {
+  Solution(Index n_features, Index n_columns);
+
+  // Takes over `part` as these columns.
+  void put(const Solution& part, std::span<const Index> columns);
+
+  Matrix coef;
+  Vector intercept;
+  std::vector<bool> is_rank_deficient;
+  unsigned methods = 0;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,239 @@
+#include "solve/dual.hpp"
+
+#include "gram/feature_rows.hpp"
+#include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "solve/ladder.hpp"
+#include "solve/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+// The condition of a QR factor up to which refinement with it converges safely.
+constexpr double kDualQrLimit = 1e11;
+
+// The ridge problem that FeatureRows leaves: B' w = y, with B a row per feature.
+class DualSystem {
+ public:
+  DualSystem(const FeatureRows& features, const Data& data, const Semidefinite& prior)
+      : features_(features),
+        prior_(prior),
+        design_(features, false),
+        identity_(features.n_features),
+        threshold_(rank_threshold(std::ssize(features.samples()), features.n_rows)) {
+    const Matrix sample = data.x.middle_rows(features.samples()[0], 1).to_matrix();
+    double level = 0;
+    for (Index j = 0; j < sample.cols(); ++j)
+      if (prior.diagonal(j) > 0) level = std::max(level, sample(j) * sample(j) / prior.diagonal(j));
+    negligible_ = 4 * threshold_ * threshold_ *
+                  (level * features.sample_weights().sum() + design_.moments().summed_squares.sum());
+  }
+
+  Solution solve(const Matrix& y, const Vector& shifts) {
+    Solution solution(features_.n_rows, y.cols());
+    std::vector<Indices> unsafe;
+    const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
+      if (!clears_rank(factor.condition, take_columns(shifts, part).minCoeff())) {
+        for (const Index c : part) unsafe.push_back({c});
+        return;
+      }
+      const double contraction = factor.condition > kDirectLimit ? kEpsilon * factor.condition : 0;
+      solution.methods |= factor.method | (contraction > 0 ? kRefinement : 0u);
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), factor.apply_inverse, contraction),
+                  part, solution.coef);
+    };
+    const Penalty penalty(identity_);
+    for (const Indices& part :
+         for_each_gram_factor(design_.moments(), penalty, shifts, kRefinementLimit, use_factor)) {
+      const QrFactor factor(design_, penalty, shifts[part[0]], Matrix(y.rows(), 0));
+      const double condition = factor.condition();
+      if (!(condition <= kDualQrLimit && clears_rank(condition * condition, shifts[part[0]]))) {
+        unsafe.push_back(part);
+        continue;
+      }
+      solution.methods |= kQr | kRefinement;
+      const auto apply_inverse = [&](MatrixRef b) { solve_factored(factor.triangle(), b); };
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), apply_inverse, 1), part,
+                  solution.coef);
+    }
+    if (!unsafe.empty()) solve_by_basis(y, shifts, unsafe, solution);
+    for (Index c = 0; c < y.cols(); ++c)
+      if (shifts[c] <= negligible_ && n_unpenalised(shifts[c]) > features_.n_features)
+        solution.is_rank_deficient[c] = true;
+    return solution;
+  }
+
+ private:
+  // Whether the least eigenvalue is safely above the rounding of the uncentred features.
+  bool clears_rank(double condition, double shift) const {
+    const double least_diagonal = design_.moments().gram().diagonal().minCoeff() + shift;
+    return std::max(least_diagonal / condition, shift) > negligible_;
+  }
+
+  const Vector& norms() {
+    if (norms_.size() == 0) norms_ = features_.feature_norms();
+    return norms_;
+  }
+
+  bool is_unpenalised(Index j, double shift) {
+    return shift == 0 || std::sqrt(shift * prior_.diagonal(j)) <= threshold_ * norms()[j];
+  }
+
+  Index n_unpenalised(double shift) {
+    Index count = 0;
+    for (Index j = 0; j < features_.n_rows; ++j) count += prior_.diagonal(j) > 0 && is_unpenalised(j, shift);
+    return count;
+  }
+
+  // Adds (B step) / prior to `coef` in one pass, and returns B' coef if asked.
+  Matrix advance(const Matrix& step, bool returns_fitted, Matrix& coef) const {
+    const Index n_parts = threads_for_pass(features_, step.cols());
+    std::vector<Matrix> parts(n_parts, Matrix::Zero(step.rows(), step.cols()));
+    parallel_ranges(features_.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+      RowBlock block(features_, 128);
+      block.for_each(begin, end, [&](Index first) {
+        const Matrix change = product(block.rows(), step);
+        for (Index j = 0; j < block.size(); ++j) coef.row(first + j) += block.weight(j) * change.row(j);
+        if (returns_fitted)
+          add_product(1, block.rows().transpose(), coef.middleRows(first, block.size()), parts[part]);
+      });
+    });
+    for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
+    return std::move(parts[0]);
+  }
+
+  // Corrections go to the coefficients themselves, so each rounding error amounts to a small
+  // relative change of one feature. A contraction of zero asks for no refinement.
+  Matrix iterate(const Matrix& y, const Vector& shifts, ApplyInverse apply_inverse,
+                 double contraction) const {
+    Matrix dual = y, coef = zeros(features_.n_rows, y.cols());
+    apply_inverse(dual);
+    Matrix fitted = advance(dual, contraction > 0, coef);
+    if (contraction == 0) return coef;
+    const auto relative = [](const Matrix& part, const Matrix& whole) {
+      return (part.cwiseAbs().colwise().maxCoeff().array() /
+              (whole.cwiseAbs().colwise().maxCoeff().array() + std::numeric_limits<double>::min()))
+          .maxCoeff();
+    };
+    for (Convergence convergence(contraction, 1e-13);;) {
+      Matrix step = y - fitted - dual * shifts.asDiagonal();
+      const double misfit = relative(step, y);
+      apply_inverse(step);
+      dual += step;
+      const bool is_last = convergence.is_done_after(std::max(misfit, relative(step, dual)));
+      fitted = advance(step, !is_last, coef);
+      if (is_last) return coef;
+    }
+  }
+
+  void solve_by_basis(const Matrix& y, const Vector& shifts, const std::vector<Indices>& parts,
+                      Solution& solution) {
+    const Index p = features_.n_rows;
+    require_memory(3.0 * p * y.rows(), "the pivoted QR factor of this singular problem",
+                   "use a larger alpha");
+    Matrix columns = uninitialised(p, y.rows());
+    Vector scales(p);
+    RowBlock block(features_, 128);
+    block.for_each(0, p, [&](Index first) {
+      for (Index j = 0; j < block.size(); ++j)
+        columns.row(first + j) = (scales[first + j] = std::sqrt(block.weight(j))) * block.rows().row(j);
+    });
+    const ColumnBasis basis(std::move(columns), norms().cwiseProduct(scales), threshold_);
+    solution.methods |= kPivotedQr;
+    for (const Indices& part : parts) {
+      const double shift = shifts[part[0]];
+      const Matrix coef = scales.asDiagonal() * basis.least_squares(take_columns(y, part), shift);
+      put_columns(coef, part, solution.coef);
+      if (n_unpenalised(shift) > basis.rank())
+        for (const Index c : part) solution.is_rank_deficient[c] = true;
+    }
+  }
+
+  const FeatureRows& features_;
+  const Semidefinite& prior_;
+  Design design_;
+  Semidefinite identity_;
+  double threshold_;
+  double negligible_;  // an eigenvalue above this is not rounding
+  Vector norms_;
+};
+
+// Fits the intercept and the unpenalised features to what the others leave.
+void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix residuals,
+                   bool fit_intercept, Solution& solution) {
+  const Indices &samples = features.samples(), &free = features.free_features();
+  if (free.empty() && !fit_intercept) return;
+  add_product(-1, x, solution.coef, residuals);
+  const Matrix y = take_rows(residuals, samples);
+  if (!y.allFinite()) {
+    features.explain_non_finite();
+    throw out_of_range("the fit", "too large");
+  }
+  const Vector& weights = features.sample_weights();
+  if (free.empty()) {
+    solution.intercept = y.row(0) + product(weights, Matrix(y.rowwise() - y.row(0))) / weights.sum();
+    return;
+  }
+  Matrix x_free(y.rows(), std::ssize(free));
+  for (Index i = 0; i < x_free.rows(); ++i)
+    for (Index f = 0; f < x_free.cols(); ++f) x_free(i, f) = x(samples[i], free[f]);
+  const Solution part = *solve_columns(DenseRows({x_free, y, weights.transpose()}),
+                                       Semidefinite(x_free.cols()), {Vector::Zero(y.cols())}, fit_intercept);
+  for (Index f = 0; f < x_free.cols(); ++f) solution.coef.row(free[f]) = part.coef.row(f);
+  solution.intercept = part.intercept;
+  solution.methods |= part.methods;
+  if (part.is_rank_deficient[0]) solution.is_rank_deficient = part.is_rank_deficient;
+}
+
+std::optional<Solution> solve_with_prior(const DenseRows& rows, const Semidefinite& prior,
+                                         const Columns& columns, bool fit_intercept) {
+  const FeatureRows features(rows, prior, fit_intercept);
+  if (features.samples().empty()) return {};
+  const Data& data = rows.data();
+  Matrix y(rows.n_rows, rows.n_targets);
+  rows.read_targets(0, y);
+  y = columns.from_targets(y);
+  if (columns.prior_mean.size()) add_product(-1, data.x, columns.prior_mean, y);
+  Matrix reduced(y.cols(), features.n_features);
+  features.reduce(y.transpose(), reduced);
+  if (!(reduced.squaredNorm() < kGreatestSquare)) {
+    data.check_all();
+    throw out_of_range("Y", "too large");
+  }
+  Solution solution(rows.n_features, y.cols());
+  if (features.n_features > 0) {
+    solution = DualSystem(features, data, prior).solve(reduced.transpose(), columns.shifts);
+  } else {
+    data.check_all();
+    for (Index c = 0; c < y.cols(); ++c) solution.is_rank_deficient[c] = columns.shifts[c] == 0;
+  }
+  fit_free_part(features, data.x, std::move(y), fit_intercept, solution);
+  if (columns.prior_mean.size()) solution.coef += columns.prior_mean;
+  solution.methods |= kDual;
+  return solution;
+}
+
+}  // namespace
+
+std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& prior,
+                                   const Columns& columns, bool fit_intercept) {
+  if (prior.is_identity()) return solve_with_prior(rows, prior, columns, fit_intercept);
+  // Without a shift the prior plays no part, and the shortest solution is the Euclidean one.
+  const Semidefinite identity(prior.size());
+  Indices parts[2];
+  for (Index c = 0; c < columns.size(); ++c) parts[columns.shifts[c] > 0].push_back(c);
+  Solution solution(rows.n_features, columns.size());
+  for (const bool is_shifted : {false, true}) {
+    if (parts[is_shifted].empty()) continue;
+    const auto part = solve_with_prior(rows, is_shifted ? prior : identity,
+                                       columns.subset(parts[is_shifted]), fit_intercept);
+    if (!part) return {};
+    solution.put(*part, parts[is_shifted]);
+  }
+  return solution;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,167 @@
+#include "solve/gradient.hpp"
+
+#include "linalg/product.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+using simd::Vec;
+using Exact = DoubleDouble<>;
+using ExactVec = DoubleDouble<Vec>;
+
+// Rows of a block lie along the lanes, this many vectors of them, so that sums do not wait.
+constexpr int kRowVectors = 4;
+constexpr Index kExactRows = kRowVectors * kLanes;
+
+// For one column, X' M r followed by the sum of M r, with each lane summed apart.
+class LaneSums {
+ public:
+  explicit LaneSums(Index n_features) : sums_(Matrix::Zero(n_features + 1, 2 * kLanes)) {}
+
+  // `x` has a row per feature, then a row of ones.
+  void add_block(const Matrix& x, const double* y, const double* weights, const double* coef,
+                 Exact intercept) {
+    const Index p = x.rows() - 1;
+    ExactVec residuals[kRowVectors];
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < kRowVectors; ++v) {
+      residuals[v] = {simd::load(y + v * kLanes), Vec{}};
+      residuals[v].add(simd::splat(-intercept.high), simd::splat(-intercept.low));
+    }
+    for (Index j = 0; j < p; ++j) {
+      const Vec factor = simd::splat(-coef[j]);
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < kRowVectors; ++v) residuals[v].add_product(factor, simd::load(&x(j, v * kLanes)));
+    }
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < kRowVectors; ++v) {
+      const Vec weight = simd::load(weights + v * kLanes);
+      ExactVec weighted;
+      weighted.add_product(weight, residuals[v].normalised());
+      // A dropped row may hold values whose residual overflows.
+      residuals[v] = {weight > 0 ? weighted.high : Vec{}, weight > 0 ? weighted.low : Vec{}};
+    }
+    for (Index j = 0; j <= p; ++j) {
+      ExactVec sum{simd::load(&sums_(j, 0)), simd::load(&sums_(j, kLanes))};
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < kRowVectors; ++v) sum.add_product(simd::load(&x(j, v * kLanes)), residuals[v]);
+      simd::store(&sums_(j, 0), sum.high);
+      simd::store(&sums_(j, kLanes), sum.low);
+    }
+  }
+
+  void add_entry_to(Index j, Exact& total) const {
+    for (int lane = 0; lane < kLanes; ++lane) total.add(sums_(j, lane), sums_(j, kLanes + lane));
+  }
+
+ private:
+  Matrix sums_;
+};
+
+std::vector<LaneSums> sum_exactly(const RowSource& source, const Columns& columns,
+                                  const Matrix& coef_rows, const std::vector<Exact>& intercepts,
+                                  Index begin, Index end) {
+  const Index p = source.n_features;
+  std::vector<LaneSums> sums(columns.size(), LaneSums(p));
+  Matrix x = Matrix::Ones(p + 1, kExactRows), y = Matrix::Zero(columns.size(), kExactRows);
+  RowBlock block(source, kExactRows);
+  block.for_each(begin, end, [&](Index) {
+    double weights[kExactRows] = {};
+    for (Index i = 0; i < block.size(); ++i) weights[i] = block.weight(i);
+    ArrayView(block.features()).transposed().copy_to(x.data(), kExactRows);
+    ArrayView(columns.from_targets(block.targets())).transposed().copy_to(y.data(), kExactRows);
+    for (Index c = 0; c < columns.size(); ++c)
+      sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c]);
+  });
+  return sums;
+}
+
+// Row j of the penalty times (w - w0), for column c.
+Exact prior_pull(const Penalty& penalty, const Columns& columns, ConstMatrixRef coef, Index j, Index c) {
+  Exact pull;
+  const Index end = penalty.is_diagonal() ? j + 1 : penalty.size();
+  for (Index i = penalty.is_diagonal() ? j : 0; i < end; ++i) {
+    Exact deviation{coef(i, c), 0};
+    if (columns.prior_mean.size()) deviation.add(-columns.prior_mean(i, c));
+    pull.add_product(penalty(j, i), deviation);
+  }
+  return pull.normalised();
+}
+
+}  // namespace
+
+std::vector<Exact> intercepts_for(const Moments& moments, const Columns& columns, ConstMatrixRef coef) {
+  const Index p = moments.n_features, k = moments.n_targets;
+  std::vector<Exact> intercepts(coef.cols());
+  if (!moments.is_centred) return intercepts;
+  const Matrix origin = columns.from_targets(moments.origin.segment(p, k)),
+               offset = columns.from_targets(moments.offset.segment(p, k));
+  for (Index j = 0; j < p; ++j) {
+    const Exact mean = Exact{moments.origin[j], moments.offset[j]}.normalised();
+    for (Index c = 0; c < coef.cols(); ++c) intercepts[c].add_product(-coef(j, c), mean);
+  }
+  for (Index c = 0; c < coef.cols(); ++c) {
+    intercepts[c].add(origin(c));
+    intercepts[c].add(offset(c));
+  }
+  return intercepts;
+}
+
+Gradient exact_gradient(const Design& design, const Penalty& penalty, const Columns& columns,
+                        ConstMatrixRef coef) {
+  const RowSource& source = *design.source();
+  const Moments& moments = design.moments();
+  const Index p = source.n_features, n_parts = threads_for_pass(source, 20.0 * columns.size());
+  const std::vector<Exact> intercepts = intercepts_for(moments, columns, coef);
+  const Matrix coef_rows = coef.transpose();
+  std::vector<std::vector<LaneSums>> parts(n_parts);
+  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+    parts[part] = sum_exactly(source, columns, coef_rows, intercepts, begin, end);
+  });
+  Gradient gradient{Matrix(p, columns.size()), Vector::Zero(columns.size())};
+  for (Index c = 0; c < columns.size(); ++c) {
+    check_interrupt();
+    const auto total = [&](Index j) {
+      Exact sum;
+      for (const auto& part : parts) part[c].add_entry_to(j, sum);
+      return sum.normalised();
+    };
+    const Exact residual_sum = moments.is_centred ? total(p) : Exact{};
+    gradient.intercept[c] =
+        intercepts[c].high + (intercepts[c].low + residual_sum.high / moments.total_weight);
+    for (Index j = 0; j < p; ++j) {
+      Exact entry = total(j);
+      entry.add_product(-moments.origin[j], residual_sum);
+      entry.add_product(-moments.offset[j], residual_sum);
+      if (columns.shifts[c] > 0)
+        entry.add_product(-columns.shifts[c], prior_pull(penalty, columns, coef, j, c));
+      gradient.of_coef(j, c) = entry.rounded();
+    }
+  }
+  return gradient;
+}
+
+Gradient rounded_gradient(const Design& design, const Penalty& penalty, const Columns& columns,
+                          ConstMatrixRef coef) {
+  const RowSource& source = *design.source();
+  const Index n_parts = threads_for_pass(source, 2.0 * columns.size());
+  std::vector<Matrix> parts(n_parts, Matrix::Zero(coef.rows(), coef.cols()));
+  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+    for_each_centred_block(source, design.moments(), 256, begin, end, [&](RowBlock& block, Index) {
+      Matrix residuals = columns.from_targets(block.targets());
+      add_product(-1, block.features(), coef, residuals);
+      add_product(1, block.features().transpose(), residuals, parts[part]);
+    });
+  });
+  Matrix deviation = coef;
+  if (columns.prior_mean.size()) deviation -= columns.prior_mean;
+  Gradient gradient{-penalty.times(deviation) * columns.shifts.asDiagonal(), Vector(columns.size())};
+  for (const Matrix& part : parts) gradient.of_coef += part;
+  const std::vector<Exact> intercepts = intercepts_for(design.moments(), columns, coef);
+  for (Index c = 0; c < columns.size(); ++c) gradient.intercept[c] = intercepts[c].rounded();
+  return gradient;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,29 @@
+// Minus half the gradient of the objective, from the original rows: what refinement solves with.
+#pragma once
+
+#include "gram/design.hpp"
+#include "runtime/double_double.hpp"
+#include "solve/columns.hpp"
+#include "solve/penalty.hpp"
+
+namespace ridgekit {
+
+struct Gradient {
+  Matrix of_coef;
+  Vector intercept;  // the best one for the coefficients given
+};
+
+// The mean target less the mean features times each column of `coef`. Zero unless centred.
+std::vector<DoubleDouble<>> intercepts_for(const Moments& moments, const Columns& columns,
+                                           ConstMatrixRef coef);
+
+// With residuals and sums in double-double, which lets refinement reach the exact minimiser. It costs
+// about 20 operations for each value of X and each column.
+Gradient exact_gradient(const Design& design, const Penalty& penalty, const Columns& columns,
+                        ConstMatrixRef coef);
+
+// By matrix products in float64, which lets refinement reach the accuracy of QR.
+Gradient rounded_gradient(const Design& design, const Penalty& penalty, const Columns& columns,
+                          ConstMatrixRef coef);
+
+}  // namespace ridgekit

@@ -1,0 +1,135 @@
+#include "solve/ladder.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "solve/pencil.hpp"
+
+namespace ridgekit {
+namespace {
+
+// The tridiagonal form costs about as much as this many Cholesky factorisations.
+constexpr size_t kFewShifts = 6;
+
+std::vector<Indices> group_by_shift(const Vector& shifts) {
+  Indices order = index_range(shifts.size());
+  std::vector<Indices> groups;
+  if ((shifts.array() == shifts[0]).all()) {
+    groups.push_back(std::move(order));
+    return groups;
+  }
+  std::ranges::stable_sort(order, {}, [&](Index c) { return shifts[c]; });
+  for (const Index c : order) {
+    if (groups.empty() || shifts[groups.back()[0]] != shifts[c]) groups.emplace_back();
+    groups.back().push_back(c);
+  }
+  return groups;
+}
+
+// The largest condition that still proves full rank on the scale of the uncentred columns.
+double rank_limit(const Moments& moments, const Penalty& penalty, double shift) {
+  double least_share = 1;
+  for (Index j = 0; j < moments.n_features; ++j) {
+    const double prior = shift * penalty.diagonal(j), squares = moments.summed_squares[j] + prior;
+    if (!(prior < 1e305)) throw out_of_range("alpha times the prior precision", "too large");
+    if (squares < kLeastSquare) return 0;
+    if (moments.raw_squares[j] > moments.summed_squares[j])
+      least_share = std::min(least_share, squares / (moments.raw_squares[j] + prior));
+  }
+  const double margin = 8 * rank_threshold(moments.n_samples, moments.n_features);
+  return least_share / (margin * margin);
+}
+
+// Takes from `groups` the shifts that the tridiagonal form serves.
+void use_pencil(const Moments& moments, const Penalty& penalty, const Vector& shifts, double limit,
+                std::vector<Indices>& groups,
+                FunctionRef<void(const GramFactor&, const Indices&)> use) {
+  const auto pencil = Pencil::reduce(moments, penalty, shifts[groups[groups.size() / 2][0]], limit);
+  if (!pencil) return;
+  for (const double rung : {std::min(kDirectLimit, limit), limit}) {
+    Indices columns;
+    double worst = 0;
+    std::erase_if(groups, [&](const Indices& group) {
+      const double shift = shifts[group[0]], condition = pencil->condition(shift);
+      if (!(condition <= std::min(rung, rank_limit(moments, penalty, shift)))) return false;
+      columns.insert(columns.end(), group.begin(), group.end());
+      worst = std::max(worst, condition);
+      return true;
+    });
+    if (columns.empty()) continue;
+    std::ranges::sort(columns);
+    const Vector chosen = take_columns(shifts, columns);
+    const auto apply_inverse = [&](MatrixRef b) { pencil->solve(chosen, b); };
+    use({kTridiagonal, worst, apply_inverse}, columns);
+  }
+}
+
+}  // namespace
+
+std::optional<CholeskyFactor> checked_cholesky(const Moments& moments, const Penalty& penalty,
+                                               double shift, double limit) {
+  const Index p = moments.n_features;
+  limit = std::min(limit, rank_limit(moments, penalty, shift));
+  if (limit < 1) return {};
+  Matrix r = uninitialised(p, p);
+  ArrayView(moments.gram()).copy_to(r.data(), p);
+  penalty.add_to(shift, r);
+  Vector scales(p);
+  for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
+  scales = scales.cwiseSqrt();
+  const double condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
+  if (!(condition <= limit)) return {};
+  return CholeskyFactor{std::move(r), condition};
+}
+
+std::vector<Indices> for_each_gram_factor(const Moments& moments, const Penalty& penalty,
+                                          const Vector& shifts, double limit,
+                                          FunctionRef<void(const GramFactor&, const Indices&)> use) {
+  std::vector<Indices> groups = group_by_shift(shifts);
+  if (groups.size() > kFewShifts) use_pencil(moments, penalty, shifts, limit, groups, use);
+  std::erase_if(groups, [&](const Indices& group) {
+    const auto factor = checked_cholesky(moments, penalty, shifts[group[0]], limit);
+    if (!factor) return false;
+    const auto apply_inverse = [&](MatrixRef b) { solve_factored(factor->r, b); };
+    use({kCholesky, factor->condition, apply_inverse}, group);
+    return true;
+  });
+  return groups;
+}
+
+QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features;
+  raw_norms.resize(p);
+  Indices faint;
+  for (Index j = 0; j < p; ++j) {
+    const double prior = shift * penalty.diagonal(j);
+    if (moments.summed_squares[j] + prior < kLeastSquare) faint.push_back(j);
+    raw_norms[j] = std::sqrt(moments.raw_squares[j] + prior);
+  }
+  if (design.source()) require_constant(*design.source(), moments, faint);
+  system = uninitialised(p, p + right_sides.cols());
+  system.leftCols(p) = design.triangle().r.topLeftCorner(p, p);
+  system.rightCols(right_sides.cols()) = right_sides;
+  if (shift == 0) return;
+  const Matrix root = penalty.root();
+  Matrix prior_rows = zeros(root.rows(), system.cols());
+  prior_rows.leftCols(p) = std::sqrt(shift) * root;
+  absorb_rows(prior_rows, system);
+}
+
+double QrFactor::condition() const {
+  Vector squares = Vector::Zero(system.rows());
+  for (Index i = 0; i < system.rows(); ++i) squares += triangle().row(i).cwiseAbs2();
+  return std::sqrt(system.rows() * scaled_inverse_norm(triangle(), squares.cwiseSqrt(), 0));
+}
+
+bool Convergence::is_done_after(double step) {
+  const bool stalls = !(step < previous_ / 2);
+  previous_ = step;
+  return stalls || step * std::max(contraction_, step) <= tolerance_;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,67 @@
+// The accuracy ladder: which factorisation of A + shift * Penalty may be trusted.
+#pragma once
+
+#include "gram/design.hpp"
+#include "solve/columns.hpp"
+#include "solve/penalty.hpp"
+
+namespace ridgekit {
+
+// Limits on the condition of a factorised Gram matrix. Up to the first its solution is accurate to
+// about 1e-12 as it is, and up to the second each step of refinement gains six digits.
+inline constexpr double kDirectLimit = 1e4;
+inline constexpr double kRefinementLimit = 1e10;
+
+// Overwrites each column b with (A + its shift * Penalty)^-1 b.
+using ApplyInverse = FunctionRef<void(MatrixRef)>;
+
+struct GramFactor {
+  Method method;
+  double condition;
+  ApplyInverse apply_inverse;
+};
+
+// Factorises the Gram matrix for the columns whose condition is within `limit` and whose full rank
+// is beyond doubt, and calls use(factor, columns) for each factor. Returns the other columns,
+// grouped by shift.
+std::vector<Indices> for_each_gram_factor(const Moments& moments, const Penalty& penalty,
+                                          const Vector& shifts, double limit,
+                                          FunctionRef<void(const GramFactor&, const Indices&)> use);
+
+// The Cholesky factor for one shift, if it passes the same checks.
+struct CholeskyFactor {
+  Matrix r;
+  double condition;
+};
+std::optional<CholeskyFactor> checked_cholesky(const Moments& moments, const Penalty& penalty,
+                                               double shift, double limit);
+
+// The QR factor of the design with the prior's rows appended.
+struct QrFactor {
+  // `right_sides` are the columns that go with the design's triangle; the prior's rows have zeros.
+  QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides);
+
+  auto triangle() const { return system.leftCols(system.rows()); }
+  auto right_sides() const { return system.rightCols(system.cols() - system.rows()); }
+  // With unit columns. Infinity if singular.
+  double condition() const;
+
+  Matrix system;
+  Vector raw_norms;  // of the columns before centring, the prior's rows included
+};
+
+// Decides when iterative refinement has done what it can.
+class Convergence {
+ public:
+  // `contraction` is the expected factor by which a step shrinks the error.
+  Convergence(double contraction, double tolerance) : contraction_(contraction), tolerance_(tolerance) {}
+
+  bool diverges(double step) const { return !(step < previous_); }
+  // Takes the relative size of the step just made.
+  bool is_done_after(double step);
+
+ private:
+  double contraction_, tolerance_, previous_ = kInfinity;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "linalg/semidefinite.hpp"
+
+namespace ridgekit {
+
+// The matrix that a shift multiplies: Lambda, or in a coupled system Lambda (Kronecker) H.
+// It refers to its factors, which must outlive it.
+class Penalty {
+ public:
+  explicit Penalty(const Semidefinite& features, const Semidefinite* targets = nullptr)
+      : features_(features), targets_(targets), k_(targets ? targets->size() : 1) {}
+
+  Index size() const { return features_.size() * k_; }
+  bool is_diagonal() const { return features_.is_diagonal() && (!targets_ || targets_->is_diagonal()); }
+  double operator()(Index i, Index j) const {
+    return targets_ ? features_(i / k_, j / k_) * (*targets_)(i % k_, j % k_) : features_(i, j);
+  }
+  double diagonal(Index i) const { return (*this)(i, i); }
+
+  // Adds shift times this to the upper triangle of `matrix`.
+  void add_to(double shift, MatrixRef matrix) const;
+  Matrix times(ConstMatrixRef columns) const;
+  // Rows C with C'C equal to this.
+  Matrix root() const;
+
+ private:
+  const Semidefinite& features_;
+  const Semidefinite* targets_;
+  Index k_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,68 @@
+#include "solve/pencil.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+#include "solve/ladder.hpp"
+
+namespace ridgekit {
+
+std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& penalty, double anchor,
+                                     double limit) {
+  const Index p = moments.n_features;
+  require_memory(4.0 * p * p, "the tridiagonal form", "use fewer features or distinct alphas");
+  Vector inverse_scales(p);
+  for (Index j = 0; j < p; ++j) inverse_scales[j] = 1 / std::sqrt(penalty.diagonal(j));
+  const Vector scaled_squares = moments.summed_squares.head(p).cwiseProduct(inverse_scales.cwiseAbs2());
+  // Beyond this spread of scales, the anchored form is the better conditioned.
+  if (penalty.is_diagonal() && (scaled_squares.array() < kGreatestSquare).all() &&
+      scaled_squares.maxCoeff() < 100 * (scaled_squares.minCoeff() + anchor) &&
+      scaled_squares.maxCoeff() > kLeastSquare) {
+    Matrix reduced = uninitialised(p, p);
+    for (Index i = 0; i < p; ++i)
+      reduced.row(i) = inverse_scales[i] * moments.gram().row(i).cwiseProduct(inverse_scales);
+    // Reflections square the entries, so these must be near 1.
+    const double scale = scaled_squares.maxCoeff();
+    reduced /= scale;
+    Pencil pencil(std::move(reduced));
+    pencil.inverse_scales_ = inverse_scales;
+    pencil.scale_ = scale;
+    return pencil;
+  }
+  auto factor = checked_cholesky(moments, penalty, anchor, limit);
+  if (!factor) return {};
+  Matrix root = ArrayView(penalty.root()).transposed().to_matrix();
+  solve_upper_transposed(factor->r, root);
+  Matrix reduced = zeros(p, p);
+  add_product(anchor, root, root.transpose(), reduced, Part::upper);
+  Pencil pencil(std::move(reduced));
+  pencil.anchor_factor_ = std::move(factor->r);
+  pencil.anchor_condition_ = factor->condition;
+  pencil.scale_ = anchor;
+  return pencil;
+}
+
+double Pencil::condition(double shift) const {
+  const double least = form_.least_eigenvalue(), greatest = form_.greatest_eigenvalue();
+  const double ratio = shift / scale_;
+  const bool is_anchored = anchor_factor_.size() > 0;
+  const double top = is_anchored ? 1 + std::abs(ratio - 1) * greatest : std::max(greatest, 1.0) + ratio;
+  const double bottom =
+      is_anchored ? 1 + (ratio - 1) * (ratio > 1 ? least : greatest) : least + ratio;
+  return bottom > 0 ? anchor_condition_ * top / std::min(bottom, is_anchored ? 1 : bottom) : kInfinity;
+}
+
+void Pencil::solve(const Vector& shifts, MatrixRef columns) const {
+  const Vector ones = Vector::Ones(shifts.size());
+  if (anchor_factor_.size()) {
+    solve_upper_transposed(anchor_factor_, columns);
+    form_.solve(ones, shifts / scale_ - ones, columns);
+    solve_upper(anchor_factor_, columns);
+  } else {
+    columns = inverse_scales_.asDiagonal() * columns;
+    form_.solve(shifts, scale_ * ones, columns);
+    columns = inverse_scales_.asDiagonal() * columns;
+  }
+}
+
+}  // namespace ridgekit

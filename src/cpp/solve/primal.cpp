@@ -1,0 +1,147 @@
+#include "solve/primal.hpp"
+
+#include "linalg/column_basis.hpp"
+#include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
+#include "solve/gradient.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Double-double sums are free beside a few passes over X only for few columns or little data.
+bool affords_exact_sums(const Design& design, const Columns& columns) {
+  const RowSource& source = *design.source();
+  return columns.size() <= std::max<Index>(2, source.n_features / 32) ||
+         double(source.n_rows) * source.n_features * columns.size() <= 2e5;
+}
+
+void set_intercepts(const Moments& moments, const Columns& columns, Solution& solution) {
+  if (!moments.is_centred) return;
+  const auto intercepts = intercepts_for(moments, columns, solution.coef);
+  for (Index c = 0; c < columns.size(); ++c) solution.intercept[c] = intercepts[c].rounded();
+}
+
+void move_by(const Moments& moments, const Matrix& step, Solution& solution) {
+  solution.coef += step;
+  add_product(-1, moments.mean().head(step.rows()).eval(), step, solution.intercept);
+}
+
+void refine(const Design& design, const Penalty& penalty, const Columns& columns,
+            ApplyInverse apply_inverse, double contraction, Solution& solution) {
+  const Moments& moments = design.moments();
+  const bool is_exact = affords_exact_sums(design, columns);
+  const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
+  const auto sizes = [&](const Matrix& coef) -> Vector {
+    return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
+  };
+  const Vector units = sizes(solution.coef).array() + std::numeric_limits<double>::min();
+  Convergence convergence(contraction, is_exact ? 4 * kEpsilon : 1e-12);
+  solution.methods |= kRefinement;
+  for (Solution before = solution;;) {
+    Gradient gradient =
+        (is_exact ? exact_gradient : rounded_gradient)(design, penalty, columns, solution.coef);
+    Matrix& step = gradient.of_coef;
+    apply_inverse(step);
+    const double size = step.allFinite() ? sizes(step).cwiseQuotient(units).maxCoeff() : kInfinity;
+    if (convergence.diverges(size)) {
+      solution = std::move(before);
+      return;
+    }
+    before = solution;
+    solution.intercept = gradient.intercept;
+    move_by(moments, step, solution);
+    if (convergence.is_done_after(size)) return;
+  }
+}
+
+Solution solve_by_gram(const Design& design, const Penalty& penalty, const Columns& columns,
+                       const GramFactor& factor) {
+  Solution solution(0, columns.size());
+  solution.methods = factor.method;
+  solution.coef = columns.from_targets(design.moments().cross());
+  if (columns.prior_mean.size())
+    solution.coef += penalty.times(columns.prior_mean) * columns.shifts.asDiagonal();
+  factor.apply_inverse(solution.coef);
+  set_intercepts(design.moments(), columns, solution);
+  if (factor.condition > kDirectLimit)
+    refine(design, penalty, columns, factor.apply_inverse, kEpsilon * factor.condition, solution);
+  return solution;
+}
+
+// All of these columns have the same shift.
+Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& columns) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features;
+  const bool has_prior_mean = columns.prior_mean.size() > 0;
+  const Matrix& r = design.triangle().r;
+  Matrix right_sides = columns.from_targets(r.topRightCorner(p, moments.n_targets));
+  if (has_prior_mean) add_product(-1, r.topLeftCorner(p, p), columns.prior_mean, right_sides);
+  const QrFactor factor(design, penalty, columns.shifts[0], right_sides);
+  const auto basis = basis_if_deficient(factor, moments);
+
+  Solution solution(0, columns.size());
+  solution.methods = basis ? kPivotedQr : kQr;
+  solution.is_rank_deficient.assign(columns.size(), basis != nullptr);
+  solution.coef = factor.right_sides();
+  if (basis)
+    solution.coef = basis->least_squares(solution.coef, 0);
+  else
+    solve_upper(factor.triangle(), solution.coef);
+  if (has_prior_mean) solution.coef += columns.prior_mean;
+  set_intercepts(moments, columns, solution);
+  if (!design.source() || !affords_exact_sums(design, columns)) return solution;
+
+  const auto apply_inverse = [&](MatrixRef g) {
+    if (!basis) return solve_factored(factor.triangle(), g);
+    basis->solve_normal_equations(g);
+    g = basis->shortest_equivalent(g);
+  };
+  refine(design, penalty, columns, apply_inverse, basis ? 1e-4 : kEpsilon * factor.condition(), solution);
+  return solution;
+}
+
+}  // namespace
+
+std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Moments& moments) {
+  const double threshold = rank_threshold(moments.n_samples, moments.n_features);
+  const double singular = 1 / (threshold * threshold);
+  if (scaled_inverse_norm(factor.triangle(), factor.raw_norms, singular) < singular) return nullptr;
+  // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
+  for (double level = threshold;; level *= 2) {
+    auto basis = std::make_unique<ColumnBasis>(ArrayView(factor.triangle()).transposed().to_matrix(),
+                                               factor.raw_norms, level);
+    if (basis->rank() < moments.n_features) return basis;
+  }
+}
+
+Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns) {
+  std::optional<Solution> solution;
+  const auto solve_part = [&](const Indices& part, FunctionRef<Solution(const Columns&)> solve) {
+    if (std::ssize(part) == columns.size()) {
+      solution = solve(columns);
+      return;
+    }
+    if (!solution) solution.emplace(design.moments().n_features, columns.size());
+    solution->put(solve(columns.subset(part)), part);
+  };
+  const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
+    solve_part(part, [&](const Columns& some) { return solve_by_gram(design, penalty, some, factor); });
+  };
+  const double limit = design.source() ? kRefinementLimit : kDirectLimit;
+  for (const Indices& part :
+       for_each_gram_factor(design.moments(), penalty, columns.shifts, limit, use_factor))
+    solve_part(part, [&](const Columns& some) { return solve_by_qr(design, penalty, some); });
+  return std::move(*solution);
+}
+
+Solution shortest_equivalent(Design& design, ConstMatrixRef coef) {
+  const Semidefinite identity(coef.rows());
+  const QrFactor factor(design, Penalty(identity), 0, Matrix(coef.rows(), 0));
+  Solution solution(0, coef.cols());
+  solution.coef = coef;
+  if (const auto basis = basis_if_deficient(factor, design.moments()))
+    move_by(design.moments(), basis->shortest_equivalent(coef) - coef, solution);
+  return solution;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,180 @@
+#include "solve/solve.hpp"
+
+#include "gram/coupled_rows.hpp"
+#include "linalg/column_basis.hpp"
+#include "linalg/product.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "solve/dual.hpp"
+#include "solve/primal.hpp"
+
+namespace ridgekit {
+namespace {
+
+using ShortestEquivalent = FunctionRef<Solution(ConstMatrixRef)>;
+
+// Each rotated column is the shortest of its kind, but the rotation is not orthogonal: the part of
+// W - W0 in null(A) (Kronecker) null(H) must still be removed.
+void remove_unseen_part(const Model& model, ShortestEquivalent shortest, MatrixRef coef,
+                        MatrixRef intercept) {
+  const Index k = coef.cols(), n_free = k - model.target_prior.rank();
+  const Matrix free = model.rotation.back.bottomRows(n_free);
+  const Matrix coordinates = ColumnBasis(free, Vector::Zero(n_free), 0).least_squares(Matrix::Identity(k, k), 0);
+  Matrix deviation = coef;
+  if (model.prior_mean.size()) deviation -= model.prior_mean;
+  const Matrix along_free = product(deviation, coordinates.transpose());
+  const Solution seen = shortest(along_free);
+  add_product(1, Matrix(seen.coef - along_free), free, coef);
+  add_product(1, seen.intercept, free, intercept);
+}
+
+void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent shortest, Solution& solution) {
+  const Matrix& back = model.rotation.back;
+  const Index k = back.rows();
+  if (k == 0) return;
+  solution.methods |= kKronecker;
+  for (Index s = 0; s < scales.size(); ++s) {
+    auto coef = solution.coef.middleCols(s * k, k);
+    auto intercept = solution.intercept.segment(s * k, k);
+    coef = product(coef, back);
+    intercept = product(intercept, back);
+    if (scales[s] > 0 && model.target_prior.rank() < k && solution.is_rank_deficient[s * k + k - 1])
+      remove_unseen_part(model, shortest, coef, intercept);
+  }
+}
+
+Solution shortest_by_dual(const DenseRows& rows, bool fit_intercept, ConstMatrixRef coef) {
+  const Matrix fitted = product(rows.data().x, coef);
+  const Vector weights = rows.all_weights();
+  const DenseRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
+  return *solve_dual(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())}, fit_intercept);
+}
+
+Solution solve_together(const DenseRows& rows, const Model& model, const Vector& scales) {
+  if (!prefers_dual(rows, model.feature_prior)) {
+    Design design(rows, model.fit_intercept);
+    return solve(design, model, scales);
+  }
+  auto solution = solve_dual(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
+  if (!solution) throw NoData();
+  rotate_back(model, scales,
+              [&](ConstMatrixRef coef) { return shortest_by_dual(rows, model.fit_intercept, coef); }, *solution);
+  return std::move(*solution);
+}
+
+// A target that is never observed stays at its prior mean.
+Solution unobserved(const Model& model, const Columns& columns) {
+  const Index p = model.feature_prior.size();
+  Solution solution(p, columns.size());
+  if (columns.prior_mean.size()) solution.coef = columns.prior_mean;
+  for (Index c = 0; c < columns.size(); ++c)
+    solution.is_rank_deficient[c] =
+        model.fit_intercept || columns.shifts[c] == 0 || model.feature_prior.rank() < p;
+  return solution;
+}
+
+Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
+                     const std::vector<Indices>& groups) {
+  const Index k = data.n_targets();
+  Solution solution(data.n_features(), scales.size() * k);
+  for (const Indices& group : groups) {
+    const Columns columns = columns_for(model, group, scales);
+    const auto part = solve_columns(DenseRows(data, group), model.feature_prior, columns, model.fit_intercept);
+    Indices positions;
+    for (Index s = 0; s < scales.size(); ++s)
+      for (const Index t : group) positions.push_back(s * k + t);
+    solution.put(part ? *part : unobserved(model, columns), positions);
+  }
+  if (solution.methods == 0) throw NoData();
+  return solution;
+}
+
+Solution solve_coupled(const Data& data, const Model& model, const Vector& scales) {
+  const Index p = data.n_features(), k = data.n_targets();
+  const RowNoise noise(data, model.noise, model.noise_is_covariance);
+  CoupledRows rows(noise, model.fit_intercept);
+  Design design(rows, rows.take_moments());
+  Columns columns{scales, Indices(scales.size(), 0)};
+  if (model.prior_mean.size())
+    columns.prior_mean = Matrix::Map(model.prior_mean.data(), p * k, 1).replicate(1, scales.size());
+  const Solution flat = solve_primal(design, Penalty(model.feature_prior, &model.target_prior), columns);
+  const Matrix intercepts = rows.intercepts(flat.coef);
+  Solution solution(p, scales.size() * k);
+  solution.methods = flat.methods | kCoupled;
+  for (Index s = 0; s < scales.size(); ++s) {
+    for (Index t = 0; t < k; ++t) {
+      for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = flat.coef(j * k + t, s);
+      solution.intercept[s * k + t] = intercepts(t, s);
+      solution.is_rank_deficient[s * k + t] = flat.is_rank_deficient[s] || !rows.determines_intercepts();
+    }
+  }
+  return solution;
+}
+
+Solution require_finite(Solution solution) {
+  if (has_non_finite(solution.coef.data(), solution.coef.size()) ||
+      has_non_finite(solution.intercept.data(), solution.intercept.size()))
+    throw out_of_range("the fit of Y on X from prior_mean", "too large");
+  return solution;
+}
+
+}  // namespace
+
+std::vector<Indices> separable_groups(const Data& data, const Model& model) {
+  if (data.weights.cols > 1 && !(model.noise.is_diagonal() && data.noise.empty()))
+    throw BadInput(
+        "sample_weight has a weight for each entry of Y, which needs diagonal noise; give one "
+        "weight per row, or fold the weights into a noise_precision of shape (n, k, k)");
+  if (!data.noise.empty()) return {};
+  if (data.n_targets() == 1 || (data.weights.cols <= 1 && !data.omit_nan)) return {{}};
+  std::vector<Indices> groups = target_patterns(data);
+  if (groups.size() == 1) return {{}};
+  if (!model.noise.is_diagonal() || model.rotation.back.size()) return {};
+  return groups;
+}
+
+Columns columns_for(const Model& model, const Indices& targets, const Vector& scales) {
+  Columns columns{model.rotation.shifts, {}, model.rotation.into};
+  if (model.prior_mean.size()) columns.prior_mean = columns.from_targets(model.prior_mean);
+  if (!targets.empty()) {
+    columns = columns.subset(targets);
+    columns.targets.clear();
+  }
+  const Index k = columns.size();
+  if (scales.size() > 1) {
+    require_memory(4.0 * model.feature_prior.size() * k * scales.size(), "the path", "use fewer alphas");
+    Indices repeated(scales.size() * k);
+    for (Index c = 0; c < std::ssize(repeated); ++c) repeated[c] = c % k;
+    columns = columns.subset(repeated);
+  }
+  for (Index c = 0; c < columns.size(); ++c) columns.shifts[c] *= scales[c / k];
+  return columns;
+}
+
+bool prefers_dual(const RowSource& rows, const Semidefinite& prior) {
+  return rows.n_rows < rows.n_features && prior.is_diagonal();
+}
+
+std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite& prior,
+                                      const Columns& columns, bool fit_intercept) {
+  if (prefers_dual(rows, prior)) return solve_dual(rows, prior, columns, fit_intercept);
+  Design design(rows, fit_intercept);
+  if (design.moments().n_samples == 0) return {};
+  return solve_primal(design, Penalty(prior), columns);
+}
+
+Solution solve(Design& design, const Model& model, const Vector& scales) {
+  if (design.moments().n_samples == 0) throw NoData();
+  Solution solution = solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
+  rotate_back(model, scales, [&](ConstMatrixRef coef) { return shortest_equivalent(design, coef); }, solution);
+  return require_finite(std::move(solution));
+}
+
+Solution solve(const Data& data, const Model& model, const Vector& scales) {
+  const std::vector<Indices> groups = separable_groups(data, model);
+  if (groups.empty()) return require_finite(solve_coupled(data, model, scales));
+  if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
+  return require_finite(solve_together(DenseRows(data), model, scales));
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,32 @@
+// Data and model in, coefficients out: the choice between the primal, dual and coupled forms.
+#pragma once
+
+#include "gram/dense_rows.hpp"
+#include "gram/design.hpp"
+#include "solve/columns.hpp"
+#include "solve/model.hpp"
+
+namespace ridgekit {
+
+// Fits the model once for each scale of its prior. Fit s has columns s k to s k + k - 1.
+// Throws NoData if no row counts.
+Solution solve(const Data& data, const Model& model, const Vector& scales);
+inline Solution solve(const Data& data, const Model& model) { return solve(data, model, Vector::Ones(1)); }
+
+// The same from a summary, for rows that share one weight between their targets.
+Solution solve(Design& design, const Model& model, const Vector& scales);
+
+// How the targets can be solved: groups that each share their rows, or none if they are coupled.
+// One empty group stands for all the targets.
+std::vector<Indices> separable_groups(const Data& data, const Model& model);
+
+// The reduced problem for a group of targets, repeated for each scale.
+Columns columns_for(const Model& model, const Indices& targets, const Vector& scales);
+
+bool prefers_dual(const RowSource& rows, const Semidefinite& prior);
+
+// The primal or the dual, whichever is smaller. Empty if no row has a weight.
+std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite& prior,
+                                      const Columns& columns, bool fit_intercept);
+
+}  // namespace ridgekit

@@ -1,0 +1,70 @@
+"""The arguments that have a row for each sample."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays import Array, ColumnNames, as_array, column_names, with_shape
+
+
+class Data(NamedTuple):
+    """The core reads these fields by position."""
+
+    x: Array
+    y: Array
+    weights: Array | None
+    row_noise: Array | None
+    omit_nan: bool
+
+
+def read_design(X: Any, name: str = "X") -> Array:
+    x = as_array(X, name)
+    if x.ndim != 2:
+        hint = f"; for a single feature pass {name}.reshape(-1, 1)" if x.ndim == 1 else ""
+        raise ValueError(
+            f"{name} has shape {x.shape}, but it must be (n_samples, n_features){hint}"
+        )
+    return x
+
+
+def read_rows(X: Any, Y: Any) -> tuple[Array, Array]:
+    x, y = read_design(X), as_array(Y, "Y")
+    if 0 in x.shape:
+        raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
+    if y.ndim not in (1, 2) or len(y) != len(x) or y.size == 0:
+        raise ValueError(
+            f"Y has shape {y.shape}, but X has {len(x)} rows, so it must be ({len(x)},) or "
+            f"({len(x)}, n_targets) with at least one target"
+        )
+    return x, y
+
+
+def read_weights(sample_weight: Any, n: int, k: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    shapes = {"a scalar": (), "(n_samples,)": (n,), "(n_samples, n_targets)": (n, k)}
+    weights = with_shape(sample_weight, "sample_weight", shapes)
+    return weights if weights.ndim else np.broadcast_to(weights, n)
+
+
+def omits_nan(nan_policy: object) -> bool:
+    if not isinstance(nan_policy, str) or nan_policy not in ("raise", "omit"):
+        raise ValueError(f'nan_policy must be "raise" or "omit", not {nan_policy!r}')
+    return nan_policy == "omit"
+
+
+def check_columns(X: Any, n_found: int, n_features: int, fitted_names: ColumnNames) -> None:
+    """Refuse new rows whose columns are not those of the fit."""
+    names = column_names(X) if fitted_names is not None else None
+    if names is not None and fitted_names is not None and names != fitted_names:
+        known, given = set(fitted_names), set(names)
+        missing = [name for name in fitted_names if name not in given]
+        unknown = [name for name in names if name not in known]
+        fault = (
+            f"missing {missing[:10]}, unexpected {unknown[:10]}"
+            if missing or unknown
+            else f"expected the order {list(fitted_names[:10])}, got {list(names[:10])}"
+        )
+        raise ValueError(f"the columns of X differ from those of the fit: {fault}")
+    if n_found != n_features:
+        raise ValueError(f"X has {n_found} columns, but the fit has {n_features} features")

@@ -1,0 +1,99 @@
+"""The model arguments: shapes are checked here, and values in the core."""
+
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, Shape, as_flag, column_names, is_single, with_shape
+from ._inputs import Data, omits_nan, read_rows, read_weights
+from ._results import Layout
+
+NanPolicy = Literal["raise", "omit"]
+
+
+class ModelArguments(TypedDict, total=False):
+    """The keywords of `solve`, which the other entry points share."""
+
+    sample_weight: ArrayLike | None
+    noise_precision: ArrayLike | None
+    noise_covariance: ArrayLike | None
+    prior_mean: ArrayLike | None
+    prior_precision: ArrayLike | None
+    prior_target_precision: ArrayLike | None
+    fit_intercept: bool
+    nan_policy: NanPolicy
+
+
+class Model(NamedTuple):
+    """The core reads these fields by position. A vector stands for a diagonal matrix."""
+
+    alpha: Array
+    noise: Array | None
+    prior_mean: Array | None
+    prior_precision: Array | None
+    prior_target_precision: Array | None
+    noise_is_covariance: bool
+    fit_intercept: bool
+
+
+class Problem(NamedTuple):
+    data: Data
+    model: Model
+    layout: Layout
+
+
+def argument_shapes(coef_shape: Shape, n_samples: int | None) -> dict[str, dict[str, Shape]]:
+    """The shapes that each argument of the model may have, with their descriptions."""
+    p, k = coef_shape[0], (*coef_shape, 1)[1]
+    per_target = {"(n_targets,)": (k,), "(n_targets, n_targets)": (k, k)}
+    noise: dict[str, Shape] = {"a scalar": (), **per_target}
+    if n_samples is not None:
+        noise["(n_samples, n_targets, n_targets)"] = (n_samples, k, k)
+    return {
+        "alpha": {"a scalar": (), "(n_targets,)": (k,)},
+        "noise_precision": noise,
+        "noise_covariance": noise,
+        "prior_mean": {"the shape of coef": coef_shape},
+        "prior_precision": {"(n_features,)": (p,), "(n_features, n_features)": (p, p)},
+        "prior_target_precision": dict(per_target),
+    }
+
+
+def read_model(
+    alpha: Any, arguments: ModelArguments, n_targets: int, shapes: dict[str, dict[str, Shape]]
+) -> Model:
+    if unknown := arguments.keys() - ModelArguments.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    arrays = {
+        name: with_shape(value, name, shapes[name])
+        for name, value in arguments.items()
+        if value is not None and name in shapes
+    }
+    is_covariance = "noise_covariance" in arrays
+    if is_covariance and "noise_precision" in arrays:
+        raise ValueError("give noise_precision or noise_covariance, not both")
+    noise = arrays.get("noise_covariance" if is_covariance else "noise_precision")
+    alphas = with_shape(alpha, "alpha", shapes["alpha"])
+    return Model(
+        alphas if alphas.ndim else alphas.reshape(1),
+        noise if noise is None or noise.ndim else np.broadcast_to(noise, n_targets),
+        arrays.get("prior_mean"),
+        arrays.get("prior_precision"),
+        arrays.get("prior_target_precision"),
+        is_covariance,
+        as_flag(arguments.get("fit_intercept", False), "fit_intercept"),
+    )
+
+
+def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Problem:
+    x, y = read_rows(X, Y)
+    (n, p), k = x.shape, y.size // len(y)
+    model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n))
+    row_noise = None
+    if model.noise is not None and model.noise.ndim == 3:
+        row_noise, model = model.noise, model._replace(noise=None)
+    omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
+    weights = read_weights(arguments.get("sample_weight"), n, k)
+    layout = Layout(y.ndim == 1, is_single(x), column_names(X), omit_nan)
+    return Problem(Data(x, y, weights, row_noise, omit_nan), model, layout)

@@ -1,0 +1,141 @@
+"""What a fit returns."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, ColumnNames, Floats, is_single, read_only
+from ._inputs import check_columns, read_design
+
+# From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient and method.
+Solution = tuple[Floats, Floats, bool, str]
+
+PICKLE_FORMAT = 1
+
+
+class RankWarning(UserWarning):
+    """The data and the prior leave the coefficients undetermined."""
+
+
+def warn_rank_deficient(subject: str = "the design is", stacklevel: int = 3) -> None:
+    warnings.warn(
+        f"{subject} rank-deficient, so the minimiser nearest the prior mean is returned; "
+        "drop dependent columns or penalise them for a unique fit",
+        RankWarning,
+        stacklevel=stacklevel,
+    )
+
+
+class Layout(NamedTuple):
+    """How the inputs looked, and so how results and new rows must look."""
+
+    vector_target: bool
+    single_precision: bool
+    feature_names: ColumnNames = None
+    omit_nan: bool = False
+
+    def present(self, per_target: Floats) -> Any:
+        """A read-only result, from float64 values whose last axis runs over the targets."""
+        values = per_target[..., 0] if self.vector_target else per_target
+        return read_only(values.astype(np.float32) if self.single_precision else values)[()]
+
+    def read_new_rows(self, X: Any, n_features: int) -> Array:
+        x = read_design(X)
+        check_columns(X, x.shape[1], n_features, self.feature_names)
+        return x
+
+    def present_predictions(self, per_target: Floats, x: Array) -> Floats:
+        values = per_target[..., 0] if self.vector_target else per_target
+        if not (self.single_precision and is_single(x)):
+            return values
+        try:
+            with np.errstate(over="raise"):
+                return values.astype(np.float32)
+        except FloatingPointError:
+            raise ValueError("the result is too large for float32; pass X as float64") from None
+
+
+class Result:
+    """Immutable through read-only properties, and pickled as plain data with a format version."""
+
+    __slots__ = ("_layout",)
+    _layout: Layout
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = [name for cls in type(self).__mro__[:-1] for name in vars(cls)["__slots__"]]
+        state = {name: getattr(self, name) for name in names}
+        return {**state, "_layout": self._layout._asdict(), "format": PICKLE_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError(
+                f"this {type(self).__name__} was pickled in format {state['format']}, and this "
+                f"release reads up to format {PICKLE_FORMAT}; upgrade ridgekit"
+            )
+        for name, value in state.items():
+            if name != "format":
+                setattr(self, name, Layout(**value) if name == "_layout" else value)
+
+    def _describe(self, *fields: str) -> str:
+        lines = [type(self).__name__ + "("]
+        for field in fields:
+            value, lead = getattr(self, field), f"    {field}="
+            if isinstance(value, np.ndarray | np.floating):
+                text = np.array2string(np.asarray(value), separator=", ", prefix=lead, threshold=40)
+            else:
+                text = repr(value)
+            lines.append(f"{lead}{text},")
+        return "\n".join([*lines, ")"])
+
+
+class Fit(Result):
+    """The coefficients of one fit. Immutable and picklable; it holds no reference to the data."""
+
+    __slots__ = ("_solution",)
+
+    def __init__(self, solution: Solution, layout: Layout) -> None:
+        self._solution = solution
+        self._layout = layout
+
+    @property
+    def coef(self) -> Floats:
+        """W, of shape (n_features, n_targets), or (n_features,) for a 1-D Y."""
+        coef = self._solution[0]
+        return read_only(coef.astype(np.float32)) if self._layout.single_precision else coef
+
+    @property
+    def intercept(self) -> Any:
+        """b, of shape (n_targets,), or a scalar for a 1-D Y. Zero unless it was fitted."""
+        return self._layout.present(self._solution[1])
+
+    @property
+    def rank_deficient(self) -> bool:
+        """Whether the minimiser is not unique, so that `coef` is the one nearest the prior mean."""
+        return self._solution[2]
+
+    @property
+    def method(self) -> str:
+        """What ran, such as `"cholesky"` or `"dual+cholesky+refinement"`."""
+        return self._solution[3]
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """`X @ coef + intercept`, for X of shape (n_rows, n_features), summed in float64.
+
+        NaN in X is an error, unless the fit had `nan_policy="omit"`: that row then predicts NaN.
+        """
+        coef, intercept = self._solution[:2]
+        x = self._layout.read_new_rows(X, len(coef))
+        out = np.empty((len(x), len(intercept)))
+        _native.core.predict(x, coef, intercept, self._layout.omit_nan, out)
+        return self._layout.present_predictions(out, x)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        read_only(self._solution[0])
+        read_only(self._solution[1])
+
+    def __repr__(self) -> str:
+        return self._describe("coef", "intercept", "rank_deficient", "method")

@@ -1,0 +1,92 @@
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._model import NanPolicy, read_problem
+from ._results import Fit, Layout, warn_rank_deficient
+
+# By Y.ndim and X.itemsize.
+_PLAIN_LAYOUTS = {ndim: {size: Layout(ndim == 1, size == 4) for size in (4, 8)} for ndim in (1, 2)}
+
+
+def solve(
+    X: Any,
+    Y: Any,
+    alpha: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    noise_precision: ArrayLike | None = None,
+    noise_covariance: ArrayLike | None = None,
+    prior_mean: ArrayLike | None = None,
+    prior_precision: ArrayLike | None = None,
+    prior_target_precision: ArrayLike | None = None,
+    fit_intercept: bool = False,
+    nan_policy: NanPolicy = "raise",
+) -> Fit:
+    """Minimise `tr(M R G Rᵀ) + tr(Λ D H Dᵀ)`, with `R = X W + b − Y` and `D = W − W₀`.
+
+    Each matrix defaults to the identity, and a vector stands for a diagonal matrix.
+
+    Parameters
+    ----------
+    X : (n, p) array or data frame
+        Read in place. float32 gives float32 results, and every other type float64.
+    Y : (n,) or (n, k)
+    alpha : scalar or (k,)
+        The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`.
+    sample_weight : scalar, (n,) or (n, k)
+        M, at least 0 and never normalised. A weight for each entry needs a diagonal G.
+    noise_precision : scalar, (k,), (k, k) or (n, k, k)
+        G, positive definite, or a positive semi-definite matrix for each row.
+    noise_covariance : scalar, (k,), (k, k) or (n, k, k)
+        The inverse of `noise_precision`, to give instead of it; positive definite.
+    prior_mean : the shape of `coef`
+        W₀; zero by default.
+    prior_precision : (p,) or (p, p)
+        Λ, positive semi-definite. A zero leaves a feature unpenalised.
+    prior_target_precision : (k,) or (k, k)
+        H, positive semi-definite.
+    fit_intercept : bool
+        Whether to fit b, which is never penalised.
+    nan_policy : "raise" or "omit"
+        "omit" drops a row with NaN in X and marginalises a NaN in Y.
+
+    Returns
+    -------
+    Fit
+        Where the minimiser is not unique, the one nearest W₀, with a `RankWarning`.
+    """
+    solution = None
+    if (
+        noise_precision is None
+        and noise_covariance is None
+        and prior_mean is None
+        and prior_precision is None
+        and prior_target_precision is None
+        and type(nan_policy) is str
+        and nan_policy == "raise"
+    ):
+        solution = _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
+    if solution is not None:
+        layout = _PLAIN_LAYOUTS[Y.ndim][X.itemsize]
+    else:
+        data, model, layout = read_problem(
+            X,
+            Y,
+            alpha,
+            {
+                "sample_weight": sample_weight,
+                "noise_precision": noise_precision,
+                "noise_covariance": noise_covariance,
+                "prior_mean": prior_mean,
+                "prior_precision": prior_precision,
+                "prior_target_precision": prior_target_precision,
+                "fit_intercept": fit_intercept,
+                "nan_policy": nan_policy,
+            },
+        )
+        solution = _native.core.solve(data, model)
+    if solution[2]:
+        warn_rank_deficient()
+    return Fit(solution, layout)

@@ -1,0 +1,100 @@
+"""The model in pure NumPy: the whole pk × pk system, dense and obvious."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+
+def as_matrix(value, size):
+    if value is None:
+        return np.eye(size)
+    value = np.asarray(value, dtype=float)
+    return np.diag(np.broadcast_to(value, size)) if value.ndim < 2 else value
+
+
+def row_precisions(X, Y, sample_weight, noise_precision, noise_covariance):
+    """The (n, k, k) precisions, with weights applied and missing values marginalised."""
+    n, k = Y.shape
+    noise = as_matrix(noise_precision if noise_covariance is None else noise_covariance, k)
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    weights = np.broadcast_to(weights[:, None] if weights.ndim == 1 else weights, (n, k))
+    precisions = np.zeros((n, k, k))
+    for i, matrix in enumerate(np.broadcast_to(noise, (n, k, k))):
+        seen = ~np.isnan(Y[i]) & ~np.isnan(X[i]).any()
+        block = np.ix_(seen, seen)
+        if noise_covariance is not None:
+            precisions[i][block] = np.linalg.inv(matrix[block])
+        elif seen.all():
+            precisions[i] = matrix
+        elif seen.any():
+            precisions[i][block] = np.linalg.inv(np.linalg.inv(matrix)[block])
+        precisions[i] *= np.sqrt(np.outer(weights[i], weights[i]))
+    return precisions
+
+
+def system(
+    X,
+    Y,
+    alpha,
+    *,
+    sample_weight=None,
+    noise_precision=None,
+    noise_covariance=None,
+    prior_mean=None,
+    prior_precision=None,
+    prior_target_precision=None,
+    fit_intercept=False,
+    nan_policy="raise",
+):
+    """The normal equations for W flattened by rows, followed by the intercepts if any."""
+    X = np.asarray(X, dtype=float)
+    Y = np.asarray(Y, dtype=float).reshape(len(X), -1)
+    (n, p), k = X.shape, Y.shape[1]
+    precisions = row_precisions(X, Y, sample_weight, noise_precision, noise_covariance)
+    Z = np.nan_to_num(np.column_stack([X, np.ones(n)]) if fit_intercept else X)
+    Y = np.nan_to_num(Y)
+    size = Z.shape[1] * k
+    data = np.zeros((size, size))
+    for s, t in np.ndindex(k, k):
+        unit = np.outer(np.eye(k)[s], np.eye(k)[t])
+        data += np.kron(Z.T @ (precisions[:, s, t, None] * Z), unit)
+    root = np.sqrt(np.broadcast_to(np.asarray(alpha, dtype=float), k))
+    H = as_matrix(prior_target_precision, k) * np.outer(root, root)
+    prior = np.zeros((size, size))
+    prior[: p * k, : p * k] = np.kron(as_matrix(prior_precision, p), H)
+    mean = np.zeros(size)
+    if prior_mean is not None:
+        mean[: p * k] = np.ravel(prior_mean)
+    right = (Z.T @ np.einsum("nst,nt->ns", precisions, Y)).ravel() + prior @ mean
+    return SimpleNamespace(
+        data=data, prior=prior, right=right, mean=mean, Z=Z, Y=Y, precisions=precisions, p=p, k=k
+    )
+
+
+def minimiser(parts):
+    """The solution whose slopes are nearest the prior mean."""
+    matrix = parts.data + parts.prior
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > 1e-12 * values.max()
+    if kept.all():
+        return np.linalg.solve(matrix, parts.right)
+    flat = vectors[:, kept] @ (vectors[:, kept].T @ parts.right / values[kept])
+    null, slopes = vectors[:, ~kept], slice(parts.p * parts.k)
+    left, lengths, right = np.linalg.svd(null[slopes], full_matrices=False)
+    moves = lengths > 1e-8
+    along = left[:, moves].T @ (parts.mean - flat)[slopes] / lengths[moves]
+    return flat + null @ right[moves].T @ along
+
+
+def unflatten(flat, parts, Y):
+    """Slopes and intercepts in the shapes that go with Y."""
+    table = flat.reshape(-1, parts.k)
+    intercept = table[parts.p] if len(table) > parts.p else np.zeros(parts.k)
+    if np.ndim(Y) == 1:
+        return table[: parts.p, 0], intercept[0]
+    return table[: parts.p], intercept
+
+
+def solve(X, Y, alpha, **arguments):
+    parts = system(X, Y, alpha, **arguments)
+    return unflatten(minimiser(parts), parts, Y)

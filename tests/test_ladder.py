@@ -1,0 +1,216 @@
+"""The accuracy promise, for every method, against exact arithmetic."""
+
+import numpy as np
+import pytest
+
+import exact
+import ridgekit as rk
+from problems import assert_close, definite, laplacian, one_rank_warning
+
+CONDITIONS = [10.0**power for power in range(13)]
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+NIST += [f"Wampler{number}" for number in range(1, 6)]
+
+
+def conditioned(rng, n, p, condition):
+    """Singular values from 1 down to 1 / condition."""
+    rank = min(n, p)
+    left, right = (np.linalg.qr(rng.standard_normal((size, rank)))[0] for size in (n, p))
+    return left * np.geomspace(1, 1 / condition, rank) @ right.T
+
+
+def targets(rng, X, k, noise):
+    W = rng.standard_normal((X.shape[1], k)) / np.linalg.norm(X, axis=0)[:, None]
+    return X @ W + noise * rng.standard_normal((len(X), k))
+
+
+def assert_within_bound(X, Y, alpha, **arguments):
+    fit = rk.solve(X, Y, alpha, **arguments)
+    assert not fit.rank_deficient
+    assert exact.share_of_bound(fit.coef, X, Y, alpha, **arguments) <= 1, fit.method
+    return fit.method
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_to_ten_digits(backend, data_dir, name):
+    X, y, entry = exact.nist_sets(data_dir)[name]
+    fit = rk.solve(X, y, 0, fit_intercept=entry["intercept"])
+    found = np.append(fit.coef, [fit.intercept] * entry["intercept"])
+    expected = exact.minimiser(X, y, 0, fit_intercept=entry["intercept"])[:, 0]
+    assert exact.correct_digits(found, expected) >= 10
+    # Rounding Filip's powers to float64 moves the minimiser itself in the eighth digit.
+    certified = np.roll(np.array(entry["coef"], dtype=float), -int(entry["intercept"]))
+    assert exact.correct_digits(found, certified) >= (7 if name == "Filip" else 10)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_primal(isa, rng, noise, scale):
+    methods = set()
+    for condition in CONDITIONS:
+        X = conditioned(rng, 40, 7, condition) * np.geomspace(1, scale, 7)
+        Y = targets(rng, X, 1, noise)
+        methods.add(assert_within_bound(X, Y, 0.0, fit_intercept=True))
+        weights, mean = rng.uniform(0.5, 2, 40), rng.standard_normal((7, 1)) / scale
+        assert_within_bound(X, Y, condition**-2, sample_weight=weights, prior_mean=mean)
+    assert methods == {"cholesky", "cholesky+refinement", "qr+refinement"}
+
+
+def test_many_targets_refine_in_working_precision(isa, rng):
+    for condition in CONDITIONS:
+        X = conditioned(rng, 200, 6, condition)
+        Y = targets(rng, X, 200, 0)
+        fit = rk.solve(X, Y, condition**-2, fit_intercept=True, prior_precision=laplacian(6))
+        arguments = {"fit_intercept": True, "prior_precision": laplacian(6)}
+        assert exact.share_of_bound(fit.coef[:, 7], X, Y[:, 7], condition**-2, **arguments) <= 1
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_dual(rng, noise, fit_intercept):
+    methods = set()
+    for condition in CONDITIONS:
+        X = conditioned(rng, 8, 18, condition)
+        Y = targets(rng, X, 1, noise)
+        methods.add(assert_within_bound(X, Y, condition**-2, fit_intercept=fit_intercept))
+        prior = rng.uniform(0.5, 2, 18) * (np.arange(18) > 1)
+        assert_within_bound(X, Y, condition**-2, prior_precision=prior, fit_intercept=fit_intercept)
+    assert methods >= {"dual+cholesky", "dual+cholesky+refinement", "dual+qr+refinement"}
+
+
+@pytest.mark.parametrize("n_large", [1, 3])
+@pytest.mark.parametrize("scaled", ["X", "prior_precision", "sample_weight"])
+def test_dual_with_unequal_scales(rng, n_large, scaled):
+    for scale in [*CONDITIONS, 1e14] if scaled != "sample_weight" else CONDITIONS[:9]:
+        X = rng.standard_normal((8, 18))
+        arguments = {"prior_precision": np.ones(18), "sample_weight": np.ones(8)}
+        if scaled == "X":
+            X[:, 5 : 5 + n_large] *= scale
+        else:
+            arguments[scaled][5 : 5 + n_large] = scale ** (2 if scaled == "sample_weight" else -2)
+        for fit_intercept in (False, True):
+            assert_within_bound(X, targets(rng, X, 1, 0.1), 1.0, fit_intercept=fit_intercept, **arguments)
+
+
+@pytest.mark.parametrize("shape", [(30, 6), (6, 10)])
+@pytest.mark.parametrize("scale", [1, 1e6])
+@pytest.mark.parametrize("prior", [None, "smooth"])
+def test_alpha_per_target(rng, shape, scale, prior):
+    methods = set()
+    for condition in CONDITIONS:
+        X = conditioned(rng, *shape, condition) * np.geomspace(1, scale, shape[1])
+        alpha = np.geomspace(max(condition**-2, 1e-24 * scale**2), 10, 9)
+        Y = targets(rng, X, 9, 0)
+        arguments = {"prior_precision": laplacian(shape[1])} if prior else {}
+        fit = rk.solve(X, Y, alpha, **arguments)
+        methods.update(fit.method.split("+"))
+        for t in (0, 3, 6, 8):
+            assert exact.share_of_bound(fit.coef[:, t], X, Y[:, t], alpha[t], **arguments) <= 1
+    assert "qr" in methods
+    assert "tridiagonal" in methods or (shape[0] < shape[1] and scale > 1)
+
+
+@pytest.mark.parametrize(("shape", "k"), [((30, 4), 3), ((30, 4), 7), ((5, 9), 3)])
+@pytest.mark.parametrize("spread", [1, 1e6])
+def test_kronecker(rng, shape, k, spread):
+    for condition in CONDITIONS:
+        X = conditioned(rng, *shape, condition) * np.geomspace(1, 1e3, shape[1])
+        method = assert_within_bound(
+            X,
+            targets(rng, X, k, 0),
+            np.geomspace(1, spread**2, k) * max(condition**-2, 1e-18),
+            noise_precision=definite(rng, k),
+            prior_target_precision=definite(rng, k),
+            fit_intercept=True,
+        )
+        assert method.startswith("kronecker")
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_noise_per_row(rng, fit_intercept):
+    methods = set()
+    for condition in CONDITIONS:
+        X = conditioned(rng, 20, 4, condition)
+        noise = definite(rng, 2, 20)
+        noise = (noise + noise.swapaxes(1, 2)) / 2
+        Y = targets(rng, X, 2, 0)
+        methods.add(assert_within_bound(X, Y, 0.0, noise_precision=noise, fit_intercept=fit_intercept))
+    assert methods == {"coupled+cholesky", "coupled+cholesky+refinement", "coupled+qr+refinement"}
+
+
+@pytest.mark.parametrize("n_heavy", [1, 3, 15])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_weights_that_differ_by_1e16(isa, rng, n_heavy, fit_intercept):
+    X = rng.standard_normal((40, 5)) + 3
+    y = targets(rng, X, 1, 0.1)
+    weights = np.ones(40)
+    weights[20 : 20 + n_heavy] = 1e16
+    arguments = {"sample_weight": weights, "fit_intercept": fit_intercept}
+    assert_close(rk.solve(X, y, 0, **arguments).coef, exact.minimiser(X, y, 0, **arguments)[:5])
+
+
+def test_a_light_outlier_at_the_top_does_not_set_the_origin(isa, rng):
+    X = rng.standard_normal((60, 2))
+    X[:20] += 1e9
+    y = X @ [1.0, 2.0] + rng.standard_normal(60)
+    arguments = {"sample_weight": np.where(np.arange(60) < 20, 1e-22, 1), "fit_intercept": True}
+    assert_close(rk.solve(X, y, 0, **arguments).coef, exact.minimiser(X, y, 0, **arguments)[:2, 0])
+
+
+@pytest.mark.parametrize("n", [30, 5])
+def test_minimum_norm_across_scales(isa, rng, n):
+    big, middle, small = rng.integers(-99, 99, (3, n, 2)) * [[[2.0**20]], [[1]], [[2.0**-20]]]
+    difference = big[:, :1] + middle[:, :1]
+    X = np.hstack([big, big[:, :1], small, 2 * small[:, :1], middle])
+    y = targets(rng, X, 1, 0.1)
+    for design in (X, np.hstack([X[:, :2], difference, middle, small])[: n + 1]):
+        with one_rank_warning():
+            coef = rk.solve(design, y, 0).coef
+        scales = np.linalg.norm(design, axis=0)[:, None]
+        assert_close(scales * coef, scales * exact.minimiser(design, y, 1e-70), 1e-9)
+
+
+@pytest.mark.parametrize("p", [2, 9, 70])
+def test_rank_is_judged_at_the_stated_threshold(isa, rng, p):
+    n = 400
+    threshold = exact.EPSILON * max(20, p)
+    X = np.linalg.qr(rng.standard_normal((n, p)))[0]
+    y = rng.standard_normal(n)
+    fresh = X[:, -1].copy()
+    X[:, -1] = X[:, 0] + 3 * threshold * fresh
+    assert not rk.solve(X, y, 0).rank_deficient
+    X[:, -1] = X[:, 0] + 0.5 * threshold * fresh
+    with one_rank_warning():
+        assert rk.solve(X, y, 0).rank_deficient
+
+
+def test_a_column_that_varies_only_in_its_last_digit_is_constant(isa, rng):
+    x = rng.standard_normal(50)
+    X = np.column_stack([x, 1e9 + np.spacing(1e9) * rng.integers(0, 2, 50)])
+    with one_rank_warning():
+        fit = rk.solve(X, 3 * x + 1, 0, fit_intercept=True)
+    assert_close(np.append(fit.coef, fit.intercept), [3.0, 0, 1])
+
+
+def test_a_negligible_alpha_does_not_hide_rank_deficiency(rng):
+    X, y = rng.standard_normal((6, 15)), rng.standard_normal(6)
+    for design, target in [(X, y), (np.tile(X, (3, 1)), np.tile(y, 3))]:
+        with one_rank_warning():
+            assert_close(rk.solve(design, target, 1e-40).coef, np.linalg.pinv(X) @ y)
+
+
+def test_a_smoothly_vanishing_spectrum_still_fits(isa):
+    x = np.linspace(0, 1, 300)
+    X = x[:, None] ** np.arange(1, 40)
+    with one_rank_warning():
+        fit = rk.solve(X, np.sin(5 * x), 0, fit_intercept=True)
+    assert_close(fit.predict(X), np.sin(5 * x), 1e-11)
+
+
+@pytest.mark.parametrize("p", [7, 8, 9, 23, 33, 130, 620])
+def test_qr_around_its_panels(backend, rng, p):
+    X = conditioned(rng, 2 * p + 131, p, 1e7)
+    W = rng.standard_normal((p, 3))
+    fit = rk.solve(X, X @ W + 1e-9, 1e-30, fit_intercept=True)
+    assert fit.method.startswith("qr")
+    assert_close(fit.coef, W, 10 * exact.EPSILON * 1e7)
