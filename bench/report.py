@@ -1,6 +1,6 @@
 """Runs the benchmarks and prints each ratio with its target and its share of the machine's limit.
 
-    python bench/report.py [pytest arguments, such as -k tall]
+python bench/report.py [pytest arguments, such as -k tall]
 """
 
 import json
@@ -28,7 +28,15 @@ def table_rows(result, flops_per_second, bytes_per_second):
     for peer, target in [(min(peers, key=peers.get), result["target"]), *result["also"].items()]:
         ratio = peers[peer] / ours
         goal = f"{target:.3g}×" + ("" if ratio >= target else " **missed**")
-        yield [result["label"], duration(ours), peer, duration(peers[peer]), f"{ratio:.3g}×", goal, share]
+        yield [
+            result["label"],
+            duration(ours),
+            peer,
+            duration(peers[peer]),
+            f"{ratio:.3g}×",
+            goal,
+            share,
+        ]
 
 
 def main():
@@ -45,7 +53,10 @@ def main():
 
     limits = machine.flops_per_second(), machine.bytes_per_second()
     cpu = results["machine_info"]["cpu"]
-    print(f"{cpu['brand_raw']}, {cpu['count']} cores: dgemm at {limits[0] / 1e9:.0f} GFLOP/s, ", end="")
+    print(
+        f"{cpu['brand_raw']}, {cpu['count']} cores: dgemm at {limits[0] / 1e9:.0f} GFLOP/s, ",
+        end="",
+    )
     print(f"memory read at {limits[1] / 1e9:.0f} GB/s.\n")
     print("| Workload | ridgekit | Fastest peer | Its time | Ratio | Target | Share of limit |")
     print("|---|---|---|---|---|---|---|")

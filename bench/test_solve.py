@@ -25,7 +25,8 @@ def test_tiny(race, rng):
 
 
 @pytest.mark.parametrize(
-    ("n", "p", "k", "target"), [(1_000_000, 20, 4, 5), (200_000, 256, 16, 2), (8_000, 2_000, 200, 1.2)]
+    ("n", "p", "k", "target"),
+    [(1_000_000, 20, 4, 5), (200_000, 256, 16, 2), (8_000, 2_000, 200, 1.2)],
 )
 def test_tall(race, rng, n, p, k, target):
     X, Y, weights = regression(rng, n, p, k)
@@ -49,7 +50,10 @@ def test_wide(race, rng):
     race(
         "solve 500 × 20,000, k = 8",
         lambda: rk.solve(X, Y, 1.0).coef,
-        {"NumPy": lambda: peers.dual_form(X, Y, 1.0), "scikit-learn": partial(scikit_learn, X, Y, None)},
+        {
+            "NumPy": lambda: peers.dual_form(X, Y, 1.0),
+            "scikit-learn": partial(scikit_learn, X, Y, None),
+        },
         1.3,
         **normal_equations_cost(500, 20_000, 8),
     )
@@ -101,7 +105,9 @@ def test_ill_conditioned(race, rng):
 
 
 @pytest.mark.parametrize("variant", ["odd size", "F order", "float32", "intercept"])
-@pytest.mark.parametrize("shape", [(100, 10, 1), (1_000_000, 20, 4), (200_000, 256, 16), (500, 20_000, 8)])
+@pytest.mark.parametrize(
+    "shape", [(100, 10, 1), (1_000_000, 20, 4), (200_000, 256, 16), (500, 20_000, 8)]
+)
 def test_neighbourhood(race, rng, shape, variant):
     n, p, k = shape
     X, Y, weights = regression(rng, n, p, k, weighted=n > p)

@@ -83,7 +83,9 @@ def share_of_bound(coef, X, Y, alpha, **arguments):
     G = reference.as_matrix(arguments.get("noise_precision"), k)
     H = reference.as_matrix(arguments.get("prior_target_precision"), k)
     H = H * np.sqrt(np.outer(*[np.broadcast_to(alpha, k)] * 2))
-    shift = max(np.linalg.eigvals(np.linalg.solve(G.mean(axis=0) if G.ndim > 2 else G, H)).real.min(), 0)
+    shift = max(
+        np.linalg.eigvals(np.linalg.solve(G.mean(axis=0) if G.ndim > 2 else G, H)).real.min(), 0
+    )
     prior = root_of(reference.as_matrix(arguments.get("prior_precision"), p))
     design = np.vstack([X, np.sqrt(shift) * prior])
     kappa = np.linalg.cond(design / np.linalg.norm(design, axis=0))

@@ -89,7 +89,9 @@ def test_dual_with_unequal_scales(rng, n_large, scaled):
         else:
             arguments[scaled][5 : 5 + n_large] = scale ** (2 if scaled == "sample_weight" else -2)
         for fit_intercept in (False, True):
-            assert_within_bound(X, targets(rng, X, 1, 0.1), 1.0, fit_intercept=fit_intercept, **arguments)
+            assert_within_bound(
+                X, targets(rng, X, 1, 0.1), 1.0, fit_intercept=fit_intercept, **arguments
+            )
 
 
 @pytest.mark.parametrize("shape", [(30, 6), (6, 10)])
@@ -134,7 +136,9 @@ def test_noise_per_row(rng, fit_intercept):
         noise = definite(rng, 2, 20)
         noise = (noise + noise.swapaxes(1, 2)) / 2
         Y = targets(rng, X, 2, 0)
-        methods.add(assert_within_bound(X, Y, 0.0, noise_precision=noise, fit_intercept=fit_intercept))
+        methods.add(
+            assert_within_bound(X, Y, 0.0, noise_precision=noise, fit_intercept=fit_intercept)
+        )
     assert methods == {"coupled+cholesky", "coupled+cholesky+refinement", "coupled+qr+refinement"}
 
 

@@ -69,7 +69,9 @@ def test_many_targets_equal_their_own_fits(rng):
         for alphas in (alpha, np.full(k, 2.0)):
             fit = rk.solve(X, Y, alphas, fit_intercept=True)
             for t in (0, k // 2, k - 1):
-                assert_close(fit.coef[:, t], reference.solve(X, Y[:, t], alphas[t], fit_intercept=True)[0])
+                assert_close(
+                    fit.coef[:, t], reference.solve(X, Y[:, t], alphas[t], fit_intercept=True)[0]
+                )
 
 
 @pytest.mark.parametrize("p", [1, 2, 3, 47, 48, 49, 130])
@@ -95,7 +97,12 @@ def test_the_smaller_system_is_factorised(rng):
 def test_the_gradient_vanishes(rng, shape):
     n, p, k = shape
     X, Y = regression(rng, *shape)
-    m, G, H, W0 = rng.uniform(0.5, 2, n), definite(rng, k), definite(rng, k), rng.normal(size=(p, k))
+    m, G, H, W0 = (
+        rng.uniform(0.5, 2, n),
+        definite(rng, k),
+        definite(rng, k),
+        rng.normal(size=(p, k)),
+    )
     prior = rng.uniform(0.5, 2, p)
     fit = rk.solve(
         X,
@@ -152,7 +159,9 @@ def test_singular_precision_per_row(rng):
     check_solve(X, Y, alpha=0.0, noise_precision=roots * roots.swapaxes(1, 2), fit_intercept=True)
 
 
-@pytest.mark.parametrize("model", ["plain", "weights", "diagonal", "kronecker", "precision per row"])
+@pytest.mark.parametrize(
+    "model", ["plain", "weights", "diagonal", "kronecker", "precision per row"]
+)
 @pytest.mark.parametrize("shape", [(40, 7, 3), (8, 20, 3)])
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_rank_deficient_fits_are_nearest_the_prior_mean(rng, model, shape, fit_intercept):

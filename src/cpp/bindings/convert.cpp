@@ -32,7 +32,8 @@ void poll_signals() {
 }
 
 // The thread that forks becomes the child's main thread.
-[[maybe_unused]] const int at_fork = pthread_atfork(nullptr, nullptr, [] { may_be_main_thread = true; });
+[[maybe_unused]] const int at_fork =
+    pthread_atfork(nullptr, nullptr, [] { may_be_main_thread = true; });
 
 }  // namespace
 
@@ -71,7 +72,7 @@ Data data_from(const py::tuple& data) {
 }
 
 ModelArguments model_from(const py::tuple& model) {
-  return {row_view_of(model[0]), row_view_of(model[1]),  view_of(model[2]),    row_view_of(model[3]),
+  return {row_view_of(model[0]), row_view_of(model[1]), view_of(model[2]),    row_view_of(model[3]),
           row_view_of(model[4]), model[5].cast<bool>(), model[6].cast<bool>()};
 }
 
@@ -94,18 +95,21 @@ Eigen::Map<Matrix> output_matrix(py::handle object) {
 }
 
 void require_single_range(const Solution& solution) {
-  if (std::max(solution.coef.cwiseAbs().maxCoeff(), solution.intercept.cwiseAbs().maxCoeff()) > std::numeric_limits<float>::max())
+  if (std::max(solution.coef.cwiseAbs().maxCoeff(), solution.intercept.cwiseAbs().maxCoeff()) >
+      std::numeric_limits<float>::max())
     throw BadInput("the coefficients are too large for float32, the type of X; pass X as float64");
 }
 
 py::tuple to_tuple(const Solution& solution, bool vector_target) {
   const bool is_deficient = std::ranges::count(solution.is_rank_deficient, true) > 0;
-  return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()}) : to_array(solution.coef), to_array(solution.intercept), is_deficient,
-                        method_name(solution.methods));
+  return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
+                                      : to_array(solution.coef),
+                        to_array(solution.intercept), is_deficient, method_name(solution.methods));
 }
 
 void without_gil(FunctionRef<void()> work) {
-  // Not a scope guard: at shutdown, taking the GIL ends a daemon thread, which a destructor cannot do.
+  // Not a scope guard: at shutdown, taking the GIL ends a daemon thread, which a destructor cannot
+  // do.
   PyThreadState* const state = PyEval_SaveThread();
   std::exception_ptr error;
   try {

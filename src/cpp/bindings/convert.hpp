@@ -24,7 +24,9 @@ ModelArguments model_from(const py::tuple& model);
 
 // A read-only float64 array of this shape with a copy of the values.
 py::array to_array(const double* values, std::initializer_list<Index> shape);
-inline py::array to_array(const Matrix& matrix) { return to_array(matrix.data(), {matrix.rows(), matrix.cols()}); }
+inline py::array to_array(const Matrix& matrix) {
+  return to_array(matrix.data(), {matrix.rows(), matrix.cols()});
+}
 inline py::array to_array(const Vector& vector) { return to_array(vector.data(), {vector.size()}); }
 
 // A C-contiguous float64 array, as a matrix with one column for each entry of its last axis.
@@ -35,7 +37,9 @@ void require_single_range(const Solution& solution);
 
 // (coef, intercept, rank_deficient, method), with coef as a vector if Y was one.
 py::tuple to_tuple(const Solution& solution, bool vector_target);
-inline bool is_vector(py::handle array) { return py::reinterpret_borrow<py::array>(array).ndim() == 1; }
+inline bool is_vector(py::handle array) {
+  return py::reinterpret_borrow<py::array>(array).ndim() == 1;
+}
 
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
 void without_gil(FunctionRef<void()> work);

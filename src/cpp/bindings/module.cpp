@@ -12,7 +12,8 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   using namespace ridgekit;
   module.attr("instruction_set") = RIDGEKIT_ISA;
   module.attr("lanes") = simd::kLanes;
-  module.attr("eigen_version") = py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+  module.attr("eigen_version") =
+      py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
   module.def("thread_limit", thread_limit);
   module.def("set_work_per_thread", set_work_per_thread);
   register_solve(module);

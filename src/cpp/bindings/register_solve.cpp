@@ -7,7 +7,8 @@ namespace {
 
 py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool vector_target) {
   std::optional<Solution> solution;
-  without_gil([&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
+  without_gil(
+      [&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
   return to_tuple(*solution, vector_target);
 }
@@ -16,8 +17,10 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
 Index plain_rows(py::handle object, Index fewest_axes, Index most_axes) {
   if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) return 0;
   const auto array = py::reinterpret_borrow<py::array>(object);
-  const bool is_plain = array.ndim() >= fewest_axes && array.ndim() <= most_axes && array.size() > 0 &&
-                        (array.dtype().num() == py::dtype::num_of<double>() || array.dtype().num() == py::dtype::num_of<float>());
+  const bool is_plain = array.ndim() >= fewest_axes && array.ndim() <= most_axes &&
+                        array.size() > 0 &&
+                        (array.dtype().num() == py::dtype::num_of<double>() ||
+                         array.dtype().num() == py::dtype::num_of<float>());
   return is_plain ? array.shape(0) : 0;
 }
 
@@ -26,8 +29,10 @@ Index plain_rows(py::handle object, Index fewest_axes, Index most_axes) {
 py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle weights,
                        py::handle fit_intercept) {
   const Index n = plain_rows(x, 2, 2);
-  if (n == 0 || plain_rows(y, 1, 2) != n || (!weights.is_none() && plain_rows(weights, 1, 1) != n) ||
-      !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) || !PyBool_Check(fit_intercept.ptr()))
+  if (n == 0 || plain_rows(y, 1, 2) != n ||
+      (!weights.is_none() && plain_rows(weights, 1, 1) != n) ||
+      !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) ||
+      !PyBool_Check(fit_intercept.ptr()))
     return py::none();
   const double value = PyFloat_AsDouble(alpha.ptr());
   if (PyErr_Occurred()) throw py::error_already_set();
@@ -43,7 +48,8 @@ void register_solve(py::module_& module) {
   module.def("solve", [](const py::tuple& data, const py::tuple& model) {
     return solve_views(data_from(data), model_from(model), is_vector(data[1]));
   });
-  module.def("predict", [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan, py::handle out) {
+  module.def("predict", [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
+                           py::handle out) {
     const ArrayView rows = view_of(x), slopes = view_of(coef), levels = row_view_of(intercept);
     auto result = output_matrix(out);
     without_gil([&] { predict(rows, slopes, levels, allow_nan, result); });

@@ -21,7 +21,9 @@ struct PairSums {
     const Index high = std::max(s, t);
     return grams.middleRows((high * (high + 1) / 2 + std::min(s, t)) * grams.cols(), grams.cols());
   }
-  double entry(Index i, Index s, Index j, Index t) { return gram(s, t)(std::min(i, j), std::max(i, j)); }
+  double entry(Index i, Index s, Index j, Index t) {
+    return gram(s, t)(std::min(i, j), std::max(i, j));
+  }
 
   void add_block(const NoisyBlock& block, Matrix& scaled) {
     const Index k = cross.rows(), n = block.count, width = grams.cols(), stride = block.x.cols();
@@ -143,7 +145,8 @@ void CoupledRows::choose_origin() {
     check_interrupt();
     noise_.read(row, 1, block);
     const auto precision = Matrix::Map(block.precisions.data(), k_, k_);
-    for (Index j = 0; j < p_; ++j) pull(x_origin_[j], x_totals[j], block.x(0, j), precision.trace());
+    for (Index j = 0; j < p_; ++j)
+      pull(x_origin_[j], x_totals[j], block.x(0, j), precision.trace());
     for (Index t = 0; t < k_; ++t) pull(y_origin_[t], y_totals[t], block.y(0, t), precision(t, t));
   }
 }

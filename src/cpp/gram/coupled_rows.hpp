@@ -6,8 +6,9 @@
 
 namespace ridgekit {
 
-// With C'C a sample's precision, its k rows are x (Kronecker) C with the target C y, for W flattened
-// by rows. The intercepts are eliminated by centring on the generalised mean, so the source has none.
+// With C'C a sample's precision, its k rows are x (Kronecker) C with the target C y, for W
+// flattened by rows. The intercepts are eliminated by centring on the generalised mean, so the
+// source has none.
 class CoupledRows final : public RowSource {
  public:
   // Takes the moments in one pass, as a Gram matrix per pair of targets, which is about k times

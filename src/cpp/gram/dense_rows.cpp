@@ -70,8 +70,9 @@ std::vector<Indices> target_patterns(const Data& data) {
   for (Index first = 0; first < data.n_samples() && std::ssize(groups) < k; first += step) {
     check_interrupt();
     const Index count = std::min(step, data.n_samples() - first);
-    Matrix keys = has_entry_weights ? data.weights.middle_rows(first, count).transposed().to_matrix()
-                                    : Matrix(Matrix::Ones(k, count));
+    Matrix keys = has_entry_weights
+                      ? data.weights.middle_rows(first, count).transposed().to_matrix()
+                      : Matrix(Matrix::Ones(k, count));
     if (data.omit_nan) {
       const Matrix y = data.y.middle_rows(first, count).transposed().to_matrix();
       keys = y.array().isNaN().select(-1, keys);

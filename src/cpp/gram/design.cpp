@@ -26,15 +26,17 @@ Triangle triangularise(const RowSource& source, const Moments& moments) {
   std::vector<Triangle> parts(n_parts);
   parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
     Triangle& mine = parts[part] = {zeros(p, q), Vector::Zero(q - p)};
-    for_each_centred_block(source, moments, qr_block_rows(q), begin, end, [&](RowBlock& block, Index) {
-      absorb_block(block.rows(), mine.r);
-      for (Index i = 0; i < block.size(); ++i)
-        for (Index j = p; j < q; ++j)
-          mine.residual_squares[j - p] += block.rows()(i, j) * block.rows()(i, j);
-    });
+    for_each_centred_block(
+        source, moments, qr_block_rows(q), begin, end, [&](RowBlock& block, Index) {
+          absorb_block(block.rows(), mine.r);
+          for (Index i = 0; i < block.size(); ++i)
+            for (Index j = p; j < q; ++j)
+              mine.residual_squares[j - p] += block.rows()(i, j) * block.rows()(i, j);
+        });
   });
   for (Index part = 1; part < n_parts; ++part)
-    parts[0].residual_squares += parts[part].residual_squares + absorb_rows(parts[part].r, parts[0].r);
+    parts[0].residual_squares +=
+        parts[part].residual_squares + absorb_rows(parts[part].r, parts[0].r);
   return std::move(parts[0]);
 }
 

@@ -19,7 +19,8 @@ class Design {
  public:
   // The source must outlive this.
   Design(const RowSource& source, bool centre) : Design(source, summarise(source, centre)) {}
-  Design(const RowSource& source, Moments moments) : source_(&source), moments_(std::move(moments)) {}
+  Design(const RowSource& source, Moments moments)
+      : source_(&source), moments_(std::move(moments)) {}
   // For rows that are gone.
   Design(Moments moments, Triangle triangle)
       : moments_(std::move(moments)), triangle_(std::move(triangle)) {}

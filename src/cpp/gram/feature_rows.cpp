@@ -55,9 +55,11 @@ void FeatureRows::gather(const double* per_sample, bool shift, double* weighted)
   // The intercept absorbs any shift, and this one spares a large mean from rounding.
   const double reference = shift ? per_sample[samples_[0]] : 0;
   if (is_reordered_) {
-    for (Index i = 0; i < n; ++i) weighted[i] = (per_sample[samples_[i]] - reference) * root_weights_[i];
+    for (Index i = 0; i < n; ++i)
+      weighted[i] = (per_sample[samples_[i]] - reference) * root_weights_[i];
   } else {
-    Vector::Map(weighted, n) = (Vector::Map(per_sample, n).array() - reference) * root_weights_.array();
+    Vector::Map(weighted, n) =
+        (Vector::Map(per_sample, n).array() - reference) * root_weights_.array();
   }
 }
 

@@ -54,7 +54,8 @@ Vector provisional_origin(const RowSource& source) {
 PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading, Index begin,
                       Index end) {
   const Index q = source.n_columns(), step = block_rows_for(q);
-  if (end - begin > kBlocksPerRun * step && (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
+  if (end - begin > kBlocksPerRun * step &&
+      (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
     const Index middle = begin + round_up((end - begin) / 2, step);
     PartialSums sums = sum_range(source, origin, n_leading, begin, middle);
     sums.add(sum_range(source, origin, n_leading, middle, end));
@@ -90,7 +91,8 @@ PartialSums sum_rows(const RowSource& source, const Vector& origin, Index n_lead
 }
 
 void require_in_range(const RowSource& source, const Moments& moments) {
-  if (moments.total_weight < kGreatestSquare && (moments.raw_squares.array() < kGreatestSquare).all())
+  if (moments.total_weight < kGreatestSquare &&
+      (moments.raw_squares.array() < kGreatestSquare).all())
     return;
   source.explain_non_finite();
   if (!(moments.total_weight < kGreatestSquare)) throw out_of_range("sample_weight", "too large");

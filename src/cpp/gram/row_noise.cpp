@@ -46,7 +46,8 @@ simd::Vec clearly_definite(Index k, double* entries) {
   }
   for (Index s = 0; s < k; ++s) {
     const Vec pivot = load(at(s, s)), original = load(diagonal + s * kLanes), inverse = 1 / pivot;
-    verdict = (pivot > 1e-8 * original) & (original > 1e-140) & (original < 1e140) ? verdict : Vec{};
+    verdict =
+        (pivot > 1e-8 * original) & (original > 1e-140) & (original < 1e140) ? verdict : Vec{};
     for (Index t = s + 1; t < k; ++t) {
       const Vec factor = -load(at(s, t)) * inverse;
       for (Index u = t; u < k; ++u) store(at(t, u), fma(factor, load(at(s, u)), load(at(t, u))));
@@ -63,7 +64,10 @@ NoisyBlock::NoisyBlock(const Data& data, Index most_rows)
       precisions(most_rows, data.n_targets() * data.n_targets()) {}
 
 RowNoise::RowNoise(const Data& data, const Semidefinite& shared, bool is_covariance)
-    : data_(data), is_covariance_(is_covariance), shared_(shared.dense()), shared_precision_(shared_) {
+    : data_(data),
+      is_covariance_(is_covariance),
+      shared_(shared.dense()),
+      shared_precision_(shared_) {
   const Vector all_observed = Vector::Zero(shared.size());
   to_precision(all_observed.data(), shared_precision_);
 }
@@ -76,7 +80,8 @@ void RowNoise::check(Index first, MatrixRef matrices, Matrix& lanes) const {
     if (verdict[i] == 1) continue;
     const Semidefinite checked(
         data_.noise.matrix(first + i), k,
-        (is_covariance_ ? "noise_covariance[" : "noise_precision[") + std::to_string(first + i) + "]",
+        (is_covariance_ ? "noise_covariance[" : "noise_precision[") + std::to_string(first + i) +
+            "]",
         is_covariance_ ? Semidefinite::Need::definite : Semidefinite::Need::semidefinite);
     Matrix::Map(&matrices(i, 0), k, k) = checked.dense();
   }
@@ -114,7 +119,8 @@ void RowNoise::read(Index first, Index count, NoisyBlock& block) const {
       data_.noise.rows_at(s).middle_rows(first, count).copy_to(&block.precisions(0, s * k), k * k);
     Matrix lanes = Matrix::Zero(k * k + k, simd::kLanes);
     for (Index i = 0; i < count; i += simd::kLanes)
-      check(first + i, block.precisions.middleRows(i, std::min<Index>(simd::kLanes, count - i)), lanes);
+      check(first + i, block.precisions.middleRows(i, std::min<Index>(simd::kLanes, count - i)),
+            lanes);
   }
   const Matrix weights =
       data_.weights.empty() ? Matrix() : data_.weights.middle_rows(first, count).to_matrix();
@@ -130,7 +136,8 @@ void RowNoise::read(Index first, Index count, NoisyBlock& block) const {
     auto precision = Matrix::Map(&block.precisions(i, 0), k, k);
     const bool is_partial = has_gaps && has_non_finite(&block.y(i, 0), k);
     if (data_.noise.empty()) precision = is_partial ? shared_ : shared_precision_;
-    if (is_partial || (is_covariance_ && !data_.noise.empty())) to_precision(&block.y(i, 0), precision);
+    if (is_partial || (is_covariance_ && !data_.noise.empty()))
+      to_precision(&block.y(i, 0), precision);
     if (weights.cols() == 1) block.precisions.row(i) *= weights(i, 0);
     if (weights.cols() > 1) precision.diagonal().array() *= weights.row(i).array().transpose();
     if (is_partial) block.y.row(i) = block.y.row(i).array().isNaN().select(0, block.y.row(i));

@@ -4,8 +4,9 @@
 
 namespace ridgekit {
 
-// Overwrites the upper triangle of a symmetric A with R such that R'R = A, in p^3 / 6 multiply-adds.
-// The lower triangle is ignored and left unspecified. False if A is not positive definite.
+// Overwrites the upper triangle of a symmetric A with R such that R'R = A, in p^3 / 6
+// multiply-adds. The lower triangle is ignored and left unspecified. False if A is not positive
+// definite.
 [[nodiscard]] bool cholesky(MatrixRef a);
 
 // Factorises as cholesky() does, and returns an estimate of the condition of A with its rows and

@@ -25,14 +25,17 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold) 
     return noise[j] = std::hypot(mix.norm(), norms[j]);
   };
   const auto freeze_if_dependent = [&](Index j) {
-    if (remainder[j] > threshold * norms[j] && remainder[j] > threshold * measure_noise(j)) return false;
+    if (remainder[j] > threshold * norms[j] && remainder[j] > threshold * measure_noise(j))
+      return false;
     columns.row(j).tail(length - rank()).setZero();
     dependent_.push_back(j);
     return true;
   };
   while (true) {
     check_interrupt();
-    std::erase_if(open, [&](Index j) { return remainder[j] <= threshold * noise[j] && freeze_if_dependent(j); });
+    std::erase_if(open, [&](Index j) {
+      return remainder[j] <= threshold * noise[j] && freeze_if_dependent(j);
+    });
     if (open.empty()) break;
     const auto largest = std::ranges::max_element(open, {}, [&](Index j) { return remainder[j]; });
     const Index pivot = *largest, step = rank(), rest = length - step;
@@ -47,15 +50,16 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold) 
     basis_.push_back(pivot);
     tau_.push_back(reflection.tau);
     const Index n_open = std::ssize(open);
-    parallel_ranges(n_open, 1, threads_for(12.0 * n_open * rest), [&](Index, Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        double* const column = &columns(open[i], step);
-        reflect(reflection.tau, tail, rest, column);
-        remainder[open[i]] = std::sqrt(dot(column + 1, column + 1, rest - 1));
-        const double inherited = column[0] / reflection.image * noise[pivot];
-        noise[open[i]] = std::max(noise[open[i]], std::abs(inherited));
-      }
-    });
+    parallel_ranges(n_open, 1, threads_for(12.0 * n_open * rest),
+                    [&](Index, Index begin, Index end) {
+                      for (Index i = begin; i < end; ++i) {
+                        double* const column = &columns(open[i], step);
+                        reflect(reflection.tau, tail, rest, column);
+                        remainder[open[i]] = std::sqrt(dot(column + 1, column + 1, rest - 1));
+                        const double inherited = column[0] / reflection.image * noise[pivot];
+                        noise[open[i]] = std::max(noise[open[i]], std::abs(inherited));
+                      }
+                    });
   }
   triangle_ = triangle.topLeftCorner(rank(), rank());
   reflections_ = take_rows(columns, basis_);

@@ -24,7 +24,9 @@ bool is_native(const ArrayView& view) {
              0;
 }
 
-const double* values_of(const ArrayView& view) { return reinterpret_cast<const double*>(view.data); }
+const double* values_of(const ArrayView& view) {
+  return reinterpret_cast<const double*>(view.data);
+}
 
 // Lays `from` out as strips of `Width` columns, each contiguous by rows and padded with zeros.
 template <int Width>
@@ -64,7 +66,8 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
     if (c.size() * depth > 100'000 || l > 0) check_interrupt();
     pack_strips<kTileCols>(b.middle_rows(l, depth), packed_b);
     for (Index i = 0; i < c.rows(); i += kTileRows) {
-      TileFactors factors{packed_a + i % kPanelRows * depth, 1, kTileRows, nullptr, kTileCols, depth};
+      TileFactors factors{
+          packed_a + i % kPanelRows * depth, 1, kTileRows, nullptr, kTileCols, depth};
       if (a_in_place) {
         factors.a = values_of(a.block(i, l, 1, 1));
         factors.a_row_stride = a.row_stride / kDouble;
@@ -87,19 +90,20 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
 // With a single column in c, a tile would use one lane of each vector.
 void add_matrix_vector(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
   const Matrix vector = b.to_matrix();
-  parallel_ranges(a.rows, 64, threads_for(8.0 * a.rows * a.cols), [&](Index, Index begin, Index end) {
-    if (a.col_stride == kDouble) {
-      for (Index i = begin; i < end; ++i)
-        c(i, 0) += scale * dot(values_of(a.middle_rows(i, 1)), vector.data(), a.cols);
-      return;
-    }
-    Vector sums = Vector::Zero(end - begin);
-    for (Index l = 0; l < a.cols; l += 16)
-      subtract_combination(vector.data() + l, 1, values_of(a.block(begin, l, 1, 1)),
-                           a.col_stride / kDouble, std::min<Index>(16, a.cols - l), end - begin, 1,
-                           sums.data());
-    for (Index i = begin; i < end; ++i) c(i, 0) -= scale * sums[i - begin];
-  });
+  parallel_ranges(
+      a.rows, 64, threads_for(8.0 * a.rows * a.cols), [&](Index, Index begin, Index end) {
+        if (a.col_stride == kDouble) {
+          for (Index i = begin; i < end; ++i)
+            c(i, 0) += scale * dot(values_of(a.middle_rows(i, 1)), vector.data(), a.cols);
+          return;
+        }
+        Vector sums = Vector::Zero(end - begin);
+        for (Index l = 0; l < a.cols; l += 16)
+          subtract_combination(vector.data() + l, 1, values_of(a.block(begin, l, 1, 1)),
+                               a.col_stride / kDouble, std::min<Index>(16, a.cols - l), end - begin,
+                               1, sums.data());
+        for (Index i = begin; i < end; ++i) c(i, 0) -= scale * sums[i - begin];
+      });
 }
 
 }  // namespace
@@ -132,7 +136,8 @@ Matrix product(const ArrayView& a, const ArrayView& b) {
   return c;
 }
 
-void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, std::span<const char* const> upcoming) {
+void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c,
+                       std::span<const char* const> upcoming) {
   if (a.cols() > kWidestInPlace) return add_product(1, a.transpose(), b, c, Part::upper);
   const double lines_per_entry = upcoming.size() / (c.rows() * (c.cols() - 0.5 * c.rows()));
   for (Index i = 0; i < c.rows(); i += kTileRows) {
@@ -141,8 +146,11 @@ void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, std::spa
       // Four vectors go as two and two: a tile of one vector waits on its loads.
       const bool halve = ceil_div(c.cols() - j, kLanes) == 4;
       width = std::min<Index>(halve ? 2 * kLanes : kTileCols, c.cols() - j);
-      const auto share = std::min<size_t>({upcoming.size(), size_t(2 * a.rows()), 2 * size_t(1 + lines_per_entry * rows * width / 2)});
-      add_tile(1, {a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(), a.rows(), upcoming.first(share)},
+      const auto share = std::min<size_t>({upcoming.size(), size_t(2 * a.rows()),
+                                           2 * size_t(1 + lines_per_entry * rows * width / 2)});
+      add_tile(1,
+               {a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(), a.rows(),
+                upcoming.first(share)},
                rows, width, &c(i, j), c.outerStride());
       upcoming = upcoming.subspan(share);
     }

@@ -18,7 +18,8 @@ Matrix product(const ArrayView& a, const ArrayView& b);
 // whole number of vectors. Narrow blocks are multiplied where they lie, and since that is about as
 // quick as reading them from memory, the `upcoming` cache lines are fetched meanwhile.
 inline constexpr Index kWidestInPlace = 96;
-void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, std::span<const char* const> upcoming = {});
+void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c,
+                       std::span<const char* const> upcoming = {});
 
 // Copies the upper triangle of a square matrix over the lower one.
 void mirror_upper(MatrixRef matrix);

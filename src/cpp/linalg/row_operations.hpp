@@ -24,7 +24,8 @@ inline void add_scaled(double scale, const double* row, Index size, double* into
   using namespace simd;
   const Vec factor = splat(scale);
   Index i = 0;
-  for (; i + kLanes <= size; i += kLanes) store(into + i, fma(factor, load(row + i), load(into + i)));
+  for (; i + kLanes <= size; i += kLanes)
+    store(into + i, fma(factor, load(row + i), load(into + i)));
   if (const Index rest = size - i)
     store_first(into + i, fma(factor, load_first(row + i, rest), load_first(into + i, rest)), rest);
 }

@@ -53,7 +53,8 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
     const Entry bad = *find_entry(a, [](double value) { return !std::isfinite(value); });
     throw bad_value(name, bad.value, is_vector ? kNoIndex : bad.row, bad.col, "it must be finite");
   }
-  const std::string needed = need == Need::definite ? "positive definite" : "positive semi-definite";
+  const std::string needed =
+      need == Need::definite ? "positive definite" : "positive semi-definite";
   diagonal_ = is_vector ? Vector(a.row(0)) : Vector(a.diagonal());
   if (is_vector || (a.array() != 0).count() == (diagonal_.array() != 0).count()) {
     for (Index i = 0; i < size; ++i)

@@ -51,12 +51,16 @@ void copy_contiguous_rows(const ArrayView from, double* out, Index out_stride) {
     const Index rows = from.rows, in_stride = from.row_stride, to_stride = out_stride, start = head;
     const char* row = from.data;
     double* to = out;
-    const auto copy = [&](Index j) { simd::store(to + j, simd::load<Scalar>(row + j * sizeof(Scalar))); };
+    const auto copy = [&](Index j) {
+      simd::store(to + j, simd::load<Scalar>(row + j * sizeof(Scalar)));
+    };
     for (Index i = 0; i < rows; ++i, row += in_stride, to += to_stride) {
       for (Index j = 0; j < start; j += kLanes) copy(j);
+      constexpr int kWhole = n_vectors - 1;
       RIDGEKIT_UNROLL
-      for (int v = 0; v < n_vectors - 1; ++v) copy(start + v * kLanes);
-      simd::store_first(to + last, simd::load_first<Scalar>(row + last * sizeof(Scalar), rest), rest);
+      for (int v = 0; v < kWhole; ++v) copy(start + v * kLanes);
+      simd::store_first(to + last, simd::load_first<Scalar>(row + last * sizeof(Scalar), rest),
+                        rest);
     }
   });
 }

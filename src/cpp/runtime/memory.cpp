@@ -28,9 +28,9 @@ double control_group_limit() {
     std::string group = line.substr(line.find(':', line.find(':') + 1) + 1) + "/";
     for (size_t end; (end = group.rfind('/')) != std::string::npos;) {
       group.resize(end);
-      limit = std::min(limit, number_in(unified ? "/sys/fs/cgroup" + group + "/memory.max"
-                                                : "/sys/fs/cgroup/memory" + group +
-                                                      "/memory.limit_in_bytes"));
+      limit = std::min(
+          limit, number_in(unified ? "/sys/fs/cgroup" + group + "/memory.max"
+                                   : "/sys/fs/cgroup/memory" + group + "/memory.limit_in_bytes"));
     }
   }
   return limit;

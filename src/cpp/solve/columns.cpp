@@ -41,7 +41,8 @@ Solution::Solution(Index n_features, Index n_columns)
 void Solution::put(const Solution& part, std::span<const Index> columns) {
   put_columns(part.coef, columns, coef);
   put_columns(part.intercept, columns, intercept);
-  for (size_t c = 0; c < columns.size(); ++c) is_rank_deficient[columns[c]] = part.is_rank_deficient[c];
+  for (size_t c = 0; c < columns.size(); ++c)
+    is_rank_deficient[columns[c]] = part.is_rank_deficient[c];
   methods |= part.methods;
 }
 

@@ -24,8 +24,8 @@ std::string method_name(unsigned methods);
 // weights, where y is a target, possibly a rotated one, and w0 is column c of the prior mean.
 struct Columns {
   Vector shifts;
-  Indices targets{};   // for each column; empty where column c takes target c
-  Matrix rotation{};   // empty, or the matrix that Y is multiplied by first
+  Indices targets{};    // for each column; empty where column c takes target c
+  Matrix rotation{};    // empty, or the matrix that Y is multiplied by first
   Matrix prior_mean{};  // empty for zero
 
   Index size() const { return shifts.size(); }

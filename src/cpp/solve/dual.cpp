@@ -28,8 +28,9 @@ class DualSystem {
     double level = 0;
     for (Index j = 0; j < sample.cols(); ++j)
       if (prior.diagonal(j) > 0) level = std::max(level, sample(j) * sample(j) / prior.diagonal(j));
-    negligible_ = 4 * threshold_ * threshold_ *
-                  (level * features.sample_weights().sum() + design_.moments().summed_squares.sum());
+    negligible_ =
+        4 * threshold_ * threshold_ *
+        (level * features.sample_weights().sum() + design_.moments().summed_squares.sum());
   }
 
   Solution solve(const Matrix& y, const Vector& shifts) {
@@ -42,7 +43,8 @@ class DualSystem {
       }
       const double contraction = factor.condition > kDirectLimit ? kEpsilon * factor.condition : 0;
       solution.methods |= factor.method | (contraction > 0 ? kRefinement : 0u);
-      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), factor.apply_inverse, contraction),
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), factor.apply_inverse,
+                          contraction),
                   part, solution.coef);
     };
     const Penalty penalty(identity_);
@@ -56,8 +58,8 @@ class DualSystem {
       }
       solution.methods |= kQr | kRefinement;
       const auto apply_inverse = [&](MatrixRef b) { solve_factored(factor.triangle(), b); };
-      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), apply_inverse, 1), part,
-                  solution.coef);
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), apply_inverse, 1),
+                  part, solution.coef);
     }
     if (!unsafe.empty()) solve_by_basis(y, shifts, unsafe, solution);
     for (Index c = 0; c < y.cols(); ++c)
@@ -84,7 +86,8 @@ class DualSystem {
 
   Index n_unpenalised(double shift) {
     Index count = 0;
-    for (Index j = 0; j < features_.n_rows; ++j) count += prior_.diagonal(j) > 0 && is_unpenalised(j, shift);
+    for (Index j = 0; j < features_.n_rows; ++j)
+      count += prior_.diagonal(j) > 0 && is_unpenalised(j, shift);
     return count;
   }
 
@@ -96,9 +99,11 @@ class DualSystem {
       RowBlock block(features_, 128);
       block.for_each(begin, end, [&](Index first) {
         const Matrix change = product(block.rows(), step);
-        for (Index j = 0; j < block.size(); ++j) coef.row(first + j) += block.weight(j) * change.row(j);
+        for (Index j = 0; j < block.size(); ++j)
+          coef.row(first + j) += block.weight(j) * change.row(j);
         if (returns_fitted)
-          add_product(1, block.rows().transpose(), coef.middleRows(first, block.size()), parts[part]);
+          add_product(1, block.rows().transpose(), coef.middleRows(first, block.size()),
+                      parts[part]);
       });
     });
     for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
@@ -139,7 +144,8 @@ class DualSystem {
     RowBlock block(features_, 128);
     block.for_each(0, p, [&](Index first) {
       for (Index j = 0; j < block.size(); ++j)
-        columns.row(first + j) = (scales[first + j] = std::sqrt(block.weight(j))) * block.rows().row(j);
+        columns.row(first + j) =
+            (scales[first + j] = std::sqrt(block.weight(j))) * block.rows().row(j);
     });
     const ColumnBasis basis(std::move(columns), norms().cwiseProduct(scales), threshold_);
     solution.methods |= kPivotedQr;
@@ -174,14 +180,16 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   }
   const Vector& weights = features.sample_weights();
   if (free.empty()) {
-    solution.intercept = y.row(0) + product(weights, Matrix(y.rowwise() - y.row(0))) / weights.sum();
+    solution.intercept =
+        y.row(0) + product(weights, Matrix(y.rowwise() - y.row(0))) / weights.sum();
     return;
   }
   Matrix x_free(y.rows(), std::ssize(free));
   for (Index i = 0; i < x_free.rows(); ++i)
     for (Index f = 0; f < x_free.cols(); ++f) x_free(i, f) = x(samples[i], free[f]);
-  const Solution part = *solve_columns(DenseRows({x_free, y, weights.transpose()}),
-                                       Semidefinite(x_free.cols()), {Vector::Zero(y.cols())}, fit_intercept);
+  const Solution part =
+      *solve_columns(DenseRows({x_free, y, weights.transpose()}), Semidefinite(x_free.cols()),
+                     {Vector::Zero(y.cols())}, fit_intercept);
   for (Index f = 0; f < x_free.cols(); ++f) solution.coef.row(free[f]) = part.coef.row(f);
   solution.intercept = part.intercept;
   solution.methods |= part.methods;

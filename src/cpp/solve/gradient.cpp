@@ -33,7 +33,8 @@ class LaneSums {
     for (Index j = 0; j < p; ++j) {
       const Vec factor = simd::splat(-coef[j]);
       RIDGEKIT_UNROLL
-      for (int v = 0; v < kRowVectors; ++v) residuals[v].add_product(factor, simd::load(&x(j, v * kLanes)));
+      for (int v = 0; v < kRowVectors; ++v)
+        residuals[v].add_product(factor, simd::load(&x(j, v * kLanes)));
     }
     RIDGEKIT_UNROLL
     for (int v = 0; v < kRowVectors; ++v) {
@@ -46,7 +47,8 @@ class LaneSums {
     for (Index j = 0; j <= p; ++j) {
       ExactVec sum{simd::load(&sums_(j, 0)), simd::load(&sums_(j, kLanes))};
       RIDGEKIT_UNROLL
-      for (int v = 0; v < kRowVectors; ++v) sum.add_product(simd::load(&x(j, v * kLanes)), residuals[v]);
+      for (int v = 0; v < kRowVectors; ++v)
+        sum.add_product(simd::load(&x(j, v * kLanes)), residuals[v]);
       simd::store(&sums_(j, 0), sum.high);
       simd::store(&sums_(j, kLanes), sum.low);
     }
@@ -79,7 +81,8 @@ std::vector<LaneSums> sum_exactly(const RowSource& source, const Columns& column
 }
 
 // Row j of the penalty times (w - w0), for column c.
-Exact prior_pull(const Penalty& penalty, const Columns& columns, ConstMatrixRef coef, Index j, Index c) {
+Exact prior_pull(const Penalty& penalty, const Columns& columns, ConstMatrixRef coef, Index j,
+                 Index c) {
   Exact pull;
   const Index end = penalty.is_diagonal() ? j + 1 : penalty.size();
   for (Index i = penalty.is_diagonal() ? j : 0; i < end; ++i) {
@@ -92,7 +95,8 @@ Exact prior_pull(const Penalty& penalty, const Columns& columns, ConstMatrixRef 
 
 }  // namespace
 
-std::vector<Exact> intercepts_for(const Moments& moments, const Columns& columns, ConstMatrixRef coef) {
+std::vector<Exact> intercepts_for(const Moments& moments, const Columns& columns,
+                                  ConstMatrixRef coef) {
   const Index p = moments.n_features, k = moments.n_targets;
   std::vector<Exact> intercepts(coef.cols());
   if (!moments.is_centred) return intercepts;
@@ -157,7 +161,8 @@ Gradient rounded_gradient(const Design& design, const Penalty& penalty, const Co
   });
   Matrix deviation = coef;
   if (columns.prior_mean.size()) deviation -= columns.prior_mean;
-  Gradient gradient{-penalty.times(deviation) * columns.shifts.asDiagonal(), Vector(columns.size())};
+  Gradient gradient{-penalty.times(deviation) * columns.shifts.asDiagonal(),
+                    Vector(columns.size())};
   for (const Matrix& part : parts) gradient.of_coef += part;
   const std::vector<Exact> intercepts = intercepts_for(design.moments(), columns, coef);
   for (Index c = 0; c < columns.size(); ++c) gradient.intercept[c] = intercepts[c].rounded();

@@ -17,8 +17,8 @@ struct Gradient {
 std::vector<DoubleDouble<>> intercepts_for(const Moments& moments, const Columns& columns,
                                            ConstMatrixRef coef);
 
-// With residuals and sums in double-double, which lets refinement reach the exact minimiser. It costs
-// about 20 operations for each value of X and each column.
+// With residuals and sums in double-double, which lets refinement reach the exact minimiser. It
+// costs about 20 operations for each value of X and each column.
 Gradient exact_gradient(const Design& design, const Penalty& penalty, const Columns& columns,
                         ConstMatrixRef coef);
 

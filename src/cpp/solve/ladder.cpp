@@ -84,9 +84,9 @@ std::optional<CholeskyFactor> checked_cholesky(const Moments& moments, const Pen
   return CholeskyFactor{std::move(r), condition};
 }
 
-std::vector<Indices> for_each_gram_factor(const Moments& moments, const Penalty& penalty,
-                                          const Vector& shifts, double limit,
-                                          FunctionRef<void(const GramFactor&, const Indices&)> use) {
+std::vector<Indices> for_each_gram_factor(
+    const Moments& moments, const Penalty& penalty, const Vector& shifts, double limit,
+    FunctionRef<void(const GramFactor&, const Indices&)> use) {
   std::vector<Indices> groups = group_by_shift(shifts);
   if (groups.size() > kFewShifts) use_pencil(moments, penalty, shifts, limit, groups, use);
   std::erase_if(groups, [&](const Indices& group) {
@@ -99,7 +99,8 @@ std::vector<Indices> for_each_gram_factor(const Moments& moments, const Penalty&
   return groups;
 }
 
-QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides) {
+QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift,
+                   ConstMatrixRef right_sides) {
   const Moments& moments = design.moments();
   const Index p = moments.n_features;
   raw_norms.resize(p);

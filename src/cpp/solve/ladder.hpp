@@ -54,7 +54,8 @@ struct QrFactor {
 class Convergence {
  public:
   // `contraction` is the expected factor by which a step shrinks the error.
-  Convergence(double contraction, double tolerance) : contraction_(contraction), tolerance_(tolerance) {}
+  Convergence(double contraction, double tolerance)
+      : contraction_(contraction), tolerance_(tolerance) {}
 
   bool diverges(double step) const { return !(step < previous_); }
   // Takes the relative size of the step just made.

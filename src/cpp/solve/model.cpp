@@ -39,7 +39,8 @@ NoiseRoot::NoiseRoot(const Semidefinite& noise, bool is_covariance)
 
 Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
   const Index k = target_prior.size(), rank = target_prior.rank();
-  require_memory(8.0 * k * k, "rotating the targets", "use diagonal noise and prior_target_precision");
+  require_memory(8.0 * k * k, "rotating the targets",
+                 "use diagonal noise and prior_target_precision");
   Matrix directions(k, k);
   auto penalised = directions.topRows(rank);
   penalised = product(target_prior.root(), noise.inverse);
@@ -47,7 +48,8 @@ Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
   Vector shifts = Vector::Zero(k);
   shifts.head(rank) = penalised.rowwise().squaredNorm();
   if (rank > 0 && !(shifts.head(rank).array() > 1e-290 && shifts.head(rank).array() < 1e290).all())
-    throw out_of_range("alpha times prior_target_precision over the noise precision", "too extreme");
+    throw out_of_range("alpha times prior_target_precision over the noise precision",
+                       "too extreme");
   penalised.rowwise().normalize();
   if (rank < k) {
     // The root of a projector has orthonormal rows.
@@ -61,7 +63,8 @@ Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
 }
 
 Model::Model(const ModelArguments& arguments, Index p, Index k)
-    : noise(arguments.noise, k, arguments.noise_is_covariance ? "noise_covariance" : "noise_precision",
+    : noise(arguments.noise, k,
+            arguments.noise_is_covariance ? "noise_covariance" : "noise_precision",
             Semidefinite::Need::definite),
       feature_prior(arguments.prior_precision, p, "prior_precision"),
       target_prior(arguments.prior_target_precision, k, "prior_target_precision"),
@@ -76,9 +79,10 @@ Model::Model(const ModelArguments& arguments, Index p, Index k)
   Vector alpha = read_alphas(arguments.alpha, "alpha");
   if (alpha.size() < k) alpha.setConstant(k, double{alpha[0]});
   const bool is_diagonal = noise.is_diagonal() && target_prior.is_diagonal();
-  const bool noise_cancels = !is_diagonal && ((alpha.array() == 0).all() ||
-                                              (!noise_is_covariance && noise == target_prior &&
-                                               (alpha.array() == alpha[0]).all()));
+  const bool noise_cancels =
+      !is_diagonal &&
+      ((alpha.array() == 0).all() ||
+       (!noise_is_covariance && noise == target_prior && (alpha.array() == alpha[0]).all()));
   target_prior = target_prior.scaled(alpha);
   if (!is_diagonal && !noise_cancels) {
     rotation = diagonalise(NoiseRoot(noise, noise_is_covariance), target_prior);

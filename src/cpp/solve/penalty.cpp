@@ -20,7 +20,8 @@ Matrix Penalty::times(ConstMatrixRef columns) const {
   const Index p = features_.size();
   if (targets_) {
     const Matrix h = targets_->dense();
-    for (Index j = 0; j < p; ++j) result.middleRows(j * k_, k_) = product(h, columns.middleRows(j * k_, k_));
+    for (Index j = 0; j < p; ++j)
+      result.middleRows(j * k_, k_) = product(h, columns.middleRows(j * k_, k_));
   }
   auto by_feature = Matrix::Map(result.data(), p, k_ * columns.cols());
   by_feature = product(features_.dense(), by_feature);

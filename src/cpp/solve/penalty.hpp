@@ -12,7 +12,9 @@ class Penalty {
       : features_(features), targets_(targets), k_(targets ? targets->size() : 1) {}
 
   Index size() const { return features_.size() * k_; }
-  bool is_diagonal() const { return features_.is_diagonal() && (!targets_ || targets_->is_diagonal()); }
+  bool is_diagonal() const {
+    return features_.is_diagonal() && (!targets_ || targets_->is_diagonal());
+  }
   double operator()(Index i, Index j) const {
     return targets_ ? features_(i / k_, j / k_) * (*targets_)(i % k_, j % k_) : features_(i, j);
   }

@@ -13,7 +13,8 @@ std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& pena
   require_memory(4.0 * p * p, "the tridiagonal form", "use fewer features or distinct alphas");
   Vector inverse_scales(p);
   for (Index j = 0; j < p; ++j) inverse_scales[j] = 1 / std::sqrt(penalty.diagonal(j));
-  const Vector scaled_squares = moments.summed_squares.head(p).cwiseProduct(inverse_scales.cwiseAbs2());
+  const Vector scaled_squares =
+      moments.summed_squares.head(p).cwiseProduct(inverse_scales.cwiseAbs2());
   // Beyond this spread of scales, the anchored form is the better conditioned.
   if (penalty.is_diagonal() && (scaled_squares.array() < kGreatestSquare).all() &&
       scaled_squares.maxCoeff() < 100 * (scaled_squares.minCoeff() + anchor) &&
@@ -46,10 +47,12 @@ double Pencil::condition(double shift) const {
   const double least = form_.least_eigenvalue(), greatest = form_.greatest_eigenvalue();
   const double ratio = shift / scale_;
   const bool is_anchored = anchor_factor_.size() > 0;
-  const double top = is_anchored ? 1 + std::abs(ratio - 1) * greatest : std::max(greatest, 1.0) + ratio;
+  const double top =
+      is_anchored ? 1 + std::abs(ratio - 1) * greatest : std::max(greatest, 1.0) + ratio;
   const double bottom =
       is_anchored ? 1 + (ratio - 1) * (ratio > 1 ? least : greatest) : least + ratio;
-  return bottom > 0 ? anchor_condition_ * top / std::min(bottom, is_anchored ? 1 : bottom) : kInfinity;
+  return bottom > 0 ? anchor_condition_ * top / std::min(bottom, is_anchored ? 1 : bottom)
+                    : kInfinity;
 }
 
 void Pencil::solve(const Vector& shifts, MatrixRef columns) const {

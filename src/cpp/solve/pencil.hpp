@@ -26,7 +26,7 @@ class Pencil {
 
   Tridiagonal form_;
   Vector inverse_scales_;  // of a diagonal F
-  double scale_ = 1;  // the unit of shifts: A's largest scaled diagonal entry, or the anchor
+  double scale_ = 1;       // the unit of shifts: A's largest scaled diagonal entry, or the anchor
   Matrix anchor_factor_;
   double anchor_condition_ = 1;
 };

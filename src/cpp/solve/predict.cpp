@@ -14,7 +14,8 @@ void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& interce
   parallel_for(ceil_div(x.rows, step), n_threads, [&](Index task) {
     if (task > 0) check_interrupt();
     auto part = out.middleRows(task * step, std::min(step, x.rows - task * step));
-    ArrayView(level.data(), part.rows(), part.cols(), 0, 1).copy_to(part.data(), part.outerStride());
+    ArrayView(level.data(), part.rows(), part.cols(), 0, 1)
+        .copy_to(part.data(), part.outerStride());
     add_product(1, x.middle_rows(task * step, part.rows()), coef, part);
   });
   check_predictions(x, allow_nan, out);

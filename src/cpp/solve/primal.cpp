@@ -96,7 +96,8 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
     basis->solve_normal_equations(g);
     g = basis->shortest_equivalent(g);
   };
-  refine(design, penalty, columns, apply_inverse, basis ? 1e-4 : kEpsilon * factor.condition(), solution);
+  refine(design, penalty, columns, apply_inverse, basis ? 1e-4 : kEpsilon * factor.condition(),
+         solution);
   return solution;
 }
 
@@ -108,8 +109,8 @@ std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Mo
   if (scaled_inverse_norm(factor.triangle(), factor.raw_norms, singular) < singular) return nullptr;
   // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
   for (double level = threshold;; level *= 2) {
-    auto basis = std::make_unique<ColumnBasis>(ArrayView(factor.triangle()).transposed().to_matrix(),
-                                               factor.raw_norms, level);
+    auto basis = std::make_unique<ColumnBasis>(
+        ArrayView(factor.triangle()).transposed().to_matrix(), factor.raw_norms, level);
     if (basis->rank() < moments.n_features) return basis;
   }
 }
@@ -125,7 +126,8 @@ Solution solve_primal(Design& design, const Penalty& penalty, const Columns& col
     solution->put(solve(columns.subset(part)), part);
   };
   const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
-    solve_part(part, [&](const Columns& some) { return solve_by_gram(design, penalty, some, factor); });
+    solve_part(part,
+               [&](const Columns& some) { return solve_by_gram(design, penalty, some, factor); });
   };
   const double limit = design.source() ? kRefinementLimit : kDirectLimit;
   for (const Indices& part :

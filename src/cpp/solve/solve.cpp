@@ -19,7 +19,8 @@ void remove_unseen_part(const Model& model, ShortestEquivalent shortest, MatrixR
                         MatrixRef intercept) {
   const Index k = coef.cols(), n_free = k - model.target_prior.rank();
   const Matrix free = model.rotation.back.bottomRows(n_free);
-  const Matrix coordinates = ColumnBasis(free, Vector::Zero(n_free), 0).least_squares(Matrix::Identity(k, k), 0);
+  const Matrix coordinates =
+      ColumnBasis(free, Vector::Zero(n_free), 0).least_squares(Matrix::Identity(k, k), 0);
   Matrix deviation = coef;
   if (model.prior_mean.size()) deviation -= model.prior_mean;
   const Matrix along_free = product(deviation, coordinates.transpose());
@@ -28,7 +29,8 @@ void remove_unseen_part(const Model& model, ShortestEquivalent shortest, MatrixR
   add_product(1, seen.intercept, free, intercept);
 }
 
-void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent shortest, Solution& solution) {
+void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent shortest,
+                 Solution& solution) {
   const Matrix& back = model.rotation.back;
   const Index k = back.rows();
   if (k == 0) return;
@@ -55,10 +57,13 @@ Solution solve_together(const DenseRows& rows, const Model& model, const Vector&
     Design design(rows, model.fit_intercept);
     return solve(design, model, scales);
   }
-  auto solution = solve_dual(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
+  auto solution =
+      solve_dual(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
   if (!solution) throw NoData();
-  rotate_back(model, scales,
-              [&](ConstMatrixRef coef) { return shortest_by_dual(rows, model.fit_intercept, coef); }, *solution);
+  rotate_back(
+      model, scales,
+      [&](ConstMatrixRef coef) { return shortest_by_dual(rows, model.fit_intercept, coef); },
+      *solution);
   return std::move(*solution);
 }
 
@@ -79,7 +84,8 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
   Solution solution(data.n_features(), scales.size() * k);
   for (const Indices& group : groups) {
     const Columns columns = columns_for(model, group, scales);
-    const auto part = solve_columns(DenseRows(data, group), model.feature_prior, columns, model.fit_intercept);
+    const auto part =
+        solve_columns(DenseRows(data, group), model.feature_prior, columns, model.fit_intercept);
     Indices positions;
     for (Index s = 0; s < scales.size(); ++s)
       for (const Index t : group) positions.push_back(s * k + t);
@@ -97,7 +103,8 @@ Solution solve_coupled(const Data& data, const Model& model, const Vector& scale
   Columns columns{scales, Indices(scales.size(), 0)};
   if (model.prior_mean.size())
     columns.prior_mean = Matrix::Map(model.prior_mean.data(), p * k, 1).replicate(1, scales.size());
-  const Solution flat = solve_primal(design, Penalty(model.feature_prior, &model.target_prior), columns);
+  const Solution flat =
+      solve_primal(design, Penalty(model.feature_prior, &model.target_prior), columns);
   const Matrix intercepts = rows.intercepts(flat.coef);
   Solution solution(p, scales.size() * k);
   solution.methods = flat.methods | kCoupled;
@@ -105,7 +112,8 @@ Solution solve_coupled(const Data& data, const Model& model, const Vector& scale
     for (Index t = 0; t < k; ++t) {
       for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = flat.coef(j * k + t, s);
       solution.intercept[s * k + t] = intercepts(t, s);
-      solution.is_rank_deficient[s * k + t] = flat.is_rank_deficient[s] || !rows.determines_intercepts();
+      solution.is_rank_deficient[s * k + t] =
+          flat.is_rank_deficient[s] || !rows.determines_intercepts();
     }
   }
   return solution;
@@ -142,7 +150,8 @@ Columns columns_for(const Model& model, const Indices& targets, const Vector& sc
   }
   const Index k = columns.size();
   if (scales.size() > 1) {
-    require_memory(4.0 * model.feature_prior.size() * k * scales.size(), "the path", "use fewer alphas");
+    require_memory(4.0 * model.feature_prior.size() * k * scales.size(), "the path",
+                   "use fewer alphas");
     Indices repeated(scales.size() * k);
     for (Index c = 0; c < std::ssize(repeated); ++c) repeated[c] = c % k;
     columns = columns.subset(repeated);
@@ -165,8 +174,11 @@ std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite&
 
 Solution solve(Design& design, const Model& model, const Vector& scales) {
   if (design.moments().n_samples == 0) throw NoData();
-  Solution solution = solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
-  rotate_back(model, scales, [&](ConstMatrixRef coef) { return shortest_equivalent(design, coef); }, solution);
+  Solution solution =
+      solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
+  rotate_back(
+      model, scales, [&](ConstMatrixRef coef) { return shortest_equivalent(design, coef); },
+      solution);
   return require_finite(std::move(solution));
 }
 

@@ -11,7 +11,9 @@ namespace ridgekit {
 // Fits the model once for each scale of its prior. Fit s has columns s k to s k + k - 1.
 // Throws NoData if no row counts.
 Solution solve(const Data& data, const Model& model, const Vector& scales);
-inline Solution solve(const Data& data, const Model& model) { return solve(data, model, Vector::Ones(1)); }
+inline Solution solve(const Data& data, const Model& model) {
+  return solve(data, model, Vector::Ones(1));
+}
 
 // The same from a summary, for rows that share one weight between their targets.
 Solution solve(Design& design, const Model& model, const Vector& scales);
