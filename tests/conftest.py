@@ -59,4 +59,4 @@ def data_dir():
 def table(data_dir):
     import pandas as pd
 
-    return lambda name: pd.read_csv(data_dir / f"{name}.csv", float_precision="round_trip")
+    return lambda name: pd.read_csv(data_dir / f"{name}.csv")

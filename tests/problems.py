@@ -121,3 +121,19 @@ LAYOUTS = {
     "strided": lambda a: np.repeat(np.repeat(a, 2, 0), 3, -1)[::2][..., ::3],
     "reversed": lambda a: np.flip(np.flip(a).copy()),
 }
+
+
+def assert_member(result, i, X, Y, tolerance=1e-9, **arguments):
+    """Problem i of a batch equals the reference, and its errors equal those of `posterior`."""
+    coef, intercept = reference.solve(X, Y, **arguments)
+    assert result.coef[i].shape == coef.shape
+    assert_close(
+        np.append(result.coef[i], result.intercept[i]), np.append(coef, intercept), tolerance
+    )
+    if result.coef_std is not None:
+        alone = rk.posterior(X, Y, **arguments)
+        for name in ("coef_std", "intercept_std", "noise_variance", "rss", "residual_dof"):
+            if getattr(alone, name) is None:
+                assert getattr(result, name) is None
+            else:
+                assert_close(getattr(result, name)[i], getattr(alone, name), tolerance)

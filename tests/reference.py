@@ -98,3 +98,64 @@ def unflatten(flat, parts, Y):
 def solve(X, Y, alpha, **arguments):
     parts = system(X, Y, alpha, **arguments)
     return unflatten(minimiser(parts), parts, Y)
+
+
+def posterior(X, Y, alpha, **arguments):
+    """The inverse of the whole system, with estimated variances plugged in if no noise is given."""
+    parts = system(X, Y, alpha, **arguments)
+    p, k = parts.p, parts.k
+    covariance = np.linalg.inv(parts.data + parts.prior)
+    flat = covariance @ parts.right
+    residuals = parts.Y - parts.Z @ flat.reshape(-1, k)
+    rss = np.einsum("ns,nst,nt->s", residuals, parts.precisions, residuals)
+    effective_dof = np.diag(covariance @ parts.data).reshape(-1, k).sum(axis=0)
+    residual_dof = np.count_nonzero(np.einsum("nss->ns", parts.precisions), axis=0) - effective_dof
+    if all(arguments.get(name) is None for name in ("noise_precision", "noise_covariance")):
+        variance = rss / residual_dof
+        covariance = covariance * np.tile(variance, len(flat) // k)
+        parts.precisions = parts.precisions / variance
+        parts.prior = parts.prior / np.tile(variance, len(flat) // k)
+    else:
+        rss, effective_dof, residual_dof = rss.sum(), effective_dof.sum(), residual_dof.sum()
+    coef_std, intercept_std = unflatten(np.sqrt(np.diag(covariance)), parts, Y)
+
+    def predict_std(new):
+        rows = np.column_stack([new, np.ones(len(new))])[:, : len(flat) // k]
+        blocks = covariance.reshape(len(flat) // k, k, -1, k)
+        return np.sqrt(np.einsum("ni,itjt,nj->nt", rows, blocks, rows))
+
+    return SimpleNamespace(
+        coef_std=coef_std,
+        intercept_std=intercept_std,
+        covariance=covariance[: p * k, : p * k],
+        rss=rss,
+        effective_dof=effective_dof,
+        residual_dof=residual_dof,
+        predict_std=predict_std,
+        log_evidence=lambda: log_evidence(parts),
+    )
+
+
+def log_evidence(parts):
+    """The multivariate normal density of the observed entries, integrated over any intercepts."""
+    n, k, size = len(parts.Y), parts.k, parts.p * parts.k
+    precision = np.einsum("ij,ist->isjt", np.eye(n), parts.precisions).reshape(n * k, n * k)
+    seen = np.diag(precision) > 0
+    design = np.kron(parts.Z, np.eye(k))[seen]
+    slopes, levels = design[:, :size], design[:, size:]
+    covariance = np.linalg.inv(precision[np.ix_(seen, seen)])
+    covariance += slopes @ np.linalg.solve(parts.prior[:size, :size], slopes.T)
+    y = parts.Y.ravel()[seen] - slopes @ parts.mean[:size]
+    total = levels.T @ np.linalg.solve(covariance, levels)
+    y = y - levels @ np.linalg.solve(total, levels.T @ np.linalg.solve(covariance, y))
+    spread = np.linalg.slogdet(2 * np.pi * covariance)[1] + np.linalg.slogdet(total / 2 / np.pi)[1]
+    return -(spread + y @ np.linalg.solve(covariance, y)) / 2
+
+
+def take_rows(arguments, rows):
+    """The model arguments for some of the rows."""
+    per_row = {"sample_weight": 1, "noise_precision": 3, "noise_covariance": 3}
+    return {
+        name: value[rows] if np.ndim(value) >= per_row.get(name, 9) else value
+        for name, value in arguments.items()
+    }

@@ -88,10 +88,11 @@ py::array to_array(const double* values, std::initializer_list<Index> shape) {
   return array;
 }
 
-Eigen::Map<Matrix> output_matrix(py::handle object) {
+Eigen::Map<Matrix> matrix_map(py::handle object) {
   auto array = py::reinterpret_borrow<py::array>(object);
   const Index cols = array.shape(array.ndim() - 1);
-  return {static_cast<double*>(array.mutable_data()), cols ? array.size() / cols : 0, cols};
+  return {static_cast<double*>(const_cast<void*>(array.data())), cols ? array.size() / cols : 0,
+          cols};
 }
 
 void require_single_range(const Solution& solution) {
@@ -101,10 +102,10 @@ void require_single_range(const Solution& solution) {
 }
 
 py::tuple to_tuple(const Solution& solution, bool vector_target) {
-  const bool is_deficient = std::ranges::count(solution.is_rank_deficient, true) > 0;
   return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
                                       : to_array(solution.coef),
-                        to_array(solution.intercept), is_deficient, method_name(solution.methods));
+                        to_array(solution.intercept), solution.any_rank_deficient(),
+                        method_name(solution.methods));
 }
 
 void without_gil(FunctionRef<void()> work) {
@@ -120,6 +121,27 @@ void without_gil(FunctionRef<void()> work) {
   }
   PyEval_RestoreThread(state);
   if (error) std::rethrow_exception(error);
+}
+
+py::array to_array(const Indices& indices) {
+  return py::array_t<Index>(std::ssize(indices), indices.data());
+}
+
+std::span<const Index> indices_of(py::handle object) {
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  return {static_cast<const Index*>(array.data()), static_cast<size_t>(array.size())};
+}
+
+py::tuple path_to_tuple(const Solution& path) {
+  return py::make_tuple(
+      to_array(path.coef), to_array(path.intercept),
+      to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())));
+}
+
+py::array adopt(Matrix&& matrix) {
+  auto* const owned = new Matrix(std::move(matrix));
+  const py::capsule owner(owned, [](void* pointer) { delete static_cast<Matrix*>(pointer); });
+  return py::array_t<double>({owned->rows(), owned->cols()}, owned->data(), owner);
 }
 
 }  // namespace ridgekit

@@ -29,19 +29,44 @@ inline py::array to_array(const Matrix& matrix) {
 }
 inline py::array to_array(const Vector& vector) { return to_array(vector.data(), {vector.size()}); }
 
+py::array to_array(const Indices& indices);
+// A writable array that takes over the matrix's memory.
+py::array adopt(Matrix&& matrix);
+// A C-contiguous array of np.intp.
+std::span<const Index> indices_of(py::handle array);
+inline Matrix matrix_from(py::handle array) { return view_of(array).to_matrix(); }
+inline Vector vector_from(py::handle array) { return transpose_of(view_of(array)); }
+
 // A C-contiguous float64 array, as a matrix with one column for each entry of its last axis.
-Eigen::Map<Matrix> output_matrix(py::handle array);
+Eigen::Map<Matrix> matrix_map(py::handle array);
 
 // Throws BadInput if rounding to float32 would turn a coefficient into infinity.
 void require_single_range(const Solution& solution);
 
 // (coef, intercept, rank_deficient, method), with coef as a vector if Y was one.
 py::tuple to_tuple(const Solution& solution, bool vector_target);
+// (coef, intercept, rank_deficient), each with a column for every target at every scale.
+py::tuple path_to_tuple(const Solution& path);
 inline bool is_vector(py::handle array) {
   return py::reinterpret_borrow<py::array>(array).ndim() == 1;
 }
 
+// (solution, covariance, statistics), as _posterior.py describes them.
+struct Posterior;
+py::tuple to_tuple(const Posterior& posterior, bool vector_target);
+
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
 void without_gil(FunctionRef<void()> work);
+
+// Returns fit(data, model), run with the GIL released.
+template <class Fit>
+auto fit_without_gil(const py::tuple& rows, const py::tuple& model, const Fit& fit) {
+  const Data data = data_from(rows);
+  const ModelArguments arguments = model_from(model);
+  std::optional<std::invoke_result_t<Fit, Data, Model>> result;
+  without_gil(
+      [&] { result.emplace(fit(data, Model(arguments, data.n_features(), data.n_targets()))); });
+  return std::move(*result);
+}
 
 }  // namespace ridgekit

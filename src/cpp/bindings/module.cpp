@@ -1,4 +1,5 @@
 #include "bindings/register.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
 
@@ -14,7 +15,11 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   module.attr("lanes") = simd::kLanes;
   module.attr("eigen_version") =
       py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+  module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
   module.def("set_work_per_thread", set_work_per_thread);
   register_solve(module);
+  register_batch(module);
+  register_posterior(module);
+  register_validate(module);
 }

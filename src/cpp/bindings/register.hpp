@@ -5,5 +5,8 @@
 namespace ridgekit {
 
 void register_solve(py::module_& module);
+void register_posterior(py::module_& module);
+void register_validate(py::module_& module);
+void register_batch(py::module_& module);
 
 }  // namespace ridgekit

@@ -35,7 +35,10 @@ py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle 
       !PyBool_Check(fit_intercept.ptr()))
     return py::none();
   const double value = PyFloat_AsDouble(alpha.ptr());
-  if (PyErr_Occurred()) throw py::error_already_set();
+  if (PyErr_Occurred()) {
+    PyErr_Clear();
+    return py::none();
+  }
   ModelArguments arguments{ArrayView(&value, 1, 1, 1, 1)};
   arguments.fit_intercept = fit_intercept.ptr() == Py_True;
   return solve_views({view_of(x), view_of(y), view_of(weights)}, arguments, is_vector(y));
@@ -48,10 +51,18 @@ void register_solve(py::module_& module) {
   module.def("solve", [](const py::tuple& data, const py::tuple& model) {
     return solve_views(data_from(data), model_from(model), is_vector(data[1]));
   });
+  module.def("solve_path", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
+    const Vector scales = read_alphas(row_view_of(alphas), "alphas");
+    return path_to_tuple(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+      Solution path = solve(data, checked, scales);
+      if (data.x.type == ScalarType::float32) require_single_range(path);
+      return path;
+    }));
+  });
   module.def("predict", [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
                            py::handle out) {
     const ArrayView rows = view_of(x), slopes = view_of(coef), levels = row_view_of(intercept);
-    auto result = output_matrix(out);
+    auto result = matrix_map(out);
     without_gil([&] { predict(rows, slopes, levels, allow_nan, result); });
   });
 }

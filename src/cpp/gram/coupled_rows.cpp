@@ -106,7 +106,8 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
   moments_.total_weight = moments_.n_samples = sums.n_samples;
   moments_.origin = moments_.offset = moments_.summed_squares = moments_.raw_squares =
       Vector::Zero(simd::padded(size + 1));
-  moments_.products = zeros(size, size + 1);
+  moments_.products = zeros(size + 1, size + 1);
+  moments_.products(size, size) = sums.target_squares;
   Matrix total(k_, k_), border(k_, size + 1);
   for (Index s = 0; s < k_; ++s) {
     for (Index t = 0; t < k_; ++t) total(s, t) = sums.entry(p_, s, p_, t);
@@ -130,6 +131,7 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
   }
   if (sums.n_samples == 0) throw NoData();
   if (fit_intercept) eliminate_intercepts(total, border);
+  total_ = std::move(total);
   if (sums.target_squares < kLeastSquare) require_constant(*this, moments_, {size});
 }
 
@@ -158,7 +160,7 @@ void CoupledRows::eliminate_intercepts(const Matrix& total, const Matrix& border
   determines_intercepts_ = basis.rank() == k_;
   const Matrix scaled_border = inverse.asDiagonal() * border;
   mean_ = inverse.asDiagonal() * basis.least_squares(scaled_border, 0);
-  add_product(-1, border.leftCols(n_features).transpose(), mean_, moments_.products, Part::upper);
+  add_product(-1, border.transpose(), mean_, moments_.products, Part::upper);
 }
 
 void CoupledRows::read_shifted(Index first, Index count, NoisyBlock& block) const {

@@ -24,6 +24,10 @@ class CoupledRows final : public RowSource {
   Matrix intercepts(ConstMatrixRef coef) const;
   // False if some combination of the targets is never observed.
   bool determines_intercepts() const { return determines_intercepts_; }
+  // Given W, the fitted values at origin() are minus mean() W, plus noise of precision total().
+  const Vector& origin() const { return x_origin_; }
+  auto mean() const { return mean_.leftCols(n_features); }
+  const Matrix& total() const { return total_; }
 
  private:
   void choose_origin();
@@ -35,6 +39,7 @@ class CoupledRows final : public RowSource {
   bool fit_intercept_, determines_intercepts_ = true;
   Vector x_origin_, y_origin_;
   Matrix mean_;  // k x (p k + 1), about the origin
+  Matrix total_;
   Moments moments_;
 };
 

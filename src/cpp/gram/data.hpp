@@ -34,11 +34,17 @@ struct Data {
   Index n_features() const { return x.cols; }
   Index n_targets() const { return y.cols; }
 
+  // With a column for each target, whatever the shape that was given.
+  Matrix entry_weights(Index first, Index count) const;
+
   // Each throws BadInput at the first value that is not allowed.
   void check_weights() const;
   void check_values(const ArrayView& array, const char* name) const;
   void check_all() const;
 };
+
+// Of the weights that count.
+double log_sum_of_positive(const Vector& weights);
 
 // Whether any value is NaN or infinite.
 bool has_non_finite(const double* values, Index size);

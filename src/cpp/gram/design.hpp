@@ -21,7 +21,7 @@ class Design {
   Design(const RowSource& source, bool centre) : Design(source, summarise(source, centre)) {}
   Design(const RowSource& source, Moments moments)
       : source_(&source), moments_(std::move(moments)) {}
-  // For rows that are gone.
+  // For rows that are gone: see Summary.
   Design(Moments moments, Triangle triangle)
       : moments_(std::move(moments)), triangle_(std::move(triangle)) {}
 

@@ -95,4 +95,14 @@ Vector FeatureRows::feature_norms() const {
   return squares.cwiseSqrt();
 }
 
+Matrix FeatureRows::reduce_targets(const Matrix& y) const {
+  Matrix reduced(y.cols(), n_features);
+  reduce(y.transpose(), reduced);
+  if (!(reduced.squaredNorm() < kGreatestSquare)) {
+    data_.check_all();
+    throw out_of_range("Y", "too large");
+  }
+  return transpose_of(reduced);
+}
+
 }  // namespace ridgekit

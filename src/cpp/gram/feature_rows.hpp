@@ -21,11 +21,17 @@ class FeatureRows final : public RowSource {
 
   // The rows of X with non-zero weight, and their weights.
   const Indices& samples() const { return samples_; }
+  // The sample about which the others are taken, if there is an intercept.
+  std::optional<Index> anchor() const {
+    return fit_intercept_ ? std::optional(samples_[0]) : std::nullopt;
+  }
   const Vector& sample_weights() const { return weights_; }
   const Indices& free_features() const { return free_features_; }
 
   // Maps each row of values per sample, such as a target, to this source's columns.
   void reduce(const ArrayView& per_sample, MatrixRef reduced) const;
+  // The same for each column of `y`, checked.
+  Matrix reduce_targets(const Matrix& y) const;
   // The weighted, uncentred norm of every feature. Reads all of X.
   Vector feature_norms() const;
 

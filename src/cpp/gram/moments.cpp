@@ -2,6 +2,7 @@
 
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
+#include "runtime/double_double.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -147,15 +148,54 @@ Moments summarise(const RowSource& source, bool centre, Extent extent) {
   return moments;
 }
 
-void require_constant(const RowSource& source, const Moments& moments, const Indices& columns) {
-  if (columns.empty()) return;
+Indices varying_columns(const RowSource& source, const Moments& moments, Indices columns) {
+  Indices varying;
+  if (columns.empty()) return varying;
   RowBlock block(source, block_rows_for(source.n_columns()));
   block.for_each(0, source.n_rows, [&](Index) {
-    for (Index i = 0; i < block.size(); ++i)
-      for (const Index j : columns)
+    std::erase_if(columns, [&](Index j) {
+      for (Index i = 0; i < block.size(); ++i)
         if (block.weight(i) > 0 && block.rows()(i, j) != moments.origin[j])
-          throw out_of_range(source.column_name(j), "too small");
+          return varying.push_back(j), true;
+      return false;
+    });
   });
+  return varying;
+}
+
+void require_constant(const RowSource& source, const Moments& moments, const Indices& columns) {
+  for (const Index j : varying_columns(source, moments, columns))
+    throw out_of_range(source.column_name(j), "too small");
+}
+
+Vector Moments::merge_means(const Moments& other) {
+  const double total = total_weight + other.total_weight;
+  const Vector gap = (other.origin - origin) + (other.offset - offset);
+  const Vector between =
+      total > 0 ? Vector(std::sqrt(total_weight * (other.total_weight / total)) * gap) : 0 * gap;
+  summed_squares = centred_squares() + other.centred_squares() + between.cwiseAbs2();
+  raw_squares += other.raw_squares;
+  // Moving the heavier mean is the smaller step.
+  const bool is_lighter = total_weight < other.total_weight;
+  const Moments& heavier = is_lighter ? other : *this;
+  const double share = total > 0 ? (is_lighter ? -total_weight : other.total_weight) / total : 0;
+  for (Index j = 0; j < origin.size(); ++j) {
+    const auto mean =
+        DoubleDouble<>{heavier.origin[j], heavier.offset[j] + share * gap[j]}.normalised();
+    if (between[j] != 0) summed_squares[j] = std::max(summed_squares[j], kFaintSquare);
+    origin[j] = mean.high;
+    offset[j] = mean.low;
+  }
+  total_weight = total;
+  n_samples += other.n_samples;
+  return between;
+}
+
+void Moments::merge(const Moments& other) {
+  const Vector between = merge_means(other);
+  for (Index i = 0, q = products.cols(); i < products.rows(); ++i)
+    products.row(i).tail(q - i) +=
+        other.products.row(i).tail(q - i) + between[i] * between.segment(i, q - i);
 }
 
 }  // namespace ridgekit

@@ -79,7 +79,7 @@ void ColumnBasis::rotate_rows(MatrixRef rows) const {
 
 Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift) const {
   const Index r = rank();
-  Matrix rotated = ArrayView(b).transposed().to_matrix();
+  Matrix rotated = transpose_of(b);
   rotate_rows(rotated);
   Matrix system(r, r + b.cols());
   system.leftCols(r) = triangle_;
@@ -119,6 +119,19 @@ Matrix ColumnBasis::spread(const Matrix& t) const {
   put_rows(on_basis, basis_, x);
   put_rows(on_dependent, dependent_, x);
   return x;
+}
+
+Matrix ColumnBasis::null_rows(const Vector& norms) const {
+  Matrix rows = zeros(z_.cols(), rank() + z_.cols());
+  const Vector lengths = triangle_.colwise().norm();
+  for (Index d = 0; d < z_.cols(); ++d) {
+    rows(d, dependent_[d]) = 1;
+    const Vector shares = z_.col(d).transpose().cwiseAbs().cwiseProduct(lengths);
+    const double noise = 1e-9 * shares.sum() + 64 * kEpsilon * norms[dependent_[d]];
+    for (Index i = 0; i < rank(); ++i)
+      if (shares[i] > noise) rows(d, basis_[i]) = -z_(i, d);
+  }
+  return rows;
 }
 
 }  // namespace ridgekit

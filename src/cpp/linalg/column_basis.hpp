@@ -33,6 +33,10 @@ class ColumnBasis {
   // The shortest x' with A x' = A x, for each column.
   Matrix shortest_equivalent(ConstMatrixRef x) const;
 
+  // A row for each dependent column, with A row' = 0. Entries that are rounding noise on the scale
+  // of `norms` are exactly zero.
+  Matrix null_rows(const Vector& norms) const;
+
  private:
   // The shortest x with x[basis] + Z x[dependent] = t.
   Matrix spread(const Matrix& t) const;

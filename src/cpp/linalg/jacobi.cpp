@@ -1,6 +1,9 @@
 #include "linalg/jacobi.hpp"
 
+#include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
+#include "linalg/tridiagonal.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
@@ -57,6 +60,17 @@ void orthogonalise_rows(MatrixRef rows, Index width) {
       });
     }
   }
+}
+
+void nearly_orthogonalise_rows(MatrixRef rows, Index width, double limit) {
+  if (rows.rows() <= 48) return;
+  Matrix gram = zeros(rows.rows(), rows.rows());
+  add_product(1, rows.leftCols(width), rows.leftCols(width).transpose(), gram, Part::upper);
+  const double scale = gram.diagonal().maxCoeff();
+  if (!(scale > 1e-280 && scale < 1e280)) return;
+  const Tridiagonal form(gram / scale);
+  if (limit < kInfinity && form.greatest_eigenvalue() > limit * form.least_eigenvalue()) return;
+  rows = product(form.eigensystem().vectors.transpose(), rows);
 }
 
 }  // namespace ridgekit

@@ -9,4 +9,9 @@ namespace ridgekit {
 // method, small ones keep their relative accuracy when rows or columns differ widely in scale.
 void orthogonalise_rows(MatrixRef rows, Index width);
 
+// Rotates many rows by the eigenvectors of their Gram matrix, which leaves orthogonalise_rows() a
+// sweep or two instead of ten. It mixes rows of any size, so it is skipped if the condition of that
+// matrix exceeds `limit`.
+void nearly_orthogonalise_rows(MatrixRef rows, Index width, double limit);
+
 }  // namespace ridgekit

@@ -18,7 +18,7 @@ constexpr Index kTaskRows = 10 * kPanelRows;
 constexpr Index kDouble = sizeof(double);
 
 bool is_native(const ArrayView& view) {
-  return view.type == ScalarType::float64 && !view.byte_swapped &&
+  return !view.lazy && view.type == ScalarType::float64 && !view.byte_swapped &&
          (reinterpret_cast<std::uintptr_t>(view.data) | view.row_stride | view.col_stride) %
                  kDouble ==
              0;
@@ -60,6 +60,7 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
   thread_local Vector scratch(kDepth * (kPanelCols + kPanelRows));
   double *packed_b = scratch.data(), *packed_a = packed_b + kDepth * kPanelCols;
   const bool a_in_place = is_native(a) && (a.col_stride == kDouble || c.cols() <= kTileCols);
+  const bool a_by_rows = a.lazy ? !a.is_flipped : std::abs(a.col_stride) <= std::abs(a.row_stride);
   const Index step = ceil_div(a.cols, ceil_div(a.cols, kDepth));
   for (Index l = 0; l < a.cols; l += step) {
     const Index depth = std::min(step, a.cols - l);
@@ -72,6 +73,11 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
         factors.a = values_of(a.block(i, l, 1, 1));
         factors.a_row_stride = a.row_stride / kDouble;
         factors.a_depth_stride = a.col_stride / kDouble;
+      } else if (a_by_rows) {
+        if (i % kPanelRows == 0)
+          a.block(i, l, std::min(kPanelRows, c.rows() - i), depth).copy_to(packed_a, depth);
+        factors.a_row_stride = depth;
+        factors.a_depth_stride = 1;
       } else if (i % kPanelRows == 0) {
         pack_strips<kTileRows>(
             a.block(i, l, std::min(kPanelRows, c.rows() - i), depth).transposed(), packed_a);

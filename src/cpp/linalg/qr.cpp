@@ -2,6 +2,7 @@
 
 #include "linalg/row_operations.hpp"
 #include "linalg/tile.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
@@ -136,5 +137,17 @@ Vector absorb_rows(const ArrayView& rows, MatrixRef r) {
 }
 
 Index qr_block_rows(Index n_cols) { return n_cols <= 600 ? 128 : 64; }
+
+Matrix triangle_of(const ArrayView& rows) {
+  Matrix r = zeros(rows.cols, rows.cols);
+  absorb_rows(rows, r);
+  return r;
+}
+
+double log_gram_determinant(ConstMatrixRef r) {
+  double sum = 0;
+  for (Index i = 0; i < r.rows(); ++i) sum += 2 * std::log(std::abs(r(i, i)));
+  return sum;
+}
 
 }  // namespace ridgekit

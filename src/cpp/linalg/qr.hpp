@@ -17,6 +17,12 @@ void absorb_block(MatrixRef block, MatrixRef r);
 // sums of squares left in the columns from p on.
 Vector absorb_rows(const ArrayView& rows, MatrixRef r);
 
+// The square QR factor of these rows.
+Matrix triangle_of(const ArrayView& rows);
+
+// ln |R'R| for a triangular R.
+double log_gram_determinant(ConstMatrixRef r);
+
 // The height of block that absorb_block() handles best.
 Index qr_block_rows(Index n_cols);
 

@@ -2,6 +2,7 @@
 
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
+#include "linalg/qr.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
@@ -59,7 +60,8 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
   if (is_vector || (a.array() != 0).count() == (diagonal_.array() != 0).count()) {
     for (Index i = 0; i < size; ++i)
       if (need == Need::definite ? diagonal_[i] <= 0 : diagonal_[i] < 0)
-        throw bad_value(name, diagonal_[i], is_vector ? kNoIndex : i, i, "it must be " + needed);
+        throw bad_value(name, diagonal_[i], is_vector ? kNoIndex : i,
+                        is_vector && values.col_stride == 0 ? kNoIndex : i, "it must be " + needed);
     return;
   }
   const double epsilon = epsilon_of(values.type);
@@ -126,6 +128,17 @@ Semidefinite Semidefinite::scaled(const Vector& factors) const {
   // Zero factors can lower the rank.
   if (factors.minCoeff() == 0) result.find_root(kInfinity, Need::semidefinite);
   return result;
+}
+
+double Semidefinite::log_determinant() const {
+  if (is_diagonal()) return diagonal_.unaryExpr([](double value) { return std::log(value); }).sum();
+  return rank() < size_ ? -kInfinity : log_gram_determinant(triangle_of(root_));
+}
+
+Semidefinite Semidefinite::pick(const Indices& indices) const {
+  Semidefinite part(std::ssize(indices));
+  if (!is_identity()) part.diagonal_ = take_columns(diagonal_, indices);
+  return part;
 }
 
 }  // namespace ridgekit

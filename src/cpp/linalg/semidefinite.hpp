@@ -30,6 +30,10 @@ class Semidefinite {
   Matrix dense() const;
   // rank() rows C with C'C equal to this matrix. Upper triangular if Need::definite was asked for.
   Matrix root() const;
+  // Minus infinity if singular.
+  double log_determinant() const;
+  // The entries of a diagonal matrix at these indices.
+  Semidefinite pick(const Indices& indices) const;
   // D A D for D = diag(sqrt(factors)), with factors >= 0.
   Semidefinite scaled(const Vector& factors) const;
 

@@ -163,4 +163,10 @@ void Tridiagonal::solve(const Vector& identity, const Vector& multiple, MatrixRe
   });
 }
 
+Eigensystem Tridiagonal::eigensystem() const {
+  Eigensystem system = tridiagonal_eigensystem(diagonal_, off_diagonal_);
+  rotate(false, system.vectors);
+  return system;
+}
+
 }  // namespace ridgekit

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/matrix.hpp"
+#include "linalg/eigensystem.hpp"
 
 namespace ridgekit {
 
@@ -16,6 +16,9 @@ class Tridiagonal {
   // Overwrites column c with the solution of (identity[c] I + multiple[c] A) x = column c. Each of
   // these matrices must be positive definite.
   void solve(const Vector& identity, const Vector& multiple, MatrixRef columns) const;
+
+  // Of A, each eigenvalue to about epsilon times the greatest.
+  Eigensystem eigensystem() const;
 
  private:
   void gather_reflections(const Vector& tau);

@@ -14,6 +14,16 @@ struct Boolean {
   explicit operator double() const { return byte != 0; }
 };
 
+template <class Scalar, bool Swapped = false>
+double read(const char* at) {
+  char bytes[sizeof(Scalar)];
+  std::memcpy(bytes, at, sizeof bytes);
+  if constexpr (Swapped) std::reverse(std::begin(bytes), std::end(bytes));
+  Scalar value;
+  std::memcpy(static_cast<void*>(&value), bytes, sizeof value);
+  return static_cast<double>(value);
+}
+
 template <class Scalar, bool Swapped>
 void copy_scalars(const ArrayView from, double* out, Index out_stride) {
   // Runs of a few columns keep column-major input to a few streams.
@@ -22,12 +32,8 @@ void copy_scalars(const ArrayView from, double* out, Index out_stride) {
     const Index last = std::min(first + run, from.cols);
     for (Index i = 0; i < from.rows; ++i) {
       for (Index j = first; j < last; ++j) {
-        char bytes[sizeof(Scalar)];
-        std::memcpy(bytes, from.data + i * from.row_stride + j * from.col_stride, sizeof bytes);
-        if constexpr (Swapped) std::reverse(std::begin(bytes), std::end(bytes));
-        Scalar value;
-        std::memcpy(static_cast<void*>(&value), bytes, sizeof value);
-        out[i * out_stride + j] = static_cast<double>(value);
+        out[i * out_stride + j] =
+            read<Scalar, Swapped>(from.data + i * from.row_stride + j * from.col_stride);
       }
     }
   }
@@ -35,10 +41,27 @@ void copy_scalars(const ArrayView from, double* out, Index out_stride) {
 
 template <class Scalar>
 void copy_column(const ArrayView from, double* out, Index out_stride) {
-  for (Index i = 0; i < from.rows; ++i) {
-    Scalar value;
-    std::memcpy(&value, from.data + i * from.row_stride, sizeof value);
-    out[i * out_stride] = value;
+  for (Index i = 0; i < from.rows; ++i)
+    out[i * out_stride] = read<Scalar>(from.data + i * from.row_stride);
+}
+
+template <class Scalar>
+void copy_picked(const ArrayView from, std::span<const Index> picks, double* out, Index row_step,
+                 Index col_step) {
+  constexpr size_t kAhead = 16;
+  const Index fetch_step = std::max<Index>(1, 64 / std::max<Index>(1, std::abs(from.col_stride)));
+  const auto fetch = [&](Index pick) {
+    const char* const row = from.data + pick * from.row_stride;
+    for (Index j = 0; j + 1 < std::min(from.cols, 16 * fetch_step); j += fetch_step)
+      __builtin_prefetch(row + j * from.col_stride);
+    __builtin_prefetch(row + (from.cols - 1) * from.col_stride);
+  };
+  for (size_t i = 0; i < std::min(kAhead, picks.size()); ++i) fetch(picks[i]);
+  for (size_t i = 0; i < picks.size(); ++i, out += row_step) {
+    if (i + kAhead < picks.size()) fetch(picks[i + kAhead]);
+    const char* const row = from.data + picks[i] * from.row_stride;
+    for (Index j = 0; j < from.cols; ++j)
+      out[j * col_step] = read<Scalar>(row + j * from.col_stride);
   }
 }
 
@@ -106,8 +129,23 @@ void copy_as(const ArrayView& from, double* out, Index out_stride) {
 
 }  // namespace
 
+void LazyMatrix::copy_transposed(Index row, Index col, MatrixRef out) const {
+  const Index step = round_up(ceil_div(1 << 14, out.rows()), kLanes);
+  Matrix buffer(std::min(step, out.cols()), out.rows());
+  for (Index first = 0; first < out.cols(); first += step) {
+    auto part = buffer.topRows(std::min(step, out.cols() - first));
+    copy_block(row + first, col, part);
+    ArrayView(part).transposed().copy_to(out.data() + first, out.outerStride());
+  }
+}
+
 void ArrayView::copy_to(double* out, Index out_stride) const {
   if (empty()) return;
+  if (lazy) {
+    Eigen::Map<Matrix, 0, Eigen::OuterStride<>> block(out, rows, cols, out_stride);
+    return is_flipped ? lazy->copy_transposed(first_col, first_row, block)
+                      : lazy->copy_block(first_row, first_col, block);
+  }
   switch (type) {
       // clang-format off
     case ScalarType::float64: return copy_as<double>(*this, out, out_stride);
@@ -165,6 +203,22 @@ std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double
     if (found != end) return Entry{first + at / array.cols, at % array.cols, *found};
   }
   return {};
+}
+
+void ArrayView::copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
+                             Index col_step) const {
+  if (empty()) return;
+  if (!lazy && !byte_swapped && type == ScalarType::float64)
+    return copy_picked<double>(*this, picks, out, row_step, col_step);
+  if (!lazy && !byte_swapped && type == ScalarType::float32)
+    return copy_picked<float>(*this, picks, out, row_step, col_step);
+  for (const Index pick : picks) {
+    if (col_step == 1)
+      middle_rows(pick, 1).copy_to(out, row_step);
+    else
+      middle_rows(pick, 1).transposed().copy_to(out, col_step);
+    out += row_step;
+  }
 }
 
 }  // namespace ridgekit

@@ -24,14 +24,33 @@ enum class ScalarType : std::uint8_t {
 
 using CacheLines = std::vector<const char*>;
 
+// A matrix that is not stored as an array, and yields its entries a block at a time, to any thread.
+class LazyMatrix {
+ public:
+  LazyMatrix(Index n_rows, Index n_cols) : rows(n_rows), cols(n_cols) {}
+  LazyMatrix(const LazyMatrix&) = delete;
+  virtual ~LazyMatrix() = default;
+
+  // Fills `out` with the block that starts at (row, col), or with that block's transpose.
+  virtual void copy_block(Index row, Index col, MatrixRef out) const = 0;
+  virtual void copy_transposed(Index row, Index col, MatrixRef out) const;
+
+  Index rows, cols;
+};
+
 struct ArrayView {
   const char* data = nullptr;
   Index rows = 0, cols = 0;
   Index row_stride = 0, col_stride = 0;  // in bytes, of any sign
   ScalarType type = ScalarType::float64;
   bool byte_swapped = false;
+  // A view of a lazy matrix has a corner in it instead of data and strides.
+  bool is_flipped = false;
+  const LazyMatrix* lazy = nullptr;
+  Index first_row = 0, first_col = 0;
 
   ArrayView() = default;
+  ArrayView(const LazyMatrix& matrix) : rows(matrix.rows), cols(matrix.cols), lazy(&matrix) {}
   ArrayView(const double* values, Index n_rows, Index n_cols, Index row_step, Index col_step)
       : data(reinterpret_cast<const char*>(values)),
         rows(n_rows),
@@ -49,6 +68,8 @@ struct ArrayView {
   ArrayView block(Index row, Index col, Index n_rows, Index n_cols) const {
     ArrayView part = *this;
     part.data += row * row_stride + col * col_stride;
+    part.first_row += row;
+    part.first_col += col;
     part.rows = n_rows;
     part.cols = n_cols;
     return part;
@@ -57,6 +78,8 @@ struct ArrayView {
   ArrayView column(Index col) const { return block(0, col, rows, 1); }
   ArrayView transposed() const {
     ArrayView flipped = *this;
+    flipped.is_flipped = !is_flipped;
+    std::swap(flipped.first_row, flipped.first_col);
     std::swap(flipped.rows, flipped.cols);
     std::swap(flipped.row_stride, flipped.col_stride);
     return flipped;
@@ -65,11 +88,16 @@ struct ArrayView {
   // Converts to float64, with row i at out + i * out_stride. Vectorised for float64 and float32
   // that are contiguous along either axis.
   void copy_to(double* out, Index out_stride) const;
+  // Entry j of row picks[i] goes to out[i * row_step + j * col_step].
+  void copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
+                    Index col_step) const;
   Matrix to_matrix() const;
   // Appends an address in each cache line of the array, unless it is thinly scattered.
   void list_cache_lines(CacheLines& lines) const;
   double operator()(Index row, Index col) const;
 };
+
+inline Matrix transpose_of(const ArrayView& array) { return array.transposed().to_matrix(); }
 
 struct Entry {
   Index row, col;

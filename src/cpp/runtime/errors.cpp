@@ -31,4 +31,8 @@ std::string format_number(double value) {
   return text;
 }
 
+BadInput in_problem(Index problem, const BadInput& error) {
+  return BadInput("in problem " + std::to_string(problem) + ", " + error.what());
+}
+
 }  // namespace ridgekit

@@ -27,4 +27,7 @@ BadInput out_of_range(const std::string& what, const std::string& fault);
 
 std::string format_number(double value);
 
+// The same fault, said of one problem among many.
+BadInput in_problem(Index problem, const BadInput& error);
+
 }  // namespace ridgekit

@@ -35,6 +35,14 @@ inline Indices index_range(Index size) {
   return indices;
 }
 
+// Row by row, which Eigen's colwise() does not do for row-major matrices.
+template <class Derived>
+Vector column_sums(const Eigen::MatrixBase<Derived>& matrix) {
+  Vector sums = Vector::Zero(matrix.cols());
+  for (Index i = 0; i < matrix.rows(); ++i) sums += matrix.row(i);
+  return sums;
+}
+
 inline Matrix take_rows(ConstMatrixRef from, std::span<const Index> rows) {
   Matrix taken(std::ssize(rows), from.cols());
   for (Index i = 0; i < taken.rows(); ++i) taken.row(i) = from.row(rows[i]);

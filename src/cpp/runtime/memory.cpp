@@ -61,14 +61,18 @@ void require_memory(double n_doubles, const char* job, const char* way_out) {
   throw OutOfMemory(std::string(job) + sizes + way_out);
 }
 
-Matrix uninitialised(Index rows, Index cols) {
-  Matrix matrix(rows, cols);
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t n_bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  const auto begin = reinterpret_cast<uintptr_t>(matrix.data());
-  const uintptr_t first = round_up(begin, kHugePage), end = begin + matrix.size() * sizeof(double);
+  const auto begin = reinterpret_cast<uintptr_t>(memory);
+  const uintptr_t first = round_up(begin, kHugePage), end = begin + n_bytes;
   if (first + kHugePage <= end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
+}
+
+Matrix uninitialised(Index rows, Index cols) {
+  Matrix matrix(rows, cols);
+  prefer_huge_pages(matrix.data(), matrix.size() * sizeof(double));
   return matrix;
 }
 

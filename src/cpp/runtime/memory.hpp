@@ -20,7 +20,10 @@ class OutOfMemory : public std::bad_alloc {
 // process's control group or a ulimit. `job` names the need and `way_out` what the user can do.
 void require_memory(double n_doubles, const char* job, const char* way_out);
 
-// An uninitialised or zero matrix. Large ones ask for huge pages, which fault in far faster.
+// For memory that is still untouched: huge pages fault in far faster.
+void prefer_huge_pages(void* memory, size_t n_bytes);
+
+// An uninitialised or zero matrix, on huge pages if it is large.
 Matrix uninitialised(Index rows, Index cols);
 Matrix zeros(Index rows, Index cols);
 

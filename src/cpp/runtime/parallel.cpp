@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -37,7 +38,7 @@ std::atomic<double> work_per_thread{4e5};
 struct Job;
 struct ThreadState {
   Job* job = nullptr;
-  bool serial = false;
+  bool serial = false, has_fixed_split = false;
   void (*poll)() = nullptr;
   Clock::time_point next_poll{};
 };
@@ -152,8 +153,11 @@ void set_thread_limit(int n_threads) { the_thread_limit = std::max(n_threads, 1)
 double set_work_per_thread(double work) { return work_per_thread.exchange(work); }
 
 Index threads_for(double work) {
+  constexpr double kMostFixedParts = 16;
   const double worthwhile = work / work_per_thread;
   if (worthwhile < 2 || this_thread.serial) return 1;
+  if (this_thread.has_fixed_split)
+    return std::bit_floor(static_cast<size_t>(std::clamp(worthwhile / 64, 2.0, kMostFixedParts)));
   return static_cast<Index>(std::min<double>(worthwhile, thread_limit()));
 }
 
@@ -162,7 +166,7 @@ void parallel_for(Index n_tasks, Index n_threads, FunctionRef<void(Index)> task)
     for (Index i = 0; i < n_tasks; ++i) task(i);
     return;
   }
-  Job job{task, n_tasks, std::min(n_threads, n_tasks) - 1};
+  Job job{task, n_tasks, std::min<Index>({n_threads, n_tasks, thread_limit()}) - 1};
   pool->run(job);
   if (job.error) std::rethrow_exception(job.error);
 }
@@ -176,8 +180,13 @@ void parallel_ranges(Index size, Index step, Index n_parts,
   parallel_for(n_parts, n_parts, [&](Index part) { body(part, edge(part), edge(part + 1)); });
 }
 
+bool is_serial() { return this_thread.serial; }
+
 SerialScope::SerialScope() : was_serial_(std::exchange(this_thread.serial, true)) {}
 SerialScope::~SerialScope() { this_thread.serial = was_serial_; }
+
+FixedSplitScope::FixedSplitScope() { this_thread.has_fixed_split = true; }
+FixedSplitScope::~FixedSplitScope() { this_thread.has_fixed_split = false; }
 
 InterruptScope::InterruptScope(void (*poll)()) : outer_(std::exchange(this_thread.poll, poll)) {
   this_thread.next_poll = {};

@@ -25,6 +25,9 @@ void parallel_for(Index n_tasks, Index n_threads, FunctionRef<void(Index)> task)
 void parallel_ranges(Index size, Index step, Index n_parts,
                      FunctionRef<void(Index, Index, Index)> body);
 
+// Whether this thread is running a task of a parallel loop, or is within a SerialScope.
+bool is_serial();
+
 // While one lives, this thread's parallel loops run serially.
 class SerialScope {
  public:
@@ -34,6 +37,15 @@ class SerialScope {
 
  private:
   bool was_serial_;
+};
+
+// While one lives, threads_for() on this thread depends on the work alone, so that results are the
+// same at any thread limit.
+class FixedSplitScope {
+ public:
+  FixedSplitScope();
+  ~FixedSplitScope();
+  FixedSplitScope(const FixedSplitScope&) = delete;
 };
 
 // While one lives, check_interrupt() on this thread calls `poll`, which may throw, every 50 ms.

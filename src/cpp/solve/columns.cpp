@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "gram/data.hpp"
 #include "linalg/product.hpp"
+#include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
@@ -44,6 +46,20 @@ void Solution::put(const Solution& part, std::span<const Index> columns) {
   for (size_t c = 0; c < columns.size(); ++c)
     is_rank_deficient[columns[c]] = part.is_rank_deficient[c];
   methods |= part.methods;
+}
+
+Solution require_finite(Solution solution) {
+  if (has_non_finite(solution.coef.data(), solution.coef.size()) ||
+      has_non_finite(solution.intercept.data(), solution.intercept.size()))
+    throw out_of_range("the fit of Y on X from prior_mean", "too large");
+  return solution;
+}
+
+Indices path_columns(const Indices& targets, Index n_scales, Index n_targets) {
+  Indices columns;
+  for (Index s = 0; s < n_scales; ++s)
+    for (const Index t : targets) columns.push_back(s * n_targets + t);
+  return columns;
 }
 
 }  // namespace ridgekit

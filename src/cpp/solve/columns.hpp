@@ -40,10 +40,18 @@ struct Solution {
   // Takes over `part` as these columns.
   void put(const Solution& part, std::span<const Index> columns);
 
+  bool any_rank_deficient() const { return std::ranges::count(is_rank_deficient, true) > 0; }
+
   Matrix coef;
   Vector intercept;
   std::vector<bool> is_rank_deficient;
   unsigned methods = 0;
 };
+
+// Throws BadInput if the fit has overflowed.
+Solution require_finite(Solution solution);
+
+// Where a group of targets stands among the columns of a path.
+Indices path_columns(const Indices& targets, Index n_scales, Index n_targets);
 
 }  // namespace ridgekit

@@ -1,6 +1,7 @@
 #include "solve/dual.hpp"
 
 #include "gram/feature_rows.hpp"
+#include "gram/shifted_rows.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
@@ -201,25 +202,21 @@ std::optional<Solution> solve_with_prior(const DenseRows& rows, const Semidefini
   const FeatureRows features(rows, prior, fit_intercept);
   if (features.samples().empty()) return {};
   const Data& data = rows.data();
-  Matrix y(rows.n_rows, rows.n_targets);
-  rows.read_targets(0, y);
-  y = columns.from_targets(y);
-  if (columns.prior_mean.size()) add_product(-1, data.x, columns.prior_mean, y);
-  Matrix reduced(y.cols(), features.n_features);
-  features.reduce(y.transpose(), reduced);
-  if (!(reduced.squaredNorm() < kGreatestSquare)) {
-    data.check_all();
-    throw out_of_range("Y", "too large");
-  }
+
+  const AnchoredTargets targets(rows, columns, features.anchor());
+  const Matrix& y = targets.y;
+  const Matrix reduced = features.reduce_targets(y);
   Solution solution(rows.n_features, y.cols());
   if (features.n_features > 0) {
-    solution = DualSystem(features, data, prior).solve(reduced.transpose(), columns.shifts);
+    solution = DualSystem(features, data, prior).solve(reduced, columns.shifts);
   } else {
     data.check_all();
     for (Index c = 0; c < y.cols(); ++c) solution.is_rank_deficient[c] = columns.shifts[c] == 0;
   }
-  fit_free_part(features, data.x, std::move(y), fit_intercept, solution);
+  fit_free_part(features, ShiftedRows(data.x, targets.x_origin), y, fit_intercept, solution);
   if (columns.prior_mean.size()) solution.coef += columns.prior_mean;
+  if (fit_intercept)
+    solution.intercept += targets.y_origin - product(targets.x_origin, solution.coef);
   solution.methods |= kDual;
   return solution;
 }
@@ -228,6 +225,8 @@ std::optional<Solution> solve_with_prior(const DenseRows& rows, const Semidefini
 
 std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& prior,
                                    const Columns& columns, bool fit_intercept) {
+  require_memory(3.0 * (rows.n_features + rows.n_rows) * (columns.size() + 1), "the coefficients",
+                 "fit fewer features or targets at a time");
   if (prior.is_identity()) return solve_with_prior(rows, prior, columns, fit_intercept);
   // Without a shift the prior plays no part, and the shortest solution is the Euclidean one.
   const Semidefinite identity(prior.size());
@@ -242,6 +241,23 @@ std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& pr
     solution.put(*part, parts[is_shifted]);
   }
   return solution;
+}
+
+AnchoredTargets::AnchoredTargets(const DenseRows& rows, const Columns& columns,
+                                 std::optional<Index> anchor)
+    : x_origin(Vector::Zero(rows.n_features)),
+      y_origin(Vector::Zero(rows.n_targets)),
+      y(rows.n_rows, rows.n_targets) {
+  rows.read_targets(0, y);
+  if (anchor) {
+    rows.data().x.middle_rows(*anchor, 1).copy_to(x_origin.data(), x_origin.size());
+    y_origin = y.row(*anchor);
+    y.rowwise() -= y_origin;
+  }
+  y = columns.from_targets(y);
+  y_origin = columns.from_targets(y_origin);
+  if (columns.prior_mean.size())
+    add_product(-1, ShiftedRows(rows.data().x, x_origin), columns.prior_mean, y);
 }
 
 }  // namespace ridgekit

@@ -12,4 +12,13 @@ namespace ridgekit {
 std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& prior,
                                    const Columns& columns, bool fit_intercept);
 
+// The targets of these columns less what the prior mean predicts. With an intercept, X and Y are
+// taken about the row `anchor`.
+struct AnchoredTargets {
+  AnchoredTargets(const DenseRows& rows, const Columns& columns, std::optional<Index> anchor);
+
+  Vector x_origin, y_origin;
+  Matrix y;
+};
+
 }  // namespace ridgekit

@@ -13,6 +13,24 @@ namespace {
 // The tridiagonal form costs about as much as this many Cholesky factorisations.
 constexpr size_t kFewShifts = 6;
 
+// Takes from `groups` the shifts that the tridiagonal form serves.
+void use_pencil(const Moments& moments, const Penalty& penalty, const Vector& shifts, double limit,
+                std::vector<Indices>& groups,
+                FunctionRef<void(const GramFactor&, const Indices&)> use) {
+  const auto pencil = Pencil::reduce(moments, penalty, shifts[groups[groups.size() / 2][0]], limit);
+  if (!pencil) return;
+  for (const double rung : {std::min(kDirectLimit, limit), limit}) {
+    Indices columns;
+    const double worst = pencil->take_served(moments, penalty, shifts, rung, groups, columns);
+    if (columns.empty()) continue;
+    const Vector chosen = take_columns(shifts, columns);
+    const auto apply_inverse = [&](MatrixRef b) { pencil->solve(chosen, b); };
+    use({kTridiagonal, worst, apply_inverse}, columns);
+  }
+}
+
+}  // namespace
+
 std::vector<Indices> group_by_shift(const Vector& shifts) {
   Indices order = index_range(shifts.size());
   std::vector<Indices> groups;
@@ -28,7 +46,6 @@ std::vector<Indices> group_by_shift(const Vector& shifts) {
   return groups;
 }
 
-// The largest condition that still proves full rank on the scale of the uncentred columns.
 double rank_limit(const Moments& moments, const Penalty& penalty, double shift) {
   double least_share = 1;
   for (Index j = 0; j < moments.n_features; ++j) {
@@ -41,32 +58,6 @@ double rank_limit(const Moments& moments, const Penalty& penalty, double shift) 
   const double margin = 8 * rank_threshold(moments.n_samples, moments.n_features);
   return least_share / (margin * margin);
 }
-
-// Takes from `groups` the shifts that the tridiagonal form serves.
-void use_pencil(const Moments& moments, const Penalty& penalty, const Vector& shifts, double limit,
-                std::vector<Indices>& groups,
-                FunctionRef<void(const GramFactor&, const Indices&)> use) {
-  const auto pencil = Pencil::reduce(moments, penalty, shifts[groups[groups.size() / 2][0]], limit);
-  if (!pencil) return;
-  for (const double rung : {std::min(kDirectLimit, limit), limit}) {
-    Indices columns;
-    double worst = 0;
-    std::erase_if(groups, [&](const Indices& group) {
-      const double shift = shifts[group[0]], condition = pencil->condition(shift);
-      if (!(condition <= std::min(rung, rank_limit(moments, penalty, shift)))) return false;
-      columns.insert(columns.end(), group.begin(), group.end());
-      worst = std::max(worst, condition);
-      return true;
-    });
-    if (columns.empty()) continue;
-    std::ranges::sort(columns);
-    const Vector chosen = take_columns(shifts, columns);
-    const auto apply_inverse = [&](MatrixRef b) { pencil->solve(chosen, b); };
-    use({kTridiagonal, worst, apply_inverse}, columns);
-  }
-}
-
-}  // namespace
 
 std::optional<CholeskyFactor> checked_cholesky(const Moments& moments, const Penalty& penalty,
                                                double shift, double limit) {
@@ -111,6 +102,9 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift,
     raw_norms[j] = std::sqrt(moments.raw_squares[j] + prior);
   }
   if (design.source()) require_constant(*design.source(), moments, faint);
+  for (const Index j : faint)
+    if (!design.source() && moments.summed_squares[j] > 0)
+      throw out_of_range("column " + std::to_string(j) + " of X", "too small");
   system = uninitialised(p, p + right_sides.cols());
   system.leftCols(p) = design.triangle().r.topLeftCorner(p, p);
   system.rightCols(right_sides.cols()) = right_sides;

@@ -7,10 +7,11 @@
 
 namespace ridgekit {
 
-// Limits on the condition of a factorised Gram matrix. Up to the first its solution is accurate to
-// about 1e-12 as it is, and up to the second each step of refinement gains six digits.
-inline constexpr double kDirectLimit = 1e4;
-inline constexpr double kRefinementLimit = 1e10;
+// The columns of each distinct shift, by rising shift.
+std::vector<Indices> group_by_shift(const Vector& shifts);
+
+// The largest condition that still proves full rank on the scale of the uncentred columns.
+double rank_limit(const Moments& moments, const Penalty& penalty, double shift);
 
 // Overwrites each column b with (A + its shift * Penalty)^-1 b.
 using ApplyInverse = FunctionRef<void(MatrixRef)>;

@@ -6,6 +6,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "solve/penalty.hpp"
 
 namespace ridgekit {
 namespace {
@@ -44,6 +45,7 @@ Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
   Matrix directions(k, k);
   auto penalised = directions.topRows(rank);
   penalised = product(target_prior.root(), noise.inverse);
+  nearly_orthogonalise_rows(penalised, k, 1e4);
   orthogonalise_rows(penalised, k);
   Vector shifts = Vector::Zero(k);
   shifts.head(rank) = penalised.rowwise().squaredNorm();
@@ -94,6 +96,31 @@ Model::Model(const ModelArguments& arguments, Index p, Index k)
     rotation.shifts[t] = noise_is_covariance ? target_prior.diagonal(t) * noise.diagonal(t)
                                              : target_prior.diagonal(t) / noise.diagonal(t);
   if (k > 1) merge_equal_shifts(rotation.shifts);
+}
+
+Model Model::pick(const Indices& targets) const {
+  Model part = *this;
+  part.noise = noise.pick(targets);
+  part.target_prior = target_prior.pick(targets);
+  if (prior_mean.size()) part.prior_mean = take_columns(prior_mean, targets);
+  part.rotation.shifts = take_columns(rotation.shifts, targets);
+  return part;
+}
+
+Vector Model::noise_variances() const {
+  if (!noise.is_diagonal() && !noise_is_covariance)
+    return NoiseRoot(noise, false).inverse.rowwise().squaredNorm();
+  Vector variances(noise.size());
+  for (Index t = 0; t < noise.size(); ++t)
+    variances[t] = noise_is_covariance ? noise.diagonal(t) : 1 / noise.diagonal(t);
+  return variances;
+}
+
+Vector Model::prior_terms(ConstMatrixRef coef) const {
+  Matrix deviation = coef;
+  if (prior_mean.size()) deviation -= prior_mean;
+  const Matrix tied = transpose_of(Penalty(target_prior).times(transpose_of(deviation)));
+  return column_sums(Penalty(feature_prior).times(deviation).cwiseProduct(tied));
 }
 
 }  // namespace ridgekit

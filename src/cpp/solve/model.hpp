@@ -25,6 +25,17 @@ struct Model {
   // Throws BadInput naming the argument at fault.
   Model(const ModelArguments& arguments, Index n_features, Index n_targets);
 
+  // For some of the targets, where G and H are diagonal.
+  Model pick(const Indices& targets) const;
+
+  bool has_proper_prior() const {
+    return feature_prior.rank() == feature_prior.size() && rotation.shifts.minCoeff() > 0;
+  }
+  // The diagonal of the inverse of G.
+  Vector noise_variances() const;
+  // The diagonal of D' Lambda D H, whose sum is the prior's term of the objective.
+  Vector prior_terms(ConstMatrixRef coef) const;
+
   Semidefinite noise;          // G, or its inverse
   Semidefinite feature_prior;  // Lambda
   Semidefinite target_prior;   // H, scaled by alpha

@@ -38,4 +38,12 @@ Matrix Penalty::root() const {
   return root;
 }
 
+double Penalty::trace(ConstMatrixRef rows) const {
+  if (!is_diagonal()) return product(rows, root().transpose()).squaredNorm();
+  const Vector squares = column_sums(rows.cwiseAbs2());
+  double sum = 0;
+  for (Index j = 0; j < size(); ++j) sum += squares[j] * diagonal(j);
+  return sum;
+}
+
 }  // namespace ridgekit

@@ -23,6 +23,8 @@ class Penalty {
   // Adds shift times this to the upper triangle of `matrix`.
   void add_to(double shift, MatrixRef matrix) const;
   Matrix times(ConstMatrixRef columns) const;
+  // The sum of r Penalty r' over these rows.
+  double trace(ConstMatrixRef rows) const;
   // Rows C with C'C equal to this.
   Matrix root() const;
 

@@ -1,6 +1,7 @@
 #include "solve/pencil.hpp"
 
 #include "linalg/product.hpp"
+#include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "solve/ladder.hpp"
@@ -32,7 +33,7 @@ std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& pena
   }
   auto factor = checked_cholesky(moments, penalty, anchor, limit);
   if (!factor) return {};
-  Matrix root = ArrayView(penalty.root()).transposed().to_matrix();
+  Matrix root = transpose_of(penalty.root());
   solve_upper_transposed(factor->r, root);
   Matrix reduced = zeros(p, p);
   add_product(anchor, root, root.transpose(), reduced, Part::upper);
@@ -66,6 +67,33 @@ void Pencil::solve(const Vector& shifts, MatrixRef columns) const {
     form_.solve(shifts, scale_ * ones, columns);
     columns = inverse_scales_.asDiagonal() * columns;
   }
+}
+
+Pencil::Spectrum Pencil::spectrum() const {
+  auto [values, vectors] = form_.eigensystem();
+  values = values.cwiseMax(0);
+  const Vector ones = Vector::Ones(values.size());
+  if (anchor_factor_.size() == 0) {
+    vectors = inverse_scales_.asDiagonal() * vectors;
+    return {transpose_of(vectors), scale_ * values, ones, -2 * inverse_scales_.array().log().sum()};
+  }
+  solve_upper(anchor_factor_, vectors);
+  return {transpose_of(vectors), (ones - values).cwiseMax(0), values / scale_,
+          log_gram_determinant(anchor_factor_)};
+}
+
+double Pencil::take_served(const Moments& moments, const Penalty& penalty, const Vector& shifts,
+                           double limit, std::vector<Indices>& groups, Indices& columns) const {
+  double worst = 0;
+  std::erase_if(groups, [&](const Indices& group) {
+    const double shift = shifts[group[0]], own = condition(shift);
+    if (!(own <= std::min(limit, rank_limit(moments, penalty, shift)))) return false;
+    columns.insert(columns.end(), group.begin(), group.end());
+    worst = std::max(worst, own);
+    return true;
+  });
+  std::ranges::sort(columns);
+  return worst;
 }
 
 }  // namespace ridgekit

@@ -15,14 +15,27 @@ class Pencil {
   static std::optional<Pencil> reduce(const Moments& moments, const Penalty& penalty, double anchor,
                                       double limit);
 
-  // The factor by which solve() may amplify rounding. Unlike Cholesky's, it sees column scales.
-  double condition(double shift) const;
+  // Moves the groups of columns whose condition is within `limit`, and whose full rank is beyond
+  // doubt, into `columns` in rising order. Returns their worst condition.
+  double take_served(const Moments& moments, const Penalty& penalty, const Vector& shifts,
+                     double limit, std::vector<Indices>& groups, Indices& columns) const;
 
   // Overwrites column c with the solution for shifts[c].
   void solve(const Vector& shifts, MatrixRef columns) const;
 
+  // F A F' = diag(data) and F Penalty F' = diag(prior).
+  struct Spectrum {
+    Matrix root;
+    Vector data, prior;
+    double log_determinant;  // of (F'F)^-1
+  };
+  Spectrum spectrum() const;
+
  private:
   explicit Pencil(Matrix reduced) : form_(std::move(reduced)) {}
+
+  // The factor by which solve() may amplify rounding. Unlike Cholesky's, it sees column scales.
+  double condition(double shift) const;
 
   Tridiagonal form_;
   Vector inverse_scales_;  // of a diagonal F

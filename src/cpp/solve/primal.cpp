@@ -109,8 +109,8 @@ std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Mo
   if (scaled_inverse_norm(factor.triangle(), factor.raw_norms, singular) < singular) return nullptr;
   // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
   for (double level = threshold;; level *= 2) {
-    auto basis = std::make_unique<ColumnBasis>(
-        ArrayView(factor.triangle()).transposed().to_matrix(), factor.raw_norms, level);
+    auto basis =
+        std::make_unique<ColumnBasis>(transpose_of(factor.triangle()), factor.raw_norms, level);
     if (basis->rank() < moments.n_features) return basis;
   }
 }

@@ -1,10 +1,10 @@
 #include "solve/solve.hpp"
 
-#include "gram/coupled_rows.hpp"
 #include "linalg/column_basis.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "solve/coupled.hpp"
 #include "solve/dual.hpp"
 #include "solve/primal.hpp"
 
@@ -55,6 +55,7 @@ Solution shortest_by_dual(const DenseRows& rows, bool fit_intercept, ConstMatrix
 Solution solve_together(const DenseRows& rows, const Model& model, const Vector& scales) {
   if (!prefers_dual(rows, model.feature_prior)) {
     Design design(rows, model.fit_intercept);
+    if (design.moments().n_samples == 0) throw NoData();
     return solve(design, model, scales);
   }
   auto solution =
@@ -86,43 +87,9 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
     const Columns columns = columns_for(model, group, scales);
     const auto part =
         solve_columns(DenseRows(data, group), model.feature_prior, columns, model.fit_intercept);
-    Indices positions;
-    for (Index s = 0; s < scales.size(); ++s)
-      for (const Index t : group) positions.push_back(s * k + t);
-    solution.put(part ? *part : unobserved(model, columns), positions);
+    solution.put(part ? *part : unobserved(model, columns), path_columns(group, scales.size(), k));
   }
   if (solution.methods == 0) throw NoData();
-  return solution;
-}
-
-Solution solve_coupled(const Data& data, const Model& model, const Vector& scales) {
-  const Index p = data.n_features(), k = data.n_targets();
-  const RowNoise noise(data, model.noise, model.noise_is_covariance);
-  CoupledRows rows(noise, model.fit_intercept);
-  Design design(rows, rows.take_moments());
-  Columns columns{scales, Indices(scales.size(), 0)};
-  if (model.prior_mean.size())
-    columns.prior_mean = Matrix::Map(model.prior_mean.data(), p * k, 1).replicate(1, scales.size());
-  const Solution flat =
-      solve_primal(design, Penalty(model.feature_prior, &model.target_prior), columns);
-  const Matrix intercepts = rows.intercepts(flat.coef);
-  Solution solution(p, scales.size() * k);
-  solution.methods = flat.methods | kCoupled;
-  for (Index s = 0; s < scales.size(); ++s) {
-    for (Index t = 0; t < k; ++t) {
-      for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = flat.coef(j * k + t, s);
-      solution.intercept[s * k + t] = intercepts(t, s);
-      solution.is_rank_deficient[s * k + t] =
-          flat.is_rank_deficient[s] || !rows.determines_intercepts();
-    }
-  }
-  return solution;
-}
-
-Solution require_finite(Solution solution) {
-  if (has_non_finite(solution.coef.data(), solution.coef.size()) ||
-      has_non_finite(solution.intercept.data(), solution.intercept.size()))
-    throw out_of_range("the fit of Y on X from prior_mean", "too large");
   return solution;
 }
 
@@ -173,7 +140,7 @@ std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite&
 }
 
 Solution solve(Design& design, const Model& model, const Vector& scales) {
-  if (design.moments().n_samples == 0) throw NoData();
+  if (design.moments().n_samples == 0) return unobserved(model, columns_for(model, {}, scales));
   Solution solution =
       solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
   rotate_back(
@@ -184,9 +151,19 @@ Solution solve(Design& design, const Model& model, const Vector& scales) {
 
 Solution solve(const Data& data, const Model& model, const Vector& scales) {
   const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.empty()) return require_finite(solve_coupled(data, model, scales));
+  if (groups.empty()) return CoupledSystem(data, model).solve(scales);
   if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
   return require_finite(solve_together(DenseRows(data), model, scales));
+}
+
+void check_whole(const Data& data, const Model& model) {
+  constexpr Index kStep = 64;
+  data.check_all();
+  if (data.noise.empty()) return;
+  const RowNoise noise(data, model.noise, model.noise_is_covariance);
+  NoisyBlock block(data, kStep);
+  for (Index first = 0; first < data.n_samples(); first += kStep)
+    noise.read(first, std::min(kStep, data.n_samples() - first), block);
 }
 
 }  // namespace ridgekit

@@ -15,7 +15,8 @@ inline Solution solve(const Data& data, const Model& model) {
   return solve(data, model, Vector::Ones(1));
 }
 
-// The same from a summary, for rows that share one weight between their targets.
+// The same from a summary, for rows that share one weight between their targets. With no rows, it
+// gives the prior mean and no method.
 Solution solve(Design& design, const Model& model, const Vector& scales);
 
 // How the targets can be solved: groups that each share their rows, or none if they are coupled.
@@ -24,6 +25,10 @@ std::vector<Indices> separable_groups(const Data& data, const Model& model);
 
 // The reduced problem for a group of targets, repeated for each scale.
 Columns columns_for(const Model& model, const Indices& targets, const Vector& scales);
+
+// Throws BadInput at the first bad value, with its position. For callers that work on subsets,
+// whose errors would give a position in the subset.
+void check_whole(const Data& data, const Model& model);
 
 bool prefers_dual(const RowSource& rows, const Semidefinite& prior);
 

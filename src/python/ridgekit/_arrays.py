@@ -15,6 +15,9 @@ Shape = tuple[int, ...]
 ColumnNames = tuple[Hashable, ...] | None
 
 
+_REAL = (numbers.Real, decimal.Decimal, np.bool_)
+
+
 def is_instance(value: object, module: str, *class_names: str) -> bool:
     """`isinstance` for a library that may not be imported, or even installed."""
     library = sys.modules.get(module)
@@ -32,7 +35,12 @@ def is_single(array: Array) -> bool:
 
 
 def column_names(value: Any) -> ColumnNames:
-    return tuple(value.columns) if is_frame(value) else None
+    if not is_frame(value):
+        return None
+    # NaN would not equal itself at the next frame.
+    return tuple(
+        None if isinstance(name, float) and name != name else name for name in value.columns
+    )
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -65,8 +73,9 @@ def as_flag(value: object, name: str) -> bool:
 
 
 def read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
+    """A view that cannot be made writable, and whose shape is its own."""
+    array.setflags(write=False)
+    return array.view()
 
 
 def _not_real(name: str, found: object) -> TypeError:
@@ -95,8 +104,10 @@ def _unwrap(value: Any, name: str) -> Array:
         raise TypeError(f"{name} is sparse, but it must be dense here; pass {name}.toarray()")
     if value is None:
         raise TypeError(f"{name} must hold real numbers, but it is None")
-    if isinstance(value, list | tuple) and any(
-        is_instance(row, "numpy.ma", "MaskedArray") for row in value[:1]
+    if (
+        isinstance(value, list | tuple)
+        and "numpy.ma" in sys.modules
+        and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value)))
     ):
         return _unwrap(np.ma.array(value), name)
     try:
@@ -146,7 +157,7 @@ def _from_objects(array: Array, name: str) -> Array:
     missing = (type(None), type(getattr(sys.modules.get("pandas"), "NA", None)))
     values = np.empty(array.size)
     for i, item in enumerate(array.flat):
-        if isinstance(item, numbers.Real | decimal.Decimal | np.bool_):
+        if isinstance(item, _REAL) and not isinstance(item, np.timedelta64):
             try:
                 values[i] = float(item)
             except OverflowError:

@@ -37,10 +37,20 @@ class Layout(NamedTuple):
     feature_names: ColumnNames = None
     omit_nan: bool = False
 
+    def round(self, values: Floats) -> Floats:
+        """From float64 to the type of the results."""
+        if not self.single_precision:
+            return values
+        try:
+            with np.errstate(over="raise"):
+                return values.astype(np.float32)
+        except FloatingPointError:
+            raise ValueError("the result is too large for float32; pass X as float64") from None
+
     def present(self, per_target: Floats) -> Any:
         """A read-only result, from float64 values whose last axis runs over the targets."""
-        values = per_target[..., 0] if self.vector_target else per_target
-        return read_only(values.astype(np.float32) if self.single_precision else values)[()]
+        per_target = read_only(per_target)
+        return read_only(self.round(per_target[..., 0] if self.vector_target else per_target))[()]
 
     def read_new_rows(self, X: Any, n_features: int) -> Array:
         x = read_design(X)
@@ -49,13 +59,7 @@ class Layout(NamedTuple):
 
     def present_predictions(self, per_target: Floats, x: Array) -> Floats:
         values = per_target[..., 0] if self.vector_target else per_target
-        if not (self.single_precision and is_single(x)):
-            return values
-        try:
-            with np.errstate(over="raise"):
-                return values.astype(np.float32)
-        except FloatingPointError:
-            raise ValueError("the result is too large for float32; pass X as float64") from None
+        return self.round(values) if is_single(x) else values
 
 
 class Result:
@@ -104,7 +108,7 @@ class Fit(Result):
     def coef(self) -> Floats:
         """W, of shape (n_features, n_targets), or (n_features,) for a 1-D Y."""
         coef = self._solution[0]
-        return read_only(coef.astype(np.float32)) if self._layout.single_precision else coef
+        return read_only(coef.astype(np.float32)) if self._layout.single_precision else coef.view()
 
     @property
     def intercept(self) -> Any:

@@ -1,0 +1,100 @@
+#include "batch/engine.hpp"
+
+#include <atomic>
+
+#include "batch/lane_solver.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+
+// Beyond this, the single solver's own overhead is nothing.
+constexpr Index kMostLaneRows = 4096;
+
+class LaneWorker {
+ public:
+  LaneWorker(const ProblemSource& source, const MemberSolver& members, bool omit_nan)
+      : source_(source),
+        members_(members),
+        solver_(members),
+        lanes_(solver_.layout, members.model.fit_intercept, omit_nan) {}
+
+  void run(Index begin, Index end) {
+    const auto chunk_at = [&](Index position, Index row) -> ProblemSource::Chunk {
+      return {position, std::min<Index>(kLanes, end - position), row,
+              std::min(lanes_.chunk_rows, source_.n_rows(position) - row)};
+    };
+    for (Index position = begin; position < end; position += kLanes) {
+      const Index n_rows = source_.n_rows(position),
+                  n_lanes = std::min<Index>(kLanes, end - position);
+      lanes_.clear();
+      for (Index row = 0; row < n_rows; row += lanes_.chunk_rows) {
+        const auto chunk = chunk_at(position, row);
+        upcoming_.clear();
+        if (row + chunk.n_rows < n_rows)
+          source_.list_cache_lines(chunk_at(position, row + chunk.n_rows), upcoming_);
+        else if (position + kLanes < end)
+          source_.list_cache_lines(chunk_at(position + kLanes, 0), upcoming_);
+        const bool is_weighted = source_.read(chunk, lanes_);
+        lanes_.add_rows(chunk.n_rows, is_weighted, upcoming_);
+      }
+      Index problems[kLanes];
+      for (Index lane = 0; lane < n_lanes; ++lane)
+        problems[lane] = source_.problem(position + lane);
+      const unsigned failed = solver_.solve(lanes_.sums, {problems, problems + n_lanes});
+      for (Index lane = 0; failed >> lane; ++lane)
+        if (failed >> lane & 1) members_.solve(problems[lane], source_.data(position + lane).data);
+    }
+  }
+
+ private:
+  const ProblemSource& source_;
+  const MemberSolver& members_;
+  LaneSolver solver_;
+  LaneSums lanes_;
+  CacheLines upcoming_;
+};
+
+}  // namespace
+
+void solve_problems(const ProblemSource& source, const MemberSolver& members) {
+  const Index size = source.size(), p = members.outputs.n_features;
+  const auto solve_alone = [&](Index position) {
+    check_interrupt();
+    members.solve(source.problem(position), source.data(position).data);
+  };
+  Index first = 0;
+  while (first < size && members.is_large(source.n_rows(first))) solve_alone(first++);
+  if (first == size) return;
+
+  const Subset last = source.data(size - 1);
+  const bool fits_lanes =
+      LaneSolver::serves(members) && last.data.noise.empty() && last.data.weights.cols <= 1;
+  Index first_lane = fits_lanes ? first : size;
+  while (first_lane < size && source.n_rows(first_lane) > kMostLaneRows) ++first_lane;
+  const auto work = [&](Index position) {
+    return (source.n_rows(position) + p) * double(p + members.outputs.n_targets) * (16 + p / 2);
+  };
+  parallel_for(first_lane - first, threads_for((first_lane - first) * (work(first) + 1e5)),
+               [&](Index task) { solve_alone(first + task); });
+
+  Indices edges{first_lane};
+  double total = 0;
+  for (Index position; (position = edges.back()) < size;) {
+    edges.push_back(std::min(size, position + round_up(1 + 5e6 / work(position), kLanes)));
+    total += (edges.back() - position) * work(position);
+  }
+  const Index n_threads = std::min(threads_for(total), std::ssize(edges) - 1);
+  std::atomic<Index> next_task = 0;
+  parallel_for(n_threads, n_threads, [&](Index) {
+    LaneWorker worker(source, members, last.data.omit_nan);
+    for (Index task; (task = next_task++) + 1 < std::ssize(edges);) {
+      check_interrupt();
+      worker.run(edges[task], edges[task + 1]);
+    }
+  });
+}
+
+}  // namespace ridgekit

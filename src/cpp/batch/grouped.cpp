@@ -1,0 +1,66 @@
+#include "batch/grouped.hpp"
+
+#include "batch/engine.hpp"
+#include "runtime/errors.hpp"
+#include "solve/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+
+class GroupedSource final : public ProblemSource {
+ public:
+  GroupedSource(const Data& data, const Grouping& grouping)
+      : data_(data), grouping_(grouping), order_(index_range(grouping.size())) {
+    std::ranges::stable_sort(order_, {}, [&](Index g) { return -std::ssize(grouping[g]); });
+  }
+
+  Index size() const override { return grouping_.size(); }
+  Index problem(Index position) const override { return order_[position]; }
+  Index n_rows(Index position) const override { return std::ssize(grouping_[order_[position]]); }
+  Subset data(Index position) const override {
+    return Subset::of_rows(data_, grouping_[order_[position]]);
+  }
+
+  // Shorter groups are filled up with zeros of weight zero, which change no sum.
+  bool read(const Chunk& chunk, LaneSums& lanes) const override {
+    const Index p = data_.n_features(), k = data_.n_targets();
+    const bool is_ragged =
+        n_rows(chunk.position + chunk.n_lanes - 1) < chunk.first_row + chunk.n_rows;
+    if (is_ragged)
+      for (LaneVector* rows : {&lanes.x, &lanes.y, &lanes.weights})
+        std::ranges::fill(*rows, simd::Vec{});
+    for (Index lane = 0; lane < chunk.n_lanes; ++lane) {
+      const auto rows = grouping_[order_[chunk.position + lane]];
+      if (std::ssize(rows) <= chunk.first_row) break;
+      const auto picks =
+          rows.subspan(chunk.first_row, std::min(chunk.n_rows, std::ssize(rows) - chunk.first_row));
+      double* const weights = doubles_of(lanes.weights.data()) + lane;
+      data_.x.copy_rows_to(picks, doubles_of(lanes.x.data()) + lane, p * kLanes, kLanes);
+      data_.y.copy_rows_to(picks, doubles_of(lanes.y.data()) + lane, k * kLanes, kLanes);
+      data_.weights.copy_rows_to(picks, weights, kLanes, kLanes);
+      if (is_ragged && data_.weights.empty())
+        for (size_t i = 0; i < picks.size(); ++i) weights[i * kLanes] = 1;
+    }
+    return is_ragged || !data_.weights.empty();
+  }
+
+ private:
+  const Data& data_;
+  const Grouping& grouping_;
+  Indices order_;
+};
+
+}  // namespace
+
+void solve_grouped(const Data& data, const Grouping& grouping, const MemberSolver& members) {
+  try {
+    solve_problems(GroupedSource(data, grouping), members);
+  } catch (const BadInput&) {
+    check_whole(data, members.first_model);
+    throw;
+  }
+}
+
+}  // namespace ridgekit

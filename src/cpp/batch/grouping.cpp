@@ -1,0 +1,101 @@
+#include "batch/grouping.hpp"
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+std::uint64_t mix(std::uint64_t value) {
+  value *= 0x9E3779B97F4A7C15;
+  return value ^ (value >> 32);
+}
+
+// A bijection for keys of up to one word, so that equal hashes prove those equal.
+std::uint64_t hash_of(const char* key, Index n_bytes) {
+  std::uint64_t hash = 0, word;
+  for (; n_bytes >= 8; n_bytes -= 8, key += 8) {
+    std::memcpy(&word, key, 8);
+    hash = mix(hash ^ word);
+  }
+  for (word = 0; n_bytes > 0;) word = word << 8 | static_cast<unsigned char>(key[--n_bytes]);
+  return mix(hash ^ word);
+}
+
+}  // namespace
+
+Indices number_keys(const char* keys, Index n_rows, Index key_bytes, Index* codes) {
+  struct Slot {
+    std::uint64_t hash;
+    Index code = -1;
+  };
+  Indices firsts;
+  std::vector<Slot> table(1024);
+  for (Index i = 0; i < n_rows; ++i) {
+    if (i % 65536 == 65535) check_interrupt();
+    const size_t mask = table.size() - 1;
+    if (i + 16 < n_rows)
+      __builtin_prefetch(&table[hash_of(keys + (i + 16) * key_bytes, key_bytes) & mask]);
+    const char* const key = keys + i * key_bytes;
+    const std::uint64_t hash = hash_of(key, key_bytes);
+    size_t at = hash & mask;
+    const auto holds_key = [&](const Slot& slot) {
+      return slot.hash == hash &&
+             (key_bytes <= 8 ||
+              std::memcmp(key, keys + firsts[slot.code] * key_bytes, key_bytes) == 0);
+    };
+    while (table[at].code >= 0 && !holds_key(table[at])) at = (at + 1) & mask;
+    if (table[at].code < 0) {
+      table[at] = {hash, std::ssize(firsts)};
+      firsts.push_back(i);
+    }
+    codes[i] = table[at].code;
+    if (3 * firsts.size() < table.size()) continue;
+    for (const Slot& slot : std::exchange(table, std::vector<Slot>(2 * table.size()))) {
+      if (slot.code < 0) continue;
+      for (at = slot.hash & (table.size() - 1); table[at].code >= 0;)
+        at = (at + 1) & (table.size() - 1);
+      table[at] = slot;
+    }
+  }
+  return firsts;
+}
+
+Grouping::Grouping(std::span<const Index> codes, std::span<const Index> groups)
+    : rows(new Index[codes.size()]), starts(groups.size() + 1) {
+  const Index n = std::ssize(codes), n_codes = std::ssize(groups);
+  prefer_huge_pages(rows.get(), n * sizeof(Index));
+  // A counting sort, with the rows split between threads.
+  const Index n_parts = std::min(threads_for(50.0 * n), 1 + n / (4 * n_codes));
+  std::vector<Indices> places(n_parts, Indices(n_codes));
+  parallel_ranges(n, 1, n_parts, [&](Index part, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) ++places[part][codes[i]];
+  });
+  for (const Indices& counts : places)
+    for (Index c = 0; c < n_codes; ++c) starts[groups[c] + 1] += counts[c];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (Index c = 0; c < n_codes; ++c) {
+    Index next = starts[groups[c]];
+    for (Indices& place : places) next += std::exchange(place[c], next);
+  }
+  parallel_ranges(n, 1, n_parts, [&](Index part, Index begin, Index end) {
+    Index* const place = places[part].data();
+    for (Index i = begin; i < end; ++i) {
+      if (i + 16 < end) __builtin_prefetch(rows.get() + place[codes[i + 16]], 1);
+      rows[place[codes[i]]++] = i;
+    }
+  });
+}
+
+Indices lagged_rows(const Grouping& grouping, Index lag) {
+  Indices lagged(grouping.starts.back(), -1);
+  for (Index g = 0; g < grouping.size(); ++g)
+    for (Index i = lag; i < std::ssize(grouping[g]); ++i)
+      lagged[grouping[g][i]] = grouping[g][i - lag];
+  return lagged;
+}
+
+}  // namespace ridgekit

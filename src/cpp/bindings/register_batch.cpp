@@ -1,0 +1,135 @@
+#include "batch/grouped.hpp"
+#include "batch/predict.hpp"
+#include "batch/rolling.hpp"
+#include "batch/stacked.hpp"
+#include "bindings/register.hpp"
+
+namespace ridgekit {
+namespace {
+
+// The step along the first axis of an array that has this many; zero if it is shared.
+Index step_of(py::handle object, Index n_axes) {
+  if (object.is_none()) return 0;
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  return array.ndim() == n_axes && array.shape(0) > 1 ? array.strides(0) : 0;
+}
+
+Stack stack_of(py::handle array) { return {view_of(array), step_of(array, 3)}; }
+
+template <class Value>
+Value* pointer_to(py::handle array) {
+  return array.is_none() ? nullptr
+                         : static_cast<Value*>(
+                               const_cast<void*>(py::reinterpret_borrow<py::array>(array).data()));
+}
+
+// Every array of `model` has three axes, and `fields` is the dictionary that Fits keeps.
+void with_members(const Data& data, const py::tuple& model, const py::dict& fields,
+                  FunctionRef<void(const MemberSolver&)> solve) {
+  const StackedModel stacked{stack_of(model[0]),   stack_of(model[1]), stack_of(model[2]),
+                             stack_of(model[3]),   stack_of(model[4]), model[5].cast<bool>(),
+                             model[6].cast<bool>()};
+  const auto field = [&](const char* name) {
+    return fields.contains(name) ? pointer_to<double>(fields[name]) : nullptr;
+  };
+  const Outputs outputs{data.n_features(),       data.n_targets(),
+                        data.n_targets(),        pointer_to<Status>(fields["status"]),
+                        field("coef"),           field("intercept"),
+                        field("coef_std"),       field("intercept_std"),
+                        field("noise_variance"), field("rss"),
+                        field("residual_dof")};
+  without_gil([&] { solve(MemberSolver(stacked, outputs, !data.noise.empty())); });
+}
+
+// From the (codes, groups) of _labels.py.
+auto grouping_from(const py::tuple& labels) {
+  return [codes = indices_of(labels[0]), groups = indices_of(labels[1])] {
+    return Grouping(codes, groups);
+  };
+}
+
+ManyFits fits_from(py::handle coef, py::handle intercept, bool allow_nan) {
+  return {matrix_map(coef), matrix_map(intercept), allow_nan};
+}
+
+py::array number_objects(const py::array& labels, Index* codes) {
+  const py::dict numbers;
+  Indices firsts;
+  PyObject* const* const items = pointer_to<PyObject*>(labels);
+  for (Index i = 0; i < labels.size(); ++i) {
+    if (i % 65536 == 0 && PyErr_CheckSignals() != 0) throw py::error_already_set();
+    PyObject* const known = PyDict_GetItemWithError(numbers.ptr(), items[i]);
+    if (!known && PyErr_Occurred()) throw py::error_already_set();
+    codes[i] = known ? PyLong_AsSsize_t(known) : std::ssize(firsts);
+    if (known) continue;
+    numbers[items[i]] = codes[i];
+    firsts.push_back(i);
+  }
+  return to_array(firsts);
+}
+
+}  // namespace
+
+void register_batch(py::module_& module) {
+  module.def("solve_batch",
+             [](const py::tuple& rows, const py::tuple& model, const py::dict& fields) {
+               const StackedData data{py::ssize_t(py::len(fields["status"])),
+                                      data_from(rows),
+                                      step_of(rows[0], 3),
+                                      step_of(rows[1], 3),
+                                      step_of(rows[2], 3),
+                                      step_of(rows[3], 4)};
+               with_members(data.first, model, fields,
+                            [&](const MemberSolver& members) { solve_stacked(data, members); });
+             });
+  module.def("solve_groups", [](const py::tuple& rows, const py::tuple& model,
+                                const py::dict& fields, const py::tuple& labels) {
+    const Data data = data_from(rows);
+    const auto grouping = grouping_from(labels);
+    with_members(data, model, fields,
+                 [&](const MemberSolver& members) { solve_grouped(data, grouping(), members); });
+  });
+  module.def("solve_rolling", [](const py::tuple& rows, const py::tuple& model,
+                                 const py::dict& fields, const py::tuple& labels, py::handle times,
+                                 py::handle span, Index min_periods) {
+    const Data data = data_from(rows);
+    const auto grouping = grouping_from(labels);
+    const WindowRule rule =
+        PyFloat_Check(span.ptr())
+            ? WindowRule{nullptr, pointer_to<double>(times), 0, span.cast<double>(), min_periods}
+            : WindowRule{pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0,
+                         min_periods};
+    with_members(data, model, fields, [&](const MemberSolver& members) {
+      solve_rolling(data, grouping(), rule, members);
+    });
+  });
+  module.def("number_labels", [](const py::array& labels, py::handle out) {
+    Index* const codes = pointer_to<Index>(out);
+    if (labels.dtype().kind() == 'O') return number_objects(labels, codes);
+    const Index n = labels.size(), key_bytes = labels.itemsize();
+    const char* const keys = pointer_to<char>(labels);
+    Indices firsts;
+    without_gil([&] { firsts = number_keys(keys, n, key_bytes, codes); });
+    return to_array(firsts);
+  });
+  module.def("lagged_rows", [](const py::tuple& labels, Index lag) {
+    return to_array(lagged_rows(grouping_from(labels)(), lag));
+  });
+  module.def("predict_batch", [](py::handle x, py::handle coef, py::handle intercept,
+                                 bool allow_nan, py::handle out) {
+    const Stack rows = stack_of(x);
+    const ManyFits fits = fits_from(coef, intercept, allow_nan);
+    auto result = matrix_map(out);
+    without_gil([&] { predict_stacked(rows, fits, result); });
+  });
+  module.def("predict_chosen", [](py::handle x, py::handle choices, py::handle coef,
+                                  py::handle intercept, bool allow_nan, py::handle out) {
+    const ArrayView rows = view_of(x);
+    const auto chosen = indices_of(choices);
+    const ManyFits fits = fits_from(coef, intercept, allow_nan);
+    auto result = matrix_map(out);
+    without_gil([&] { predict_chosen(rows, chosen, fits, result); });
+  });
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,120 @@
+#include "bindings/register.hpp"
+#include "posterior/evidence.hpp"
+#include "posterior/posterior.hpp"
+#include "runtime/errors.hpp"
+#include "solve/predict.hpp"
+
+namespace ridgekit {
+namespace {
+
+using namespace py::literals;
+
+// Plain arrays, so that a pickle does not depend on the compiled module.
+py::dict to_dict(const Covariance& covariance) {
+  py::list parts;
+  for (const CovariancePart& part : covariance.parts)
+    parts.append(py::make_tuple(to_array(part.columns), to_array(part.origin), to_array(part.root),
+                                to_array(part.variances), to_array(part.null)));
+  py::object unseen = py::none();
+  if (const auto& directions = covariance.unseen)
+    unseen = py::make_tuple(to_array(directions->origin), to_array(directions->scales),
+                            to_array(directions->basis), to_array(directions->variances));
+  return py::dict("parts"_a = parts, "unseen"_a = unseen, "scales"_a = to_array(covariance.scales),
+                  "mixing"_a = to_array(covariance.mixing), "is_coupled"_a = covariance.is_coupled);
+}
+
+Covariance covariance_from(const py::dict& state) {
+  Covariance covariance{0,
+                        {},
+                        {},
+                        vector_from(state["scales"]),
+                        matrix_from(state["mixing"]),
+                        state["is_coupled"].cast<bool>()};
+  for (const py::handle item : state["parts"]) {
+    const auto part = item.cast<py::tuple>();
+    const auto columns = indices_of(part[0]);
+    covariance.parts.push_back({{columns.begin(), columns.end()},
+                                vector_from(part[1]),
+                                matrix_from(part[2]),
+                                matrix_from(part[3]),
+                                matrix_from(part[4])});
+  }
+  covariance.n_features = covariance.parts[0].origin.size();
+  if (!state["unseen"].is_none()) {
+    const py::tuple unseen = state["unseen"];
+    covariance.unseen = {vector_from(unseen[0]), vector_from(unseen[1]), matrix_from(unseen[2]),
+                         vector_from(unseen[3])};
+  }
+  return covariance;
+}
+
+py::array evaluate(const py::dict& state, FunctionRef<Matrix(const Covariance&)> function) {
+  const Covariance covariance = covariance_from(state);
+  Matrix result;
+  without_gil([&] { result = function(covariance); });
+  return adopt(std::move(result));
+}
+
+}  // namespace
+
+py::tuple to_tuple(const Posterior& posterior, bool vector_target) {
+  Matrix coef_std;
+  Vector intercept_std;
+  without_gil([&] {
+    posterior.require_variances();
+    coef_std = posterior.covariance.of_coef().cwiseSqrt();
+    intercept_std = posterior.covariance.of_intercept().cwiseSqrt();
+  });
+  const auto statistic = [&](const Vector& values) -> py::object {
+    if (posterior.noise_is_given) return py::float_(values.sum());
+    return to_array(values);
+  };
+  py::object noise_variance = py::none();
+  if (!std::isnan(posterior.noise_variance[0])) noise_variance = to_array(posterior.noise_variance);
+  const py::dict statistics(
+      "coef_std"_a = to_array(coef_std), "intercept_std"_a = to_array(intercept_std),
+      "rss"_a = statistic(posterior.rss), "effective_dof"_a = statistic(posterior.effective_dof),
+      "residual_dof"_a = statistic(posterior.residual_dof), "noise_variance"_a = noise_variance,
+      "log_evidence"_a = posterior.log_evidence, "why_no_evidence"_a = posterior.why_no_evidence);
+  return py::make_tuple(to_tuple(posterior.solution, vector_target), to_dict(posterior.covariance),
+                        statistics);
+}
+
+void register_posterior(py::module_& module) {
+  module.def("posterior", [](const py::tuple& rows, const py::tuple& model) {
+    const Posterior result =
+        fit_without_gil(rows, model, [](const Data& data, const Model& checked) {
+          Posterior found = posterior(data, checked);
+          if (data.x.type == ScalarType::float32) require_single_range(found.solution);
+          return found;
+        });
+    return to_tuple(result, is_vector(rows[1]));
+  });
+  module.def("maximise_evidence", [](const py::tuple& rows, const py::tuple& model) {
+    const BestEvidence best = fit_without_gil(rows, model, maximise_evidence);
+    return py::make_tuple(best.alpha, to_array(best.noise_precision), best.end);
+  });
+  module.def("predict_std", [](const py::dict& state, py::handle x, py::handle noise_variance,
+                               bool allow_nan) {
+    const Data rows{view_of(x), {}, {}, {}, allow_nan};
+    const Vector noise = noise_variance.is_none() ? Vector() : vector_from(noise_variance);
+    return evaluate(state, [&](const Covariance& covariance) {
+      rows.check_values(rows.x, "X");
+      Matrix variances = covariance.of_predictions(rows.x);
+      if (noise.size()) variances.rowwise() += noise;
+      if (covariance.is_proper()) check_predictions(rows.x, allow_nan, variances);
+      variances = variances.cwiseSqrt();
+      return variances;
+    });
+  });
+  module.def("covariance", [](const py::dict& state) {
+    return evaluate(state, [](const Covariance& covariance) { return covariance.dense(); });
+  });
+  module.def("n_normals", [](const py::dict& state) { return covariance_from(state).n_normals(); });
+  module.def("draw", [](const py::dict& state, py::handle normals) {
+    const auto values = matrix_map(normals);
+    return evaluate(state, [&](const Covariance& covariance) { return covariance.draw(values); });
+  });
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,115 @@
+#include "gram/summary.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/simd.hpp"
+
+namespace ridgekit {
+namespace {
+
+// A factor from the Gram matrix is off by epsilon times its condition in every direction, which
+// stays so under merging. Constant columns are exact zeros, and are left out of that condition.
+std::optional<Matrix> triangle_from_gram(const Moments& moments) {
+  const Index p = moments.n_features, k = moments.n_targets;
+  const Vector squares = moments.summed_squares.head(p + k);
+  if ((squares.array() > 0 && squares.array() < kLeastSquare).any()) return {};
+  const Vector scales = (squares.array() > 0).select(squares.cwiseSqrt(), 1);
+  Matrix r = moments.products;
+  for (Index j = 0; j < p; ++j)
+    if (squares[j] == 0) r(j, j) = 1;
+  auto features = r.topLeftCorner(p, p);
+  if (!(cholesky_with_condition(features, scales.head(p), kDirectLimit) <= kDirectLimit)) return {};
+  solve_upper_transposed(features, r.topRightCorner(p, k));
+  auto unexplained = r.bottomRightCorner(k, k);
+  add_product(-1, r.topRightCorner(p, k).transpose(), r.topRightCorner(p, k), unexplained,
+              Part::upper);
+  for (Index t = 0; t < k; ++t)
+    if (squares[p + t] == 0) unexplained(t, t) = 1;
+  // The targets' block only bears on residual sums, which need fewer digits.
+  constexpr double kLimit = 1 / kLeastResidualShare;
+  if (!(cholesky_with_condition(unexplained, scales.tail(k), kLimit) <= kLimit)) return {};
+  for (Index j = 0; j < p + k; ++j)
+    if (squares[j] == 0) r(j, j) = 0;
+  zero_below_diagonal(r);
+  return r;
+}
+
+}  // namespace
+
+Summary::Summary(Index p, Index k) {
+  moments.n_features = p;
+  moments.n_targets = k;
+  moments.is_centred = true;
+  clear();
+}
+
+Summary::Summary(const RowSource& source) : moments(summarise(source, true, Extent::all_columns)) {
+  Indices faint;
+  for (Index j = 0; j < moments.n_features; ++j)
+    if (moments.summed_squares[j] < kFaintSquare) faint.push_back(j);
+  for (const Index j : varying_columns(source, moments, faint))
+    moments.summed_squares[j] = kFaintSquare;
+  auto fast = triangle_from_gram(moments);
+  r = fast ? std::move(*fast) : triangularise(source, moments).r;
+  moments.products.resize(0, 0);
+}
+
+void Summary::clear() {
+  const Index q = moments.n_features + moments.n_targets;
+  moments.total_weight = moments.n_samples = 0;
+  for (Vector* vector :
+       {&moments.origin, &moments.offset, &moments.summed_squares, &moments.raw_squares})
+    vector->setZero(simd::padded(q));
+  r.setZero(q, q);
+}
+
+void Summary::add_row(const double* row, double weight) {
+  Moments single;
+  single.n_samples = 1;
+  single.total_weight = weight;
+  single.origin = single.offset = single.summed_squares = Vector::Zero(moments.origin.size());
+  std::copy_n(row, r.cols(), single.origin.data());
+  single.raw_squares = weight * single.origin.cwiseAbs2();
+  absorb_rows(moments.merge_means(single).head(r.cols()), r);
+}
+
+void Summary::merge(const Summary& other) {
+  if (other.moments.n_samples == 0) return;
+  Matrix rows(r.rows() + 1, r.cols());
+  rows.row(0) = moments.merge_means(other.moments).head(r.cols());
+  rows.bottomRows(r.rows()) = other.r;
+  absorb_rows(rows, r);
+}
+
+void Summary::require_in_range() const {
+  if (!(moments.total_weight < kGreatestSquare &&
+        (moments.raw_squares.array() < kGreatestSquare).all()))
+    throw out_of_range("X, Y or sample_weight", "too large");
+}
+
+Design Summary::design(bool centre) const {
+  require_in_range();
+  const Index q = r.cols();
+  Moments whole = moments;
+  Triangle triangle{r, {}};
+  if (!centre) {
+    // The same rows about zero are these merged with an infinite weight at zero.
+    const Vector level = std::sqrt(moments.total_weight) * moments.mean();
+    absorb_rows(level.head(q), triangle.r);
+    whole.summed_squares = moments.centred_squares() +
+                           (level.array() != 0).select(level.cwiseAbs2().cwiseMax(kFaintSquare), 0);
+    whole.raw_squares = whole.summed_squares;
+    whole.is_centred = false;
+    whole.origin.setZero();
+    whole.offset.setZero();
+  }
+  whole.products = zeros(q, q);
+  add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
+  return {std::move(whole), std::move(triangle)};
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,29 @@
+// All that a fit needs of rows that cannot be read again, in a form that merges without loss.
+#pragma once
+
+#include "gram/design.hpp"
+
+namespace ridgekit {
+
+// The weighted mean of [X, Y], and the square triangular factor of the rows about it.
+class Summary {
+ public:
+  // Of no rows.
+  Summary(Index n_features, Index n_targets);
+  // From the Gram matrix where that loses nothing, and otherwise by QR in a second pass.
+  explicit Summary(const RowSource& source);
+
+  void clear();
+  // `weight` is positive.
+  void add_row(const double* row, double weight);
+  void merge(const Summary& other);
+
+  // Throws BadInput if the sums have left the range of float64.
+  void require_in_range() const;
+  Design design(bool centre) const;
+
+  Moments moments;  // without products
+  Matrix r;
+};
+
+}  // namespace ridgekit

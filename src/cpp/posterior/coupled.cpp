@@ -1,0 +1,110 @@
+#include "posterior/coupled.hpp"
+
+#include <numbers>
+#include "gram/dense_rows.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "solve/coupled.hpp"
+#include "solve/inverse.hpp"
+#include "solve/residuals.hpp"
+
+namespace ridgekit {
+namespace {
+
+struct Observations {
+  double count = 0, log_precision = 0;
+};
+
+// A singular precision observes as many values as its rank, and counts by its pseudo-determinant.
+Observations count_observations(const RowNoise& noise) {
+  constexpr Index kStep = 64;
+  const Index n = noise.data().n_samples(), k = noise.data().n_targets();
+  std::vector<Observations> parts(threads_for(2000.0 * n));
+  parallel_ranges(n, kStep, std::ssize(parts), [&](Index part, Index begin, Index end) {
+    NoisyBlock block(noise.data(), kStep);
+    for (Index first = begin; first < end; first += kStep) {
+      check_interrupt();
+      noise.read(first, std::min(kStep, end - first), block);
+      for (Index i = 0; i < block.count; ++i) {
+        const Matrix root = precision_root(Matrix::Map(&block.precisions(i, 0), k, k));
+        parts[part].count += root.rows();
+        if (root.rows() > 0)
+          parts[part].log_precision += log_gram_determinant(triangle_of(root.transpose()));
+      }
+    }
+  });
+  Observations total;
+  for (const Observations& part : parts) {
+    total.count += part.count;
+    total.log_precision += part.log_precision;
+  }
+  return total;
+}
+
+// The inverse of the intercepts' own precision; of nothing, without intercepts.
+Inverse invert_levels(const CoupledSystem& system) {
+  const Index k = system.rows.total().rows();
+  if (!system.model.fit_intercept)
+    return {{}, Matrix(0, k), {}, Matrix(0, k), Vector::Zero(1), {}, 1};
+  Matrix root = zeros(k, k);
+  const Matrix rows = precision_root(system.rows.total());
+  root.topRows(rows.rows()) = rows;
+  const DenseRows source({root, {}});
+  Design design(source, false);
+  return inverses(design, Penalty(Semidefinite(k)), Vector::Zero(1), kVarianceLimit)[0];
+}
+
+// Rows over flattened slopes and then rows over intercepts, as they act on [x - origin, 1] for
+// target t.
+Matrix rows_for_target(const CoupledSystem& system, const Matrix& of_slopes,
+                       const Matrix& of_levels, Index t) {
+  const Index k = of_levels.cols(), p = of_slopes.cols() / k, n_slopes = of_slopes.rows();
+  Matrix rows = zeros(n_slopes + of_levels.rows(), p + 1);
+  for (Index i = 0; i < n_slopes; ++i)
+    for (Index j = 0; j < p; ++j) rows(i, j) = of_slopes(i, j * k + t);
+  add_product(-1, of_slopes, system.rows.mean().row(t).transpose(),
+              rows.topRightCorner(n_slopes, 1));
+  rows.bottomRightCorner(of_levels.rows(), 1) = of_levels.col(t);
+  return rows;
+}
+
+}  // namespace
+
+Posterior coupled_posterior(const Data& data, const Model& model) {
+  const Index p = data.n_features(), k = data.n_targets();
+  CoupledSystem system(data, model);
+  Posterior result(p, k);
+  result.noise_is_given = result.covariance.is_coupled = true;
+  result.solution = system.solve(Vector::Ones(1));
+  const Inverse slopes =
+      std::move(inverses(system.design, system.penalty, Vector::Ones(1), kVarianceLimit)[0]);
+  const Inverse levels = invert_levels(system);
+  const Index rank = slopes.root.rows() + levels.root.rows();
+  for (Index t = 0; t < k; ++t)
+    result.covariance.parts.push_back({{t},
+                                       system.rows.origin(),
+                                       rows_for_target(system, slopes.root, levels.root, t),
+                                       Matrix::Ones(rank, 1),
+                                       rows_for_target(system, slopes.null, levels.null, t)});
+
+  const Observations observations = count_observations(system.noise);
+  result.rss[0] = residual_squares(system.design, {Vector::Zero(1)},
+                                   Matrix::Map(result.solution.coef.data(), p * k, 1))[0];
+  result.effective_dof[0] = std::max(rank - slopes.prior_share[0], 0.0);
+  result.residual_dof[0] = std::max(observations.count - rank + slopes.prior_share[0], 0.0);
+  if (data.noise.empty()) result.noise_variance = model.noise_variances();
+  result.log_evidence =
+      (observations.log_precision -
+       (observations.count - levels.root.rows()) * std::log(2 * std::numbers::pi) +
+       k * model.feature_prior.log_determinant() + p * model.target_prior.log_determinant() -
+       slopes.log_determinant[0] - levels.log_determinant[0] - result.rss[0] -
+       model.prior_terms(result.solution.coef).sum()) /
+      2;
+  if (levels.null.rows() > 0) result.why_no_evidence = kUnobservedIntercept;
+  if (!model.has_proper_prior()) result.why_no_evidence = kImproperPrior;
+  return result;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,190 @@
+#include "posterior/covariance.hpp"
+
+#include "linalg/product.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+// A component along an undetermined direction counts from this share of its terms.
+constexpr double kNoticeable = 1e-8;
+
+// `outside` and `whole` are the squared lengths of each vector.
+void add_unseen(const Vector& outside, const Vector& whole, const Vector& prior,
+                MatrixRef variances) {
+  for (Index i = 0; i < variances.rows(); ++i)
+    for (Index c = 0; c < variances.cols(); ++c)
+      if (prior[c] < kInfinity || outside[i] > kNoticeable * kNoticeable * whole[i])
+        variances(i, c) += outside[i] * prior[c];
+}
+
+Matrix part_variances(const CovariancePart& part, const Matrix& x) {
+  const Index p = x.cols();
+  Matrix z(x.rows(), p + 1);
+  z.leftCols(p) = x.rowwise() - part.origin;
+  z.col(p).setOnes();
+  Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
+  if (part.null.rows() == 0) return variances;
+  const Matrix along = product(z, part.null.transpose());
+  z.leftCols(p) = x.cwiseAbs().rowwise() + part.origin.cwiseAbs();
+  const Matrix terms = product(z, Matrix(part.null.cwiseAbs()).transpose());
+  for (Index i = 0; i < x.rows(); ++i)
+    if ((along.row(i).array().abs() > kNoticeable * terms.row(i).array()).any())
+      variances.row(i).setConstant(kInfinity);
+  return variances;
+}
+
+}  // namespace
+
+void UnseenDirections::project(MatrixRef rows) const {
+  add_product(-1, product(rows, basis.transpose()), basis, rows);
+}
+
+Matrix Covariance::to_targets(Matrix variances) const {
+  const Matrix is_infinite = variances.array().isInf().cast<double>();
+  variances = (is_infinite.array() > 0).select(0, variances);
+  if (mixing.size() == 0)
+    return (is_infinite.array() > 0).select(kInfinity, variances * scales.cwiseAbs2().asDiagonal());
+  const Matrix squares = mixing.cwiseAbs2();
+  variances = product(variances, squares);
+  if (is_infinite.isZero(0)) return variances;
+  const Matrix shares = squares * column_sums(squares).cwiseInverse().asDiagonal();
+  return (product(is_infinite, shares).array() > kNoticeable * kNoticeable)
+      .select(kInfinity, variances);
+}
+
+Matrix Covariance::of_coef() const {
+  const Index p = n_features;
+  Matrix variances(p, scales.size());
+  for (const CovariancePart& part : parts) {
+    Matrix own = product(Matrix(part.root.leftCols(p).cwiseAbs2()).transpose(), part.variances);
+    for (Index j = 0; j < p && part.null.rows() > 0; ++j)
+      if (!part.null.col(j).isZero(0)) own.row(j).setConstant(kInfinity);
+    put_columns(own, part.columns, variances);
+  }
+  if (unseen) {
+    Vector outside = 1 - column_sums(unseen->basis.cwiseAbs2()).array();
+    // Where that cancels, the length of the projection itself does not.
+    Indices near;
+    for (Index j = 0; j < p; ++j)
+      if (outside[j] < 1e-3) near.push_back(j);
+    Matrix units = zeros(std::ssize(near), p);
+    for (Index i = 0; i < units.rows(); ++i) units(i, near[i]) = 1;
+    unseen->project(units);
+    for (Index i = 0; i < units.rows(); ++i) outside[near[i]] = units.row(i).squaredNorm();
+    const Vector whole = unseen->scales.cwiseAbs2();
+    add_unseen(outside.cwiseProduct(whole), whole, unseen->variances, variances);
+  }
+  return to_targets(std::move(variances));
+}
+
+Matrix Covariance::of_predictions(const ArrayView& x) const {
+  constexpr Index kStep = 240;
+  Matrix result = uninitialised(x.rows, scales.size());
+  const Index n_threads = threads_for(double(x.rows) * (parts[0].root.size() + 100));
+  parallel_for(ceil_div(x.rows, kStep), n_threads, [&](Index task) {
+    check_interrupt();
+    Matrix rows = x.middle_rows(task * kStep, std::min(kStep, x.rows - task * kStep)).to_matrix();
+    Matrix variances(rows.rows(), scales.size());
+    for (const CovariancePart& part : parts)
+      put_columns(part_variances(part, rows), part.columns, variances);
+    if (unseen) {
+      rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();
+      const Vector whole = rows.rowwise().squaredNorm();
+      unseen->project(rows);
+      add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
+    }
+    result.middleRows(task * kStep, rows.rows()) = to_targets(std::move(variances));
+  });
+  return result;
+}
+
+bool Covariance::is_proper() const {
+  const auto is_singular = [](const CovariancePart& part) { return part.null.rows() > 0; };
+  return std::ranges::none_of(parts, is_singular) && (!unseen || unseen->variances.allFinite());
+}
+
+void Covariance::require_proper() const {
+  if (!is_proper())
+    throw BadInput(
+        "the design is rank-deficient, so some coefficients have infinite variance; drop dependent "
+        "columns or penalise them");
+}
+
+Index Covariance::n_normals() const {
+  if (is_coupled) return parts[0].root.rows();
+  Index count = unseen ? n_features * scales.size() : 0;
+  for (const CovariancePart& part : parts) count += part.variances.size();
+  return count;
+}
+
+Matrix Covariance::draw(ConstMatrixRef normals) const {
+  require_proper();
+  const Index p = n_features, k = scales.size(), size = normals.rows();
+  Matrix draws = uninitialised(size * p, k);
+  Index used = 0;
+  for (const CovariancePart& part : parts) {
+    for (Index c = 0; c < part.variances.cols(); ++c) {
+      check_interrupt();
+      const Matrix amounts = normals.middleCols(used, part.root.rows()) *
+                             part.variances.col(c).cwiseSqrt().asDiagonal();
+      if (!is_coupled) used += part.root.rows();
+      Matrix column = product(amounts, part.root.leftCols(p));
+      if (unseen) {
+        Matrix outside = normals.middleCols(used, p);
+        used += p;
+        unseen->project(outside);
+        column +=
+            outside * (std::sqrt(unseen->variances[part.columns[c]]) * unseen->scales).asDiagonal();
+      }
+      draws.col(part.columns[c]) = Eigen::VectorXd::Map(column.data(), column.size());
+    }
+  }
+  draws = mixing.size() ? product(draws, mixing) : Matrix(draws * scales.asDiagonal());
+  draws.resize(size, p * k);
+  return draws;
+}
+
+Matrix Covariance::dense() const {
+  require_proper();
+  const Index p = n_features, k = scales.size();
+  require_memory((2.0 * k * k + k + 3) * p * p, "the covariance matrix",
+                 "use coef_std, predict_std or sample, which do not form it");
+  if (is_coupled) {
+    const Matrix root = draw(Matrix::Identity(n_normals(), n_normals()));
+    return product(root.transpose(), root);
+  }
+  Matrix of_prior;
+  if (unseen) {
+    of_prior = unseen->scales.asDiagonal();
+    unseen->project(of_prior);
+    of_prior = product(of_prior, of_prior.transpose());
+  }
+  Matrix by_column = uninitialised(p * p, k);
+  for (const CovariancePart& part : parts) {
+    for (Index c = 0; c < part.variances.cols(); ++c) {
+      const Matrix root = part.variances.col(c).cwiseSqrt().asDiagonal() * part.root.leftCols(p);
+      Matrix own = product(root.transpose(), root);
+      if (unseen) own += unseen->variances[part.columns[c]] * of_prior;
+      by_column.col(part.columns[c]) = Eigen::VectorXd::Map(own.data(), own.size());
+    }
+  }
+  Matrix whole = zeros(p * k, p * k);
+  for (Index i = 0; i < p; ++i) {
+    check_interrupt();
+    for (Index t = 0; t < k; ++t) {
+      auto row = Matrix::Map(&whole(i * k + t, 0), p, k);
+      const auto own = by_column.middleRows(i * p, p);
+      if (mixing.size())
+        add_product(1, Matrix(own * mixing.col(t).asDiagonal()), mixing, row);
+      else
+        row.col(t) = own.col(t) * (scales[t] * scales[t]);
+    }
+  }
+  mirror_upper(whole);
+  return whole;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,50 @@
+// The fit with its uncertainty and its evidence.
+#pragma once
+
+#include "gram/data.hpp"
+#include "gram/design.hpp"
+#include "posterior/covariance.hpp"
+#include "solve/columns.hpp"
+#include "solve/model.hpp"
+
+namespace ridgekit {
+
+struct Posterior {
+  Posterior(Index n_features, Index n_targets);
+
+  // Throws BadInput if a noise variance had to be estimated from no degrees of freedom.
+  void require_variances() const;
+
+  Solution solution;
+  Covariance covariance;
+  bool noise_is_given = false;
+  // For each target if the noise is estimated. Otherwise only their sums have a meaning.
+  Vector rss, effective_dof, residual_dof;
+  // NaN with noise per row, or with no degrees of freedom to estimate it from.
+  Vector noise_variance;
+  double log_evidence = 0;
+  std::string why_no_evidence;  // empty if there is one
+};
+
+inline constexpr const char* kImproperPrior =
+    "the prior is improper, since alpha, prior_precision or prior_target_precision leaves a "
+    "direction unpenalised";
+inline constexpr const char* kUnobservedIntercept =
+    "an intercept has a flat prior and no observation";
+
+// Fewer residual degrees of freedom than this are rounding.
+inline constexpr double kLeastResidualDof = 1e-6;
+
+// The condition up to which a Gram matrix gives variances to ten digits.
+inline constexpr double kVarianceLimit = 1e6;
+
+// Throws NoData if no row counts.
+Posterior posterior(const Data& data, const Model& model);
+
+// From a summary of all its columns, and the sum of the logarithms of the positive weights.
+Posterior posterior(Design& design, const Model& model, double log_weights);
+
+// Throws BadInput if the noise is neither given nor can be estimated target by target.
+void require_estimable_noise(const Model& model, bool has_row_noise);
+
+}  // namespace ridgekit

@@ -1,0 +1,174 @@
+"""Results that hold many fits."""
+
+import enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, Floats, as_array, read_only
+from ._inputs import check_columns
+from ._labels import find_labels, read_count, read_labels
+from ._results import Layout, Result, warn_rank_deficient
+
+
+class Status(enum.IntEnum):
+    """How one problem of many fared."""
+
+    OK = 0
+    RANK_DEFICIENT = 1
+    NO_DATA = 2
+
+
+class Fits(Result):
+    """What the results of many fits share. The first axis of each field runs over the problems.
+
+    The standard errors and the statistics are None unless `return_std=True`. They mean what they
+    do in `Posterior`, and are NaN where no residual degrees of freedom are left.
+    """
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: dict[str, Array], layout: Layout) -> None:
+        self._fields, self._layout = fields, layout
+
+    def _field(self, name: str) -> Any:
+        values = self._fields.get(name)
+        if values is None:
+            return None
+        return read_only(values) if values.ndim == 1 else self._layout.present(values)
+
+    @property
+    def coef(self) -> Any:
+        """W, of shape (n_problems, n_features, n_targets), less the last axis for one target."""
+        return self._field("coef")
+
+    @property
+    def intercept(self) -> Any:
+        """b, of shape (n_problems, n_targets), less the last axis for one target."""
+        return self._field("intercept")
+
+    @property
+    def status(self) -> Array:
+        """A `Status` value for each problem."""
+        return read_only(self._fields["status"])
+
+    @property
+    def coef_std(self) -> Any:
+        """The standard errors of `coef`."""
+        return self._field("coef_std")
+
+    @property
+    def intercept_std(self) -> Any:
+        """The standard errors of `intercept`."""
+        return self._field("intercept_std")
+
+    @property
+    def noise_variance(self) -> Any:
+        """In the shape of `intercept`. None with noise per row."""
+        return self._field("noise_variance")
+
+    @property
+    def rss(self) -> Any:
+        """In the shape of `intercept`, or with a given noise one χ² for each problem."""
+        return self._field("rss")
+
+    @property
+    def residual_dof(self) -> Any:
+        """In the shape of `rss`."""
+        return self._field("residual_dof")
+
+    def _read_new_rows(self, X: ArrayLike) -> Array:
+        return self._layout.read_new_rows(X, self._fields["coef"].shape[1])
+
+    def _predict_chosen(self, x: Array, choices: Array) -> Floats:
+        coef, intercept = self._fields["coef"], self._fields["intercept"]
+        out = np.empty((len(x), coef.shape[2]))
+        _native.core.predict_chosen(x, choices, coef, intercept, self._layout.omit_nan, out)
+        return self._layout.present_predictions(out, x)
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __repr__(self) -> str:
+        return self._describe("coef", "intercept", "status")
+
+
+class BatchFit(Fits):
+    """The result of `solve_batch` and `solve_path`."""
+
+    __slots__ = ()
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """From X of shape (n_problems, m, p) or one shared (m, p), predictions (n_problems, m, k).
+
+        The last axis is dropped for one target. A problem without data predicts NaN.
+        """
+        coef, intercept = self._fields["coef"], self._fields["intercept"]
+        x = as_array(X, "X")
+        if x.ndim not in (2, 3) or (x.ndim == 3 and len(x) not in (1, len(self))):
+            raise ValueError(
+                f"X has shape {x.shape}, but it must be (n_rows, n_features) or "
+                f"({len(self)}, n_rows, n_features)"
+            )
+        check_columns(X, x.shape[-1], coef.shape[1], self._layout.feature_names)
+        out = np.empty((len(self), x.shape[-2], coef.shape[2]))
+        _native.core.predict_batch(x, coef, intercept, self._layout.omit_nan, out)
+        return self._layout.present_predictions(out, x)
+
+
+class GroupFit(Fits):
+    """The result of `solve_groups`."""
+
+    __slots__ = ()
+
+    @property
+    def groups(self) -> Array:
+        """The sorted labels, one for each problem."""
+        return read_only(self._fields["groups"])
+
+    def predict(self, X: ArrayLike, groups: Any) -> Floats:
+        """One prediction for each row of X (m, p), by the fit of its label in `groups` (m,)."""
+        x = self._read_new_rows(X)
+        return self._predict_chosen(x, find_labels(read_labels(groups, len(x)), self.groups))
+
+    def __repr__(self) -> str:
+        return self._describe("groups", "coef", "intercept", "status")
+
+
+class RollingFit(Fits):
+    """The result of `solve_rolling`."""
+
+    __slots__ = ()
+
+    def predict(self, X: ArrayLike, *, lag: int) -> Floats:
+        """Apply fit i − lag to row i, counting within its group. X has a row for each fit.
+
+        With `lag=0` the fit has seen the row. Rows with no such fit predict NaN.
+        """
+        x = self._read_new_rows(X)
+        if len(x) != len(self):
+            raise ValueError(f"X has {len(x)} rows, but it needs one for each of {len(self)} fits")
+        codes = self._fields.get("codes", np.zeros(len(x), np.intp))
+        groups = np.arange(codes.max() + 1)
+        earlier = _native.core.lagged_rows((codes, groups), read_count(lag, "lag", 0))
+        return self._predict_chosen(x, earlier)
+
+
+def warn_of_deficient(status: Array, noun: str, stacklevel: int = 4) -> None:
+    if count := np.count_nonzero(status == Status.RANK_DEFICIENT.value):
+        subject = f"{count} of {len(status)} {noun} {'is' if count == 1 else 'are'}"
+        warn_rank_deficient(subject, stacklevel)
+
+
+def path_result(path: tuple[Floats, Floats, Array], n_alphas: int, layout: Layout) -> BatchFit:
+    coef, intercept, is_deficient = path
+    status = is_deficient.reshape(n_alphas, -1).any(axis=1).astype(np.int8)
+    warn_of_deficient(status, "fits", stacklevel=5)
+    fields = {
+        "coef": np.ascontiguousarray(coef.reshape(len(coef), n_alphas, -1).swapaxes(0, 1)),
+        "intercept": intercept.reshape(n_alphas, -1),
+        "status": status,
+    }
+    return BatchFit(fields, layout)

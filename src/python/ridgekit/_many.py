@@ -1,0 +1,273 @@
+"""Many small problems in one call: stacked, grouped or rolling."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, Shape, as_array, as_flag, column_names, is_single, with_shape
+from ._fits import BatchFit, GroupFit, RollingFit, warn_of_deficient
+from ._inputs import Data, omits_nan, read_rows, read_weights
+from ._labels import ENDLESS, one_group, read_count, read_labels, read_span
+from ._model import Model, ModelArguments, argument_shapes, read_model
+from ._results import Layout
+
+_STATISTICS = ("intercept_std", "noise_variance", "rss", "residual_dof")
+
+
+def _shapes_per_problem(
+    coef_shape: Shape, n: int, size: int, is_stacked: bool
+) -> dict[str, dict[str, Shape]]:
+    p, k = coef_shape[0], (*coef_shape, 1)[1]
+    noise: dict[str, Shape] = {"(n_problems, 1, n_targets, n_targets)": (size, 1, k, k)}
+    if is_stacked:
+        noise["(n_problems, n_samples, n_targets, n_targets)"] = (size, n, k, k)
+    more: dict[str, dict[str, Shape]] = {
+        "alpha": {"(n_problems, 1)": (size, 1), "(n_problems, n_targets)": (size, k)},
+        "noise_precision": noise,
+        "noise_covariance": noise,
+        "prior_mean": {"the shape of coef": (size, *coef_shape)},
+        "prior_precision": {"(n_problems, n_features, n_features)": (size, p, p)},
+        "prior_target_precision": {"(n_problems, n_targets, n_targets)": (size, k, k)},
+    }
+    shapes = argument_shapes(coef_shape, n)
+    shapes["prior_mean"] = {"the shape of one problem's coef": coef_shape}
+    return {name: {**shapes[name], **more[name]} for name in shapes}
+
+
+def _read_stacked_model(
+    alpha: Any, arguments: ModelArguments, coef_shape: Shape, n: int, size: int, is_stacked: bool
+) -> tuple[Model, Array | None]:
+    """The model with three axes in every array, and the noise if each row has its own."""
+    k = (*coef_shape, 1)[1]
+    model = read_model(alpha, arguments, k, _shapes_per_problem(coef_shape, n, size, is_stacked))
+    noise, row_noise, mean = model.noise, None, model.prior_mean
+    if noise is not None and noise.ndim == 4 and noise.shape[1] == 1:
+        noise = noise[:, 0]
+    elif noise is not None and noise.ndim > 2:
+        noise, row_noise = None, noise
+    if mean is not None and len(coef_shape) == 1:
+        mean = mean[..., None]
+    arrays = (
+        model.alpha[..., None, :],
+        noise,
+        mean,
+        model.prior_precision,
+        model.prior_target_precision,
+    )
+    stacks: list[Any] = [None if a is None else a[(None,) * (3 - a.ndim)] for a in arrays]
+    return Model._make([*stacks, model.noise_is_covariance, model.fit_intercept]), row_noise
+
+
+def _fill(
+    solve: Callable[[dict[str, Array]], None],
+    data: Data,
+    model: Model,
+    shape: Shape,
+    return_std: bool,
+) -> dict[str, Array]:
+    """Has `solve` fill the fields of a result whose `coef` has this shape."""
+    size, p, k = shape
+    shapes = {"coef": shape, "intercept": (size, k)}
+    if as_flag(return_std, "return_std"):
+        shapes |= {"coef_std": shape} | dict.fromkeys(_STATISTICS, (size, k))
+    n_doubles = size * k * (2 * p + 5 if return_std else p + 1)
+    _native.core.require_memory(n_doubles, "the results", "solve fewer problems at a time")
+    fields = {name: np.empty(own) for name, own in shapes.items()}
+    fields["status"] = np.zeros(size, np.int8)
+    solve(fields)
+    if return_std and (model.noise is not None or data.row_noise is not None):
+        fields |= {name: fields[name].sum(axis=1) for name in ("rss", "residual_dof")}
+        if data.row_noise is not None:
+            del fields["noise_variance"]
+    return fields
+
+
+def _count_problems(x: Array, y: Array, alpha: Any, arguments: ModelArguments) -> int:
+    """The first leading axis other than 1, since weights or priors alone may make the batch."""
+    axes = {"alpha": 2, "sample_weight": 2, "noise_precision": 4, "noise_covariance": 4}
+    axes |= {"prior_mean": y.ndim, "prior_precision": 3, "prior_target_precision": 3}
+    if (size := max(len(x), len(y))) > 1:
+        return size
+    for name, value in {"alpha": alpha, **arguments}.items():
+        if (
+            name in axes
+            and value is not None
+            and (array := as_array(value, name)).ndim >= axes[name]
+        ):
+            size = max(size, len(array))
+    return size
+
+
+def solve_batch(
+    X: ArrayLike,
+    Y: ArrayLike,
+    alpha: ArrayLike,
+    *,
+    return_std: bool = False,
+    **model: Unpack[ModelArguments],
+) -> BatchFit:
+    """`solve` for each of B problems of one size.
+
+    Parameters
+    ----------
+    X : (B, n, p)
+    Y : (B, n) or (B, n, k)
+        A leading axis of 1, on either, is shared by all problems without a copy.
+    alpha : scalar, (k,), (B, 1) or (B, k)
+    return_std : bool
+        Whether to add standard errors and residual statistics, as in `posterior`.
+    **model
+        As for `solve`, and shared in any shape that it takes. Values for each problem are
+        `sample_weight` (B, n) or (B, n, k), `prior_mean` in the shape of `coef`, `prior_precision`
+        (B, p, p), `prior_target_precision` (B, k, k), and noise (B, 1, k, k) or (B, n, k, k).
+    """
+    x, y = as_array(X, "X"), as_array(Y, "Y")
+    if x.ndim != 3 or 0 in x.shape[1:]:
+        raise ValueError(
+            f"X has shape {x.shape}, but it must be (n_problems, n_samples, n_features) with at "
+            "least one sample and one feature; pass X[None] to share one X"
+        )
+    n, p = x.shape[1:]
+    if (
+        y.ndim not in (2, 3)
+        or y.shape[1] != n
+        or 0 in y.shape[1:]
+        or len({len(x), len(y)} - {1}) > 1
+    ):
+        raise ValueError(
+            f"Y has shape {y.shape}, but X has shape {x.shape}, so it must be (n_problems, {n}) or "
+            f"(n_problems, {n}, n_targets); a leading axis of 1 is shared"
+        )
+    size = _count_problems(x, y, alpha, model) if len(x) and len(y) else 0
+    targets = np.atleast_3d(y)
+    k = targets.shape[2]
+    stacked, row_noise = _read_stacked_model(alpha, model, (p, *y.shape[2:]), n, size, True)
+    weights = None
+    if (given := model.get("sample_weight")) is not None:
+        shapes = {
+            "a scalar": (),
+            "(n_samples,)": (n,),
+            "(1, n_samples)": (1, n),
+            "(n_problems, n_samples)": (size, n),
+        }
+        shapes |= {
+            "(1, n_samples, n_targets)": (1, n, k),
+            "(n_problems, n_samples, n_targets)": (size, n, k),
+        }
+        weights = with_shape(given, "sample_weight", shapes)
+        weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
+    data = Data(x, targets, weights, row_noise, omits_nan(model.get("nan_policy", "raise")))
+    fields = _fill(
+        lambda out: _native.core.solve_batch(data, stacked, out) if size else None,
+        data,
+        stacked,
+        (size, p, k),
+        return_std,
+    )
+    warn_of_deficient(fields["status"], "problems")
+    return BatchFit(fields, Layout(y.ndim == 2, is_single(x), None, data.omit_nan))
+
+
+def _read_table(
+    X: Any, x: Array, y: Array, alpha: Any, arguments: ModelArguments, size: int
+) -> tuple[Data, Model, Layout, Shape]:
+    (n, p), k = x.shape, y.size // len(y)
+    model, row_noise = _read_stacked_model(alpha, arguments, (p, *y.shape[1:]), n, size, False)
+    omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
+    data = Data(x, y, read_weights(arguments.get("sample_weight"), n, k), row_noise, omit_nan)
+    return data, model, Layout(y.ndim == 1, is_single(x), column_names(X), omit_nan), (size, p, k)
+
+
+def solve_groups(
+    X: Any,
+    Y: Any,
+    groups: Any,
+    alpha: ArrayLike,
+    *,
+    return_std: bool = False,
+    **model: Unpack[ModelArguments],
+) -> GroupFit:
+    """`solve` for each group of the rows of a long table.
+
+    Parameters
+    ----------
+    X : (n, p)
+    Y : (n,) or (n, k)
+    groups : (n,)
+        Labels of any sortable type, in any order. Problems follow the sorted labels.
+    alpha, return_std, **model
+        As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
+    """
+    x, y = read_rows(X, Y)
+    labels = read_labels(groups, len(x))
+    data, stacked, layout, shape = _read_table(X, x, y, alpha, model, len(labels.names))
+    fields = _fill(
+        lambda out: _native.core.solve_groups(data, stacked, out, labels),
+        data,
+        stacked,
+        shape,
+        return_std,
+    )
+    warn_of_deficient(fields["status"], "groups")
+    return GroupFit({**fields, "groups": labels.names}, layout)
+
+
+def solve_rolling(
+    X: Any,
+    Y: Any,
+    window: Any,
+    alpha: ArrayLike,
+    *,
+    times: Any = None,
+    groups: Any = None,
+    min_periods: int | None = None,
+    return_std: bool = False,
+    **model: Unpack[ModelArguments],
+) -> RollingFit:
+    """`solve` for each row, on the window that ends with it.
+
+    Parameters
+    ----------
+    X : (n, p)
+    Y : (n,) or (n, k)
+    window : int, span or None
+        A number of rows, or with `times` a span: fit i uses the rows j ≤ i with
+        `times[j] > times[i] - window`. None uses all rows so far.
+    times : (n,)
+        Numbers or datetimes, sorted within each group.
+    groups : (n,)
+        Labels. A window holds only rows of its own group.
+    min_periods : int
+        A window with fewer usable rows is `NO_DATA`. By default `window` for a number of rows,
+        and otherwise 1.
+    alpha, return_std, **model
+        As for `solve_groups`, with one problem for each row.
+    """
+    x, y = read_rows(X, Y)
+    n = len(x)
+    labels = one_group(n) if groups is None else read_labels(groups, n)
+    span: float
+    keys, least = None, 1
+    if times is not None:
+        keys, span = read_span(times, window, n)
+    else:
+        span = (
+            ENDLESS if window is None else (least := read_count(window, "window without times", 1))
+        )
+    if min_periods is not None:
+        least = max(read_count(min_periods, "min_periods", 0), 1)
+        if times is None and least > span:
+            raise ValueError(f"min_periods is {least}, but a window holds only {window} rows")
+    data, stacked, layout, shape = _read_table(X, x, y, alpha, model, n)
+    fields = _fill(
+        lambda out: _native.core.solve_rolling(data, stacked, out, labels, keys, span, least),
+        data,
+        stacked,
+        shape,
+        return_std,
+    )
+    warn_of_deficient(fields["status"], "windows")
+    return RollingFit(fields if groups is None else {**fields, "codes": labels.codes}, layout)

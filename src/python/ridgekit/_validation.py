@@ -1,0 +1,152 @@
+"""Paths over alpha, and exact cross-validation."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, Floats, as_array, read_only
+from ._fits import BatchFit, path_result
+from ._model import ModelArguments, read_problem
+from ._results import Layout, Result, warn_rank_deficient
+
+Splits = list[tuple[Array, Array]]
+
+
+class CrossValidation(Result):
+    """Held-out errors for each alpha. Where several are equally good, the first is the best."""
+
+    __slots__ = ("_alphas", "_errors")
+
+    def __init__(self, alphas: Floats, errors: Floats, layout: Layout) -> None:
+        self._alphas, self._errors, self._layout = alphas, errors, layout
+
+    @property
+    def alphas(self) -> Floats:
+        """The alphas, in the order given."""
+        return read_only(self._alphas)
+
+    @property
+    def errors(self) -> Floats:
+        """Σ m e² / Σ m over the held-out rows, of shape (n_alphas, n_targets), in float64."""
+        return read_only(self._errors)
+
+    @property
+    def best_alpha(self) -> float:
+        """The alpha with the least mean of `errors` over the targets."""
+        return float(self._alphas[self._errors.mean(axis=1).argmin()])
+
+    @property
+    def best_alpha_per_target(self) -> Floats:
+        """The alpha with the least error for each target, of shape (n_targets,)."""
+        return read_only(self._alphas[self._errors.argmin(axis=0)])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the errors against alpha, and return the axes. Needs `ridgekit[plot]`."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        order = np.argsort(self._alphas)
+        alphas, errors = self._alphas[order], self._errors[order]
+        if errors.shape[1] > 1:
+            ax.plot(alphas, errors, color="0.75", linewidth=1)[0].set_label("each target")
+        label = "mean over targets" if errors.shape[1] > 1 else None
+        ax.plot(alphas, errors.mean(axis=1), marker=".", label=label)
+        best = self.best_alpha
+        ax.axvline(best, color="C1", linestyle="--", label=f"best alpha = {best:.3g}")
+        if alphas[0] > 0:
+            ax.set_xscale("log")
+        elif alphas[-1] > 0:
+            ax.set_xscale("symlog", linthresh=alphas[alphas > 0][0])
+            ax.set_xlim(left=0)
+        if errors.max() > 30 * errors.min() > 0:
+            ax.set_yscale("log")
+        ax.set(xlabel="alpha", ylabel="held-out mean squared error")
+        ax.legend()
+        return ax
+
+    def __repr__(self) -> str:
+        return self._describe("best_alpha", "best_alpha_per_target", "alphas", "errors")
+
+
+def read_alphas(alphas: Any) -> Floats:
+    values = as_array(alphas, "alphas")
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"alphas has shape {values.shape}, but it must be a non-empty vector")
+    return values.astype(np.float64)
+
+
+def _read_indices(rows: Any, n: int, subject: str) -> Array:
+    indices = np.asarray(rows)
+    if indices.dtype.kind == "b" and indices.shape == (n,):
+        return np.flatnonzero(indices)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise ValueError(f"{subject} must be a vector of row numbers, or a mask of all {n} rows")
+    if (outside := (indices < -n) | (indices >= n)).any():
+        raise ValueError(f"{subject} include {indices[outside][0]}, but X has {n} rows")
+    return indices.astype(np.intp) % n
+
+
+def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
+    if isinstance(cv, int | np.integer) and not isinstance(cv, bool):
+        if not 2 <= cv <= n:
+            raise ValueError(f"cv is {cv}, but {n} rows allow from 2 to {n} folds")
+        rows = np.arange(n)
+        return [(np.delete(rows, fold), fold) for fold in np.array_split(rows, int(cv))]
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(
+            f"cv must be None, a number of folds, a splitter or (train, test) pairs, not {cv!r}"
+        )
+    splits = []
+    for i, pair in enumerate(cv.split(X, Y) if hasattr(cv, "split") else cv):
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(f"split {i} of cv must be a (train, test) pair of row numbers")
+        train = _read_indices(pair[0], n, f"the training rows of split {i} of cv")
+        splits.append((train, _read_indices(pair[1], n, f"the test rows of split {i} of cv")))
+    if not splits:
+        raise ValueError("cv holds no splits")
+    return splits
+
+
+def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments]) -> BatchFit:
+    """`solve` for each of `alphas` (n_alphas,), from one pass over X and one decomposition.
+
+    The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
+    """
+    scales = read_alphas(alphas)
+    data, arguments, layout = read_problem(X, Y, 1.0, model)
+    return path_result(_native.core.solve_path(data, arguments, scales), len(scales), layout)
+
+
+def cross_validate(
+    X: Any, Y: Any, alphas: ArrayLike, *, cv: Any = None, **model: Unpack[ModelArguments]
+) -> CrossValidation:
+    """The held-out error of `solve` for each of `alphas`, equal to that of explicit refits.
+
+    Parameters
+    ----------
+    X, Y, **model
+        As for `solve`.
+    alphas : (n_alphas,)
+    cv : None, int, splitter or iterable
+        None leaves out one row at a time. Otherwise a number of contiguous folds, a scikit-learn
+        splitter, or (train, test) pairs of row numbers.
+    """
+    scales = read_alphas(alphas)
+    data, arguments, layout = read_problem(X, Y, 1.0, model)
+    if cv is None:
+        sums = _native.core.leave_one_out(data, arguments, scales, None)
+    else:
+        splits = read_splits(cv, X, Y, len(data.y))
+        sums = _native.core.validate_splits(data, arguments, scales, splits)
+    squares, weights = sums[0].sum(axis=0), sums[1].sum(axis=0)
+    if not weights.all():
+        raise ValueError(f"cv holds out no row of positive weight for target {weights.argmin()}")
+    if not np.isfinite(squares).all():
+        raise ValueError("the held-out errors are too large for float64; rescale Y")
+    if sums[2]:
+        warn_rank_deficient("some training sets are")
+    return CrossValidation(scales, squares.reshape(len(scales), -1) / weights, layout)
