@@ -1,32 +1,59 @@
 """Every kind of ridge regression, fast and accurate by default."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
+from ._accumulator import Accumulator
 from ._config import show_config
 from ._fits import BatchFit, GroupFit, RollingFit, Status
+from ._kernels import kernel_matrix
+from ._lasso import solve_lasso
 from ._many import solve_batch, solve_groups, solve_rolling
-from ._posterior import BestPosterior, Posterior, maximize_evidence, posterior
-from ._results import Fit, RankWarning
+from ._posterior import maximize_evidence, posterior
+from ._posterior_result import BestPosterior, Posterior
+from ._results import ConvergenceWarning, Fit, RankWarning
 from ._solve import solve
 from ._validation import CrossValidation, cross_validate, solve_path
+
+if TYPE_CHECKING:
+    from .estimators._elastic_net import ElasticNet, Lasso
+    from .estimators._kernel import KernelRidge, KernelRidgeCV
+    from .estimators._least_squares import LinearRegression
+    from .estimators._ridge import Ridge, RidgeClassifier
+    from .estimators._ridge_cv import RidgeClassifierCV, RidgeCV
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "BatchFit",
     "BestPosterior",
+    "ConvergenceWarning",
     "CrossValidation",
+    "ElasticNet",
     "Fit",
     "GroupFit",
+    "KernelRidge",
+    "KernelRidgeCV",
+    "Lasso",
+    "LinearRegression",
     "Posterior",
     "RankWarning",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
     "RollingFit",
     "Status",
     "cross_validate",
+    "kernel_matrix",
     "maximize_evidence",
     "posterior",
     "show_config",
     "solve",
     "solve_batch",
     "solve_groups",
+    "solve_lasso",
     "solve_path",
     "solve_rolling",
 ]
@@ -35,3 +62,30 @@ __all__ = [
 for _public in list(globals().values()):
     if isinstance(_public, type) and _public.__name__ in __all__:
         _public.__module__ = __name__
+
+# These import scikit-learn, which takes longer than all the rest, so they load on first use.
+_ESTIMATOR_MODULES = {
+    "ElasticNet": "_elastic_net",
+    "KernelRidge": "_kernel",
+    "KernelRidgeCV": "_kernel",
+    "Lasso": "_elastic_net",
+    "LinearRegression": "_least_squares",
+    "Ridge": "_ridge",
+    "RidgeCV": "_ridge_cv",
+    "RidgeClassifier": "_ridge",
+    "RidgeClassifierCV": "_ridge_cv",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        if name not in _ESTIMATOR_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = _importlib.import_module(f".estimators.{_ESTIMATOR_MODULES[name]}", __name__)
+        globals()[name] = getattr(module, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

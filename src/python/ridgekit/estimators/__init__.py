@@ -1,0 +1,1 @@
+"""The scikit-learn estimators. `ridgekit` exports each of them on first use."""
