@@ -244,7 +244,7 @@ def test_float32_results_do_not_overflow_silently():
 
 def test_predict_refuses_bad_rows(backend, good):
     fit, X = rk.solve(**good), good["X"]
-    with pytest.raises(ValueError, match="X has 3 columns, but the fit has 4"):
+    with pytest.raises(ValueError, match="X has 3 columns, but there are 4"):
         fit.predict(X[:, :3])
     with pytest.raises(ValueError, match=r"X has shape \(4,\)"):
         fit.predict(X[0])

@@ -152,3 +152,14 @@ def test_gapminder_by_country(table):
         np.testing.assert_allclose(
             [result.intercept_std[g], *result.coef_std[g]], peer.bse, rtol=1e-8
         )
+
+
+@pytest.mark.parametrize(
+    ("fitted", "asked"),
+    [
+        (DAYS[:2].astype("datetime64[ns]"), [pd.Timestamp(DAYS[1])]),
+        (np.array([2**60, 2**60 + 1]), np.array([2**60 + 1], np.uint64)),
+    ],
+)
+def test_known_labels_of_another_type(fitted, asked):
+    assert rk.solve_groups([[1], [1]], [3, 5], fitted, 0).predict([[1]], asked) == 5

@@ -268,7 +268,16 @@ def test_the_search_warns_at_its_ends_and_refuses_degenerate_targets(rng):
         rk.maximize_evidence(X, Y - rk.solve(X, Y, 0).predict(X))
     with pytest.raises(ValueError, match="collinear"):
         rk.maximize_evidence(X, Y @ [[1, 0, 1], [0, 1, 1]])
+    with pytest.raises(ValueError, match="combination of the targets"):
+        rk.maximize_evidence(X, np.column_stack([Y[:, 0], Y[:, 0] + X[:, 0]]))
     with pytest.raises(ValueError, match="too few"):
         rk.maximize_evidence(X[:2], Y[:2], fit_intercept=True)
     with pytest.raises(ValueError, match="improper"):
         rk.maximize_evidence(X, Y, prior_precision=[1, 0, 1])
+
+
+def test_noise_of_a_wide_fit_that_all_but_interpolates(rng):
+    X, y = 1e4 * rng.standard_normal((10, 40)), rng.standard_normal(10)
+    inverse = np.linalg.inv(X @ X.T + 1e-3 * np.eye(10))
+    expected = 1e-3 * np.sum((inverse @ y) ** 2) / np.trace(inverse)
+    assert rk.posterior(X, y, 1e-3).noise_variance == pytest.approx(expected, rel=1e-10, abs=0)

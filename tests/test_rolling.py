@@ -195,3 +195,12 @@ def test_bad_input(arguments, error, message):
         rk.solve_rolling(
             **{"X": np.ones((4, 1)), "Y": np.ones(4), "window": 2, "alpha": 1, **arguments}
         )
+
+
+@pytest.mark.parametrize("days", [365 * 300, 213_504, 999_999_999])
+def test_a_span_beyond_the_range_of_the_times_expands(rng, days):
+    X, Y = regression(rng, 5, 2, 1)
+    result = rk.solve_rolling(
+        X, Y, datetime.timedelta(days), 1, times=pd.date_range("2020", periods=5, unit="ns")
+    )
+    np.testing.assert_array_equal(result.coef, rk.solve_rolling(X, Y, None, 1).coef)

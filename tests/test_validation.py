@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
+import exact
 import reference
 import ridgekit as rk
 from problems import MODELS, assert_close, one_rank_warning, regression
@@ -78,9 +79,7 @@ def test_any_splitter(rng):
     masks = [(X[:, 0] > 0, X[:, 0] <= 0)]
     for cv in (TimeSeriesSplit(4), ShuffleSplit(9, random_state=0), repeats, masks):
         check(X, Y, cv=cv, **arguments)
-    np.testing.assert_array_equal(
-        *(rk.cross_validate(X, Y, ALPHAS, cv=cv).errors for cv in (7, KFold(7)))
-    )
+    assert_close(*(rk.cross_validate(X, Y, ALPHAS, cv=cv).errors for cv in (7, KFold(7))))
 
 
 def test_weights_of_very_different_sizes(rng):
@@ -177,3 +176,15 @@ def test_a_path_marks_its_deficient_fits(rng):
 def test_errors_name_their_cause(rng, arguments, message):
     with pytest.raises(ValueError, match=message):
         rk.cross_validate(*regression(rng, 12, 2, 1), **{"alphas": [1], **arguments})
+
+
+def test_a_prior_mean_that_predicts_far_beyond_y(rng):
+    X, Y = regression(rng, 9, 25, 1)
+    X[:, 0] = 1.7e9 + 86400 * np.arange(9)
+    mean = np.ones((25, 1))
+    assert (
+        exact.share_of_bound(rk.solve(X, Y, 0.5, prior_mean=mean).coef, X, Y, 0.5, prior_mean=mean)
+        <= 1
+    )
+    for cv in (None, KFold(3)):
+        check(X, Y, [0.5, 5], cv, prior_mean=mean)

@@ -24,7 +24,7 @@ Model lane_model(const MemberSolver& members) {
 bool LaneSolver::serves(const MemberSolver& members) {
   const Model& model = members.first_model;
   const Index p = members.outputs.n_features, k = members.outputs.n_targets;
-  const bool is_diagonal = model.noise.is_diagonal() && model.target_prior.is_diagonal();
+  const bool is_diagonal = model.has_separate_targets();
   return p <= 64 && k <= 256 && members.model.shares_matrices() &&
          (is_diagonal || !members.model.alpha.step || members.model.alpha.first.cols == 1) &&
          (model.noise.is_diagonal() || !members.outputs.coef_std);
@@ -181,7 +181,7 @@ void LaneSolver::note_variances(const Vec* sums, const Indices& columns, Vec shi
 // Turns the variances into standard errors.
 void LaneSolver::find_errors(const Vec* sums) {
   const Index p = layout.p, k = layout.k;
-  const bool is_given = !model_.noise.is_identity(), is_rotated = squared_back_.size() > 0;
+  const bool is_given = model_.has_noise(), is_rotated = squared_back_.size() > 0;
   multiply(variances_.data(), k, p + 1, squared_back_, variances_.data());
   for (Index t = 0; t < k; ++t) {
     Vec rss = sums[layout.squares_row() * layout.stride + 1 + p + t], scale = scales_[1 + p + t];

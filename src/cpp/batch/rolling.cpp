@@ -191,8 +191,8 @@ void solve_rolling(const Data& data, const Grouping& grouping, const WindowRule&
   const Model& model = members.first_model;
   const bool shares_rows = data.weights.cols <= 1 && separable_groups(data, model).size() == 1;
   if (shares_rows) return slide(data, windows, members);
-  const bool is_diagonal = model.noise.is_diagonal() && model.target_prior.is_diagonal() &&
-                           !members.model.noise.step && !members.model.prior_target_precision.step;
+  const bool is_diagonal = model.has_separate_targets() && !members.model.noise.step &&
+                           !members.model.prior_target_precision.step;
   if (!is_diagonal || !data.noise.empty()) return refit_each(data, windows, members);
   for (Index t = 0; t < data.n_targets(); ++t) {
     const Data own{data.x,

@@ -8,10 +8,8 @@ namespace ridgekit {
 
 Windows::Windows(const Grouping& grouping, const WindowRule& rule,
                  const std::vector<char>& is_usable, FunctionRef<bool(Index, Index)> is_wanted) {
-  rows.reserve(is_usable.size());
-  windows.reserve(is_usable.size());
-  prefer_huge_pages(rows.data(), rows.capacity() * sizeof(Index));
-  prefer_huge_pages(windows.data(), windows.capacity() * sizeof(Window));
+  reserve_huge(rows, is_usable.size());
+  reserve_huge(windows, is_usable.size());
   for (Index g = 0; g < grouping.size(); ++g) {
     const auto own = grouping[g];
     const auto falls = [&](Index earlier, Index later) {

@@ -40,6 +40,11 @@ void poll_signals() {
 ArrayView view_of(py::handle object) {
   ArrayView view;
   if (object.is_none()) return view;
+  if (!py::isinstance<py::array>(object)) {
+    view = object.attr("native").cast<const LazyMatrix&>();
+    view.type = scalar_type(object.attr("dtype"));
+    return view;
+  }
   const auto array = py::reinterpret_borrow<py::array>(object);
   const py::dtype dtype = array.dtype();
   const Index first_axis = std::max<Index>(array.ndim() - 2, 0);
@@ -108,7 +113,7 @@ py::tuple to_tuple(const Solution& solution, bool vector_target) {
                         method_name(solution.methods));
 }
 
-void without_gil(FunctionRef<void()> work) {
+void run_without_gil(FunctionRef<void()> work) {
   // Not a scope guard: at shutdown, taking the GIL ends a daemon thread, which a destructor cannot
   // do.
   PyThreadState* const state = PyEval_SaveThread();
@@ -135,7 +140,8 @@ std::span<const Index> indices_of(py::handle object) {
 py::tuple path_to_tuple(const Solution& path) {
   return py::make_tuple(
       to_array(path.coef), to_array(path.intercept),
-      to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())));
+      to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())),
+      method_name(path.methods));
 }
 
 py::array adopt(Matrix&& matrix) {

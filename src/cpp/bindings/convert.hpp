@@ -13,7 +13,8 @@ namespace ridgekit {
 
 namespace py = pybind11;
 
-// The last two axes of a NumPy array, or a vector as one column. None gives an empty view.
+// The last two axes of a NumPy array, a vector as one column, or the Lazy of _arrays.py. None gives
+// an empty view.
 ArrayView view_of(py::handle array);
 // The same, with a vector as one row.
 ArrayView row_view_of(py::handle array);
@@ -45,7 +46,8 @@ void require_single_range(const Solution& solution);
 
 // (coef, intercept, rank_deficient, method), with coef as a vector if Y was one.
 py::tuple to_tuple(const Solution& solution, bool vector_target);
-// (coef, intercept, rank_deficient), each with a column for every target at every scale.
+// (coef, intercept, rank_deficient, method), the first three with a column for every target at
+// every scale.
 py::tuple path_to_tuple(const Solution& path);
 inline bool is_vector(py::handle array) {
   return py::reinterpret_borrow<py::array>(array).ndim() == 1;
@@ -56,17 +58,26 @@ struct Posterior;
 py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
-void without_gil(FunctionRef<void()> work);
+void run_without_gil(FunctionRef<void()> work);
+
+template <class Work>
+auto without_gil(const Work& work) {
+  if constexpr (std::is_void_v<std::invoke_result_t<Work>>) {
+    run_without_gil(work);
+  } else {
+    std::optional<std::invoke_result_t<Work>> result;
+    run_without_gil([&] { result.emplace(work()); });
+    return std::move(*result);
+  }
+}
 
 // Returns fit(data, model), run with the GIL released.
 template <class Fit>
 auto fit_without_gil(const py::tuple& rows, const py::tuple& model, const Fit& fit) {
   const Data data = data_from(rows);
   const ModelArguments arguments = model_from(model);
-  std::optional<std::invoke_result_t<Fit, Data, Model>> result;
-  without_gil(
-      [&] { result.emplace(fit(data, Model(arguments, data.n_features(), data.n_targets()))); });
-  return std::move(*result);
+  return without_gil(
+      [&] { return fit(data, Model(arguments, data.n_features(), data.n_targets())); });
 }
 
 }  // namespace ridgekit

@@ -18,7 +18,10 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
   module.def("set_work_per_thread", set_work_per_thread);
+  register_lazy(module);
   register_solve(module);
+  register_lasso(module);
+  register_summary(module);
   register_batch(module);
   register_posterior(module);
   register_validate(module);

@@ -8,5 +8,8 @@ void register_solve(py::module_& module);
 void register_posterior(py::module_& module);
 void register_validate(py::module_& module);
 void register_batch(py::module_& module);
+void register_lazy(py::module_& module);
+void register_lasso(py::module_& module);
+void register_summary(py::module_& module);
 
 }  // namespace ridgekit

@@ -9,7 +9,7 @@ namespace {
 
 // The step along the first axis of an array that has this many; zero if it is shared.
 Index step_of(py::handle object, Index n_axes) {
-  if (object.is_none()) return 0;
+  if (!py::isinstance<py::array>(object)) return 0;
   const auto array = py::reinterpret_borrow<py::array>(object);
   return array.ndim() == n_axes && array.shape(0) > 1 ? array.strides(0) : 0;
 }
@@ -41,7 +41,7 @@ void with_members(const Data& data, const py::tuple& model, const py::dict& fiel
   without_gil([&] { solve(MemberSolver(stacked, outputs, !data.noise.empty())); });
 }
 
-// From the (codes, groups) of _labels.py.
+// From the (codes, ranks) of _labels.py.
 auto grouping_from(const py::tuple& labels) {
   return [codes = indices_of(labels[0]), groups = indices_of(labels[1])] {
     return Grouping(codes, groups);

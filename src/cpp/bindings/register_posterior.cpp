@@ -90,8 +90,8 @@ void register_posterior(py::module_& module) {
         });
     return to_tuple(result, is_vector(rows[1]));
   });
-  module.def("maximise_evidence", [](const py::tuple& rows, const py::tuple& model) {
-    const BestEvidence best = fit_without_gil(rows, model, maximise_evidence);
+  module.def("maximize_evidence", [](const py::tuple& rows, const py::tuple& model) {
+    const BestEvidence best = fit_without_gil(rows, model, maximize_evidence);
     return py::make_tuple(best.alpha, to_array(best.noise_precision), best.end);
   });
   module.def("predict_std", [](const py::dict& state, py::handle x, py::handle noise_variance,

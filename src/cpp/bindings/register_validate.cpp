@@ -1,20 +1,26 @@
 #include "bindings/register.hpp"
+#include "gram/data_rows.hpp"
+#include "gram/moments.hpp"
+#include "gram/subset.hpp"
 #include "validate/folds.hpp"
 #include "validate/leave_one_out.hpp"
 
 namespace ridgekit {
 namespace {
 
-// (squares, weights, rank_deficient), with a row for each split.
+// (squares, weights, rank_deficient, method), with a row for each split.
 py::tuple sums_to_tuple(const std::vector<HeldOut>& splits) {
   Matrix squares(std::ssize(splits), splits[0].squares.size()),
       weights(squares.rows(), splits[0].weights.size());
+  unsigned methods = 0;
   for (Index i = 0; i < squares.rows(); ++i) {
+    methods |= splits[i].methods;
     squares.row(i) = splits[i].squares;
     weights.row(i) = splits[i].weights;
   }
   return py::make_tuple(to_array(squares), to_array(weights),
-                        std::ranges::any_of(splits, &HeldOut::is_rank_deficient));
+                        std::ranges::any_of(splits, &HeldOut::is_rank_deficient),
+                        method_name(methods));
 }
 
 }  // namespace
@@ -27,6 +33,14 @@ void register_validate(py::module_& module) {
     return sums_to_tuple({fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
       return leave_one_out(data, checked, scales, errors);
     })});
+  });
+  module.def("target_squares", [](const py::tuple& rows, py::handle picks) {
+    Data data = data_from(rows);
+    data.x = data.x.block(0, 0, data.x.rows, 0);
+    return to_array(Vector(
+        summarise(DataRows(Subset::of_rows(data, indices_of(picks)).data), true, Extent::none)
+            .centred_squares()
+            .head(data.n_targets())));
   });
   module.def("validate_splits", [](const py::tuple& rows, const py::tuple& model, py::handle alphas,
                                    const py::list& pairs) {

@@ -1,7 +1,8 @@
 #include "gram/data.hpp"
 
 #include "runtime/errors.hpp"
-#include "runtime/simd.hpp"
+
+#include "sparse/sparse_matrix.hpp"
 
 namespace ridgekit {
 
@@ -13,8 +14,10 @@ void Data::check_weights() const {
 }
 
 void Data::check_values(const ArrayView& array, const char* name) const {
-  const auto bad = omit_nan ? find_entry(array, [](double value) { return std::isinf(value); })
-                            : find_entry(array, [](double value) { return !std::isfinite(value); });
+  bool (*const is_bad)(double) = omit_nan ? +[](double value) { return std::isinf(value); }
+                                          : +[](double value) { return !std::isfinite(value); };
+  const SparseMatrix* const sparse = sparse_of(array);
+  const auto bad = sparse ? sparse->find_non_finite(is_bad) : find_entry(array, is_bad, true);
   if (!bad) return;
   throw bad_value(name, bad->value, bad->row, array.cols > 1 ? bad->col : kNoIndex,
                   std::isnan(bad->value)
@@ -28,22 +31,9 @@ void Data::check_all() const {
   check_values(x, "X");
 }
 
-bool has_non_finite(const double* values, Index size) {
-  using namespace simd;
-  Vec zero_or_nan{};
-  for (Index i = 0; i < size; i += kLanes)
-    zero_or_nan += load_first(values + i, std::min<Index>(kLanes, size - i)) * 0.0;
-  return std::isnan(sum(zero_or_nan));
-}
-
 Matrix Data::entry_weights(Index first, Index count) const {
   if (weights.empty()) return Matrix::Ones(count, n_targets());
   return weights.middle_rows(first, count).to_matrix().replicate(1, n_targets() / weights.cols);
-}
-
-double log_sum_of_positive(const Vector& weights) {
-  const Vector counted = (weights.array() > 0).select(weights, 1);
-  return counted.array().log().sum();
 }
 
 }  // namespace ridgekit

@@ -43,10 +43,4 @@ struct Data {
   void check_all() const;
 };
 
-// Of the weights that count.
-double log_sum_of_positive(const Vector& weights);
-
-// Whether any value is NaN or infinite.
-bool has_non_finite(const double* values, Index size);
-
 }  // namespace ridgekit

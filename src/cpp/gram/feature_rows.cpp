@@ -1,6 +1,7 @@
 #include "gram/feature_rows.hpp"
 
 #include "gram/moments.hpp"
+#include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
@@ -8,11 +9,14 @@
 
 namespace ridgekit {
 
-FeatureRows::FeatureRows(const DenseRows& rows, const Semidefinite& prior, bool fit_intercept)
+FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool fit_intercept)
     : RowSource(rows.n_features, 0, 0),
       data_(rows.data()),
       prior_(prior),
       fit_intercept_(fit_intercept) {
+  if (const SparseMatrix* x = sparse_of(data_.x);
+      x && is_worth_sparse_gram(x->by_columns(), x->rows))
+    sparse_.emplace(rows, fit_intercept);
   const Vector weights = rows.all_weights();
   for (Index i = 0; i < weights.size(); ++i)
     if (weights[i] > 0) samples_.push_back(i);
@@ -79,10 +83,7 @@ void FeatureRows::reduce(const ArrayView& per_sample, MatrixRef reduced) const {
 bool FeatureRows::read(Index first, MatrixRef rows, double* weights) const {
   reduce(data_.x.transposed().middle_rows(first, rows.rows()), rows);
   if (prior_.is_identity()) return false;
-  for (Index j = 0; j < rows.rows(); ++j) {
-    const double precision = prior_.diagonal(first + j);
-    weights[j] = precision > 0 ? 1 / precision : 0;
-  }
+  for (Index j = 0; j < rows.rows(); ++j) weights[j] = variance(first + j);
   return true;
 }
 
@@ -103,6 +104,42 @@ Matrix FeatureRows::reduce_targets(const Matrix& y) const {
     throw out_of_range("Y", "too large");
   }
   return transpose_of(reduced);
+}
+
+Matrix FeatureRows::expand(const Matrix& reduced) const {
+  Matrix weighted = zeros(reduced.cols(), root_weights_.size()),
+         per_sample = zeros(data_.n_samples(), reduced.cols());
+  weighted.rightCols(n_features) = transpose_of(reduced);
+  if (removed_) removed_->rotate_rows_back(weighted);
+  put_rows(root_weights_.asDiagonal() * weighted.transpose(), samples_, per_sample);
+  return per_sample;
+}
+
+bool FeatureRows::summarise_itself(bool, Extent, Moments& moments) const {
+  if (!sparse_) return false;
+  const Index n = data_.n_samples();
+  require_memory(4.0 * n * n, "the Gram matrix and its factor", "use fewer rows");
+  Matrix gram = zeros(n, n), half(n, n_features);
+  add_sparse_gram(sparse_->x().by_columns(), variances(), gram);
+  mirror_upper(gram);
+  // The reflections spread the rounding of the unreduced matrix over all its rows.
+  const double rounding =
+      removed_ ? take_columns(gram.diagonal().transpose(), samples_).cwiseProduct(weights_).mean()
+               : 0;
+  reduce(gram, half);
+  moments.products.resize(n_features, n_features);
+  reduce(half.transpose(), moments.products);
+  moments.n_features = n_features;
+  moments.total_weight = moments.n_samples = n_rows;
+  moments.origin = moments.offset = moments.summed_squares = Vector::Zero(simd::padded(n_features));
+  moments.summed_squares.head(n_features) = moments.products.diagonal().cwiseMax(rounding);
+  moments.raw_squares = moments.summed_squares;
+  if (!(moments.summed_squares.sum() < kGreatestSquare)) throw out_of_range("X", "too large");
+  return true;
+}
+
+Vector FeatureRows::variances() const {
+  return Vector::NullaryExpr(n_rows, [&](Index j) { return variance(j); });
 }
 
 }  // namespace ridgekit

@@ -1,9 +1,10 @@
 // The transposed view of a wide design, whose Gram matrix is that of the dual form.
 #pragma once
 
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 #include "linalg/column_basis.hpp"
 #include "linalg/semidefinite.hpp"
+#include "sparse/sparse_design.hpp"
 
 namespace ridgekit {
 
@@ -12,19 +13,18 @@ namespace ridgekit {
 // reflections, so what remains is a plain ridge problem with no intercept.
 class FeatureRows final : public RowSource {
  public:
-  // `prior` is diagonal. Both must outlive this.
-  FeatureRows(const DenseRows& rows, const Semidefinite& prior, bool fit_intercept);
+  // `prior` is diagonal. It and `rows` must outlive this.
+  FeatureRows(const DataRows& rows, const Semidefinite& prior, bool fit_intercept);
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
+  bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
   void explain_non_finite() const override { data_.check_all(); }
   std::string column_name(Index) const override { return "X"; }
 
   // The rows of X with non-zero weight, and their weights.
   const Indices& samples() const { return samples_; }
-  // The sample about which the others are taken, if there is an intercept.
-  std::optional<Index> anchor() const {
-    return fit_intercept_ ? std::optional(samples_[0]) : std::nullopt;
-  }
+  // Set where X is sparse enough for products with it to beat blocks.
+  const SparseDesign* sparse() const { return sparse_ ? &*sparse_ : nullptr; }
   const Vector& sample_weights() const { return weights_; }
   const Indices& free_features() const { return free_features_; }
 
@@ -32,10 +32,16 @@ class FeatureRows final : public RowSource {
   void reduce(const ArrayView& per_sample, MatrixRef reduced) const;
   // The same for each column of `y`, checked.
   Matrix reduce_targets(const Matrix& y) const;
+  // The transposed map of reduce(), for each column.
+  Matrix expand(const Matrix& reduced) const;
   // The weighted, uncentred norm of every feature. Reads all of X.
   Vector feature_norms() const;
 
+  // The weight of each feature.
+  Vector variances() const;
+
  private:
+  double variance(Index j) const { return prior_.diagonal(j) > 0 ? 1 / prior_.diagonal(j) : 0; }
   void gather(const double* per_sample, bool shift, double* weighted) const;
 
   const Data& data_;
@@ -45,6 +51,7 @@ class FeatureRows final : public RowSource {
   Vector weights_, root_weights_;
   bool is_reordered_;
   std::optional<ColumnBasis> removed_;
+  std::optional<SparseDesign> sparse_;
 };
 
 }  // namespace ridgekit

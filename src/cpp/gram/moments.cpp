@@ -54,7 +54,7 @@ Vector provisional_origin(const RowSource& source) {
 
 PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading, Index begin,
                       Index end) {
-  const Index q = source.n_columns(), step = block_rows_for(q);
+  const Index q = source.n_columns(), step = n_leading > 0 || q < 512 ? block_rows_for(q) : 8;
   if (end - begin > kBlocksPerRun * step &&
       (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
     const Index middle = begin + round_up((end - begin) / 2, step);
@@ -67,7 +67,7 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
   CacheLines upcoming;
   block.for_each(begin, end, [&](Index first) {
     upcoming.clear();
-    if (const Index next = first + step; next < end && n_leading <= kWidestInPlace)
+    if (const Index next = first + step; next < end && n_leading > 0 && n_leading <= kWidestInPlace)
       source.list_cache_lines(next, std::min(step, end - next), upcoming);
     block.centre_and_weigh(origin, sums.columns);
     add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products, upcoming);
@@ -106,8 +106,9 @@ void require_in_range(const RowSource& source, const Moments& moments) {
 
 Moments summarise(const RowSource& source, bool centre, Extent extent) {
   const Index p = source.n_features, q = source.n_columns();
-  const Index n_leading = extent == Extent::features ? p : q;
+  const Index n_leading = extent == Extent::none ? 0 : extent == Extent::features ? p : q;
   Moments moments;
+  if (source.summarise_itself(centre, extent, moments)) return moments;
   moments.n_features = p;
   moments.n_targets = source.n_targets;
   moments.is_centred = centre;

@@ -56,9 +56,6 @@ struct Moments {
   Vector merge_means(const Moments& other);
 };
 
-// Whether a summary has rows for the features alone, or for the targets too.
-enum class Extent { features, all_columns };
-
 // Throws BadInput for values that are not finite or out of range. No rows give n_samples = 0.
 Moments summarise(const RowSource& source, bool centre, Extent extent = Extent::features);
 

@@ -6,6 +6,11 @@
 
 namespace ridgekit {
 
+// Whether a summary has rows of products for no column, for the features, or for the targets too.
+enum class Extent { none, features, all_columns };
+
+struct Moments;
+
 // Weighted rows [x, y] that can be read any number of times, from several threads at once.
 class RowSource {
  public:
@@ -18,6 +23,9 @@ class RowSource {
 
   // Lists the memory that reading these rows will touch, so that it can be fetched early.
   virtual void list_cache_lines(Index /*first*/, Index /*count*/, CacheLines&) const {}
+
+  // Fills `moments` and returns true if the source has a better way to them than by blocks.
+  virtual bool summarise_itself(bool /*centre*/, Extent, Moments&) const { return false; }
 
   // Called when sums are not finite. Throws BadInput if a value of the input is to blame.
   virtual void explain_non_finite() const {}

@@ -1,6 +1,7 @@
 #include "gram/subset.hpp"
 
 #include "runtime/memory.hpp"
+#include "sparse/sparse_matrix.hpp"
 
 namespace ridgekit {
 namespace {
@@ -33,6 +34,9 @@ class PickedRows final : public LazyMatrix {
 
 ArrayView Subset::pick(const ArrayView& array, std::span<const Index> rows) {
   if (array.empty() || rows.empty()) return array.middle_rows(0, 0);
+  if (const SparseMatrix* sparse = sparse_of(array))
+    return *picked_.emplace_back(std::make_unique<SparseMatrix>(
+        std::ssize(rows), array.cols, sparse->by_rows().pick(rows), true));
   if (is_run(rows)) return array.middle_rows(rows[0], std::ssize(rows));
   return *picked_.emplace_back(std::make_unique<PickedRows>(array, rows));
 }

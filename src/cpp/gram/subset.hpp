@@ -7,8 +7,8 @@ namespace ridgekit {
 
 class Subset {
  public:
-  // Reads X, Y and the weights in place, so they and `rows` must outlive this. Rows may repeat.
-  // Errors in reading it give positions within the subset.
+  // Reads dense X, Y and the weights in place, so they and `rows` must outlive this. Rows may
+  // repeat. Errors in reading it give positions within the subset.
   static Subset of_rows(const Data& data, std::span<const Index> rows);
   // Targets that share their weights, and no noise per row.
   static Subset of_targets(const Data& data, const Indices& targets);

@@ -47,15 +47,26 @@ Summary::Summary(Index p, Index k) {
   clear();
 }
 
-Summary::Summary(const RowSource& source) : moments(summarise(source, true, Extent::all_columns)) {
+void Summary::add(const RowSource& source) {
+  const bool is_short = source.n_rows <= r.cols();
+  Summary part(0, 0);
+  Moments& own = part.moments =
+      summarise(source, true, is_short ? Extent::none : Extent::all_columns);
+  if (own.n_samples == 0) return;
   Indices faint;
-  for (Index j = 0; j < moments.n_features; ++j)
-    if (moments.summed_squares[j] < kFaintSquare) faint.push_back(j);
-  for (const Index j : varying_columns(source, moments, faint))
-    moments.summed_squares[j] = kFaintSquare;
-  auto fast = triangle_from_gram(moments);
-  r = fast ? std::move(*fast) : triangularise(source, moments).r;
-  moments.products.resize(0, 0);
+  for (Index j = 0; j < own.n_features; ++j)
+    if (own.summed_squares[j] < kFaintSquare) faint.push_back(j);
+  for (const Index j : varying_columns(source, own, faint)) own.summed_squares[j] = kFaintSquare;
+  if (is_short) {
+    // The rows themselves are fewer than those of their factor.
+    part.r.resize(source.n_rows, r.cols());
+    for_each_centred_block(source, own, source.n_rows, 0, source.n_rows,
+                           [&](RowBlock& block, Index) { part.r = block.rows(); });
+  } else {
+    auto fast = triangle_from_gram(own);
+    part.r = fast ? std::move(*fast) : triangularise(source, own).r;
+  }
+  merge(part);
 }
 
 void Summary::clear() {
@@ -79,9 +90,14 @@ void Summary::add_row(const double* row, double weight) {
 
 void Summary::merge(const Summary& other) {
   if (other.moments.n_samples == 0) return;
-  Matrix rows(r.rows() + 1, r.cols());
+  if (moments.n_samples == 0 && other.r.rows() == r.rows() && other.r.isUpperTriangular(0)) {
+    moments.merge_means(other.moments);
+    r = other.r;
+    return;
+  }
+  Matrix rows(other.r.rows() + 1, r.cols());
   rows.row(0) = moments.merge_means(other.moments).head(r.cols());
-  rows.bottomRows(r.rows()) = other.r;
+  rows.bottomRows(other.r.rows()) = other.r;
   absorb_rows(rows, r);
 }
 
@@ -97,7 +113,6 @@ Design Summary::design(bool centre) const {
   Moments whole = moments;
   Triangle triangle{r, {}};
   if (!centre) {
-    // The same rows about zero are these merged with an infinite weight at zero.
     const Vector level = std::sqrt(moments.total_weight) * moments.mean();
     absorb_rows(level.head(q), triangle.r);
     whole.summed_squares = moments.centred_squares() +

@@ -10,10 +10,10 @@ class Summary {
  public:
   // Of no rows.
   Summary(Index n_features, Index n_targets);
-  // From the Gram matrix where that loses nothing, and otherwise by QR in a second pass.
-  explicit Summary(const RowSource& source);
 
   void clear();
+  // From the Gram matrix where that loses nothing, and otherwise by QR in a second pass.
+  void add(const RowSource& source);
   // `weight` is positive.
   void add_row(const double* row, double weight);
   void merge(const Summary& other);

@@ -134,4 +134,11 @@ Matrix ColumnBasis::null_rows(const Vector& norms) const {
   return rows;
 }
 
+void ColumnBasis::rotate_rows_back(MatrixRef rows) const {
+  const Index length = rows.cols();
+  for (Index i = 0; i < rows.rows(); ++i)
+    for (Index j = rank() - 1; j >= 0; --j)
+      reflect(tau_[j], reflections_.data() + j * length + j + 1, length - j, &rows(i, j));
+}
+
 }  // namespace ridgekit

@@ -23,6 +23,7 @@ class ColumnBasis {
 
   // Applies Q' to each row. The first rank() entries then lie along the basis.
   void rotate_rows(MatrixRef rows) const;
+  void rotate_rows_back(MatrixRef rows) const;
 
   // The x that minimises |A x - b|^2 + shift |x|^2 for each column of b; the shortest if shift = 0.
   Matrix least_squares(ConstMatrixRef b, double shift) const;

@@ -17,13 +17,6 @@ constexpr Index kPanelRows = 12 * kTileRows;
 constexpr Index kTaskRows = 10 * kPanelRows;
 constexpr Index kDouble = sizeof(double);
 
-bool is_native(const ArrayView& view) {
-  return !view.lazy && view.type == ScalarType::float64 && !view.byte_swapped &&
-         (reinterpret_cast<std::uintptr_t>(view.data) | view.row_stride | view.col_stride) %
-                 kDouble ==
-             0;
-}
-
 const double* values_of(const ArrayView& view) {
   return reinterpret_cast<const double*>(view.data);
 }
@@ -33,7 +26,7 @@ template <int Width>
 void pack_strips(const ArrayView& from, double* out) {
   const Index strip = Width * from.rows;
   Index done = 0;
-  if (is_native(from) && from.col_stride == kDouble) {
+  if (from.is_native() && from.col_stride == kDouble) {
     done = from.cols / Width * Width;
     for (Index l = 0; l < from.rows; ++l) {
       const double* row = values_of(from.middle_rows(l, 1));
@@ -55,12 +48,30 @@ void pack_strips(const ArrayView& from, double* out) {
 // diagonal.
 Index first_needed(Index diagonal) { return std::max<Index>(diagonal, 0) / kLanes * kLanes; }
 
+// Memory that a thread keeps between products. Reading a lazy factor may start another product,
+// which gets its own.
+class Scratch {
+ public:
+  Scratch() {
+    if (spare_.empty()) spare_.emplace_back(kDepth * (kPanelCols + kPanelRows));
+    memory_ = std::move(spare_.back());
+    spare_.pop_back();
+  }
+  ~Scratch() { spare_.push_back(std::move(memory_)); }
+
+  double* data() { return memory_.data(); }
+
+ private:
+  static inline thread_local std::vector<Vector> spare_;
+  Vector memory_;
+};
+
 // One panel of columns. Row i of c is needed from column i + diagonal on.
 void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Index diagonal) {
-  thread_local Vector scratch(kDepth * (kPanelCols + kPanelRows));
+  Scratch scratch;
   double *packed_b = scratch.data(), *packed_a = packed_b + kDepth * kPanelCols;
-  const bool a_in_place = is_native(a) && (a.col_stride == kDouble || c.cols() <= kTileCols);
-  const bool a_by_rows = a.lazy ? !a.is_flipped : std::abs(a.col_stride) <= std::abs(a.row_stride);
+  const bool a_in_place = a.is_native() && (a.col_stride == kDouble || c.cols() <= kTileCols);
+  const bool a_by_rows = a.lies_by_rows();
   const Index step = ceil_div(a.cols, ceil_div(a.cols, kDepth));
   for (Index l = 0; l < a.cols; l += step) {
     const Index depth = std::min(step, a.cols - l);
@@ -112,11 +123,35 @@ void add_matrix_vector(double scale, const ArrayView& a, const ArrayView& b, Mat
       });
 }
 
+// The same for a matrix that must be converted or computed first.
+void add_by_row_blocks(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
+  const Matrix vectors = transpose_of(b);
+  const Index width = std::min<Index>(a.cols, 480),
+              height = a.lazy ? 96 : round_up(2048 / width, 4);
+  parallel_ranges(a.rows, height, threads_for(16.0 * a.rows * a.cols),
+                  [&](Index, Index begin, Index end) {
+                    Matrix block(std::min(height, a.rows), width);
+                    for (Index i = begin; i < end; i += height) {
+                      if (i / height % 16 == 15 || a.cols > 10'000) check_interrupt();
+                      for (Index l = 0; l < a.cols; l += width) {
+                        const ArrayView part =
+                            a.block(i, l, std::min(height, end - i), std::min(width, a.cols - l));
+                        part.copy_to(block.data(), width);
+                        for (Index t = 0; t < c.cols(); ++t)
+                          for (Index r = 0; r < part.rows; ++r)
+                            c(i + r, t) += scale * dot(&block(r, 0), &vectors(t, l), part.cols);
+                      }
+                    }
+                  });
+}
+
 }  // namespace
 
 void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Part part) {
-  if (c.size() == 0 || a.cols == 0) return;
-  if (c.cols() == 1 && is_native(a) && (a.col_stride == kDouble || a.row_stride == kDouble))
+  if (c.size() == 0 || a.cols == 0 || (a.lazy && a.lazy->add_product(scale, a, b, c))) return;
+  if (c.cols() <= 2 && !a.is_native() && part == Part::whole && a.lies_by_rows())
+    return add_by_row_blocks(scale, a, b, c);
+  if (c.cols() == 1 && a.is_native() && (a.col_stride == kDouble || a.row_stride == kDouble))
     return add_matrix_vector(scale, a, b, c);
   const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
   const Index n_panels = ceil_div(c.cols(), kPanelCols);

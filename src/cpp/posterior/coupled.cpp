@@ -1,7 +1,7 @@
 #include "posterior/coupled.hpp"
 
 #include <numbers>
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/memory.hpp"
@@ -51,7 +51,7 @@ Inverse invert_levels(const CoupledSystem& system) {
   Matrix root = zeros(k, k);
   const Matrix rows = precision_root(system.rows.total());
   root.topRows(rows.rows()) = rows;
-  const DenseRows source({root, {}});
+  const DataRows source({root, {}});
   Design design(source, false);
   return inverses(design, Penalty(Semidefinite(k)), Vector::Zero(1), kVarianceLimit)[0];
 }

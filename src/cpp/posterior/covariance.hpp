@@ -30,6 +30,8 @@ struct Covariance {
   Matrix of_predictions(const ArrayView& x) const;
   Vector of_intercept() const { return of_predictions(Vector(Vector::Zero(n_features))); }
 
+  // From variances of the columns, for unit noise.
+  Matrix to_targets(Matrix variances) const;
   bool is_proper() const;
 
   // These two throw BadInput if a variance is infinite.
@@ -49,7 +51,6 @@ struct Covariance {
   bool is_coupled = false;
 
  private:
-  Matrix to_targets(Matrix variances) const;
   void require_proper() const;
 };
 

@@ -1,6 +1,6 @@
 #include "posterior/evidence.hpp"
 
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 #include "gram/design.hpp"
 #include "linalg/jacobi.hpp"
 #include "linalg/product.hpp"
@@ -25,7 +25,7 @@ constexpr double kGridStep = 0.5;  // in ln alpha
 class Profile {
  public:
   Profile(const Data& data, const Model& model) {
-    const DenseRows rows(data);
+    const DataRows rows(data);
     Design design(rows, summarise(rows, model.fit_intercept, Extent::all_columns));
     const Moments& moments = design.moments();
     const Index p = moments.n_features, k = moments.n_targets;
@@ -80,7 +80,12 @@ class Profile {
   }
 
   Matrix noise_precision(double log_alpha) const {
-    const Matrix root = inverse_transposed(at(log_alpha).triangle);
+    const Matrix triangle = at(log_alpha).triangle, root = inverse_transposed(triangle);
+    if (!(scaled_inverse_norm(triangle, column_sums(triangle.cwiseAbs2()).cwiseSqrt(), 1e13) <
+          1e13))
+      throw BadInput(
+          "X fits a combination of the targets almost exactly, so their noise precision is "
+          "infinite; drop one of those columns of Y");
     return n_free_ * product(root.transpose(), root);
   }
 
@@ -119,12 +124,12 @@ BestEvidence search(const Profile& profile) {
 
 }  // namespace
 
-BestEvidence maximise_evidence(const Data& data, const Model& model) {
+BestEvidence maximize_evidence(const Data& data, const Model& model) {
   if (!model.has_proper_prior())
     throw BadInput(std::string("there is no evidence to maximise: ") + kImproperPrior);
   if (data.weights.cols > 1)
     throw BadInput("sample_weight must have one weight per row to learn a full noise precision");
-  if (!prefers_dual(DenseRows(data), model.feature_prior)) return search(Profile(data, model));
+  if (!prefers_dual(DataRows(data), model.feature_prior)) return search(Profile(data, model));
   const RowSpace space(data, model, RowSpace::Basis::unwanted);
   return search(Profile(space.data, space.model));
 }

@@ -13,6 +13,6 @@ struct BestEvidence {
 };
 
 // Only the feature prior, the prior mean and the intercept of `model` count.
-BestEvidence maximise_evidence(const Data& data, const Model& model);
+BestEvidence maximize_evidence(const Data& data, const Model& model);
 
 }  // namespace ridgekit

@@ -3,9 +3,11 @@
 #include <numbers>
 #include "gram/subset.hpp"
 #include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
 #include "posterior/coupled.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "solve/dual.hpp"
 #include "solve/inverse.hpp"
 #include "solve/residuals.hpp"
 #include "solve/row_space.hpp"
@@ -35,47 +37,50 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
   return part;
 }
 
-double log_weights_of(const DenseRows& rows) {
-  if (rows.data().weights.empty()) return 0;
-  return log_sum_of_positive(rows.all_weights());
+// With as many rows as coefficients and a faint prior, the residuals are too small to get by
+// subtraction. They follow from the gradient: R'r = shift Lambda (w - w0).
+void correct_near_interpolation(Design& design, const Model& model, Posterior& result) {
+  if (result.residual_dof.minCoeff() > 1e-3) return;
+  Matrix pulls = result.solution.coef;
+  if (model.prior_mean.size()) pulls -= model.prior_mean;
+  pulls = Penalty(model.feature_prior).times(pulls) * model.rotation.shifts.asDiagonal();
+  solve_upper_transposed(design.triangle().r.topLeftCorner(pulls.rows(), pulls.rows()), pulls);
+  result.rss =
+      (result.residual_dof.array() <= 1e-3).select(column_sums(pulls.cwiseAbs2()), result.rss);
 }
 
 // Sets the noise and the residuals on its scale, and returns ln |G|.
-double set_noise(Design& design, const Model& model, Posterior& result) {
+double weigh_residuals(Design& design, const Model& model, Posterior& result) {
   const Index k = result.rss.size();
   Columns whitened{Vector::Zero(k)};
-  if (!model.noise.is_diagonal() || model.rotation.back.size()) {
-    const NoiseRoot noise(model.noise, model.noise_is_covariance);
-    result.covariance.mixing =
-        model.rotation.back.size() ? model.rotation.back : transpose_of(noise.inverse);
-    if (!model.noise.is_diagonal()) whitened.rotation = transpose_of(noise.root);
-  }
+  if (!model.noise.is_diagonal())
+    whitened.rotation = transpose_of(NoiseRoot(model.noise, model.noise_is_covariance).root);
   result.rss = residual_squares(design, whitened, whitened.from_targets(result.solution.coef));
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features;
+  if (moments.n_samples - model.fit_intercept == p && model.rotation.back.size() == 0 &&
+      model.noise.is_diagonal() && !result.solution.any_rank_deficient())
+    correct_near_interpolation(design, model, result);
+  result.set_noise(model);
   if (result.noise_is_given) {
-    result.noise_variance = model.noise_variances();
     if (model.noise.is_diagonal()) result.rss.array() /= result.noise_variance.array();
-  } else {
-    result.noise_variance = (result.residual_dof.array() > kLeastResidualDof)
-                                .select(result.rss.cwiseQuotient(result.residual_dof), kNaN);
-    const Moments& moments = design.moments();
-    const double rounding = rank_threshold(1, moments.n_features);
-    if ((result.rss.array() <=
-         rounding * rounding * moments.raw_squares.segment(moments.n_features, k).array())
-            .any())
-      result.why_no_evidence =
-          "a target is fitted exactly, so its noise variance is zero; give noise_precision";
+    return (model.noise_is_covariance ? -1 : 1) * model.noise.log_determinant();
   }
-  result.covariance.scales = result.noise_variance.cwiseSqrt();
-  if (!result.noise_is_given) return -result.noise_variance.array().log().sum();
-  return (model.noise_is_covariance ? -1 : 1) * model.noise.log_determinant();
+  const double rounding = rank_threshold(1, p);
+  if ((result.noise_variance.array() <=
+       rounding * rounding * moments.raw_squares.segment(p, k).array() / moments.n_samples)
+          .any())
+    result.why_no_evidence =
+        "a target is fitted exactly, so its noise variance is zero; give noise_precision";
+  return -result.noise_variance.array().log().sum();
 }
 
 Posterior posterior_together(const Data& data, const Model& model) {
-  const DenseRows rows(data);
+  const DataRows rows(data);
   Design design(rows,
                 summarise(rows, model.fit_intercept,
                           model.noise.is_diagonal() ? Extent::features : Extent::all_columns));
-  return posterior(design, model, log_weights_of(rows));
+  return posterior(design, model, rows.log_weights());
 }
 
 Posterior posterior_by_groups(const Data& data, const Model& model,
@@ -138,6 +143,18 @@ Posterior::Posterior(Index p, Index k)
       residual_dof(rss),
       noise_variance(Vector::Constant(k, kNaN)) {}
 
+void Posterior::set_noise(const Model& model) {
+  noise_is_given = model.has_noise();
+  if (noise_is_given)
+    noise_variance = model.noise_variances();
+  else
+    noise_variance = (residual_dof.array() > 0).select(rss.cwiseQuotient(residual_dof), kNaN);
+  covariance.scales = noise_variance.cwiseSqrt();
+  covariance.mixing = model.rotation.back;
+  if (covariance.mixing.size() == 0 && !model.noise.is_diagonal())
+    covariance.mixing = transpose_of(NoiseRoot(model.noise, model.noise_is_covariance).inverse);
+}
+
 void Posterior::require_variances() const {
   for (Index t = 0; t < rss.size() && !noise_is_given; ++t)
     if (std::isnan(noise_variance[t]))
@@ -148,7 +165,7 @@ void Posterior::require_variances() const {
 }
 
 void require_estimable_noise(const Model& model, bool has_row_noise) {
-  if (!has_row_noise && model.noise.is_identity() && !model.target_prior.is_diagonal())
+  if (!has_row_noise && !model.has_noise() && !model.target_prior.is_diagonal())
     throw BadInput(
         "prior_target_precision is not diagonal, so the noise cannot be estimated target by "
         "target; give noise_precision or noise_covariance");
@@ -161,7 +178,7 @@ Posterior posterior(Design& design, const Model& model, double log_weights) {
   const bool has_level = model.fit_intercept && moments.n_samples > 0;
   const double n_free = moments.n_samples - has_level;
   Posterior result(p, k);
-  result.noise_is_given = !model.noise.is_identity();
+
   result.solution = solve(design, model, Vector::Ones(1));
 
   const Vector& shifts = model.rotation.shifts;
@@ -173,12 +190,15 @@ Posterior posterior(Design& design, const Model& model, double log_weights) {
     const double rank = inverse.root.rows();
     put_columns((rank + has_level - inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
                 result.effective_dof);
-    put_columns((n_free - rank + inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
-                result.residual_dof);
+    const Vector left = n_free - rank + inverse.prior_share.array();
+    // Where the rows leave exactly the prior's share, nothing has cancelled.
+    put_columns(
+        (left.array() > (n_free == rank && rank == p ? 0 : kLeastResidualDof)).select(left, 0),
+        inverse.columns, result.residual_dof);
     twice_log -= inverse.log_determinant.sum();
     result.covariance.parts.push_back(part_from(inverse, moments));
   }
-  twice_log += n_free * set_noise(design, model, result);
+  twice_log += n_free * weigh_residuals(design, model, result);
   Vector misfit = result.rss + model.prior_terms(result.solution.coef);
   if (!result.noise_is_given) misfit.array() /= result.noise_variance.array();
   result.log_evidence = (twice_log - misfit.sum()) / 2;
@@ -191,7 +211,8 @@ Posterior posterior(const Data& data, const Model& model) {
   require_estimable_noise(model, !data.noise.empty());
   const std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return coupled_posterior(data, model);
-  if (prefers_dual(DenseRows(data), model.feature_prior))
+  if (prefers_dual(DataRows(data), model.feature_prior) &&
+      !prior_mean_swamps(data, model.prior_mean))
     return posterior_of_wide(data, model, groups);
   Posterior result = posterior_by_groups(data, model, groups);
   if (result.solution.methods == 0) throw NoData();

@@ -12,6 +12,8 @@ namespace ridgekit {
 struct Posterior {
   Posterior(Index n_features, Index n_targets);
 
+  // Takes the model's noise, or else estimates it from `rss` and `residual_dof`.
+  void set_noise(const Model& model);
   // Throws BadInput if a noise variance had to be estimated from no degrees of freedom.
   void require_variances() const;
 
@@ -32,7 +34,7 @@ inline constexpr const char* kImproperPrior =
 inline constexpr const char* kUnobservedIntercept =
     "an intercept has a flat prior and no observation";
 
-// Fewer residual degrees of freedom than this are rounding.
+// A difference that leaves fewer residual degrees of freedom than this is rounding.
 inline constexpr double kLeastResidualDof = 1e-6;
 
 // The condition up to which a Gram matrix gives variances to ten digits.

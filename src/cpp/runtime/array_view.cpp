@@ -191,12 +191,14 @@ double ArrayView::operator()(Index row, Index col) const {
   return value;
 }
 
-std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double)) {
+std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double),
+                                bool is_never_finite) {
   if (array.empty()) return {};
   const Index step = ceil_div(8192, array.cols);
   for (Index first = 0; first < array.rows; first += step) {
     check_interrupt();
     const Matrix block = array.middle_rows(first, std::min(step, array.rows - first)).to_matrix();
+    if (is_never_finite && !has_non_finite(block.data(), block.size())) continue;
     const double *end = block.data() + block.size(),
                  *found = std::find_if(block.data(), end, is_wanted);
     const Index at = found - block.data();
@@ -219,6 +221,19 @@ void ArrayView::copy_rows_to(std::span<const Index> picks, double* out, Index ro
       middle_rows(pick, 1).transposed().copy_to(out, col_step);
     out += row_step;
   }
+}
+
+bool has_non_finite(const double* values, Index size) {
+  using namespace simd;
+  Vec zero_or_nan[2] = {};
+  Index i = 0;
+  for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
+    zero_or_nan[0] += load(values + i) * 0.0;
+    zero_or_nan[1] += load(values + i + kLanes) * 0.0;
+  }
+  for (; i < size; i += kLanes)
+    zero_or_nan[0] += load_first(values + i, std::min<Index>(kLanes, size - i)) * 0.0;
+  return std::isnan(sum(zero_or_nan[0] + zero_or_nan[1]));
 }
 
 }  // namespace ridgekit

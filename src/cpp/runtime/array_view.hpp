@@ -24,6 +24,8 @@ enum class ScalarType : std::uint8_t {
 
 using CacheLines = std::vector<const char*>;
 
+struct ArrayView;
+
 // A matrix that is not stored as an array, and yields its entries a block at a time, to any thread.
 class LazyMatrix {
  public:
@@ -34,6 +36,11 @@ class LazyMatrix {
   // Fills `out` with the block that starts at (row, col), or with that block's transpose.
   virtual void copy_block(Index row, Index col, MatrixRef out) const = 0;
   virtual void copy_transposed(Index row, Index col, MatrixRef out) const;
+  // c += scale * part b for a view of this, if there is a better way than by blocks.
+  virtual bool add_product(double /*scale*/, const ArrayView& /*part*/, const ArrayView& /*b*/,
+                           MatrixRef /*c*/) const {
+    return false;
+  }
 
   Index rows, cols;
 };
@@ -64,6 +71,19 @@ struct ArrayView {
                   matrix.derived().rowStride(), matrix.derived().colStride()) {}
 
   bool empty() const { return rows == 0 || cols == 0; }
+  // Whether `data` can be read as aligned doubles.
+  bool is_native() const {
+    return !lazy && type == ScalarType::float64 && !byte_swapped &&
+           (reinterpret_cast<std::uintptr_t>(data) | row_stride | col_stride) % sizeof(double) == 0;
+  }
+  // Whether blocks are quicker to read as they are than transposed.
+  bool lies_by_rows() const {
+    return lazy ? !is_flipped : std::abs(col_stride) <= std::abs(row_stride);
+  }
+  bool is_dense_rows() const {
+    return is_native() && (cols == 1 || col_stride == sizeof(double)) &&
+           row_stride == cols * Index{sizeof(double)};
+  }
 
   ArrayView block(Index row, Index col, Index n_rows, Index n_cols) const {
     ArrayView part = *this;
@@ -104,7 +124,12 @@ struct Entry {
   double value;
 };
 
-// The first entry, by rows, for which `is_wanted` holds.
-std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double));
+// The first entry, by rows, for which `is_wanted` holds. It is quicker if that cannot be a finite
+// one.
+std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double),
+                                bool is_never_finite = false);
+
+// Whether any value is NaN or infinite.
+bool has_non_finite(const double* values, Index size);
 
 }  // namespace ridgekit

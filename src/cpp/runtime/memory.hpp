@@ -27,4 +27,10 @@ void prefer_huge_pages(void* memory, size_t n_bytes);
 Matrix uninitialised(Index rows, Index cols);
 Matrix zeros(Index rows, Index cols);
 
+template <class Value>
+void reserve_huge(std::vector<Value>& values, size_t size) {
+  values.reserve(size);
+  prefer_huge_pages(values.data(), size * sizeof(Value));
+}
+
 }  // namespace ridgekit

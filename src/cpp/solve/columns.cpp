@@ -10,8 +10,19 @@
 namespace ridgekit {
 
 std::string method_name(unsigned methods) {
-  constexpr const char* kNames[] = {"kronecker",   "coupled", "dual",       "cholesky",
-                                    "tridiagonal", "qr",      "pivoted-qr", "refinement"};
+  constexpr const char* kNames[] = {"kronecker",
+                                    "coupled",
+                                    "dual",
+                                    "cholesky",
+                                    "tridiagonal",
+                                    "eigen",
+                                    "low-rank",
+                                    "qr",
+                                    "pivoted-qr",
+                                    "refinement",
+                                    "conjugate-gradient",
+                                    "coordinate-descent",
+                                    "unconverged"};
   std::string name;
   for (size_t bit = 0; bit < std::size(kNames); ++bit)
     if (methods >> bit & 1) name.append(name.empty() ? "" : "+").append(kNames[bit]);

@@ -12,9 +12,14 @@ enum Method : unsigned {
   kDual = 1 << 2,
   kCholesky = 1 << 3,
   kTridiagonal = 1 << 4,
-  kQr = 1 << 5,
-  kPivotedQr = 1 << 6,
-  kRefinement = 1 << 7,
+  kEigen = 1 << 5,
+  kLowRank = 1 << 6,
+  kQr = 1 << 7,
+  kPivotedQr = 1 << 8,
+  kRefinement = 1 << 9,
+  kConjugateGradient = 1 << 10,
+  kCoordinateDescent = 1 << 11,
+  kUnconverged = 1 << 12,
 };
 
 // Such as "dual+cholesky".

@@ -1,7 +1,5 @@
 #include "solve/dual.hpp"
 
-#include "gram/feature_rows.hpp"
-#include "gram/shifted_rows.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
@@ -34,7 +32,11 @@ class DualSystem {
         (level * features.sample_weights().sum() + design_.moments().summed_squares.sum());
   }
 
-  Solution solve(const Matrix& y, const Vector& shifts) {
+  // `start` is the prior mean of the penalised features, or empty.
+  Solution solve(const Matrix& y, const Vector& shifts, const Matrix& start) {
+    const auto start_of = [&](const Indices& part) {
+      return start.size() ? take_columns(start, part) : Matrix();
+    };
     Solution solution(features_.n_rows, y.cols());
     std::vector<Indices> unsafe;
     const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
@@ -42,10 +44,11 @@ class DualSystem {
         for (const Index c : part) unsafe.push_back({c});
         return;
       }
-      const double contraction = factor.condition > kDirectLimit ? kEpsilon * factor.condition : 0;
+      const double contraction =
+          factor.condition > kDirectLimit || start.size() ? kEpsilon * factor.condition : 0;
       solution.methods |= factor.method | (contraction > 0 ? kRefinement : 0u);
-      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), factor.apply_inverse,
-                          contraction),
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), start_of(part),
+                          factor.apply_inverse, contraction),
                   part, solution.coef);
     };
     const Penalty penalty(identity_);
@@ -59,10 +62,11 @@ class DualSystem {
       }
       solution.methods |= kQr | kRefinement;
       const auto apply_inverse = [&](MatrixRef b) { solve_factored(factor.triangle(), b); };
-      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), apply_inverse, 1),
+      put_columns(iterate(take_columns(y, part), take_columns(shifts, part), start_of(part),
+                          apply_inverse, 1),
                   part, solution.coef);
     }
-    if (!unsafe.empty()) solve_by_basis(y, shifts, unsafe, solution);
+    if (!unsafe.empty()) solve_by_basis(y, shifts, start, unsafe, solution);
     for (Index c = 0; c < y.cols(); ++c)
       if (shifts[c] <= negligible_ && n_unpenalised(shifts[c]) > features_.n_features)
         solution.is_rank_deficient[c] = true;
@@ -94,6 +98,11 @@ class DualSystem {
 
   // Adds (B step) / prior to `coef` in one pass, and returns B' coef if asked.
   Matrix advance(const Matrix& step, bool returns_fitted, Matrix& coef) const {
+    if (const SparseDesign* sparse = features_.sparse()) {
+      coef += features_.variances().asDiagonal() *
+              product(ArrayView(sparse->x()).transposed(), features_.expand(step));
+      return returns_fitted ? features_.reduce_targets(product(sparse->x(), coef)) : Matrix();
+    }
     const Index n_parts = threads_for_pass(features_, step.cols());
     std::vector<Matrix> parts(n_parts, Matrix::Zero(step.rows(), step.cols()));
     parallel_ranges(features_.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
@@ -111,11 +120,16 @@ class DualSystem {
     return std::move(parts[0]);
   }
 
+  Matrix fitted_by(Matrix coef) const {
+    return advance(Matrix::Zero(features_.n_features, coef.cols()), true, coef);
+  }
+
   // Corrections go to the coefficients themselves, so each rounding error amounts to a small
   // relative change of one feature. A contraction of zero asks for no refinement.
-  Matrix iterate(const Matrix& y, const Vector& shifts, ApplyInverse apply_inverse,
-                 double contraction) const {
-    Matrix dual = y, coef = zeros(features_.n_rows, y.cols());
+  Matrix iterate(const Matrix& y, const Vector& shifts, const Matrix& start,
+                 ApplyInverse apply_inverse, double contraction) const {
+    Matrix dual = y, coef = start.size() ? start : zeros(features_.n_rows, y.cols());
+    if (start.size()) dual -= fitted_by(coef);
     apply_inverse(dual);
     Matrix fitted = advance(dual, contraction > 0, coef);
     if (contraction == 0) return coef;
@@ -135,8 +149,8 @@ class DualSystem {
     }
   }
 
-  void solve_by_basis(const Matrix& y, const Vector& shifts, const std::vector<Indices>& parts,
-                      Solution& solution) {
+  void solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
+                      const std::vector<Indices>& parts, Solution& solution) {
     const Index p = features_.n_rows;
     require_memory(3.0 * p * y.rows(), "the pivoted QR factor of this singular problem",
                    "use a larger alpha");
@@ -152,7 +166,12 @@ class DualSystem {
     solution.methods |= kPivotedQr;
     for (const Indices& part : parts) {
       const double shift = shifts[part[0]];
-      const Matrix coef = scales.asDiagonal() * basis.least_squares(take_columns(y, part), shift);
+      const Matrix own = take_columns(y, part);
+      Matrix coef = start.size() ? take_columns(start, part) : zeros(p, own.cols());
+      // Without a shift, a second pass removes what a distant prior mean has left of rounding.
+      for (int pass = 0; pass < (start.size() && shift == 0 ? 2 : 1); ++pass)
+        coef += scales.asDiagonal() *
+                basis.least_squares(start.size() ? Matrix(own - fitted_by(coef)) : own, shift);
       put_columns(coef, part, solution.coef);
       if (n_unpenalised(shift) > basis.rank())
         for (const Index c : part) solution.is_rank_deficient[c] = true;
@@ -170,7 +189,7 @@ class DualSystem {
 
 // Fits the intercept and the unpenalised features to what the others leave.
 void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix residuals,
-                   bool fit_intercept, Solution& solution) {
+                   const Matrix& prior_mean, bool fit_intercept, Solution& solution) {
   const Indices &samples = features.samples(), &free = features.free_features();
   if (free.empty() && !fit_intercept) return;
   add_product(-1, x, solution.coef, residuals);
@@ -188,33 +207,36 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   Matrix x_free(y.rows(), std::ssize(free));
   for (Index i = 0; i < x_free.rows(); ++i)
     for (Index f = 0; f < x_free.cols(); ++f) x_free(i, f) = x(samples[i], free[f]);
-  const Solution part =
-      *solve_columns(DenseRows({x_free, y, weights.transpose()}), Semidefinite(x_free.cols()),
-                     {Vector::Zero(y.cols())}, fit_intercept);
+  const Solution part = *solve_columns(
+      DataRows({x_free, y, weights.transpose()}), Semidefinite(x_free.cols()),
+      {Vector::Zero(y.cols()), {}, {}, prior_mean.size() ? take_rows(prior_mean, free) : Matrix()},
+      fit_intercept);
   for (Index f = 0; f < x_free.cols(); ++f) solution.coef.row(free[f]) = part.coef.row(f);
   solution.intercept = part.intercept;
   solution.methods |= part.methods;
   if (part.is_rank_deficient[0]) solution.is_rank_deficient = part.is_rank_deficient;
 }
 
-std::optional<Solution> solve_with_prior(const DenseRows& rows, const Semidefinite& prior,
+std::optional<Solution> solve_with_prior(const DataRows& rows, const Semidefinite& prior,
                                          const Columns& columns, bool fit_intercept) {
   const FeatureRows features(rows, prior, fit_intercept);
   if (features.samples().empty()) return {};
   const Data& data = rows.data();
 
-  const AnchoredTargets targets(rows, columns, features.anchor());
+  const AnchoredTargets targets(rows, features, columns, fit_intercept);
   const Matrix& y = targets.y;
   const Matrix reduced = features.reduce_targets(y);
+  Matrix start = columns.prior_mean;
+  for (const Index j : start.size() ? features.free_features() : Indices()) start.row(j).setZero();
   Solution solution(rows.n_features, y.cols());
+  if (start.size()) solution.coef = start;
   if (features.n_features > 0) {
-    solution = DualSystem(features, data, prior).solve(reduced, columns.shifts);
+    solution = DualSystem(features, data, prior).solve(reduced, columns.shifts, start);
   } else {
     data.check_all();
     for (Index c = 0; c < y.cols(); ++c) solution.is_rank_deficient[c] = columns.shifts[c] == 0;
   }
-  fit_free_part(features, ShiftedRows(data.x, targets.x_origin), y, fit_intercept, solution);
-  if (columns.prior_mean.size()) solution.coef += columns.prior_mean;
+  fit_free_part(features, targets.x, y, columns.prior_mean, fit_intercept, solution);
   if (fit_intercept)
     solution.intercept += targets.y_origin - product(targets.x_origin, solution.coef);
   solution.methods |= kDual;
@@ -223,7 +245,7 @@ std::optional<Solution> solve_with_prior(const DenseRows& rows, const Semidefini
 
 }  // namespace
 
-std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& prior,
+std::optional<Solution> solve_dual(const DataRows& rows, const Semidefinite& prior,
                                    const Columns& columns, bool fit_intercept) {
   require_memory(3.0 * (rows.n_features + rows.n_rows) * (columns.size() + 1), "the coefficients",
                  "fit fewer features or targets at a time");
@@ -243,21 +265,36 @@ std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& pr
   return solution;
 }
 
-AnchoredTargets::AnchoredTargets(const DenseRows& rows, const Columns& columns,
-                                 std::optional<Index> anchor)
+AnchoredTargets::AnchoredTargets(const DataRows& rows, const FeatureRows& features,
+                                 const Columns& columns, bool fit_intercept)
     : x_origin(Vector::Zero(rows.n_features)),
       y_origin(Vector::Zero(rows.n_targets)),
-      y(rows.n_rows, rows.n_targets) {
+      x(rows.data().x),
+      y(rows.n_rows, rows.n_targets),
+      shifted_(x, x_origin) {
   rows.read_targets(0, y);
-  if (anchor) {
-    rows.data().x.middle_rows(*anchor, 1).copy_to(x_origin.data(), x_origin.size());
-    y_origin = y.row(*anchor);
+  const Index anchor = features.samples()[0];
+  if (fit_intercept) {
+    y_origin = y.row(anchor);
     y.rowwise() -= y_origin;
+  }
+  if (features.sparse()) {
+    x_origin = features.sparse()->origin;
+    x = features.sparse()->x();
+  } else if (fit_intercept && (columns.prior_mean.size() || !features.free_features().empty())) {
+    x.middle_rows(anchor, 1).copy_to(x_origin.data(), x_origin.size());
+    x = shifted_;
   }
   y = columns.from_targets(y);
   y_origin = columns.from_targets(y_origin);
-  if (columns.prior_mean.size())
-    add_product(-1, ShiftedRows(rows.data().x, x_origin), columns.prior_mean, y);
+}
+
+bool prior_mean_swamps(const Data& data, const Matrix& prior_mean) {
+  if (prior_mean.size() == 0) return false;
+  const auto largest = [](const Matrix& values) {
+    return values.array().isNaN().select(0, values).cwiseAbs().maxCoeff();
+  };
+  return largest(product(data.x, prior_mean)) > 1e5 * largest(data.y.to_matrix());
 }
 
 }  // namespace ridgekit

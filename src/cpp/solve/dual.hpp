@@ -1,7 +1,9 @@
 // The n x n system, for more features than samples and a diagonal prior precision.
 #pragma once
 
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
+#include "gram/feature_rows.hpp"
+#include "gram/shifted_rows.hpp"
 #include "linalg/semidefinite.hpp"
 #include "solve/columns.hpp"
 
@@ -9,16 +11,26 @@ namespace ridgekit {
 
 // Climbs the same ladder as the primal. Only its last rung, for dependent rows with no shift to
 // speak of, copies X. Empty if no row has a weight.
-std::optional<Solution> solve_dual(const DenseRows& rows, const Semidefinite& prior,
+std::optional<Solution> solve_dual(const DataRows& rows, const Semidefinite& prior,
                                    const Columns& columns, bool fit_intercept);
 
-// The targets of these columns less what the prior mean predicts. With an intercept, X and Y are
-// taken about the row `anchor`.
-struct AnchoredTargets {
-  AnchoredTargets(const DenseRows& rows, const Columns& columns, std::optional<Index> anchor);
+// Whether the prior mean predicts values so far beyond Y that subtracting them would cost digits.
+bool prior_mean_swamps(const Data& data, const Matrix& prior_mean);
+
+// The targets of these columns. With an intercept, X and Y are taken about a point among their
+// rows.
+class AnchoredTargets {
+ public:
+  // `features` must outlive this.
+  AnchoredTargets(const DataRows& rows, const FeatureRows& features, const Columns& columns,
+                  bool fit_intercept);
 
   Vector x_origin, y_origin;
+  ArrayView x;
   Matrix y;
+
+ private:
+  ShiftedRows shifted_;
 };
 
 }  // namespace ridgekit

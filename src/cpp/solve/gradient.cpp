@@ -1,7 +1,9 @@
 #include "solve/gradient.hpp"
 
+#include "gram/data_rows.hpp"
 #include "linalg/product.hpp"
 #include "runtime/parallel.hpp"
+#include "sparse/sparse_matrix.hpp"
 
 namespace ridgekit {
 namespace {
@@ -62,9 +64,11 @@ class LaneSums {
   Matrix sums_;
 };
 
-std::vector<LaneSums> sum_exactly(const RowSource& source, const Columns& columns,
-                                  const Matrix& coef_rows, const std::vector<Exact>& intercepts,
-                                  Index begin, Index end) {
+// For each column in turn, X' M r followed by the sum of M r.
+using Totals = std::vector<Exact>;
+
+Totals sum_blocks(const RowSource& source, const Columns& columns, const Matrix& coef_rows,
+                  const std::vector<Exact>& intercepts, Index begin, Index end) {
   const Index p = source.n_features;
   std::vector<LaneSums> sums(columns.size(), LaneSums(p));
   Matrix x = Matrix::Ones(p + 1, kExactRows), y = Matrix::Zero(columns.size(), kExactRows);
@@ -77,7 +81,45 @@ std::vector<LaneSums> sum_exactly(const RowSource& source, const Columns& column
     for (Index c = 0; c < columns.size(); ++c)
       sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c]);
   });
-  return sums;
+  Totals totals(columns.size() * (p + 1));
+  for (Index c = 0; c < columns.size(); ++c)
+    for (Index j = 0; j <= p; ++j) sums[c].add_entry_to(j, totals[c * (p + 1) + j]);
+  return totals;
+}
+
+Totals sum_entries(const DataRows& rows, const Vector& weights, const Columns& columns,
+                   const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
+                   Index end) {
+  constexpr Index kStep = 256;
+  const Index p = rows.n_features;
+  const Compressed& runs = sparse_of(rows.data().x)->by_rows();
+  Totals totals(columns.size() * (p + 1));
+  for (Index first = begin; first < end; first += kStep) {
+    check_interrupt();
+    Matrix y(std::min(kStep, end - first), rows.n_targets);
+    rows.read_targets(first, y);
+    y = columns.from_targets(y);
+    for (Index c = 0; c < columns.size(); ++c) {
+      Exact* const own = &totals[c * (p + 1)];
+      for (Index i = first; i < first + y.rows(); ++i) {
+        if (weights[i] == 0) continue;
+        Exact residual{y(i - first, c), 0}, weighted;
+        residual.add(-intercepts[c].high, -intercepts[c].low);
+        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+          residual.add_product(-coef_rows(c, runs.indices[e]), runs.values[e]);
+        weighted.add_product(weights[i], residual.normalised());
+        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+          own[runs.indices[e]].add_product(runs.values[e], weighted);
+        own[p].add(weighted.high, weighted.low);
+      }
+    }
+  }
+  return totals;
+}
+
+const DataRows* if_sparse(const RowSource& source) {
+  const auto* rows = dynamic_cast<const DataRows*>(&source);
+  return rows && sparse_of(rows->data().x) ? rows : nullptr;
 }
 
 // Row j of the penalty times (w - w0), for column c.
@@ -120,16 +162,20 @@ Gradient exact_gradient(const Design& design, const Penalty& penalty, const Colu
   const Index p = source.n_features, n_parts = threads_for_pass(source, 20.0 * columns.size());
   const std::vector<Exact> intercepts = intercepts_for(moments, columns, coef);
   const Matrix coef_rows = coef.transpose();
-  std::vector<std::vector<LaneSums>> parts(n_parts);
+  const DataRows* const sparse = if_sparse(source);
+  const Vector weights = sparse ? sparse->all_weights() : Vector();
+  std::vector<Totals> parts(n_parts);
   parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-    parts[part] = sum_exactly(source, columns, coef_rows, intercepts, begin, end);
+    parts[part] = sparse ? sum_entries(*sparse, weights, columns, coef_rows, intercepts, begin, end)
+                         : sum_blocks(source, columns, coef_rows, intercepts, begin, end);
   });
   Gradient gradient{Matrix(p, columns.size()), Vector::Zero(columns.size())};
   for (Index c = 0; c < columns.size(); ++c) {
     check_interrupt();
     const auto total = [&](Index j) {
       Exact sum;
-      for (const auto& part : parts) part[c].add_entry_to(j, sum);
+      for (const Totals& part : parts)
+        sum.add(part[c * (p + 1) + j].high, part[c * (p + 1) + j].low);
       return sum.normalised();
     };
     const Exact residual_sum = moments.is_centred ? total(p) : Exact{};
@@ -167,6 +213,12 @@ Gradient rounded_gradient(const Design& design, const Penalty& penalty, const Co
   const std::vector<Exact> intercepts = intercepts_for(design.moments(), columns, coef);
   for (Index c = 0; c < columns.size(); ++c) gradient.intercept[c] = intercepts[c].rounded();
   return gradient;
+}
+
+bool affords_exact_sums(const Design& design, const Columns& columns) {
+  const RowSource& source = *design.source();
+  return columns.size() <= std::max<Index>(2, source.n_features / 32) ||
+         double(source.n_rows) * source.n_features * columns.size() <= 2e5 || if_sparse(source);
 }
 
 }  // namespace ridgekit

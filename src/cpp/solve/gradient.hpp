@@ -17,6 +17,9 @@ struct Gradient {
 std::vector<DoubleDouble<>> intercepts_for(const Moments& moments, const Columns& columns,
                                            ConstMatrixRef coef);
 
+// Double-double sums are free beside a few passes over X only for few columns or few values.
+bool affords_exact_sums(const Design& design, const Columns& columns);
+
 // With residuals and sums in double-double, which lets refinement reach the exact minimiser. It
 // costs about 20 operations for each value of X and each column.
 Gradient exact_gradient(const Design& design, const Penalty& penalty, const Columns& columns,

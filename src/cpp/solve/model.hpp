@@ -28,6 +28,9 @@ struct Model {
   // For some of the targets, where G and H are diagonal.
   Model pick(const Indices& targets) const;
 
+  // Whether a shared noise was given, which is then absolute.
+  bool has_noise() const { return !noise.is_identity(); }
+  bool has_separate_targets() const { return noise.is_diagonal() && target_prior.is_diagonal(); }
   bool has_proper_prior() const {
     return feature_prior.rank() == feature_prior.size() && rotation.shifts.minCoeff() > 0;
   }

@@ -9,7 +9,7 @@ namespace ridgekit {
 void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
              MatrixRef out) {
   const Matrix level = intercept.to_matrix();
-  const Index step = round_up(ceil_div(1 << 17, x.cols + coef.cols), 64);
+  const Index step = x.lazy ? x.rows + 1 : round_up(ceil_div(1 << 17, x.cols + coef.cols), 64);
   const Index n_threads = threads_for(double(x.rows) * x.cols * (8 + coef.cols));
   parallel_for(ceil_div(x.rows, step), n_threads, [&](Index task) {
     if (task > 0) check_interrupt();

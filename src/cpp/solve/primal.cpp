@@ -8,13 +8,6 @@
 namespace ridgekit {
 namespace {
 
-// Double-double sums are free beside a few passes over X only for few columns or little data.
-bool affords_exact_sums(const Design& design, const Columns& columns) {
-  const RowSource& source = *design.source();
-  return columns.size() <= std::max<Index>(2, source.n_features / 32) ||
-         double(source.n_rows) * source.n_features * columns.size() <= 2e5;
-}
-
 void set_intercepts(const Moments& moments, const Columns& columns, Solution& solution) {
   if (!moments.is_centred) return;
   const auto intercepts = intercepts_for(moments, columns, solution.coef);

@@ -1,6 +1,6 @@
 #include "solve/row_space.hpp"
 
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 #include "gram/design.hpp"
 #include "gram/shifted_rows.hpp"
 #include "gram/subset.hpp"
@@ -25,7 +25,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
     : data(wide), model(wide_model) {
   const Index n = wide.n_samples(), p = wide.n_features();
   wide.check_all();
-  const Vector is_complete = DenseRows({wide.x, {}, {}, {}, wide.omit_nan}).all_weights();
+  const Vector is_complete = DataRows({wide.x, {}, {}, {}, wide.omit_nan}).all_weights();
   const Matrix weights = wide.entry_weights(0, n);
   Indices used;
   for (Index i = 0; i < n; ++i)
@@ -75,7 +75,7 @@ Matrix RowSpace::find_coordinates(const ArrayView& rows, Basis need) {
   // Rows that span nothing keep one coordinate of zeros, so that the narrow design is not empty.
   basis = zeros(1, rows.cols);
   if (n == 0) return Matrix(0, 1);
-  const DenseRows features({rows.transposed(), {}});
+  const DataRows features({rows.transposed(), {}});
   Design design(features, false);
   const Semidefinite identity(n);
   auto factor = checked_cholesky(design.moments(), Penalty(identity), 0, kRowGramLimit);

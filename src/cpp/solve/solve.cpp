@@ -6,6 +6,7 @@
 #include "runtime/memory.hpp"
 #include "solve/coupled.hpp"
 #include "solve/dual.hpp"
+#include "solve/iterative.hpp"
 #include "solve/primal.hpp"
 
 namespace ridgekit {
@@ -45,25 +46,26 @@ void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent sh
   }
 }
 
-Solution shortest_by_dual(const DenseRows& rows, bool fit_intercept, ConstMatrixRef coef) {
+Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef) {
   const Matrix fitted = product(rows.data().x, coef);
   const Vector weights = rows.all_weights();
-  const DenseRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
-  return *solve_dual(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())}, fit_intercept);
+  const DataRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
+  return *solve_columns(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())},
+                        fit_intercept);
 }
 
-Solution solve_together(const DenseRows& rows, const Model& model, const Vector& scales) {
-  if (!prefers_dual(rows, model.feature_prior)) {
+Solution solve_together(const DataRows& rows, const Model& model, const Vector& scales) {
+  if (!prefers_dual(rows, model.feature_prior) && !needs_iteration(rows)) {
     Design design(rows, model.fit_intercept);
     if (design.moments().n_samples == 0) throw NoData();
     return solve(design, model, scales);
   }
   auto solution =
-      solve_dual(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
+      solve_columns(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
   if (!solution) throw NoData();
   rotate_back(
       model, scales,
-      [&](ConstMatrixRef coef) { return shortest_by_dual(rows, model.fit_intercept, coef); },
+      [&](ConstMatrixRef coef) { return shortest_by_refit(rows, model.fit_intercept, coef); },
       *solution);
   return std::move(*solution);
 }
@@ -86,7 +88,7 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
   for (const Indices& group : groups) {
     const Columns columns = columns_for(model, group, scales);
     const auto part =
-        solve_columns(DenseRows(data, group), model.feature_prior, columns, model.fit_intercept);
+        solve_columns(DataRows(data, group), model.feature_prior, columns, model.fit_intercept);
     solution.put(part ? *part : unobserved(model, columns), path_columns(group, scales.size(), k));
   }
   if (solution.methods == 0) throw NoData();
@@ -131,8 +133,9 @@ bool prefers_dual(const RowSource& rows, const Semidefinite& prior) {
   return rows.n_rows < rows.n_features && prior.is_diagonal();
 }
 
-std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite& prior,
+std::optional<Solution> solve_columns(const DataRows& rows, const Semidefinite& prior,
                                       const Columns& columns, bool fit_intercept) {
+  if (needs_iteration(rows)) return solve_iteratively(rows, prior, columns, fit_intercept);
   if (prefers_dual(rows, prior)) return solve_dual(rows, prior, columns, fit_intercept);
   Design design(rows, fit_intercept);
   if (design.moments().n_samples == 0) return {};
@@ -153,7 +156,7 @@ Solution solve(const Data& data, const Model& model, const Vector& scales) {
   const std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return CoupledSystem(data, model).solve(scales);
   if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
-  return require_finite(solve_together(DenseRows(data), model, scales));
+  return require_finite(solve_together(DataRows(data), model, scales));
 }
 
 void check_whole(const Data& data, const Model& model) {

@@ -1,7 +1,7 @@
 // Data and model in, coefficients out: the choice between the primal, dual and coupled forms.
 #pragma once
 
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 #include "gram/design.hpp"
 #include "solve/columns.hpp"
 #include "solve/model.hpp"
@@ -33,7 +33,7 @@ void check_whole(const Data& data, const Model& model);
 bool prefers_dual(const RowSource& rows, const Semidefinite& prior);
 
 // The primal or the dual, whichever is smaller. Empty if no row has a weight.
-std::optional<Solution> solve_columns(const DenseRows& rows, const Semidefinite& prior,
+std::optional<Solution> solve_columns(const DataRows& rows, const Semidefinite& prior,
                                       const Columns& columns, bool fit_intercept);
 
 }  // namespace ridgekit

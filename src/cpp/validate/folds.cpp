@@ -3,6 +3,8 @@
 #include "gram/subset.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
+#include "solve/dual.hpp"
+#include "solve/iterative.hpp"
 #include "solve/residuals.hpp"
 #include "solve/row_space.hpp"
 #include "solve/solve.hpp"
@@ -14,8 +16,9 @@ namespace {
 constexpr double kMostBlockMemory = 1e8;
 
 BadInput empty_fold(size_t split) {
-  return BadInput("the training rows of split " + std::to_string(split) +
-                  " of cv are empty: none has a positive weight and an observed target");
+  return BadInput(
+      "the training rows of split " + std::to_string(split) +
+      " of cv are empty for a target: none has a positive weight and an observed value of it");
 }
 
 // The coarsest blocks of rows of which every training and test set is a union. Empty if there are
@@ -49,7 +52,7 @@ class BlockMoments {
       : block_at_(data.n_samples(), -1) {
     for (const Indices& block : blocks) {
       block_at_[block[0]] = std::ssize(moments_);
-      moments_.push_back(summarise(DenseRows(Subset::of_rows(data, block).data), centre));
+      moments_.push_back(summarise(DataRows(Subset::of_rows(data, block).data), centre));
     }
   }
 
@@ -74,7 +77,7 @@ class BlockMoments {
 HeldOut validate_by_moments(const Data& data, const Model& model, const Vector& scales,
                             const Split& split, const BlockMoments& moments) {
   const Subset train = Subset::of_rows(data, split.train), test = Subset::of_rows(data, split.test);
-  const DenseRows train_rows(train.data), test_rows(test.data);
+  const DataRows train_rows(train.data), test_rows(test.data);
   Design design(train_rows, moments.of(split.train));
   if (design.moments().n_samples == 0) throw NoData();
   const Solution path = solve(design, model, scales);
@@ -86,7 +89,7 @@ HeldOut validate_by_moments(const Data& data, const Model& model, const Vector& 
   HeldOut sums(scales.size(), k);
   sums.squares = residual_squares(held_out, columns, path.coef, path.intercept);
   sums.weights.setConstant(held_out.moments().total_weight);
-  sums.is_rank_deficient = path.any_rank_deficient();
+  sums.note(path);
   return sums;
 }
 
@@ -94,7 +97,8 @@ std::vector<HeldOut> validate_together(const Data& data, const Model& model, con
                                        const std::vector<Split>& splits, bool is_coupled) {
   const Index n = data.n_samples(), p = data.n_features();
   std::optional<BlockMoments> moments;
-  if (!is_coupled && (n > p || !model.feature_prior.is_diagonal())) {
+  if (!is_coupled && !needs_iteration(DataRows(data)) &&
+      (n > p || !model.feature_prior.is_diagonal())) {
     const auto most = std::min<Index>(n / 4, kMostBlockMemory / (p * double(p + data.n_targets())));
     if (const auto blocks = common_blocks(n, splits, most); !blocks.empty())
       moments.emplace(data, blocks, model.fit_intercept);
@@ -139,7 +143,7 @@ std::vector<HeldOut> validate_splits(const Data& data, const Model& model, const
       model.feature_prior.is_identity() || (model.has_proper_prior() && scales.minCoeff() > 0);
   try {
     if (2 * data.n_samples() < data.n_features() && model.feature_prior.is_diagonal() &&
-        keeps_fits) {
+        keeps_fits && !data.x.lazy && !prior_mean_swamps(data, model.prior_mean)) {
       const RowSpace space(data, model, RowSpace::Basis::unwanted);
       return validate_by_groups(space.data, space.model, scales, splits);
     }

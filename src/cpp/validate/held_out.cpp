@@ -27,6 +27,7 @@ void HeldOut::add(const HeldOut& other) {
   squares += other.squares;
   weights += other.weights;
   is_rank_deficient |= other.is_rank_deficient;
+  methods |= other.methods;
 }
 
 void HeldOut::put(const HeldOut& part, const Indices& targets) {
@@ -34,6 +35,7 @@ void HeldOut::put(const HeldOut& part, const Indices& targets) {
               squares);
   put_columns(part.weights, targets, weights);
   is_rank_deficient |= part.is_rank_deficient;
+  methods |= part.methods;
 }
 
 Matrix prediction_errors(const Data& data, Index first, Index count, const Solution& path) {
@@ -53,7 +55,7 @@ HeldOut score(const Data& data, const Solution& path) {
     sums.add(data, first,
              prediction_errors(data, first, std::min(kStep, data.n_samples() - first), path));
   }
-  sums.is_rank_deficient = path.any_rank_deficient();
+  sums.note(path);
   return sums;
 }
 

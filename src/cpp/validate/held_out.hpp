@@ -16,7 +16,13 @@ struct HeldOut {
   // Takes over the sums of a group of targets.
   void put(const HeldOut& part, const Indices& targets);
 
+  void note(const Solution& path) {
+    is_rank_deficient |= path.any_rank_deficient();
+    methods |= path.methods;
+  }
+
   Vector squares, weights;
+  unsigned methods = 0;
   bool is_rank_deficient = false;
 };
 

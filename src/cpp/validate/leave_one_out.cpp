@@ -82,7 +82,7 @@ class LeaveOneOut {
     const Moments& moments = design.moments();
     const Penalty penalty(model_.feature_prior);
     const Solution path = solve_primal(design, penalty, columns);
-    sums_.is_rank_deficient = path.any_rank_deficient();
+    sums_.note(path);
     const DistinctShifts shifts(columns.shifts);
     // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
     const std::vector<Inverse> factors =
@@ -135,7 +135,8 @@ class LeaveOneOut {
     const FeatureRows features(rows_, model_.feature_prior, model_.fit_intercept);
     const Index size = features.n_features;
     // Without a shift the shortest fit is Euclidean, which this form gives only for the identity.
-    if (size == 0 || (!model_.feature_prior.is_identity() && columns.shifts.minCoeff() == 0))
+    if (size == 0 || prior_mean_swamps(data_, model_.prior_mean) ||
+        (!model_.feature_prior.is_identity() && columns.shifts.minCoeff() == 0))
       return features.samples();
     Design design(features, false);
     const DistinctShifts shifts(columns.shifts);
@@ -148,8 +149,10 @@ class LeaveOneOut {
 
     // The same rotated target recurs at every scale.
     const Index k = data_.n_targets();
-    const Matrix y = features.reduce_targets(
-        AnchoredTargets(rows_, columns_for(model_, {}, Vector::Ones(1)), features.anchor()).y);
+    const Columns once = columns_for(model_, {}, Vector::Ones(1));
+    AnchoredTargets anchored(rows_, features, once, model_.fit_intercept);
+    if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
+    const Matrix y = features.reduce_targets(anchored.y);
     std::vector<Matrix> amounts;
     std::vector<Indices> served(factors.size());
     for (size_t f = 0; f < factors.size(); ++f) {
@@ -200,7 +203,7 @@ class LeaveOneOut {
   }
 
   void record_refit(Index row, const Solution& path) {
-    sums_.is_rank_deficient |= path.any_rank_deficient();
+    sums_.note(path);
     record_targets(row, prediction_errors(data_, row, 1, path), sums_);
   }
 
@@ -222,7 +225,7 @@ class LeaveOneOut {
   void refit_from_moments(const Indices& left) {
     if (left.empty()) return;
     const auto moments_of = [&](const Indices& rows) {
-      return summarise(DenseRows(Subset::of_rows(data_, rows).data), model_.fit_intercept);
+      return summarise(DataRows(Subset::of_rows(data_, rows).data), model_.fit_intercept);
     };
     Indices safe;
     std::ranges::set_difference(index_range(data_.n_samples()), left, std::back_inserter(safe));
@@ -234,7 +237,7 @@ class LeaveOneOut {
       if (left.size() > 1) moments.merge(moments_of(without(left, row)));
       const Indices others = without(index_range(data_.n_samples()), row);
       const Subset subset = Subset::of_rows(data_, others);
-      const DenseRows rows(subset.data);
+      const DataRows rows(subset.data);
       Design design(rows, std::move(moments));
       record_refit(row, solve(design, model_, scales_));
     }
@@ -244,7 +247,7 @@ class LeaveOneOut {
   const Model& model_;
   const Vector& scales_;
   MatrixRef errors_;
-  const DenseRows rows_;
+  const DataRows rows_;
   Vector weights_;
   HeldOut sums_;
 };

@@ -18,6 +18,21 @@ ColumnNames = tuple[Hashable, ...] | None
 _REAL = (numbers.Real, decimal.Decimal, np.bool_)
 
 
+class Lazy:
+    """A sparse or kernel matrix, which the core reads a block at a time."""
+
+    __slots__ = ("dtype", "native", "shape")
+
+    def __init__(self, native: object, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.native, self.shape, self.dtype = native, shape, dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+Rows = Array | Lazy
+
+
 def is_instance(value: object, module: str, *class_names: str) -> bool:
     """`isinstance` for a library that may not be imported, or even installed."""
     library = sys.modules.get(module)
@@ -30,7 +45,15 @@ def is_frame(value: object) -> bool:
     return is_instance(value, "pandas", "DataFrame") or is_instance(value, "polars", "DataFrame")
 
 
-def is_single(array: Array) -> bool:
+def is_sparse(value: object) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def is_dask(value: object) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def is_single(array: Rows) -> bool:
     return array.dtype.char == "f"
 
 
@@ -100,7 +123,11 @@ def _unwrap(value: Any, name: str) -> Array:
     if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         array = as_array(np.asarray(value.filled(0)), name)
         return np.where(value.mask, np.nan, array if is_single(array) else _narrow(array))
-    if is_instance(value, "scipy.sparse", "sparray", "spmatrix"):
+    if is_dask(value):
+        raise TypeError(
+            f"{name} is a Dask collection, but it must be in memory here; compute it first"
+        )
+    if is_sparse(value):
         raise TypeError(f"{name} is sparse, but it must be dense here; pass {name}.toarray()")
     if value is None:
         raise TypeError(f"{name} must hold real numbers, but it is None")

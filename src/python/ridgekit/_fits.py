@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Floats, as_array, read_only
+from ._arrays import Array, Floats, Rows, as_array, column_names, read_only
 from ._inputs import check_columns
 from ._labels import find_labels, read_count, read_labels
-from ._results import Layout, Result, warn_rank_deficient
+from ._results import Layout, Path, Result, warn_about
 
 
 class Status(enum.IntEnum):
@@ -79,10 +79,10 @@ class Fits(Result):
         """In the shape of `rss`."""
         return self._field("residual_dof")
 
-    def _read_new_rows(self, X: ArrayLike) -> Array:
+    def _read_new_rows(self, X: ArrayLike) -> Rows:
         return self._layout.read_new_rows(X, self._fields["coef"].shape[1])
 
-    def _predict_chosen(self, x: Array, choices: Array) -> Floats:
+    def _predict_chosen(self, x: Rows, choices: Array) -> Floats:
         coef, intercept = self._fields["coef"], self._fields["intercept"]
         out = np.empty((len(x), coef.shape[2]))
         _native.core.predict_chosen(x, choices, coef, intercept, self._layout.omit_nan, out)
@@ -112,7 +112,7 @@ class BatchFit(Fits):
                 f"X has shape {x.shape}, but it must be (n_rows, n_features) or "
                 f"({len(self)}, n_rows, n_features)"
             )
-        check_columns(X, x.shape[-1], coef.shape[1], self._layout.feature_names)
+        check_columns(column_names(X), x.shape[-1], coef.shape[1], self._layout.feature_names)
         out = np.empty((len(self), x.shape[-2], coef.shape[2]))
         _native.core.predict_batch(x, coef, intercept, self._layout.omit_nan, out)
         return self._layout.present_predictions(out, x)
@@ -156,16 +156,16 @@ class RollingFit(Fits):
         return self._predict_chosen(x, earlier)
 
 
-def warn_of_deficient(status: Array, noun: str, stacklevel: int = 4) -> None:
-    if count := np.count_nonzero(status == Status.RANK_DEFICIENT.value):
-        subject = f"{count} of {len(status)} {noun} {'is' if count == 1 else 'are'}"
-        warn_rank_deficient(subject, stacklevel)
+def warn_of_deficient(status: Array, noun: str, method: str = "") -> None:
+    count = np.count_nonzero(status == Status.RANK_DEFICIENT.value)
+    subject = f"{count} of {len(status)} {noun} {'is' if count == 1 else 'are'}"
+    warn_about(bool(count), method, subject)
 
 
-def path_result(path: tuple[Floats, Floats, Array], n_alphas: int, layout: Layout) -> BatchFit:
-    coef, intercept, is_deficient = path
-    status = is_deficient.reshape(n_alphas, -1).any(axis=1).astype(np.int8)
-    warn_of_deficient(status, "fits", stacklevel=5)
+def path_result(path: Path, n_alphas: int, layout: Layout) -> BatchFit:
+    coef, intercept, is_deficient, method = path
+    status = np.asarray(is_deficient.reshape(n_alphas, -1).any(axis=1), np.int8)
+    warn_of_deficient(status, "fits", method)
     fields = {
         "coef": np.ascontiguousarray(coef.reshape(len(coef), n_alphas, -1).swapaxes(0, 1)),
         "intercept": intercept.reshape(n_alphas, -1),

@@ -4,20 +4,57 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, ColumnNames, as_array, column_names, with_shape
+from . import _native
+from ._arrays import (
+    Array,
+    ColumnNames,
+    Floats,
+    Lazy,
+    Rows,
+    as_array,
+    is_sparse,
+    with_shape,
+)
 
 
 class Data(NamedTuple):
     """The core reads these fields by position."""
 
-    x: Array
+    x: Rows
     y: Array
     weights: Array | None
     row_noise: Array | None
     omit_nan: bool
 
 
-def read_design(X: Any, name: str = "X") -> Array:
+def _read_sparse(X: Any) -> Lazy:
+    if X.ndim != 2:
+        raise ValueError(f"X has shape {X.shape}, but it must be (n_samples, n_features)")
+    formats = ("csr", "csc", "coo")
+    matrix = X if X.format in formats else X.tocsr()
+    indices = (
+        (matrix.row, matrix.col) if matrix.format == "coo" else (matrix.indptr, matrix.indices)
+    )
+    values, outer, inner = (as_array(part, "X") for part in (matrix.data, *indices))
+    if {values.ndim, outer.ndim, inner.ndim} != {1} or "f" in (outer.dtype.kind, inner.dtype.kind):
+        raise ValueError("the sparse X is malformed: it needs vectors of values and of integers")
+    n, p = matrix.shape
+    return Lazy(
+        _native.core.sparse(formats.index(matrix.format), n, p, values, outer, inner),
+        (n, p),
+        values.dtype,
+    )
+
+
+def read_design(X: Any) -> Rows:
+    if type(X) is np.ndarray:
+        return read_dense_design(X, "X")
+    return (
+        _read_sparse(X) if is_sparse(X) else X if isinstance(X, Lazy) else read_dense_design(X, "X")
+    )
+
+
+def read_dense_design(X: Any, name: str) -> Array:
     x = as_array(X, name)
     if x.ndim != 2:
         hint = f"; for a single feature pass {name}.reshape(-1, 1)" if x.ndim == 1 else ""
@@ -27,7 +64,7 @@ def read_design(X: Any, name: str = "X") -> Array:
     return x
 
 
-def read_rows(X: Any, Y: Any) -> tuple[Array, Array]:
+def read_rows(X: Any, Y: Any) -> tuple[Rows, Array]:
     x, y = read_design(X), as_array(Y, "Y")
     if 0 in x.shape:
         raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
@@ -53,9 +90,14 @@ def omits_nan(nan_policy: object) -> bool:
     return nan_policy == "omit"
 
 
-def check_columns(X: Any, n_found: int, n_features: int, fitted_names: ColumnNames) -> None:
-    """Refuse new rows whose columns are not those of the fit."""
-    names = column_names(X) if fitted_names is not None else None
+def check_columns(
+    names: ColumnNames,
+    n_found: int,
+    n_features: int,
+    fitted_names: ColumnNames,
+    owner: str = "the fit",
+) -> None:
+    """Refuse new rows whose columns are not those of `owner`."""
     if names is not None and fitted_names is not None and names != fitted_names:
         known, given = set(fitted_names), set(names)
         missing = [name for name in fitted_names if name not in given]
@@ -65,6 +107,13 @@ def check_columns(X: Any, n_found: int, n_features: int, fitted_names: ColumnNam
             if missing or unknown
             else f"expected the order {list(fitted_names[:10])}, got {list(names[:10])}"
         )
-        raise ValueError(f"the columns of X differ from those of the fit: {fault}")
+        raise ValueError(f"the columns of X differ from those of {owner}: {fault}")
     if n_found != n_features:
-        raise ValueError(f"X has {n_found} columns, but the fit has {n_features} features")
+        raise ValueError(f"X has {n_found} columns, but there are {n_features} features in {owner}")
+
+
+def read_alphas(alphas: Any, name: str = "alphas") -> Floats:
+    values = as_array(alphas, name)
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"{name} has shape {values.shape}, but it must be a non-empty vector")
+    return values.astype(np.float64)

@@ -12,12 +12,18 @@ from ._arrays import Array, as_array, is_instance
 
 ENDLESS = 2**64 - 1
 
+_MONTHS = {"Y": 12, "M": 1}
+_ATTOSECONDS = {unit: 1000**i for i, unit in enumerate(["as", "fs", "ps", "ns", "us", "ms", "s"])}
+_ATTOSECONDS |= {
+    unit: s * 10**18 for unit, s in {"m": 60, "h": 3600, "D": 86400, "W": 604800}.items()
+}
+
 
 class Labels(NamedTuple):
-    """Row i has the label `names[groups[codes[i]]]`. The core reads the first two by position."""
+    """Row i has the label `names[ranks[codes[i]]]`. The core reads the first two by position."""
 
     codes: Array
-    groups: Array
+    ranks: Array
     names: Array
 
 
@@ -73,21 +79,23 @@ def read_labels(groups: Any, n_rows: int) -> Labels:
 
 def find_labels(labels: Labels, known: Array) -> Array:
     """The place among the sorted `known` labels of each row's label."""
+    names = labels.names
     try:
-        places = np.minimum(np.searchsorted(known, labels.names), len(known) - 1)
-        is_unknown = known[places] != labels.names
+        if "M" in (known.dtype.kind, names.dtype.kind):
+            known, names = (_as_datetimes(values, len(values)) for values in (known, names))
+        elif known.dtype.kind != names.dtype.kind:
+            # Python compares integers and floats exactly, where NumPy would round.
+            known, names = known.astype(object), names.astype(object)
+        places = np.minimum(np.searchsorted(known, names), len(known) - 1)
+        is_unknown = known[places] != names
     except TypeError:
         places, is_unknown = np.zeros(len(labels.names), np.intp), np.ones(len(labels.names), bool)
     if is_unknown.any():
         group = is_unknown.argmax()
-        label, row = labels.names[group], (labels.groups[labels.codes] == group).argmax()
-        shown = (
-            str(label)
-            if isinstance(label, np.generic) and not isinstance(label, str)
-            else repr(str(label) if isinstance(label, str) else label)
-        )
+        label, row = labels.names[group], (labels.ranks[labels.codes] == group).argmax()
+        shown = repr(str(label)) if isinstance(label, str) else str(label)
         raise ValueError(f"groups holds {shown} at row {row}, a label that the fit has not seen")
-    return np.asarray(places[labels.groups][labels.codes])
+    return np.asarray(places[labels.ranks][labels.codes])
 
 
 def read_count(value: Any, name: str, least: int) -> int:
@@ -96,7 +104,7 @@ def read_count(value: Any, name: str, least: int) -> int:
         or not isinstance(value, numbers.Integral)
         or isinstance(value, np.timedelta64)
     ):
-        raise TypeError(f"{name} must be a whole number of rows, not {value!r}")
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} is {value}, but it must be at least {least}")
     return min(int(value), 2**62)
@@ -118,6 +126,16 @@ def _as_datetimes(times: Any, n_rows: int) -> Array:
     return np.array([None if _is_missing(item) else item for item in naive], "datetime64[us]")
 
 
+def _length_of(span: Any) -> tuple[int, bool]:
+    """In attoseconds or else in months, as a Python integer, which cannot overflow."""
+    if isinstance(span, datetime.timedelta):
+        return span // datetime.timedelta(microseconds=1) * _ATTOSECONDS["us"], False
+    unit, count = np.datetime_data(span.dtype)
+    if unit == "generic":
+        raise ValueError(f"window is {span!r}, which has no unit")
+    return int(span.astype(np.int64)) * count * (_ATTOSECONDS | _MONTHS)[unit], unit in _MONTHS
+
+
 def _dated_span(times: Array, window: Any) -> tuple[Array, int]:
     if np.isnat(times).any():
         raise _missing("times", np.isnat(times).argmax())
@@ -125,16 +143,16 @@ def _dated_span(times: Array, window: Any) -> tuple[Array, int]:
         return times.astype(np.int64), ENDLESS
     if not isinstance(window, datetime.timedelta | np.timedelta64):
         raise TypeError(f"times are dates, so window must be a timedelta, not {window!r}")
-    span = window.to_numpy() if hasattr(window, "to_numpy") else np.timedelta64(window)
-    units = [np.datetime_data(dtype)[0] for dtype in (times.dtype, span.dtype)]
-    if units[1] == "generic" or (units[1] in "YM" and units[0] not in "YM"):
+    unit = np.datetime_data(times.dtype)[0]
+    length, is_months = _length_of(window.to_numpy() if hasattr(window, "to_numpy") else window)
+    if is_months and unit not in _MONTHS:
         raise ValueError(f"window is {window!r}, which has no fixed length; give days or less")
-    if not span > np.timedelta64(0, "D" if units[1] not in "YM" else "M"):
+    if length <= 0:
         raise ValueError(f"window is {window!r}, but it must be positive")
-    if units[0] in "YM" and units[1] not in "YM":
+    if unit in _MONTHS and not is_months:
         times = times.astype("datetime64[D]")
-    unit, count = np.datetime_data(times.dtype)
-    return times.astype(np.int64), -int(-span // np.timedelta64(count, unit))
+    tick = _length_of(np.ones((), times.dtype.str.replace("M", "m", 1))[()])[0]
+    return times.astype(np.int64), min(-(-length // tick), ENDLESS)
 
 
 def read_span(times: Any, window: Any, n_rows: int) -> tuple[Array, int | float]:
@@ -156,4 +174,4 @@ def read_span(times: Any, window: Any, n_rows: int) -> tuple[Array, int | float]
     if not np.isfinite(array).all():
         row = np.isfinite(array).argmin()
         raise ValueError(f"times holds {array[row]} at row {row}; times must be finite")
-    return np.require(array, np.float64, "CA"), float(span)
+    return np.require(array, np.float64, ["C", "A"]), float(span)

@@ -7,7 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Shape, as_array, as_flag, column_names, is_single, with_shape
+from ._arrays import (
+    Array,
+    Rows,
+    Shape,
+    as_array,
+    as_flag,
+    column_names,
+    is_single,
+    is_sparse,
+    with_shape,
+)
 from ._fits import BatchFit, GroupFit, RollingFit, warn_of_deficient
 from ._inputs import Data, omits_nan, read_rows, read_weights
 from ._labels import ENDLESS, one_group, read_count, read_labels, read_span
@@ -172,7 +182,7 @@ def solve_batch(
 
 
 def _read_table(
-    X: Any, x: Array, y: Array, alpha: Any, arguments: ModelArguments, size: int
+    X: Any, x: Rows, y: Array, alpha: Any, arguments: ModelArguments, size: int
 ) -> tuple[Data, Model, Layout, Shape]:
     (n, p), k = x.shape, y.size // len(y)
     model, row_noise = _read_stacked_model(alpha, arguments, (p, *y.shape[1:]), n, size, False)
@@ -246,6 +256,8 @@ def solve_rolling(
     alpha, return_std, **model
         As for `solve_groups`, with one problem for each row.
     """
+    if is_sparse(X):
+        raise TypeError("X is sparse, but it must be dense for rolling fits; pass X.toarray()")
     x, y = read_rows(X, Y)
     n = len(x)
     labels = one_group(n) if groups is None else read_labels(groups, n)

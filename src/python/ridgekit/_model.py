@@ -12,16 +12,21 @@ from ._results import Layout
 NanPolicy = Literal["raise", "omit"]
 
 
-class ModelArguments(TypedDict, total=False):
-    """The keywords of `solve`, which the other entry points share."""
+class PriorArguments(TypedDict, total=False):
+    """The keywords of `solve` that do not depend on the rows."""
 
-    sample_weight: ArrayLike | None
     noise_precision: ArrayLike | None
     noise_covariance: ArrayLike | None
     prior_mean: ArrayLike | None
     prior_precision: ArrayLike | None
     prior_target_precision: ArrayLike | None
     fit_intercept: bool
+
+
+class ModelArguments(PriorArguments, total=False):
+    """The keywords of `solve`, which the other entry points share."""
+
+    sample_weight: ArrayLike | None
     nan_policy: NanPolicy
 
 
@@ -61,7 +66,7 @@ def argument_shapes(coef_shape: Shape, n_samples: int | None) -> dict[str, dict[
 
 
 def read_model(
-    alpha: Any, arguments: ModelArguments, n_targets: int, shapes: dict[str, dict[str, Shape]]
+    alpha: Any, arguments: PriorArguments, n_targets: int, shapes: dict[str, dict[str, Shape]]
 ) -> Model:
     if unknown := arguments.keys() - ModelArguments.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -1,121 +1,15 @@
 """The fit with its uncertainty, and the alpha and noise of greatest evidence."""
 
-import operator
-import warnings
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Floats, read_only
+from ._arrays import is_dask
 from ._model import ModelArguments, read_problem
-from ._results import Fit, Layout, Solution, warn_rank_deficient
-
-# From the core: the solution, the covariance's factors, and the statistics by their public names.
-PosteriorState = tuple[Solution, dict[str, Any], dict[str, Any]]
-
-
-class Posterior(Fit):
-    """A `Fit` with its Gaussian posterior. Weights are precisions, and errors are classical.
-
-    With a given noise, `rss`, `effective_dof` and `residual_dof` are totals over the targets.
-    Otherwise each target has its own, and its estimated variance scales its noise and prior alike.
-    Whatever a rank-deficient design leaves undetermined has an infinite standard error.
-    """
-
-    __slots__ = ("_factors", "_statistics")
-
-    def __init__(self, state: PosteriorState, layout: Layout) -> None:
-        super().__init__(state[0], layout)
-        self._factors, self._statistics = state[1:]
-
-    def _statistic(self, name: str) -> Any:
-        value = self._statistics[name]
-        return self._layout.present(value) if isinstance(value, np.ndarray) else value
-
-    @property
-    def coef_std(self) -> Any:
-        """The standard errors of `coef`, in its shape."""
-        return self._statistic("coef_std")
-
-    @property
-    def intercept_std(self) -> Any:
-        """The standard errors of `intercept`, in its shape. Zero unless it was fitted."""
-        return self._statistic("intercept_std")
-
-    @property
-    def effective_dof(self) -> Any:
-        """The trace of the hat matrix, the intercept included."""
-        return self._statistic("effective_dof")
-
-    @property
-    def residual_dof(self) -> Any:
-        """The observations of non-zero weight, less `effective_dof`."""
-        return self._statistic("residual_dof")
-
-    @property
-    def rss(self) -> Any:
-        """The weighted residual sum of squares; with a given noise, the data term of L, a χ²."""
-        return self._statistic("rss")
-
-    @property
-    def noise_variance(self) -> Any:
-        """For each target, the variance of a row of weight 1. None with noise per row."""
-        return self._statistic("noise_variance")
-
-    @property
-    def log_evidence(self) -> float:
-        """ln p(Y), with all constants. Raises `ValueError` where the prior is improper."""
-        if reason := self._statistics["why_no_evidence"]:
-            raise ValueError(f"there is no log_evidence: {reason}")
-        return float(self._statistics["log_evidence"])
-
-    def covariance(self) -> Floats:
-        """The (p k, p k) covariance of `coef` flattened by rows, built on each call."""
-        return self._layout.round(_native.core.covariance(self._factors))
-
-    def predict_std(self, X: ArrayLike, include_noise: bool = False) -> Floats:
-        """The standard error of `predict(X)`, or with `include_noise` of a new row of weight 1."""
-        noise = self._statistics["noise_variance"] if include_noise else None
-        if include_noise and noise is None:
-            raise ValueError("include_noise needs one noise for all rows, but each row had its own")
-        x = self._layout.read_new_rows(X, len(self._solution[0]))
-        deviations = _native.core.predict_std(self._factors, x, noise, self._layout.omit_nan)
-        return self._layout.present_predictions(deviations, x)
-
-    def sample(self, size: int, rng: Any = None) -> Floats:
-        """Draws of `coef`, of shape (size, *coef.shape). `rng` is a NumPy generator or a seed."""
-        if operator.index(size) < 0:
-            raise ValueError(f"size is {size}, but it must not be negative")
-        shape = size, _native.core.n_normals(self._factors)
-        draws = _native.core.draw(self._factors, np.random.default_rng(rng).standard_normal(shape))
-        coef = self._solution[0]
-        return self._layout.round(coef + draws.reshape(size, *coef.shape))
-
-    def __repr__(self) -> str:
-        fields = "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "effective_dof"
-        return self._describe(*fields, "rank_deficient", "method")
-
-
-class BestPosterior(Posterior):
-    """The `Posterior` at the alpha and the noise precision that `maximize_evidence` learnt."""
-
-    __slots__ = ()
-
-    @property
-    def alpha(self) -> float:
-        """The strength of the prior, with H = G."""
-        return float(self._statistics["alpha"])
-
-    @property
-    def noise_precision(self) -> Floats:
-        """G, of shape (n_targets, n_targets), in float64."""
-        return read_only(self._statistics["noise_precision"])
-
-    def __repr__(self) -> str:
-        fields = "alpha", "noise_precision", "coef", "coef_std", "intercept", "intercept_std"
-        return self._describe(*fields, "effective_dof", "method")
+from ._posterior_result import BestPosterior, Posterior
+from ._results import warn, warn_about
 
 
 def posterior(X: Any, Y: Any, alpha: ArrayLike, **model: Unpack[ModelArguments]) -> Posterior:
@@ -124,10 +18,14 @@ def posterior(X: Any, Y: Any, alpha: ArrayLike, **model: Unpack[ModelArguments])
     A given `noise_precision` or `noise_covariance` is absolute. Without one, each target's noise
     variance is estimated, which at `alpha=0` gives the textbook standard errors.
     """
+    if is_dask(X):
+        from ._dask import accumulate
+
+        summary, rest = accumulate(X, Y, alpha, model)
+        return summary.posterior(alpha, **rest)
     data, arguments, layout = read_problem(X, Y, alpha, model)
     result = Posterior(_native.core.posterior(data, arguments), layout)
-    if result.rank_deficient:
-        warn_rank_deficient()
+    warn_about(result.rank_deficient, result.method)
     return result
 
 
@@ -153,13 +51,13 @@ def maximize_evidence(
         "fit_intercept": fit_intercept,
     }
     data, model, layout = read_problem(X, Y, 1.0, keywords)
-    alpha, noise, end = _native.core.maximise_evidence(data, model)
+    alpha, noise, end = _native.core.maximize_evidence(data, model)
     if end:
         which, meaning = (
             ("least", "X fits Y almost exactly") if end < 0 else ("greatest", "X says nothing of Y")
         )
         message = f"the evidence is greatest at the {which} alpha searched, {alpha:.3g}: {meaning}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message, RuntimeWarning)
     best = model._replace(alpha=np.array([alpha]), noise=noise, prior_target_precision=noise)
     solution, factors, statistics = _native.core.posterior(data, best)
     statistics.update(alpha=alpha, noise_precision=noise)

@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+import inspect
 import warnings
 from typing import Any, NamedTuple
 
@@ -7,12 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, ColumnNames, Floats, is_single, read_only
+from ._arrays import Array, ColumnNames, Floats, Rows, column_names, is_single, read_only
 from ._inputs import check_columns, read_design
 
 # From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient and method.
 Solution = tuple[Floats, Floats, bool, str]
 
+# The same for several scales of the prior, with a column and a flag for each target at each.
+Path = tuple[Floats, Floats, Array, str]
+
+ONE_SCALE = read_only(np.ones(1))
 PICKLE_FORMAT = 1
 
 
@@ -20,13 +25,39 @@ class RankWarning(UserWarning):
     """The data and the prior leave the coefficients undetermined."""
 
 
-def warn_rank_deficient(subject: str = "the design is", stacklevel: int = 3) -> None:
-    warnings.warn(
-        f"{subject} rank-deficient, so the minimiser nearest the prior mean is returned; "
-        "drop dependent columns or penalise them for a unique fit",
-        RankWarning,
-        stacklevel=stacklevel,
-    )
+class ConvergenceWarning(UserWarning):
+    """An iterative method stopped before it met its tolerance."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warns at the line that called into ridgekit."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__", "") in (
+        __package__,
+        f"{__package__}.estimators",
+    ):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_about(rank_deficient: bool, method: str = "", subject: str = "the design is") -> None:
+    if rank_deficient:
+        warn(
+            f"{subject} rank-deficient, so the minimiser nearest the prior mean is returned; "
+            "drop dependent columns or penalise them for a unique fit",
+            RankWarning,
+        )
+    if method.endswith("unconverged"):
+        remedy = "raise max_iter or tol" if "descent" in method else "scale X or raise alpha"
+        warn(f"the iteration stopped before it met its tolerance; {remedy}", ConvergenceWarning)
+
+
+def check_pickle_format(found: int, name: str) -> None:
+    if found > PICKLE_FORMAT:
+        raise ValueError(
+            f"this {name} was pickled in format {found}, and this release reads up to format "
+            f"{PICKLE_FORMAT}; upgrade ridgekit"
+        )
 
 
 class Layout(NamedTuple):
@@ -52,12 +83,12 @@ class Layout(NamedTuple):
         per_target = read_only(per_target)
         return read_only(self.round(per_target[..., 0] if self.vector_target else per_target))[()]
 
-    def read_new_rows(self, X: Any, n_features: int) -> Array:
+    def read_new_rows(self, X: Any, n_features: int) -> Rows:
         x = read_design(X)
-        check_columns(X, x.shape[1], n_features, self.feature_names)
+        check_columns(column_names(X), x.shape[1], n_features, self.feature_names)
         return x
 
-    def present_predictions(self, per_target: Floats, x: Array) -> Floats:
+    def present_predictions(self, per_target: Floats, x: Rows) -> Floats:
         values = per_target[..., 0] if self.vector_target else per_target
         return self.round(values) if is_single(x) else values
 
@@ -74,11 +105,7 @@ class Result:
         return {**state, "_layout": self._layout._asdict(), "format": PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(
-                f"this {type(self).__name__} was pickled in format {state['format']}, and this "
-                f"release reads up to format {PICKLE_FORMAT}; upgrade ridgekit"
-            )
+        check_pickle_format(state["format"], type(self).__name__)
         for name, value in state.items():
             if name != "format":
                 setattr(self, name, Layout(**value) if name == "_layout" else value)
@@ -143,3 +170,10 @@ class Fit(Result):
 
     def __repr__(self) -> str:
         return self._describe("coef", "intercept", "rank_deficient", "method")
+
+
+def fit_of_path(path: Path, layout: Layout) -> Fit:
+    """From a path with one scale."""
+    coef, intercept, is_deficient, method = path
+    coef = coef[:, 0] if layout.vector_target else coef
+    return Fit((coef, intercept, bool(is_deficient.any()), method), layout)

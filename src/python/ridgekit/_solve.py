@@ -3,8 +3,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._model import NanPolicy, read_problem
-from ._results import Fit, Layout, warn_rank_deficient
+from ._arrays import is_dask
+from ._model import ModelArguments, NanPolicy, read_problem
+from ._results import Fit, Layout, warn_about
 
 # By Y.ndim and X.itemsize.
 _PLAIN_LAYOUTS = {ndim: {size: Layout(ndim == 1, size == 4) for size in (4, 8)} for ndim in (1, 2)}
@@ -30,7 +31,7 @@ def solve(
 
     Parameters
     ----------
-    X : (n, p) array or data frame
+    X : (n, p) array, data frame, SciPy sparse matrix, or Dask array or frame
         Read in place. float32 gives float32 results, and every other type float64.
     Y : (n,) or (n, k)
     alpha : scalar or (k,)
@@ -69,24 +70,25 @@ def solve(
     ):
         solution = _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
     if solution is not None:
-        layout = _PLAIN_LAYOUTS[Y.ndim][X.itemsize]
-    else:
-        data, model, layout = read_problem(
-            X,
-            Y,
-            alpha,
-            {
-                "sample_weight": sample_weight,
-                "noise_precision": noise_precision,
-                "noise_covariance": noise_covariance,
-                "prior_mean": prior_mean,
-                "prior_precision": prior_precision,
-                "prior_target_precision": prior_target_precision,
-                "fit_intercept": fit_intercept,
-                "nan_policy": nan_policy,
-            },
-        )
-        solution = _native.core.solve(data, model)
-    if solution[2]:
-        warn_rank_deficient()
+        if solution[2]:
+            warn_about(rank_deficient=True)
+        return Fit(solution, _PLAIN_LAYOUTS[Y.ndim][X.itemsize])
+    arguments: ModelArguments = {
+        "sample_weight": sample_weight,
+        "noise_precision": noise_precision,
+        "noise_covariance": noise_covariance,
+        "prior_mean": prior_mean,
+        "prior_precision": prior_precision,
+        "prior_target_precision": prior_target_precision,
+        "fit_intercept": fit_intercept,
+        "nan_policy": nan_policy,
+    }
+    if is_dask(X):
+        from ._dask import accumulate
+
+        summary, rest = accumulate(X, Y, alpha, arguments)
+        return summary.solve(alpha, **rest)
+    data, model, layout = read_problem(X, Y, alpha, arguments)
+    solution = _native.core.solve(data, model)
+    warn_about(*solution[2:])
     return Fit(solution, layout)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Floats, as_array, read_only
+from ._arrays import Array, Floats, is_dask, read_only
 from ._fits import BatchFit, path_result
+from ._inputs import read_alphas
 from ._model import ModelArguments, read_problem
-from ._results import Layout, Result, warn_rank_deficient
+from ._results import Layout, Result, warn_about
 
 Splits = list[tuple[Array, Array]]
 
@@ -62,6 +63,7 @@ class CrossValidation(Result):
         elif alphas[-1] > 0:
             ax.set_xscale("symlog", linthresh=alphas[alphas > 0][0])
             ax.set_xlim(left=0)
+            ax.xaxis.get_major_locator().set_params(numticks=6)
         if errors.max() > 30 * errors.min() > 0:
             ax.set_yscale("log")
         ax.set(xlabel="alpha", ylabel="held-out mean squared error")
@@ -70,13 +72,6 @@ class CrossValidation(Result):
 
     def __repr__(self) -> str:
         return self._describe("best_alpha", "best_alpha_per_target", "alphas", "errors")
-
-
-def read_alphas(alphas: Any) -> Floats:
-    values = as_array(alphas, "alphas")
-    if values.ndim != 1 or values.size == 0:
-        raise ValueError(f"alphas has shape {values.shape}, but it must be a non-empty vector")
-    return values.astype(np.float64)
 
 
 def _read_indices(rows: Any, n: int, subject: str) -> Array:
@@ -94,9 +89,11 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
     if isinstance(cv, int | np.integer) and not isinstance(cv, bool):
         if not 2 <= cv <= n:
             raise ValueError(f"cv is {cv}, but {n} rows allow from 2 to {n} folds")
-        rows = np.arange(n)
-        return [(np.delete(rows, fold), fold) for fold in np.array_split(rows, int(cv))]
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        # Each training set wraps round to the rows before its fold, and so is a view.
+        rows = np.tile(np.arange(n), 2)
+        folds = np.array_split(rows[:n], int(cv))
+        return [(rows[fold[-1] + 1 : fold[0] + n], fold) for fold in folds]
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
             f"cv must be None, a number of folds, a splitter or (train, test) pairs, not {cv!r}"
         )
@@ -117,6 +114,11 @@ def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments
     The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
     """
     scales = read_alphas(alphas)
+    if is_dask(X):
+        from ._dask import accumulate
+
+        summary, rest = accumulate(X, Y, 1.0, model)
+        return summary.solve_path(scales, **rest)
     data, arguments, layout = read_problem(X, Y, 1.0, model)
     return path_result(_native.core.solve_path(data, arguments, scales), len(scales), layout)
 
@@ -133,7 +135,7 @@ def cross_validate(
     alphas : (n_alphas,)
     cv : None, int, splitter or iterable
         None leaves out one row at a time. Otherwise a number of contiguous folds, a scikit-learn
-        splitter, or (train, test) pairs of row numbers.
+        splitter, or (train, test) pairs of row numbers, such as `splitter.split(X, groups=...)`.
     """
     scales = read_alphas(alphas)
     data, arguments, layout = read_problem(X, Y, 1.0, model)
@@ -147,6 +149,5 @@ def cross_validate(
         raise ValueError(f"cv holds out no row of positive weight for target {weights.argmin()}")
     if not np.isfinite(squares).all():
         raise ValueError("the held-out errors are too large for float64; rescale Y")
-    if sums[2]:
-        warn_rank_deficient("some training sets are")
+    warn_about(sums[2], sums[3], "some training sets are")
     return CrossValidation(scales, squares.reshape(len(scales), -1) / weights, layout)

@@ -1,26 +1,27 @@
-#include "gram/dense_rows.hpp"
+#include "gram/data_rows.hpp"
 
 #include <map>
 
 #include "runtime/parallel.hpp"
+#include "sparse/sparse_design.hpp"
 
 namespace ridgekit {
 
-DenseRows::DenseRows(const Data& data, Indices targets)
+DataRows::DataRows(const Data& data, Indices targets)
     : RowSource(data.n_samples(), data.n_features(),
                 targets.empty() ? data.n_targets() : std::ssize(targets)),
       data_(data),
       targets_(std::move(targets)),
       weights_(data.weights.cols > 1 ? data.weights.column(target(0)) : data.weights) {}
 
-void DenseRows::read_targets(Index first, MatrixRef targets) const {
+void DataRows::read_targets(Index first, MatrixRef targets) const {
   const ArrayView y = data_.y.middle_rows(first, targets.rows());
   if (targets_.empty()) return y.copy_to(targets.data(), targets.outerStride());
   for (Index t = 0; t < n_targets; ++t)
     y.column(targets_[t]).copy_to(targets.data() + t, targets.outerStride());
 }
 
-bool DenseRows::read(Index first, MatrixRef rows, double* weights) const {
+bool DataRows::read(Index first, MatrixRef rows, double* weights) const {
   const Index count = rows.rows();
   data_.x.middle_rows(first, count).copy_to(rows.data(), rows.outerStride());
   read_targets(first, rows.rightCols(n_targets));
@@ -37,20 +38,27 @@ bool DenseRows::read(Index first, MatrixRef rows, double* weights) const {
   return true;
 }
 
-void DenseRows::list_cache_lines(Index first, Index count, CacheLines& lines) const {
+void DataRows::list_cache_lines(Index first, Index count, CacheLines& lines) const {
   for (const ArrayView* array : {&data_.x, &data_.y, &weights_})
     if (!array->empty()) array->middle_rows(first, count).list_cache_lines(lines);
 }
 
-std::string DenseRows::column_name(Index column) const {
+std::string DataRows::column_name(Index column) const {
   return column < n_features ? "column " + std::to_string(column) + " of X"
                              : "column " + std::to_string(target(column - n_features)) + " of Y";
 }
 
-Vector DenseRows::all_weights() const {
+Vector DataRows::all_weights() const {
   data_.check_weights();
   Vector weights = Vector::Ones(n_rows);
-  if (data_.omit_nan) {
+  if (const SparseMatrix* sparse = sparse_of(data_.x); sparse && data_.omit_nan) {
+    weights = DataRows({data_.x.block(0, 0, n_rows, 0), data_.y, data_.weights, {}, true}, targets_)
+                  .all_weights();
+    const Compressed& runs = sparse->by_rows();
+    for (Index i = 0; i < n_rows; ++i)
+      if (has_non_finite(runs.values + runs.starts[i], runs.starts[i + 1] - runs.starts[i]))
+        weights[i] = 0;
+  } else if (data_.omit_nan) {
     RowBlock block(*this, 8);
     block.for_each(0, n_rows, [&](Index first) {
       for (Index i = 0; i < block.size(); ++i) weights[first + i] = block.weight(i);
@@ -87,6 +95,21 @@ std::vector<Indices> target_patterns(const Data& data) {
     }
   }
   return groups;
+}
+
+bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) const {
+  const SparseMatrix* const sparse = sparse_of(data_.x);
+  if (!sparse || extent == Extent::none || !is_worth_sparse_gram(sparse->by_rows(), n_features))
+    return false;
+  moments = SparseDesign(*this, centre).moments(extent);
+  return true;
+}
+
+double DataRows::log_weights() const {
+  if (weights_.empty()) return 0;
+  Vector weights = all_weights();
+  weights = (weights.array() > 0).select(weights, 1);
+  return weights.array().log().sum();
 }
 
 }  // namespace ridgekit

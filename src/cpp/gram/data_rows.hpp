@@ -5,22 +5,27 @@
 
 namespace ridgekit {
 
-// The rows of dense X with targets that share their weights and their missing rows. Where NaN is
+// The rows of X with targets that share their weights and their missing rows. Where NaN is
 // omitted, a row that holds one becomes zeros with weight 0.
-class DenseRows final : public RowSource {
+class DataRows final : public RowSource {
  public:
   // `targets` picks columns of Y; empty means all.
-  explicit DenseRows(const Data& data, Indices targets = {});
+  explicit DataRows(const Data& data, Indices targets = {});
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
   void list_cache_lines(Index first, Index count, CacheLines& lines) const override;
+  bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
   void explain_non_finite() const override { data_.check_all(); }
   std::string column_name(Index column) const override;
 
   const Data& data() const { return data_; }
+  const Indices& targets() const { return targets_; }
+  ArrayView target_column(Index i) const { return data_.y.column(target(i)); }
   void read_targets(Index first, MatrixRef targets) const;
   // The weight of every row, checked.
   Vector all_weights() const;
+  // The sum of the logarithms of the positive ones.
+  double log_weights() const;
 
  private:
   Index target(Index i) const { return targets_.empty() ? i : targets_[i]; }

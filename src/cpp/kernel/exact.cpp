@@ -1,0 +1,227 @@
+#include "kernel/exact.hpp"
+
+#include "gram/data_rows.hpp"
+#include "kernel/factor.hpp"
+#include "kernel/low_rank.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "posterior/posterior.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/parallel.hpp"
+#include "solve/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+constexpr Index kNewRows = 480;
+
+// sqrt(M) (Y - mean) and u = sqrt(M) 1. With C the inverse, the intercept is u'C y / u'C u beyond
+// that mean, which centring Y alone would miss.
+struct WeightedTargets {
+  WeightedTargets(const Data& data, bool fit_intercept) {
+    require_kernel_memory(data.n_samples(), 1);
+    const DataRows rows({data.y.block(0, 0, data.y.rows, 0), data.y, data.weights});
+    const Moments moments = summarise(rows, fit_intercept, Extent::none);
+    if (moments.n_samples == 0) throw NoData();
+    roots = rows.all_weights().cwiseSqrt();
+    mean = moments.mean().head(data.n_targets());
+    y = roots.asDiagonal() * (data.y.to_matrix().rowwise() - mean);
+    n_samples = moments.n_samples;
+  }
+
+  Vector roots, mean;
+  Matrix y;
+  Index n_samples;
+};
+
+void require_proper_prior(const Model& model) {
+  if (!model.has_proper_prior())
+    throw BadInput(std::string("return_std would be infinite: ") + kImproperPrior);
+}
+
+// C y and C u for some columns, with the intercept's part taken out of the first.
+struct Solved {
+  void remove_intercepts(const Vector& roots) {
+    totals = product(roots, of_ones);
+    intercepts = (totals.array() != 0).select(product(roots, of_targets).cwiseQuotient(totals), 0);
+    of_targets -= of_ones * intercepts.asDiagonal();
+  }
+
+  Matrix of_targets, of_ones{};
+  Vector totals{}, intercepts{};
+};
+
+Solved solve_with(const KernelFactor& factor, const Matrix& variances, const Matrix& y,
+                  const Vector& roots, bool fit_intercept) {
+  const auto solve = [&](Matrix columns) {
+    factor.apply(columns);
+    // With Cholesky's variances of one, a single column stays single until the end.
+    if (factor.method != kCholesky)
+      columns = variances.cwiseProduct(columns.replicate(1, variances.cols() / columns.cols()));
+    factor.apply_transposed(columns);
+    return Matrix(columns.replicate(1, variances.cols() / columns.cols()));
+  };
+  Solved solved{solve(y)};
+  solved.intercepts.setZero(variances.cols());
+  if (!fit_intercept) return solved;
+  solved.of_ones = solve(roots.transpose());
+  solved.remove_intercepts(roots);
+  return solved;
+}
+
+// The diagonal of C less the intercept's part.
+Matrix slack_of(const KernelFactor& factor, const Matrix& variances, const Solved& solved) {
+  Matrix diagonals = factor.inverse_diagonals(variances);
+  if (solved.of_ones.size())
+    diagonals -= solved.of_ones.cwiseAbs2() * solved.totals.cwiseInverse().asDiagonal();
+  return diagonals;
+}
+
+std::optional<Solved> solve_low_rank(const ArrayView& kernel, const Vector& roots, const Matrix& y,
+                                     const Vector& shifts, bool fit_intercept) {
+  const Index k = y.cols(), copies = 1 + fit_intercept;
+  Matrix columns(y.rows(), copies * k);
+  columns.rightCols(k) = roots.transpose().replicate(1, k);
+  columns.leftCols(k) = y;
+  if (!solve_by_low_rank(kernel, roots, shifts.replicate(1, copies), columns)) return {};
+  Solved solved{columns.leftCols(k), columns.rightCols(k), {}, Vector::Zero(k)};
+  if (fit_intercept) solved.remove_intercepts(roots);
+  return solved;
+}
+
+}  // namespace
+
+Solution solve_kernel(const Data& data, const Model& model) {
+  const WeightedTargets targets(data, model.fit_intercept);
+  const Columns columns = columns_for(model, {}, Vector::Ones(1));
+  const Matrix y = columns.from_targets(targets.y);
+  Solution solution(data.n_samples(), y.cols());
+  const auto put = [&](const Solved& solved, const Indices& part) {
+    put_columns(targets.roots.asDiagonal() * solved.of_targets, part, solution.coef);
+    put_columns(solved.intercepts, part, solution.intercept);
+  };
+  if (const auto solved =
+          solve_low_rank(data.x, targets.roots, y, columns.shifts, model.fit_intercept)) {
+    put(*solved, index_range(y.cols()));
+    solution.methods = kLowRank | kRefinement;
+  } else {
+    for_each_kernel_factor(
+        data.x, targets.roots, columns.shifts, 16,
+        [&](const KernelFactor& factor, const Indices& part) {
+          const Matrix variances = factor.variances(take_columns(columns.shifts, part));
+          put(solve_with(factor, variances, take_columns(y, part), targets.roots,
+                         model.fit_intercept),
+              part);
+          for (size_t c = 0; c < part.size(); ++c)
+            solution.is_rank_deficient[part[c]] = (variances.col(c).array() == 0).any();
+          solution.methods |= factor.method;
+        });
+  }
+  if (const Matrix& back = model.rotation.back; back.size()) {
+    solution.coef = product(solution.coef, back);
+    solution.intercept = product(solution.intercept, back);
+    solution.methods |= kKronecker;
+  }
+  solution.intercept += targets.mean;
+  return require_finite(std::move(solution));
+}
+
+Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& cross,
+                        const Vector& self_values, bool include_noise) {
+  require_estimable_noise(model, false);
+  const Vector& shifts = model.rotation.shifts;
+  require_proper_prior(model);
+  const WeightedTargets targets(data, model.fit_intercept);
+  const Vector& roots = targets.roots;
+  Posterior summary(1, shifts.size());
+  Matrix result(cross.rows, shifts.size());
+  for_each_kernel_factor(
+      data.x, roots, shifts, 4, [&](const KernelFactor& factor, const Indices& part) {
+        const Vector own_shifts = take_columns(shifts, part);
+        const Matrix variances = factor.variances(own_shifts);
+        if (variances.minCoeff() <= 0)
+          throw BadInput(
+              "return_std needs a positive semi-definite kernel and an alpha above its rounding");
+        const Solved solved = solve_with(factor, variances, take_columns(targets.y, part), roots,
+                                         model.fit_intercept);
+        if (!model.has_noise()) {
+          // The weighted residuals are shift C y, and 1 - leverage is shift times the diagonal of
+          // C.
+          const Vector counted = (roots.array() > 0).cast<double>();
+          put_columns(
+              column_sums(solved.of_targets.cwiseAbs2()).cwiseProduct(own_shifts.cwiseAbs2()), part,
+              summary.rss);
+          put_columns(
+              product(counted, slack_of(factor, variances, solved)).cwiseProduct(own_shifts), part,
+              summary.residual_dof);
+        }
+        for (Index first = 0; first < cross.rows; first += kNewRows) {
+          check_interrupt();
+          const Index count = std::min(kNewRows, cross.rows - first);
+          Matrix columns = roots.asDiagonal() * transpose_of(cross.middle_rows(first, count));
+          Matrix own = self_values.segment(first, count).transpose().replicate(1, variances.cols());
+          if (model.fit_intercept)
+            own += (1 - product(columns.transpose(), solved.of_ones).array()).square().matrix() *
+                   solved.totals.cwiseInverse().asDiagonal();
+          factor.apply(columns);
+          add_product(-1, Matrix(columns.cwiseAbs2()).transpose(), variances, own);
+          put_columns(own.cwiseMax(0) * own_shifts.cwiseInverse().asDiagonal(), part,
+                      result.middleRows(first, count));
+        }
+      });
+  summary.set_noise(model);
+  summary.require_variances();
+  result = summary.covariance.to_targets(std::move(result));
+  if (include_noise) result.rowwise() += summary.noise_variance;
+  return result;
+}
+
+Matrix kernel_leave_one_out(const Data& data, bool fit_intercept, const Vector& alphas) {
+  const WeightedTargets targets(data, fit_intercept);
+  if (targets.n_samples < 2)
+    throw BadInput(
+        "leaving one row out gives an empty training fold: it needs two rows with a positive "
+        "weight");
+  const Index k = data.n_targets();
+  Matrix squares(alphas.size(), k);
+  for_each_kernel_factor(
+      data.x, targets.roots, alphas, 4, [&](const KernelFactor& factor, const Indices& part) {
+        const Matrix variances = factor.variances(take_columns(alphas, part));
+        const Matrix slack = slack_of(
+            factor, variances,
+            solve_with(factor, variances, targets.y.leftCols(1), targets.roots, fit_intercept));
+        for (Index a = 0; a < variances.cols(); ++a) {
+          const Solved solved = solve_with(factor, variances.col(a).replicate(1, k), targets.y,
+                                           targets.roots, fit_intercept);
+          squares.row(part[a]) = column_sums(
+              (slack.col(a).cwiseInverse().asDiagonal() * solved.of_targets).cwiseAbs2().eval());
+          // An alpha lost in the kernel's rounding has no leave-one-out error to offer.
+          if ((variances.col(a).array() == 0).any()) squares.row(part[a]).setConstant(kInfinity);
+        }
+      });
+  return squares;
+}
+
+Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
+                         const Vector& self_values, bool include_noise) {
+  if (self_values.size()) require_proper_prior(model);
+  const Posterior fitted = posterior(data, model);
+  fitted.require_variances();
+  Matrix result = fitted.covariance.of_predictions(cross);
+  if (include_noise) result.rowwise() += fitted.noise_variance;
+  if (self_values.size() == 0) return result;
+  const Matrix factor = triangle_of(model.feature_prior.root());
+  for (Index first = 0; first < cross.rows; first += kNewRows) {
+    check_interrupt();
+    Matrix columns = transpose_of(cross.middle_rows(first, std::min(kNewRows, cross.rows - first)));
+    solve_upper_transposed(factor, columns);
+    const Vector left =
+        (self_values.segment(first, columns.cols()) - column_sums(columns.cwiseAbs2())).cwiseMax(0);
+    result.middleRows(first, left.size()) += fitted.covariance.to_targets(
+        product(left.transpose(), Vector(model.rotation.shifts.cwiseInverse())));
+  }
+  return result;
+}
+
+}  // namespace ridgekit

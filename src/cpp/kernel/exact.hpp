@@ -1,0 +1,28 @@
+// Kernel ridge with the function-norm penalty. In each function, data.x is the symmetric kernel.
+#pragma once
+
+#include "gram/data.hpp"
+#include "solve/columns.hpp"
+#include "solve/model.hpp"
+
+namespace ridgekit {
+
+// The coefficients (K + shift M^-1)^-1 (y - intercept), with a row for each sample.
+Solution solve_kernel(const Data& data, const Model& model);
+
+// The posterior variance of the function at new rows, from their kernel with the samples and with
+// themselves.
+Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& cross,
+                        const Vector& self_values, bool include_noise);
+
+// The weighted sum of squared leave-one-out errors: a row for each positive alpha, a column for
+// each target.
+Matrix kernel_leave_one_out(const Data& data, bool fit_intercept, const Vector& alphas);
+
+// The same variances where data.x is the kernel with some centres, and so an ordinary design. With
+// `self_values`, the prior is the centres' own kernel, and what they do not span keeps its prior
+// variance.
+Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
+                         const Vector& self_values, bool include_noise);
+
+}  // namespace ridgekit

@@ -1,0 +1,47 @@
+// The kernel between two sets of rows, computed a block at a time.
+#pragma once
+
+#include "runtime/array_view.hpp"
+
+namespace ridgekit {
+
+struct KernelFunction {
+  enum class Kind { rbf, laplacian, polynomial, linear };
+
+  Kind kind;
+  double gamma, degree, coef0;
+};
+
+class KernelMatrix final : public LazyMatrix {
+ public:
+  // `x` must outlive this. Throws BadInput for values that are not finite. Values of an exponential
+  // kernel below `floor` become zero, since arithmetic near underflow is very slow.
+  KernelMatrix(const ArrayView& x, const ArrayView& z, const KernelFunction& function,
+               double floor);
+
+  void copy_block(Index row, Index col, MatrixRef out) const override;
+  // The kernel of each row of x with itself.
+  Vector self_values() const;
+  double rank_bound() const;
+
+ private:
+  void distances_by_products(Matrix x, Index col, MatrixRef out) const;
+  void finish_polynomial(MatrixRef products) const;
+
+  ArrayView x_;
+  KernelFunction function_;
+  double least_exponent_;
+  Matrix z_;       // a row for each feature, padded
+  Matrix z_rows_;  // only where distances come from products
+  Vector centre_, z_squares_;
+};
+
+// The whole matrix, or its upper part, on all threads.
+void fill_kernel(const ArrayView& kernel, MatrixRef out, bool upper_only);
+
+Matrix whole_kernel(const ArrayView& kernel, bool is_symmetric);
+
+// Throws BadInput unless a square matrix is finite, and symmetric up to rounding.
+void require_symmetric_kernel(const ArrayView& kernel);
+
+}  // namespace ridgekit

@@ -1,0 +1,151 @@
+#include "kernel/low_rank.hpp"
+
+#include "kernel/kernel_matrix.hpp"
+#include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "solve/ladder.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Grows rows L with L'L near S, reading one row of the kernel for each.
+class PivotedFactor {
+ public:
+  PivotedFactor(const ArrayView& kernel, const Vector& roots, Index most_rows)
+      : remaining(kernel.rows), kernel_(kernel), roots_(roots), rows_(most_rows, kernel.rows) {
+    const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
+    remaining = native ? native->self_values()
+                       : Vector::NullaryExpr(kernel.rows, [&](Index i) { return kernel(i, i); });
+    remaining.array() *= roots.array().square();
+  }
+
+  // False once the largest remaining diagonal entry is at most `tolerance`.
+  bool grow(double tolerance) {
+    Index pivot;
+    const Index rank = std::ssize(pivots), n = kernel_.rows;
+    if (rank == rows_.rows() || !(remaining.maxCoeff(&pivot) > tolerance)) return false;
+    check_interrupt();
+    const double scale = 1 / std::sqrt(remaining[pivot]);
+    const Vector amounts = rows_.col(pivot).head(rank);
+    parallel_ranges(n, 64, threads_for(8.0 * n * (rank + 16)), [&](Index, Index begin, Index end) {
+      auto row = rows_.row(rank).segment(begin, end - begin);
+      kernel_.block(pivot, begin, 1, end - begin).copy_to(row.data(), n);
+      row.array() *= roots_[pivot] * roots_.segment(begin, end - begin).array();
+      for (Index first = 0; first < rank; first += 8)
+        subtract_combination(amounts.data() + first, 1, &rows_(first, begin), n,
+                             std::min<Index>(8, rank - first), end - begin, 1, row.data());
+      row *= scale;
+      remaining.segment(begin, end - begin) -= row.cwiseAbs2();
+    });
+    remaining[pivot] = 0;
+    pivots.push_back(pivot);
+    return true;
+  }
+
+  auto rows() const { return rows_.topRows(std::ssize(pivots)); }
+
+  Vector remaining;
+  Indices pivots;
+
+ private:
+  ArrayView kernel_;
+  const Vector& roots_;
+  Matrix rows_;
+};
+
+// Until the trace of what is left is at most `goal`, or rounding. False if that looks out of reach.
+bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure) {
+  const double rounding = 32 * kEpsilon * factor.remaining.maxCoeff();
+  double trace = factor.remaining.sum(), earlier = trace;
+  goal = std::max(goal, kEpsilon * trace);
+  while (trace > goal && factor.grow(rounding)) {
+    trace = factor.remaining.cwiseAbs().sum();
+    const Index rank = std::ssize(factor.pivots);
+    if (rank == most_rank) return false;
+    if (is_sure || rank % 32 != 0) continue;
+    // The decay of a smooth kernel only slows, so a straight line gives a rank that is too low.
+    const double rate = std::log(std::exchange(earlier, trace) / trace) / 32;
+    if (!(rate > 0 && rank + std::log(trace / goal) / rate < (rank == 32 ? 3 : 1) * most_rank))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool solve_by_low_rank(const ArrayView& kernel, const Vector& roots, const Vector& shifts,
+                       MatrixRef columns) {
+  const Index n = kernel.rows;
+  const double least_shift = shifts.minCoeff();
+  if (n < 400 || least_shift == 0) return false;
+  const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
+  // At this rank, the factor takes about half as long as a dense one.
+  const Index most_rank = n / 8;
+  PivotedFactor factor(kernel, roots, most_rank);
+  const double whole_trace = factor.remaining.cwiseAbs().sum();
+  if (!grow_to(factor, 1e-6 * least_shift, most_rank, native && native->rank_bound() < most_rank))
+    return false;
+  const double contraction =
+      (factor.remaining.cwiseAbs().sum() + kEpsilon * whole_trace) / least_shift;
+  if (!(contraction < 1e-3)) return false;
+
+  const auto low = factor.rows();
+  Matrix gram = zeros(low.rows(), low.rows());
+  add_product(1, low, low.transpose(), gram, Part::upper);
+  const std::vector<Indices> groups = group_by_shift(shifts);
+  // Woodbury's identity.
+  const auto apply_inverse = [&](Matrix& b) {
+    Matrix amounts = product(low, b);
+    for (const Indices& group : groups) {
+      Matrix inner = gram, own = take_columns(amounts, group);
+      inner.diagonal().array() += shifts[group[0]];
+      if (!cholesky(inner)) return false;
+      solve_factored(inner, own);
+      put_columns(own, group, amounts);
+    }
+    add_product(-1, low.transpose(), amounts, b);
+    b *= shifts.cwiseInverse().asDiagonal();
+    return true;
+  };
+  Matrix x = columns;
+  if (!apply_inverse(x)) return false;
+  for (int round = 0; round < 4; ++round) {
+    Matrix step = columns - x * shifts.asDiagonal() -
+                  roots.asDiagonal() * product(kernel, Matrix(roots.asDiagonal() * x));
+    if (!apply_inverse(step)) return false;
+    x += step;
+    const double size = std::sqrt(
+        (column_sums(step.cwiseAbs2()).array() / (column_sums(x.cwiseAbs2()).array() + 1e-300))
+            .maxCoeff());
+    // A larger step than the trace allows shows that the kernel is indefinite.
+    if (!(size <= 10 * contraction + 1e-12)) return false;
+    if (size * contraction <= 1e-11 + 0.01 * kEpsilon * whole_trace / least_shift) {
+      columns = x;
+      return true;
+    }
+  }
+  return false;
+}
+
+Indices spanning_centres(const ArrayView& kernel) {
+  require_memory(6.0 * kernel.rows * kernel.rows, "the kernel matrix of the centres",
+                 "use a smaller n_centers");
+  const Vector ones = Vector::Ones(kernel.rows);
+  PivotedFactor factor(kernel, ones, kernel.rows);
+  // Smaller pivots would be known to too few digits to serve as a prior.
+  const double tolerance =
+      1e4 * kEpsilon * std::sqrt(double(kernel.rows)) * factor.remaining.cwiseAbs().maxCoeff();
+  while (factor.grow(tolerance)) continue;
+  if (factor.remaining.minCoeff() < -1e4 * tolerance || factor.pivots.empty())
+    throw BadInput(
+        "n_centers needs a positive semi-definite kernel that is not zero; use "
+        "penalty=\"coefficients\" or an exact fit");
+  return factor.pivots;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,99 @@
+#include "lasso/quadratic.hpp"
+#include "linalg/product.hpp"
+#include "runtime/memory.hpp"
+#include "sparse/sparse_design.hpp"
+
+namespace ridgekit {
+namespace {
+
+// The residuals are kept weighted and uncentred, so that a move touches only its column's entries.
+class OnSparse final : public ResidualQuadratic {
+ public:
+  OnSparse(const DataRows& rows, bool centre)
+      : design(rows, centre),
+        columns_(design.x().by_columns()),
+        targets_(design.centred_targets()) {
+    diagonal = (design.squares - total() * design.offset.cwiseAbs2()).cwiseMax(0);
+  }
+
+  void set_target(Index t, const Vector& prior_mean) override {
+    y_ = targets_.col(t);
+    if (prior_mean.size())
+      y_ -= product(design.x(), prior_mean.transpose()).transpose() -
+            Vector::Constant(y_.size(), design.offset.dot(prior_mean));
+    constant = y_.cwiseAbs2().dot(design.weights);
+  }
+
+  double intercept(Index t, const Vector& coef) const override {
+    return design.of_targets.mean()[t] - (design.origin + design.offset).dot(coef);
+  }
+
+  Vector restart(const Vector& d) override {
+    residuals_ = y_.cwiseProduct(design.weights);
+    residual_sum_ = residuals_.sum();
+    for (Index j = 0; j < d.size(); ++j)
+      if (d[j] != 0) move_column(j, d[j]);
+    Vector pull = -residual_sum_ * design.offset;
+    add_product(1, ArrayView(design.x()).transposed(), residuals_.transpose(),
+                Matrix::Map(pull.data(), pull.size(), 1));
+    return pull;
+  }
+
+  double focus(const Indices& working) override {
+    working_ = working;
+    n_entries_ = 0;
+    for (const Index j : working) n_entries_ += columns_.starts[j + 1] - columns_.starts[j];
+    return 64.0 * (n_entries_ + working.size());
+  }
+
+  double pull(Index place) const override {
+    const Index j = working_[place], first = columns_.starts[j];
+    return sparse_dot(columns_.indices + first, columns_.values + first,
+                      columns_.starts[j + 1] - first, residuals_.data()) -
+           design.offset[j] * residual_sum_;
+  }
+
+  void move(Index place, double step) override { move_column(working_[place], step); }
+
+  Matrix block(const Indices& places) const override {
+    Indices chosen;
+    for (const Index place : places) chosen.push_back(working_[place]);
+    const Vector offset = take_columns(design.offset, chosen);
+    Matrix gram = zeros(offset.size(), offset.size());
+    add_sparse_gram(columns_.pick(chosen).transposed(y_.size()), design.weights, gram);
+    add_product(-total(), offset.transpose(), offset, gram, Part::upper);
+    return gram;
+  }
+
+  double block_cost(Index m) const override {
+    return 16.0 * (double(m) * m + n_entries_ * (8 + n_entries_ / y_.size()));
+  }
+
+  const SparseDesign design;
+
+ private:
+  double total() const { return design.of_targets.total_weight; }
+
+  void move_column(Index j, double step) {
+    for (Index e = columns_.starts[j]; e < columns_.starts[j + 1]; ++e)
+      residuals_[columns_.indices[e]] -=
+          step * columns_.values[e] * design.weights[columns_.indices[e]];
+    residual_sum_ -= step * total() * design.offset[j];
+  }
+
+  const Compressed& columns_;
+  Matrix targets_;
+  Vector y_, residuals_;
+  double residual_sum_ = 0, n_entries_ = 0;
+  Indices working_;
+};
+
+}  // namespace
+
+std::unique_ptr<ResidualQuadratic> quadratic_on_sparse(const DataRows& rows, bool centre) {
+  auto quadratic = std::make_unique<OnSparse>(rows, centre);
+  if (quadratic->design.of_targets.n_samples == 0) return nullptr;
+  return quadratic;
+}
+
+}  // namespace ridgekit

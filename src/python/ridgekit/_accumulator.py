@@ -1,0 +1,173 @@
+"""Fits from rows that are seen once."""
+
+import os
+import threading
+from typing import Any, NamedTuple, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import as_array, column_names, is_single, with_shape
+from ._fits import BatchFit, path_result
+from ._inputs import Data, check_columns, omits_nan, read_alphas, read_design
+from ._model import Model, NanPolicy, PriorArguments, argument_shapes, read_model
+from ._posterior_result import Posterior
+from ._results import (
+    ONE_SCALE,
+    PICKLE_FORMAT,
+    Fit,
+    Layout,
+    check_pickle_format,
+    fit_of_path,
+    warn_about,
+)
+from ._storage import State, from_arrays, read_archive, to_arrays, write_archive
+
+
+class _Contents(NamedTuple):
+    state: State
+    layout: Layout
+
+
+def _no_rows(p: int, k: int) -> State:
+    _native.core.require_memory(8.0 * (p + k) ** 2, "the summary of the rows", "use fewer features")
+    zeros = np.zeros(p + k)
+    return State(p, k, 0, 0.0, 0.0, zeros, zeros, zeros, zeros, np.zeros((p + k, p + k)))
+
+
+def _joined_layout(old: _Contents, p: int, k: int, new: Layout) -> Layout:
+    state, layout = old
+    check_columns(new.feature_names, p, state.n_features, layout.feature_names, "the rows so far")
+    if k != state.n_targets:
+        raise ValueError(f"Y has {k} targets, but the rows so far have {state.n_targets}")
+    return Layout(
+        layout.vector_target and new.vector_target,
+        layout.single_precision and new.single_precision,
+        layout.feature_names or new.feature_names,
+        layout.omit_nan or new.omit_nan,
+    )
+
+
+class Accumulator:
+    """A summary of any number of rows, of size O((p + k)²), from which to fit any prior.
+
+    It holds the rows' weighted mean and their triangular factor, and so meets the accuracy bound of
+    `solve` in one pass. `a + b` summarises the rows of both. It is safe from several threads.
+    """
+
+    __slots__ = ("_contents", "_lock")
+
+    def __init__(self) -> None:
+        self._contents: _Contents | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def n_samples(self) -> int:
+        """The number of rows of non-zero weight so far."""
+        return self._contents.state.n_samples if self._contents else 0
+
+    def update(
+        self,
+        X: Any,
+        Y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        nan_policy: NanPolicy = "raise",
+    ) -> Self:
+        """Add rows: X (n, p), Y (n,) or (n, k), and a scalar weight or one for each row.
+
+        If it fails or is interrupted, nothing is added. `nan_policy="omit"` drops a row with NaN in
+        X or in all of Y.
+        """
+        x, y = read_design(X), as_array(Y, "Y")
+        n, p = x.shape
+        if p == 0 or y.ndim not in (1, 2) or len(y) != n or 0 in y.shape[1:]:
+            raise ValueError(
+                f"X has shape {x.shape} and Y {y.shape}, but they must be (n, n_features) and "
+                "(n,) or (n, n_targets), with at least one feature and one target"
+            )
+        weights = None
+        if sample_weight is not None:
+            shapes = {"a scalar": (), "one weight for each row": (n,)}
+            weights = np.broadcast_to(with_shape(sample_weight, "sample_weight", shapes), n)
+        k, data = (*y.shape, 1)[1], Data(x, y, weights, None, omits_nan(nan_policy))
+        layout = Layout(y.ndim == 1, is_single(x), column_names(X), data.omit_nan)
+        with self._lock:
+            old = self._contents or _Contents(_no_rows(p, k), layout)
+            layout = _joined_layout(old, p, k, layout)
+            if n > 0:
+                self._contents = _Contents(State(*_native.core.add_rows(old.state, data)), layout)
+        return self
+
+    def __add__(self, other: "Accumulator") -> "Accumulator":
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        total, mine, theirs = Accumulator(), self._contents, other._contents
+        total._contents = mine or theirs
+        if mine and theirs:
+            layout = _joined_layout(mine, *theirs.state[:2], theirs.layout)
+            total._contents = _Contents(
+                State(*_native.core.merge_states(mine.state, theirs.state)), layout
+            )
+        return total
+
+    def _problem(self, alpha: Any, arguments: PriorArguments) -> tuple[State, Model, Layout]:
+        if self._contents is None:
+            raise ValueError("there is no row to fit: call update first")
+        state, layout = self._contents
+        if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
+            raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
+        coef_shape = (state.n_features,) if layout.vector_target else state[:2]
+        model = read_model(alpha, arguments, state.n_targets, argument_shapes(coef_shape, None))
+        return state, model, layout
+
+    def solve(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Fit:
+        """`ridgekit.solve` on all the rows so far, with the arguments that need no rows."""
+        state, arguments, layout = self._problem(alpha, model)
+        fit = fit_of_path(_native.core.solve_state(state, arguments, ONE_SCALE), layout)
+        warn_about(fit.rank_deficient)
+        return fit
+
+    def posterior(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Posterior:
+        """`ridgekit.posterior` on all the rows so far."""
+        state, arguments, layout = self._problem(alpha, model)
+        result = Posterior(
+            _native.core.posterior_of_state(state, arguments, layout.vector_target), layout
+        )
+        warn_about(result.rank_deficient)
+        return result
+
+    def solve_path(self, alphas: ArrayLike, **model: Unpack[PriorArguments]) -> BatchFit:
+        """`ridgekit.solve_path` on all the rows so far."""
+        scales = read_alphas(alphas)
+        state, arguments, layout = self._problem(1.0, model)
+        return path_result(_native.core.solve_state(state, arguments, scales), len(scales), layout)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.npz` archive to exactly this path, replacing any file there atomically."""
+        write_archive(path, to_arrays(self._contents))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote, without unpickling. A bad file raises `ValueError`."""
+        accumulator = cls()
+        if contents := from_arrays(read_archive(path), os.fspath(path)):
+            accumulator._contents = _Contents(*contents)
+        return accumulator
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._contents is None:
+            return {"format": PICKLE_FORMAT}
+        state, layout = self._contents
+        return {"format": PICKLE_FORMAT, "state": state._asdict(), "layout": layout._asdict()}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        check_pickle_format(saved["format"], "Accumulator")
+        Accumulator.__init__(self)
+        if "state" in saved:
+            self._contents = _Contents(State(**saved["state"]), Layout(**saved["layout"]))
+
+    def __repr__(self) -> str:
+        p, k = self._contents.state[:2] if self._contents else (None, None)
+        return f"Accumulator(n_samples={self.n_samples}, n_features={p}, n_targets={k})"

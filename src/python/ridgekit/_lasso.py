@@ -1,0 +1,90 @@
+"""The model with a Laplace prior as well."""
+
+import numbers
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, as_flag, with_shape
+from ._inputs import Data
+from ._labels import read_count
+from ._model import Model, ModelArguments, read_problem
+from ._results import ONE_SCALE, Fit, Path, fit_of_path, warn_about
+
+
+class LassoPath(NamedTuple):
+    """Column s k + t of each array is target t at scale s. Gaps are on the scale of L."""
+
+    path: Path
+    sweeps: Array
+    gaps: Array
+
+
+def lasso_path(
+    data: Data,
+    model: Model,
+    l1: Array,
+    *,
+    positive: bool,
+    tol: float,
+    max_iter: int,
+    scales: Array = ONE_SCALE,
+    start: Array | None = None,
+    bounds_gap: bool = False,
+) -> LassoPath:
+    """A fit for each scale of `l1` (1,) or (p,) and alpha together, each from the one before.
+
+    The first starts from the finite `start` (p, k). With `bounds_gap`, `tol` bounds the duality gap
+    over the objective at zero. It does not warn.
+    """
+    return LassoPath(
+        *_native.core.solve_lasso(
+            data, model, l1, scales, start, positive, tol, max_iter, bounds_gap
+        )
+    )
+
+
+def solve_lasso(
+    X: Any,
+    Y: Any,
+    l1: ArrayLike,
+    alpha: ArrayLike = 0.0,
+    *,
+    positive: bool = False,
+    tol: float = 1e-8,
+    max_iter: int = 10_000,
+    **model: Unpack[ModelArguments],
+) -> Fit:
+    """Minimise `L + Σⱼₜ l1ⱼ |W − W₀|ⱼₜ`, where L is the objective of `solve`.
+
+    Parameters
+    ----------
+    X, Y, alpha, **model
+        As for `solve`. X may be sparse.
+    l1 : scalar or (p,)
+        At least 0, on the scale of L itself: neither is divided by the number of rows.
+    positive : bool
+        Whether to keep every coefficient at or above zero.
+    tol : float
+        Bounds the largest violation of the optimality conditions, over the largest slope of L at
+        W₀, with each coefficient scaled to unit curvature.
+    max_iter : int
+        The most sweeps of coordinate descent. Reaching it gives a `ConvergenceWarning`.
+    """
+    data, arguments, layout = read_problem(X, Y, alpha, model)
+    penalties = with_shape(l1, "l1", {"a scalar": (), "(n_features,)": (data.x.shape[1],)})
+    if not isinstance(tol, numbers.Real) or not 0 <= tol < np.inf:
+        raise ValueError(f"tol is {tol!r}, but it must be a finite number of at least 0")
+    result = lasso_path(
+        data,
+        arguments,
+        penalties.reshape(-1),
+        positive=as_flag(positive, "positive"),
+        tol=float(tol),
+        max_iter=read_count(max_iter, "max_iter", 1),
+    )
+    fit = fit_of_path(result.path, layout)
+    warn_about(fit.rank_deficient, fit.method)
+    return fit

@@ -1,0 +1,118 @@
+import os
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from dask.distributed import Client, LocalCluster
+
+import ridgekit as rk
+from problems import assert_close, assert_same_fit, model_arguments, one_rank_warning, regression
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
+        local_directory=str(tmp_path_factory.mktemp("dask")),
+        silence_logs=50,
+    ) as running:
+        yield running
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    if request.param == "threads":
+        yield
+        return
+    with Client(request.getfixturevalue("cluster")):
+        yield
+
+
+def test_inputs_chunked_differently(rng, scheduler):
+    X, Y = regression(rng, 200, 5, 2)
+    arguments = model_arguments("kronecker", rng, 200, 5, 2, fit_intercept=True)
+    expected = rk.posterior(X, Y, **arguments)
+    blocks = da.from_array(X, ((0, 1, 99, *[5] * 20, 0), (2, 3)))
+    weights = arguments.pop("sample_weight")
+    for y, w in [(da.from_array(Y, (33, 1)), da.from_array(weights, 70)), (Y, weights)]:
+        assert_same_fit(
+            rk.solve(blocks, y, sample_weight=w, **arguments), expected.coef, expected.intercept
+        )
+    result = rk.posterior(blocks, Y, sample_weight=weights, **arguments)
+    assert_close(result.coef_std, expected.coef_std)
+    assert result.log_evidence == pytest.approx(expected.log_evidence, rel=1e-10)
+    assert_close(
+        rk.solve_path(blocks, Y, [1, 2], sample_weight=3).coef,
+        rk.solve_path(X, Y, [1, 2], sample_weight=3).coef,
+    )
+
+
+def test_unknown_chunk_sizes_and_frames(rng, scheduler):
+    frame = pd.DataFrame(rng.standard_normal((120, 4)), columns=list("abcy"))
+    frame.loc[40:79, "a"] = -1
+    lazy = dd.from_pandas(frame, npartitions=3)
+    lazy, frame = lazy[lazy.a > 0], frame[frame.a > 0]
+    expected = rk.solve(frame[["b", "c"]], frame.y, 1, sample_weight=frame.a).coef
+    for X in (lazy[["b", "c"]].to_dask_array(), lazy[["b", "c"]]):
+        for y in (lazy.y.to_dask_array(), lazy.y.repartition(npartitions=2), frame.y):
+            fit = rk.solve(X, y, 1, sample_weight=lazy.a)
+            assert_close(fit.coef, expected)
+    with pytest.raises(ValueError, match="expected the order"):
+        fit.predict(frame[["c", "b"]])
+
+
+def test_a_nan_is_reported_with_its_block(rng, scheduler):
+    X, Y = regression(rng, 100, 3, 1)
+    X[57, 2] = np.nan
+    with pytest.raises(
+        ValueError, match="in block 2, which starts at row 50: X holds NaN at row 7, column 2"
+    ):
+        rk.solve(da.from_array(X, (25, 3)), Y, 1)
+    assert_close(
+        rk.solve(da.from_array(X, (25, 3)), Y, 1, nan_policy="omit").coef,
+        rk.solve(X, Y, 1, nan_policy="omit").coef,
+    )
+
+
+def test_a_worker_dies_during_the_fit(rng, cluster, tmp_path):
+    X, Y = regression(rng, 400, 3, 1)
+    witness = tmp_path / "died"
+
+    def die_once(block, block_id=None):
+        if block_id[0] == 11 and not witness.exists():
+            witness.touch()
+            os._exit(1)
+        return block
+
+    blocks = da.from_array(X, (20, 3))
+    with Client(cluster):
+        survived = rk.solve(blocks.map_blocks(die_once, meta=X[:0]), Y, 1)
+    assert witness.exists()
+    np.testing.assert_array_equal(survived.coef, rk.solve(blocks, Y, 1).coef)
+
+
+def test_refusals_come_before_any_block_is_read(rng):
+    X = da.from_delayed(dask.delayed(pytest.fail)("X was read"), (10, 2), float)
+    Y = np.ones((10, 2))
+    for arguments, message in [
+        ({"noise_precision": np.ones((10, 2, 2))}, "noise_precision has shape"),
+        ({"sample_weight": np.ones((10, 2))}, "with Dask"),
+        ({"Y": Y[:9]}, "Y has 9 rows, but X has 10"),
+        ({"prior_mean": [1]}, "prior_mean has shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            rk.solve(**{"X": X, "Y": Y, "alpha": 1, **arguments})
+    with pytest.raises(TypeError, match="Dask"):
+        rk.cross_validate(X, Y, [1])
+
+
+def test_one_warning_for_a_deficient_design():
+    with one_rank_warning():
+        assert_close(rk.solve(da.ones((40, 2), chunks=(9, 2)), np.ones(40), 0).coef, [0.5, 0.5])
