@@ -30,7 +30,7 @@ def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.size > 0 and _is_numeric(value)
 
 
-def _read_weights(sample_weight: Any, n: int) -> Array | None:
+def _read_weights(sample_weight: Any, n: int) -> Any:
     if sample_weight is None or (_is_plain(sample_weight) and sample_weight.shape == (n,)):
         return sample_weight
     if isinstance(sample_weight, numbers.Real):

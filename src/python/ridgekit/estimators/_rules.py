@@ -43,7 +43,8 @@ def instance_of(kind: type, name: str) -> Rule:
 
 
 # The concrete types come first, because a test against an abstract one is slow.
-_REAL, _INTEGRAL = (float, int, numbers.Real), (int, numbers.Integral)
+_REAL: Any = (float, int, numbers.Real)
+_INTEGRAL: Any = (int, numbers.Integral)
 
 NONE = rule("None", lambda v: v is None)
 CALLABLE = rule("a callable", callable)

@@ -1,0 +1,218 @@
+"""The lasso and the elastic net, on scikit-learn's scale."""
+
+import numbers
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+from sklearn import get_config
+from sklearn.linear_model import enet_path
+from sklearn.utils import metadata_routing
+
+from .._arrays import Array, Floats, as_array, is_single, is_sparse, with_shape
+from .._inputs import read_alphas
+from .._lasso import LassoPath, lasso_path
+from .._results import ONE_SCALE
+from ._base import warn_if_unconverged
+from ._linear import LinearRegressor
+from ._rules import ARRAY, COUNT, FLAG, FRACTION, NON_NEGATIVE, NONE, RANDOM_STATE, Rule, one_of
+
+_UNLIMITED = 2**31 - 1
+
+
+def _alpha_grid(x: Any, y: Array, net: "ElasticNet", eps: float, count: int) -> Floats:
+    """From the least alpha that leaves every coefficient at zero, down to `eps` times that."""
+    if net.l1_ratio == 0:
+        raise ValueError("Automatic alpha grid generation is not supported for l1_ratio=0.")
+    slopes = x.T @ y.astype(np.float64)
+    largest = (slopes if net.positive else abs(slopes)).max() / (len(y) * net.l1_ratio)
+    if largest <= 1e-15:
+        return np.full(count, 1e-15)
+    return np.geomspace(largest, largest * eps, count)
+
+
+class ElasticNet(LinearRegressor):
+    """Minimise `Σ m e² / (2 Σ m) + alpha l1_ratio ‖w‖₁ + alpha (1 − l1_ratio) ‖w‖² / 2`.
+
+    Parameters
+    ----------
+    alpha, l1_ratio : float
+    fit_intercept, positive : bool
+    max_iter : int
+        The most sweeps of coordinate descent.
+    tol : float
+        Bounds the duality gap, as a share of the objective at zero.
+    warm_start : bool
+        Whether to start from the last `coef_`.
+    precompute, copy_X, random_state, selection
+        Accepted, and without effect: X is only read, and the method follows from the data.
+
+    Attributes
+    ----------
+    coef_ : (n_features,) for one target, or else (n_targets, n_features)
+    sparse_coef_ : `coef_` as a sparse matrix with a row for each target
+    intercept_, dual_gap_ : float or (n_targets,)
+    n_iter_ : int, or a list with one for each target
+    n_features_in_, feature_names_in_
+    """
+
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": metadata_routing.UNUSED}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "alpha": NON_NEGATIVE,
+        "copy_X": FLAG,
+        "fit_intercept": FLAG,
+        "l1_ratio": FRACTION,
+        "max_iter": COUNT | NONE,
+        "positive": FLAG,
+        "precompute": FLAG | ARRAY,
+        "random_state": RANDOM_STATE,
+        "selection": one_of("cyclic", "random"),
+        "tol": NON_NEGATIVE,
+        "warm_start": FLAG,
+    }
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int | None = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, check_input: bool = True
+    ) -> Self:
+        """Fit X (n, p), dense or sparse, to each column of y. The input is always checked."""
+        self._with_rows(self._fit, X, y, sample_weight)
+        return self
+
+    def _descend(
+        self, x: Any, y: Array, weights: Array | None, scales: Floats, start: Array | None
+    ) -> LassoPath:
+        """A fit at `alpha` times each scale, with the gaps on scikit-learn's scale."""
+        total = len(y) if weights is None else float(weights.sum(dtype=np.float64))
+        strength, ratio = total * float(self.alpha), float(self.l1_ratio)
+        if start is not None and not np.isfinite(start).all():
+            raise ValueError("the coefficients to start from must be finite")
+        result = lasso_path(
+            *self._problem(x, y, weights, strength * (1 - ratio)),
+            np.array([2 * strength * ratio]),
+            positive=bool(self.positive),
+            tol=float(self.tol),
+            max_iter=min(int(self.max_iter or _UNLIMITED), _UNLIMITED),
+            scales=scales,
+            start=start,
+            bounds_gap=True,
+        )
+        warn_if_unconverged(result.path[3])
+        return result._replace(sweeps=result.sweeps.astype(int), gaps=result.gaps / (2 * total))
+
+    def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
+        k, start = y.size // len(y), None
+        if self.warm_start and hasattr(self, "coef_"):
+            last = np.atleast_2d(self.coef_)
+            start = last.T if last.shape == (k, x.shape[1]) else None
+        path, sweeps, gaps = self._descend(x, y, weights, ONE_SCALE, start)
+        self._set_coefficients(path[0], path[1], y.ndim, is_single(x))
+        gaps = gaps.astype(self.coef_.dtype)
+        self.n_iter_ = sweeps.tolist() if k > 1 else int(sweeps[0])
+        self.dual_gap_ = gaps if k > 1 else gaps[0]
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` in CSR form, of shape (n_targets, n_features)."""
+        wants_array = get_config().get("sparse_interface") == "sparray"
+        kind = scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix
+        return kind(np.atleast_2d(self.coef_))
+
+    @staticmethod
+    def path(
+        X: Any,
+        y: Any,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        n_alphas: int = 100,
+        alphas: Any = None,
+        coef_init: ArrayLike | None = None,
+        return_n_iter: bool = False,
+        **params: Any,
+    ) -> tuple[Any, ...]:
+        """Falling alphas, their coefficients (n_features, n_alphas) and gaps, with no intercept.
+
+        `alphas` is a count or the values. `params` are those of `ElasticNet`. A 2-D y means the
+        multi-task penalty, which is another model, so it goes to scikit-learn's `enet_path`.
+        """
+        alphas = n_alphas if alphas is None else alphas
+        if is_sparse(y) or np.ndim(y) == 2:
+            options = {"eps": eps, "coef_init": coef_init, "return_n_iter": return_n_iter}
+            return tuple(enet_path(X, y, l1_ratio=l1_ratio, alphas=alphas, **options, **params))
+        for without_effect in ("precompute", "Xy", "verbose", "check_input"):
+            params.pop(without_effect, None)
+        net = ElasticNet(1.0, l1_ratio=l1_ratio, fit_intercept=False, **params)
+
+        def follow(x: Any, target: Array, weights: Array | None) -> tuple[Any, ...]:
+            if isinstance(alphas, numbers.Integral):
+                grid = _alpha_grid(x, target, net, eps, int(alphas))
+            else:
+                grid = as_array(alphas, "alphas")
+            grid, start = np.sort(read_alphas(grid))[::-1], None
+            if coef_init is not None:
+                start = with_shape(coef_init, "coef_init", {"(n_features,)": x.shape[1:]})[:, None]
+            path, sweeps, gaps = net._descend(x, target, weights, grid, start)
+            coefs = path[0].astype(np.float32 if is_single(x) else np.float64)
+            return (grid, coefs, gaps, sweeps.tolist())[: 4 if return_n_iter else 3]
+
+        return net._with_rows(follow, X, y, None)
+
+
+class Lasso(ElasticNet):
+    """Minimise `Σ m e² / (2 Σ m) + alpha ‖w‖₁`. It is `ElasticNet` with `l1_ratio=1`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            max_iter=max_iter,
+            copy_X=copy_X,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+        )

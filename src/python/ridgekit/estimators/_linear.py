@@ -1,0 +1,164 @@
+"""What the linear estimators share: the way into the core, coefficients and predictions."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+
+from .. import _native
+from .._arrays import Array, Floats, is_single, with_shape
+from .._inputs import Data, read_design
+from .._lasso import lasso_path
+from .._model import Model, ModelArguments, PriorArguments, read_problem
+from .._results import Layout, Solution
+from ._base import Estimator, warn_if_unconverged
+from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
+
+PRIOR_RULES = {
+    "prior_coef": NONE | ARRAY,
+    "prior_precision": NONE | ARRAY,
+    "prior_target_precision": NONE | ARRAY,
+    "noise_precision": NONE | POSITIVE | ARRAY,
+}
+CLASS_WEIGHT = instance_of(dict, "dict") | one_of("balanced") | NONE
+
+_NO_L1 = np.zeros(1)
+
+
+def as_columns(y: Array) -> Array:
+    return y if y.ndim == 2 else y[:, None]
+
+
+def read_prior(estimator: Any, p: int, k: int) -> PriorArguments:
+    """Those of the four arguments beyond scikit-learn's that are set, as `solve` names them."""
+    prior: PriorArguments = {}
+    if estimator.prior_coef is not None:
+        shapes = {"(n_targets, n_features)": (k, p), **({"(n_features,)": (p,)} if k == 1 else {})}
+        prior_coef = with_shape(estimator.prior_coef, "prior_coef", shapes)
+        assert_all_finite(prior_coef, input_name="prior_coef")
+        prior["prior_mean"] = prior_coef.reshape(k, p).T
+    if estimator.prior_precision is not None:
+        prior["prior_precision"] = estimator.prior_precision
+    if estimator.prior_target_precision is not None:
+        prior["prior_target_precision"] = estimator.prior_target_precision
+    if estimator.noise_precision is not None:
+        prior["noise_precision"] = estimator.noise_precision
+    return prior
+
+
+def predictions(X: Any, coef: Array, intercept: Any) -> Floats:
+    """From `coef_` and `intercept_`, with a last axis only if `coef` has two."""
+    x, by_target = read_design(X), coef.T if coef.ndim == 2 else coef[:, None]
+    p, k = by_target.shape
+    if x.shape[1] != p:
+        raise ValueError(f"X has {x.shape[1]} features, but coef_ has shape {coef.shape}")
+    out: Floats = np.empty((len(x), k))
+    levels = np.empty(k)
+    levels[:] = intercept
+    _native.core.predict(x, by_target, levels, False, out)
+    if is_single(x) and is_single(coef):
+        out = Layout(False, True).round(out)
+    return out if coef.ndim == 2 else out[:, 0]
+
+
+class LinearModel(Estimator):
+    fit_intercept: bool
+
+    def _read_prior(self, p: int, k: int) -> PriorArguments:
+        return {}
+
+    def _problem(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> tuple[Data, Model]:
+        Y = as_columns(y)
+        arguments: ModelArguments = {
+            **self._read_prior(x.shape[1], Y.shape[1]),
+            "sample_weight": weights,
+            "nan_policy": "raise",
+            "fit_intercept": self.fit_intercept,
+        }
+        return read_problem(x, Y, alpha, arguments)[:2]
+
+    def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
+        """Unlike `solve`, and like scikit-learn, it says nothing of a deficient rank."""
+        solution = None
+        if not self._read_prior(x.shape[1], y.size // len(y)):
+            solution = _native.core.solve_plain(x, y, alpha, weights, self.fit_intercept)
+        if solution is None:
+            solution = _native.core.solve(*self._problem(x, y, weights, alpha))
+            warn_if_unconverged(solution[3])
+        return solution
+
+    def _solve_positive(
+        self, x: Any, y: Array, weights: Array | None, alpha: Any, max_iter: int | None = None
+    ) -> tuple[Solution, Array]:
+        """The solution, and the sweeps for each target."""
+        (coef, intercept, _, method), sweeps, _ = lasso_path(
+            *self._problem(x, y, weights, alpha),
+            _NO_L1,
+            positive=True,
+            tol=1e-12,
+            max_iter=int(max_iter or 15_000),
+        )
+        warn_if_unconverged(method)
+        return (coef, intercept, False, method), sweeps
+
+    def _set_coefficients(
+        self, coef: Floats, intercept: Floats, y_ndim: int, single: bool, flatten: bool = True
+    ) -> None:
+        """From the core's (p, k) and (k,). `flatten` drops the axis of a lone column of y."""
+        dtype, k = np.float32 if single else np.float64, len(intercept)
+        is_flat = y_ndim == 1 or (flatten and k == 1)
+        self.coef_: Any = coef.T.astype(dtype, "C").reshape(-1 if is_flat else (k, -1))
+        self.intercept_: Any = 0.0
+        if self.fit_intercept:
+            self.intercept_ = dtype(intercept[0]) if y_ndim == 1 else intercept.astype(dtype)
+
+    def _predictions(self, x: Any) -> Floats:
+        return predictions(x, np.asarray(self.coef_), self.intercept_)
+
+
+class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        """`X @ coef_.T + intercept_`, summed in float64."""
+        return self._with_new_rows(self._predictions, X)
+
+
+def labels_of(scores: Floats, binarizer: LabelBinarizer) -> Any:
+    if binarizer.y_type_.startswith("multilabel"):
+        return binarizer.inverse_transform(np.where(scores > 0, 1.0, -1.0))
+    return binarizer.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
+    """Regresses on targets of −1 and 1: one column for two classes, and otherwise one for each."""
+
+    class_weight: Any
+    _has_numeric_targets = False
+
+    def _encode(self, y: Any, weights: Array | None) -> tuple[Any, Array, Array | None]:
+        """The labels, the targets, and the weights with the classes' own."""
+        self._binarizer = LabelBinarizer(neg_label=-1, pos_label=1)
+        targets = self._binarizer.fit_transform(y)
+        self.classes_ = self._binarizer.classes_
+        if not self._binarizer.y_type_.startswith("multilabel"):
+            y = column_or_1d(y, warn=True)
+        if self.class_weight:
+            by_class = compute_sample_weight(self.class_weight, y)
+            weights = by_class if weights is None else weights * by_class
+        return y, targets, weights
+
+    def decision_function(self, X: Any) -> Floats:
+        """A score for each class, or for two classes one score that is positive for the second."""
+        scores = self._with_new_rows(self._predictions, X)
+        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+    def predict(self, X: Any) -> Any:
+        """The class of highest score, or after a multi-label fit each label of positive score."""
+        return labels_of(self.decision_function(X), self._binarizer)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

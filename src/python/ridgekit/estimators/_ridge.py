@@ -1,0 +1,220 @@
+"""Ridge regression and classification at a given alpha."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
+
+from .. import _native
+from .._accumulator import Accumulator
+from .._arrays import Array, as_array, is_single
+from .._model import PriorArguments
+from .._results import ONE_SCALE, warn
+from ._linear import (
+    CLASS_WEIGHT,
+    PRIOR_RULES,
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    as_columns,
+    read_prior,
+)
+from ._rules import ARRAY, COUNT, FLAG, NON_NEGATIVE, NONE, RANDOM_STATE, Rule, one_of
+
+_RULES = {
+    "alpha": NON_NEGATIVE | ARRAY,
+    "copy_X": FLAG,
+    "fit_intercept": FLAG,
+    "max_iter": COUNT | NONE,
+    "positive": FLAG,
+    "random_state": RANDOM_STATE,
+    "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
+    "tol": NON_NEGATIVE,
+}
+
+
+class _RidgeModel(LinearModel):
+    alpha: Any
+    max_iter: int | None
+    positive: bool
+    solver: str
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.solver == "lbfgs" and not self.positive:
+            raise ValueError("'lbfgs' solver can be used only when positive=True.")
+        if self.positive and self.solver not in ("auto", "lbfgs"):
+            raise ValueError(
+                f"solver='{self.solver}' does not support positive fitting. Choose 'auto' or "
+                "'lbfgs', or positive=False."
+            )
+
+    def _read_alpha(self, k: int) -> Any:
+        if isinstance(self.alpha, float | int):
+            return float(self.alpha)
+        alphas = as_array(self.alpha, "alpha").reshape(-1)
+        if len(alphas) not in (1, k):
+            raise ValueError(
+                f"Number of targets and number of penalties do not correspond: {len(alphas)} != {k}"
+            )
+        return float(alphas[0]) if len(alphas) == 1 else alphas
+
+    def _fit_targets(self, x: Any, y: Array, weights: Array | None) -> None:
+        k = y.size // len(y)
+        alpha = self._read_alpha(k)
+        if self.positive:
+            solution, sweeps = self._solve_positive(x, y, weights, alpha, self.max_iter)
+            self.n_iter_ = np.maximum(sweeps, 1).astype(np.int32)
+        else:
+            solution, self.n_iter_ = self._solve(x, y, weights, alpha), np.ones(k, np.int32)
+        self.solver_ = solution[3]
+        self._set_coefficients(solution[0], solution[1], y.ndim, is_single(x))
+
+
+class Ridge(LinearRegressor, _RidgeModel):
+    """Minimise the weighted squared error plus `alpha` times the squared coefficients.
+
+    Parameters
+    ----------
+    alpha : float or (n_targets,)
+    fit_intercept : bool
+    positive : bool
+        Whether to keep every coefficient at or above zero, by at most `max_iter` sweeps.
+    prior_coef : the shape of `coef_`
+        What the coefficients shrink towards; zero by default.
+    prior_precision, prior_target_precision, noise_precision
+        As for `ridgekit.solve`.
+    copy_X, tol, solver, random_state
+        Accepted, and without effect: X is only read, and the method follows from the data.
+
+    Attributes
+    ----------
+    coef_ : (n_features,) for one target, or else (n_targets, n_features)
+    intercept_ : float or (n_targets,)
+    solver_ : str
+        What ran, as in `Fit.method`.
+    n_iter_ : (n_targets,)
+        The sweeps of a `positive` fit, and otherwise 1.
+    n_features_in_, feature_names_in_
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = _RULES | PRIOR_RULES
+
+    def __init__(
+        self,
+        alpha: ArrayLike = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        prior_coef: ArrayLike | None = None,
+        prior_precision: ArrayLike | None = None,
+        prior_target_precision: ArrayLike | None = None,
+        noise_precision: ArrayLike | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.prior_coef = prior_coef
+        self.prior_precision = prior_precision
+        self.prior_target_precision = prior_target_precision
+        self.noise_precision = noise_precision
+
+    def _read_prior(self, p: int, k: int) -> PriorArguments:
+        return read_prior(self, p, k)
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit X (n, p), dense or sparse, to y (n,) or (n, k), with a weight for each row."""
+        self._with_rows(self._fit_targets, X, y, sample_weight)
+        self.__dict__.pop("_rows", None)
+        return self
+
+    @available_if(lambda self: not self.positive)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Add rows. The result equals `fit` on all the rows that `partial_fit` has been given.
+
+        `fit` keeps no summary of its rows, so a call that follows it warns and starts afresh.
+        Parameters may change between calls. A call that fails adds nothing.
+        """
+        self._with_rows(self._add_rows, X, y, sample_weight, reset=not hasattr(self, "coef_"))
+        return self
+
+    def _add_rows(self, x: Any, y: Array, weights: Array | None) -> None:
+        # A new summary, so that a failure leaves the old one and a shallow copy keeps its own.
+        rows = (self.__dict__.get("_rows", Accumulator()) + Accumulator()).update(x, y, weights)
+        k = as_columns(y).shape[1]
+        alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
+        prior_mean = prior.pop("prior_mean", None)
+        state, model, layout = rows._problem(alpha, {**prior, "fit_intercept": self.fit_intercept})
+        model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
+        coef, intercept, _, method = _native.core.solve_state(state, model, ONE_SCALE)
+        if hasattr(self, "coef_") and not hasattr(self, "_rows"):
+            warn(
+                "partial_fit after fit starts afresh, without the rows given to fit; to keep "
+                "them, pass them to partial_fit instead",
+                UserWarning,
+            )
+        y_ndim = 1 if layout.vector_target else 2
+        self._set_coefficients(coef, intercept, y_ndim, layout.single_precision)
+        self._rows, self.solver_, self.n_iter_ = rows, method, np.ones(k, np.int32)
+
+
+class RidgeClassifier(LinearClassifier, _RidgeModel):
+    """Ridge regression on class indicators of −1 and 1.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None
+        Multiplies the weight of each row by that of its class.
+    alpha, fit_intercept, copy_X, max_iter, tol, solver, positive, random_state
+        As for `Ridge`.
+
+    Attributes
+    ----------
+    classes_ : (n_classes,)
+    coef_ : (n_features,) for two classes, or else (n_classes, n_features)
+    intercept_, solver_, n_iter_, n_features_in_, feature_names_in_
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = _RULES | {"class_weight": CLASS_WEIGHT}
+
+    def __init__(
+        self,
+        alpha: ArrayLike = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        class_weight: Any = None,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.class_weight = class_weight
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit X (n, p), dense or sparse, to labels (n,) or a multi-label indicator (n, k)."""
+        self._with_rows(self._fit, X, y, sample_weight)
+        return self
+
+    def _fit(self, x: Any, y: Any, weights: Array | None) -> None:
+        self._fit_targets(x, *self._encode(y, weights)[1:])

@@ -1,0 +1,163 @@
+"""Ridge regression and classification with alpha chosen by cross-validation."""
+
+from typing import Any, ClassVar, Self
+
+from numpy.typing import ArrayLike
+
+from .._arrays import Array, Floats
+from .._model import PriorArguments
+from ._linear import (
+    CLASS_WEIGHT,
+    PRIOR_RULES,
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    read_prior,
+)
+from ._ridge import Ridge, RidgeClassifier
+from ._rules import FLAG, NONE, Rule, one_of
+from ._search import SEARCH_RULES, KnownScores, KnownValues, RidgeSearch, Scorer
+
+
+class RidgeCV(LinearRegressor, RidgeSearch):
+    """`Ridge` at the best of `alphas`. Where several are equally good, the first is the best.
+
+    Parameters
+    ----------
+    alphas : (n_alphas,)
+    cv : None, int, splitter or iterable of (train, test)
+        None is exact leave-one-out.
+    scoring : str, callable or None
+        By default, the weighted squared error for leave-one-out and the mean R² for folds.
+    store_cv_results : bool
+        Whether to keep `cv_results_`; leave-one-out only.
+    alpha_per_target : bool
+        Whether each target chooses its own alpha.
+    fit_intercept, prior_coef, prior_precision, prior_target_precision, noise_precision
+        As for `Ridge`.
+    gcv_mode
+        Accepted, and without effect.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float, or (n_targets,) with `alpha_per_target`
+    cv_results_ : (n_samples, n_alphas), or (n_samples, n_targets, n_alphas) for a 2-D y
+        Weighted squared errors, or with `scoring` the held-out predictions.
+    coef_, intercept_, n_features_in_, feature_names_in_
+    """
+
+    _default_scoring = "r2"
+    _rules: ClassVar[dict[str, Rule]] = {
+        **SEARCH_RULES,
+        **PRIOR_RULES,
+        "alpha_per_target": FLAG,
+        "gcv_mode": one_of("auto", "svd", "eigen") | NONE,
+    }
+
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        prior_coef: ArrayLike | None = None,
+        prior_precision: ArrayLike | None = None,
+        prior_target_precision: ArrayLike | None = None,
+        noise_precision: ArrayLike | None = None,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.prior_coef = prior_coef
+        self.prior_precision = prior_precision
+        self.prior_target_precision = prior_target_precision
+        self.noise_precision = noise_precision
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
+        """Choose alpha and fit. With metadata routing, `params` go to the splitter and scorer."""
+
+        def search(x: Any, targets: Array, weights: Array | None) -> None:
+            self._search(x, targets, targets, weights, params, self.alpha_per_target)
+
+        self._with_rows(search, X, y, sample_weight)
+        return self
+
+    def _read_prior(self, p: int, k: int) -> PriorArguments:
+        return read_prior(self, p, k)
+
+    def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
+        if per_target:
+            return [scorer(KnownValues(), *pair) for pair in zip(values.T, y.T, strict=True)]
+        return scorer(KnownValues(), values.reshape(y.shape), y)
+
+    def _at_alpha(self, alpha: float) -> LinearModel:
+        return Ridge(alpha, fit_intercept=self.fit_intercept)
+
+
+class RidgeClassifierCV(LinearClassifier, RidgeSearch):
+    """`RidgeClassifier` at the best of `alphas`.
+
+    Parameters
+    ----------
+    scoring : str, callable or None
+        By default, the indicators' squared error for leave-one-out and the accuracy for folds.
+    class_weight
+        As for `RidgeClassifier`. It weights the scores too.
+    alphas, fit_intercept, cv, store_cv_results
+        As for `RidgeCV`. A number of folds is stratified.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_
+        As for `RidgeClassifier`.
+    alpha_, best_score_, cv_results_, n_features_in_, feature_names_in_
+        As for `RidgeCV`.
+    """
+
+    gcv_mode = None
+    alpha_per_target = False
+    _default_scoring = "accuracy"
+    _rules: ClassVar[dict[str, Rule]] = SEARCH_RULES | {"class_weight": CLASS_WEIGHT}
+
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        store_cv_results: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.class_weight = class_weight
+        self.store_cv_results = store_cv_results
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
+        """Choose alpha and fit. With metadata routing, `params` go to the splitter and scorer."""
+
+        def search(x: Any, labels: Any, weights: Array | None) -> None:
+            self._search(x, *self._encode(labels, weights), params, False)
+
+        self._with_rows(search, X, y, sample_weight)
+        return self
+
+    def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
+        scores = values[:, 0] if values.shape[1] == 1 else values
+        return scorer(KnownScores(self._binarizer), scores, y)
+
+    def _at_alpha(self, alpha: float) -> LinearModel:
+        classifier = RidgeClassifier(alpha, fit_intercept=self.fit_intercept)
+        classifier._binarizer, classifier.classes_ = self._binarizer, self.classes_
+        return classifier
