@@ -184,6 +184,13 @@ def test_classifiers(rng, name, parameters):
         compare(name, parameters, X, y, weights)
 
 
+@pytest.mark.parametrize("kind", [float, object, np.uint8])
+def test_kinds_of_label(rng, kind):
+    X, Y = regression(rng, 30, 5, 3)
+    labels = np.array(["x", "y", "z"] if kind is object else [7, 0, 200], kind)
+    compare("RidgeClassifier", {}, X, labels[(Y - Y.mean(axis=0)).argmax(axis=1)])
+
+
 def test_classifier_scores_by_leave_one_out(rng):
     X, Y = regression(rng, 60, 5, 3)
     options = {"alphas": ALPHAS, "scoring": "accuracy", "store_cv_results": True}

@@ -121,7 +121,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             and X.ndim == 2
             and y.ndim in (1, 2)
             and len(X) == len(y)
-            and self._has_numeric_targets
+            and (self._has_numeric_targets or y.dtype.kind != "f")
             and (reset or self._fits_plainly(X))
         ):
             x, targets = X, y

@@ -152,7 +152,7 @@ class ElasticNet(LinearRegressor):
         *,
         l1_ratio: float = 0.5,
         eps: float = 1e-3,
-        n_alphas: int = 100,
+        n_alphas: int | None = None,
         alphas: Any = None,
         coef_init: ArrayLike | None = None,
         return_n_iter: bool = False,
@@ -160,13 +160,17 @@ class ElasticNet(LinearRegressor):
     ) -> tuple[Any, ...]:
         """Falling alphas, their coefficients (n_features, n_alphas) and gaps, with no intercept.
 
-        `alphas` is a count or the values. `params` are those of `ElasticNet`. A 2-D y means the
-        multi-task penalty, which is another model, so it goes to scikit-learn's `enet_path`.
+        `alphas` is the values or their count, 100 by default. `params` are those of `ElasticNet`.
+        A 2-D y means the multi-task penalty, another model, and goes to scikit-learn's `enet_path`.
         """
-        alphas = n_alphas if alphas is None else alphas
         if is_sparse(y) or np.ndim(y) == 2:
-            options = {"eps": eps, "coef_init": coef_init, "return_n_iter": return_n_iter}
-            return tuple(enet_path(X, y, l1_ratio=l1_ratio, alphas=alphas, **options, **params))
+            # Only what was given, as the defaults of these two differ between its releases.
+            given = {"n_alphas": n_alphas, "alphas": alphas}
+            params |= {name: value for name, value in given.items() if value is not None}
+            params |= {"eps": eps, "coef_init": coef_init, "return_n_iter": return_n_iter}
+            return tuple(enet_path(X, y, l1_ratio=l1_ratio, **params))
+        if alphas is None:
+            alphas = 100 if n_alphas is None else n_alphas
         for without_effect in ("precompute", "Xy", "verbose", "check_input"):
             params.pop(without_effect, None)
         net = ElasticNet(1.0, l1_ratio=l1_ratio, fit_intercept=False, **params)

@@ -125,10 +125,13 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  # type: i
         return self._with_new_rows(self._predictions, X)
 
 
-def labels_of(scores: Floats, binarizer: LabelBinarizer) -> Any:
-    if binarizer.y_type_.startswith("multilabel"):
-        return binarizer.inverse_transform(np.where(scores > 0, 1.0, -1.0))
-    return binarizer.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+def _plain_classes(y: Any) -> Array | None:
+    """The classes of a vector of labels about which `LabelBinarizer` would have nothing to say."""
+    if y.ndim != 1 or y.dtype.kind not in "fiubU":
+        return None
+    classes: Array = np.unique(y)
+    is_continuous = y.dtype.kind == "f" and (classes % 1).any()
+    return classes if 2 <= len(classes) <= len(y) / 2 and not is_continuous else None
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
@@ -139,15 +142,27 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
 
     def _encode(self, y: Any, weights: Array | None) -> tuple[Any, Array, Array | None]:
         """The labels, the targets, and the weights with the classes' own."""
-        self._binarizer = LabelBinarizer(neg_label=-1, pos_label=1)
-        targets = self._binarizer.fit_transform(y)
-        self.classes_ = self._binarizer.classes_
-        if not self._binarizer.y_type_.startswith("multilabel"):
-            y = column_or_1d(y, warn=True)
+        self._multilabel: LabelBinarizer | None = None
+        if (classes := _plain_classes(y)) is not None:
+            is_member = y[:, None] == (classes[1:] if len(classes) == 2 else classes)
+            targets = 2 * is_member.view(np.int8) - 1
+        else:
+            binarizer = LabelBinarizer(neg_label=-1, pos_label=1)
+            targets, classes = binarizer.fit_transform(y), binarizer.classes_
+            if binarizer.y_type_.startswith("multilabel"):
+                self._multilabel = binarizer
+            else:
+                y = column_or_1d(y, warn=True)
+        self.classes_: Any = classes
         if self.class_weight:
             by_class = compute_sample_weight(self.class_weight, y)
             weights = by_class if weights is None else weights * by_class
         return y, targets, weights
+
+    def _labels_of(self, scores: Floats) -> Any:
+        if self._multilabel is not None:
+            return self._multilabel.inverse_transform(np.where(scores > 0, 1.0, -1.0))
+        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
 
     def decision_function(self, X: Any) -> Floats:
         """A score for each class, or for two classes one score that is positive for the second."""
@@ -156,7 +171,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The class of highest score, or after a multi-label fit each label of positive score."""
-        return labels_of(self.decision_function(X), self._binarizer)
+        return self._labels_of(self.decision_function(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -158,6 +158,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         state, model, layout = rows._problem(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
         coef, intercept, _, method = _native.core.solve_state(state, model, ONE_SCALE)
+        coef, intercept = layout.round(coef), layout.round(intercept)
         if hasattr(self, "coef_") and not hasattr(self, "_rows"):
             warn(
                 "partial_fit after fit starts afresh, without the rows given to fit; to keep "

@@ -155,9 +155,9 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch):
 
     def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
         scores = values[:, 0] if values.shape[1] == 1 else values
-        return scorer(KnownScores(self._binarizer), scores, y)
+        return scorer(KnownScores(self), scores, y)
 
     def _at_alpha(self, alpha: float) -> LinearModel:
         classifier = RidgeClassifier(alpha, fit_intercept=self.fit_intercept)
-        classifier._binarizer, classifier.classes_ = self._binarizer, self.classes_
+        classifier._multilabel, classifier.classes_ = self._multilabel, self.classes_
         return classifier

@@ -18,10 +18,7 @@ from .._model import Model
 from .._results import warn
 from .._validation import read_splits
 from . import _scores
-from ._linear import (
-    LinearModel,
-    labels_of,
-)
+from ._linear import LinearClassifier, LinearModel
 from ._rules import ARRAY, CALLABLE, FLAG, NONE, POSITIVE, one_of, rule
 
 Metadata = dict[str, Any]
@@ -54,14 +51,14 @@ class KnownValues(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 class KnownScores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """The same for a classifier's scores."""
 
-    def __init__(self, binarizer: Any) -> None:
-        self.binarizer, self.classes_ = binarizer, binarizer.classes_
+    def __init__(self, classifier: LinearClassifier) -> None:
+        self.classifier, self.classes_ = classifier, classifier.classes_
 
     def decision_function(self, X: Floats) -> Floats:
         return X
 
     def predict(self, X: Floats) -> Any:
-        return labels_of(X, self.binarizer)
+        return self.classifier._labels_of(X)
 
 
 def _is_routing() -> bool:
