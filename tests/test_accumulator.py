@@ -116,6 +116,13 @@ def test_a_failed_update_changes_nothing(rng):
         assert pickle.dumps(accumulator) == before
 
 
+def test_targets_keep_their_order(rng):
+    X, Y = regression(rng, 9, 2, 2)
+    frame = pd.DataFrame(Y, columns=["y", "z"])
+    with pytest.raises(ValueError, match="Y has the columns"):
+        rk.Accumulator().update(X, frame).update(X, frame[["z", "y"]])
+
+
 def test_omitted_rows_and_no_rows(rng):
     X, Y = regression(rng, 20, 2, 2)
     X[0, 0] = Y[1] = np.nan

@@ -116,3 +116,15 @@ def test_refusals_come_before_any_block_is_read(rng):
 def test_one_warning_for_a_deficient_design():
     with one_rank_warning():
         assert_close(rk.solve(da.ones((40, 2), chunks=(9, 2)), np.ones(40), 0).coef, [0.5, 0.5])
+
+
+def test_columns_of_a_shuffled_frame_stay_paired(rng, scheduler):
+    frame = pd.DataFrame({"x": rng.standard_normal(600), "g": np.arange(600) % 7})
+    shuffled = dd.from_pandas(frame.assign(y=2 * frame.x), npartitions=5).shuffle("g")
+    assert_close(rk.solve(shuffled[["x"]], shuffled.y, 0).coef, [2])
+
+
+def test_unknown_sizes_that_differ_block_for_block(rng):
+    X, Y = regression(rng, 30, 2, 1)
+    x, y = da.from_array(X, ((10, 20), 2)), da.from_array(Y[:, 0], ((25, 5),))
+    assert_close(rk.solve(x[x[:, 0] < 99], y[y < 99], 1).coef, rk.solve(X, Y[:, 0], 1).coef)

@@ -118,10 +118,13 @@ def test_sparse_equals_dense(rng, name, parameters, form):
     assert_close(sparse.predict(form(X)) + 0.0, dense.predict(X) + 0.0)
 
 
-def test_singular_values(rng):
-    X, Y = regression(rng, 40, 5, 1)
+@pytest.mark.parametrize("p", [5, 90])
+def test_singular_values(rng, p):
+    X, Y = regression(rng, 40, p, 1)
+    X[:, 1] = X[:, 0]
     ours, theirs = compare("LinearRegression", {}, X, Y, rng.uniform(0.5, 2, 40))
     assert_close(ours.singular_, theirs.singular_)
+    assert ours.rank_ == theirs.rank_
 
 
 @pytest.mark.parametrize("scoring", [None, "r2"])

@@ -289,12 +289,12 @@ def test_leave_one_out_equals_refits(rng, fit_intercept, spread):
     [
         ({"kernel": "precomputed"}, np.ones((3, 2)), "must be square"),
         ({"kernel": "precomputed"}, np.triu(np.ones((3, 3))), "must be symmetric"),
-        ({"bandwidth": 0}, np.eye(3), "bandwidth is 0.0"),
+        ({"bandwidth": 0}, np.eye(3), "'bandwidth' parameter"),
         ({"bandwidth": 1, "gamma": 1}, np.eye(3), "not both"),
-        ({"gamma": -1}, np.eye(3), "gamma is -1"),
-        ({"kernel": "gaussian"}, np.eye(3), "kernel is 'gaussian'"),
-        ({"penalty": "l2"}, np.eye(3), "penalty must be"),
-        ({"n_centers": 0}, np.eye(3), "n_centers is 0"),
+        ({"gamma": -1}, np.eye(3), "'gamma' parameter"),
+        ({"kernel": "gaussian"}, np.eye(3), "'kernel' parameter"),
+        ({"penalty": "l2"}, np.eye(3), "'penalty' parameter"),
+        ({"n_centers": 0}, np.eye(3), "'n_centers' parameter"),
         ({"kernel": "poly", "degree": 0.5, "coef0": -9}, np.eye(3), "fractional power"),
     ],
 )
@@ -322,3 +322,30 @@ def test_an_exact_fit_that_cannot_fit_is_refused(estimator):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_what_rounding_hides_is_never_silent(rng):
+    X = rng.standard_normal((100, 2))
+    with one_rank_warning():
+        KernelRidge(1e-3, n_centers=50, random_state=0).fit(X * [1e8, 1], X[:, 1])
+    assert (
+        KernelRidge(1e-3, n_centers=50, random_state=0)
+        .fit(X * [1e4, 1], X[:, 1])
+        .score(X * [1e4, 1], X[:, 1])
+        > 0.999
+    )
+    with pytest.raises(ValueError, match="every alpha is lost"):
+        KernelRidgeCV(kernel="poly").fit(2000 + X[:, :1], X[:, 1])
+    with pytest.raises(ValueError, match="semi-definite"):
+        KernelRidge(10, kernel="sigmoid").fit(X, X[:, 1]).predict(3 * X, return_std=True)
+
+
+def test_a_fit_outlives_a_failed_refit_and_changes_to_y(rng):
+    X, Y = curve(rng, 30, 2, 1)
+    fitted = KernelRidge(kernel="rbf").fit(X, Y)
+    before = fitted.predict(X, return_std=True)
+    Y *= 10
+    for bad in (Y * np.nan, np.ma.masked_greater(Y, 20)):
+        with pytest.raises(ValueError, match="NaN"):
+            fitted.fit(X + 3, bad)
+    np.testing.assert_array_equal(fitted.predict(X, return_std=True), before)

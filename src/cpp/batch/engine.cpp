@@ -22,23 +22,15 @@ class LaneWorker {
         lanes_(solver_.layout, members.model.fit_intercept, omit_nan) {}
 
   void run(Index begin, Index end) {
-    const auto chunk_at = [&](Index position, Index row) -> ProblemSource::Chunk {
-      return {position, std::min<Index>(kLanes, end - position), row,
-              std::min(lanes_.chunk_rows, source_.n_rows(position) - row)};
-    };
     for (Index position = begin; position < end; position += kLanes) {
       const Index n_rows = source_.n_rows(position),
                   n_lanes = std::min<Index>(kLanes, end - position);
       lanes_.clear();
+      if (const Index next = position + kLanes; next < source_.size())
+        source_.announce(next, std::min<Index>(kLanes, source_.size() - next), lanes_.upcoming);
       for (Index row = 0; row < n_rows; row += lanes_.chunk_rows) {
-        const auto chunk = chunk_at(position, row);
-        upcoming_.clear();
-        if (row + chunk.n_rows < n_rows)
-          source_.list_cache_lines(chunk_at(position, row + chunk.n_rows), upcoming_);
-        else if (position + kLanes < end)
-          source_.list_cache_lines(chunk_at(position + kLanes, 0), upcoming_);
-        const bool is_weighted = source_.read(chunk, lanes_);
-        lanes_.add_rows(chunk.n_rows, is_weighted, upcoming_);
+        const Index count = std::min(lanes_.chunk_rows, n_rows - row);
+        lanes_.add_rows(count, source_.read({position, n_lanes, row, count}, lanes_));
       }
       Index problems[kLanes];
       for (Index lane = 0; lane < n_lanes; ++lane)
@@ -54,7 +46,6 @@ class LaneWorker {
   const MemberSolver& members_;
   LaneSolver solver_;
   LaneSums lanes_;
-  CacheLines upcoming_;
 };
 
 }  // namespace

@@ -23,7 +23,8 @@ class ProblemSource {
   };
   // Fills the rows of `lanes` from consecutive positions. Returns whether it wrote the weights.
   virtual bool read(const Chunk& chunk, LaneSums& lanes) const = 0;
-  virtual void list_cache_lines(const Chunk&, CacheLines&) const {}
+  // Adds the memory of these problems.
+  virtual void announce(Index /*position*/, Index /*count*/, Lookahead&) const {}
 };
 
 void solve_problems(const ProblemSource& source, const MemberSolver& members);

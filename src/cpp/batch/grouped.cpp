@@ -25,20 +25,21 @@ class GroupedSource final : public ProblemSource {
 
   // Shorter groups are filled up with zeros of weight zero, which change no sum.
   bool read(const Chunk& chunk, LaneSums& lanes) const override {
-    const Index p = data_.n_features(), k = data_.n_targets();
+    const Index p = data_.n_features(), width = lanes.layout.width;
     const bool is_ragged =
         n_rows(chunk.position + chunk.n_lanes - 1) < chunk.first_row + chunk.n_rows;
-    if (is_ragged)
-      for (LaneVector* rows : {&lanes.x, &lanes.y, &lanes.weights})
-        std::ranges::fill(*rows, simd::Vec{});
+    for (Index i = 0; is_ragged && i < chunk.n_rows; ++i) {
+      std::fill_n(&lanes.rows[i * width + 1], width - 1, simd::Vec{});
+      lanes.weights[i] = simd::Vec{};
+    }
     for (Index lane = 0; lane < chunk.n_lanes; ++lane) {
       const auto rows = grouping_[order_[chunk.position + lane]];
       if (std::ssize(rows) <= chunk.first_row) break;
       const auto picks =
           rows.subspan(chunk.first_row, std::min(chunk.n_rows, std::ssize(rows) - chunk.first_row));
       double* const weights = doubles_of(lanes.weights.data()) + lane;
-      data_.x.copy_rows_to(picks, doubles_of(lanes.x.data()) + lane, p * kLanes, kLanes);
-      data_.y.copy_rows_to(picks, doubles_of(lanes.y.data()) + lane, k * kLanes, kLanes);
+      data_.x.copy_rows_to(picks, doubles_of(&lanes.rows[1]) + lane, width * kLanes, kLanes);
+      data_.y.copy_rows_to(picks, doubles_of(&lanes.rows[1 + p]) + lane, width * kLanes, kLanes);
       data_.weights.copy_rows_to(picks, weights, kLanes, kLanes);
       if (is_ragged && data_.weights.empty())
         for (size_t i = 0; i < picks.size(); ++i) weights[i * kLanes] = 1;

@@ -1,6 +1,7 @@
 #include "batch/lane_solver.hpp"
 
-#include "linalg/product.hpp"
+#include <bit>
+
 #include "solve/ladder.hpp"
 
 namespace ridgekit {
@@ -8,8 +9,29 @@ namespace {
 
 using simd::kLanes;
 
-// For p times the trace of the scaled inverse, which is above the condition.
+// For bounds that lie well above the condition.
 constexpr double kLaneLimit = 10 * kDirectLimit;
+
+// into[j] -= the sum over i < count of factors[i] rows[i * stride + j], for j < width.
+RIDGEKIT_INLINE void subtract_rows(const simd::Vec* factors, const simd::Vec* rows, Index stride,
+                                   Index count, Index width, simd::Vec* into) {
+  constexpr int kMost = 8;
+  for (Index first = 0; first < width; first += kMost) {
+    simd::with_constant<kMost>(width - first, [&](auto size) __attribute__((always_inline)) {
+      constexpr int kSize = size;
+      simd::Vec sums[kSize];
+      RIDGEKIT_UNROLL
+      for (int j = 0; j < kSize; ++j) sums[j] = into[first + j];
+      for (Index i = 0; i < count; ++i) {
+        RIDGEKIT_UNROLL
+        for (int j = 0; j < kSize; ++j)
+          sums[j] = simd::fma(-factors[i], rows[i * stride + first + j], sums[j]);
+      }
+      RIDGEKIT_UNROLL
+      for (int j = 0; j < kSize; ++j) into[first + j] = sums[j];
+    });
+  }
+}
 
 Model lane_model(const MemberSolver& members) {
   if (!members.model.alpha.step) return members.first_model;
@@ -42,9 +64,11 @@ LaneSolver::LaneSolver(const MemberSolver& members)
   groups_ = group_by_shift(alpha.step && alpha.first.cols > 1 ? Vector::LinSpaced(k, 1, k).eval()
                                                               : model_.rotation.shifts);
   for (LaneVector* lanes : {&coef_, &variances_, &prior_mean_, &pull_}) lanes->resize((p + 1) * k);
-  for (LaneVector* lanes : {&alphas_, &offset_, &scales_, &pivot_, &row_, &rss_, &dof_, &noise_})
+  for (LaneVector* lanes : {&alphas_, &offset_, &scales_, &pivot_, &diagonal_, &column_, &spreads_,
+                            &row_, &rss_, &dof_, &noise_})
     lanes->resize(layout.width);
   work_.resize(p * (p + k));
+  inverse_.resize(p * p);
   if (model_.prior_mean.size() == 0) return;
   for (Index i = 0; i < p * k; ++i) prior_mean_[i] = simd::splat(model_.prior_mean(i));
   find_pull();
@@ -116,61 +140,108 @@ void LaneSolver::centre(Vec* sums) {
   for (Index j = p + 1; j < width; ++j) squares[j] -= sums[j] * offset_[j];
 }
 
-// Gauss-Jordan elimination of the upper triangle of [A + shift Lambda, right sides], which leaves
-// minus the inverse beside the solutions.
-void LaneSolver::sweep(const Vec* sums, const Indices& columns, Vec shift) {
+// Factorises A + shift Lambda = L D L' and solves for these columns. It leaves L below the diagonal
+// of `work_`, D L' above it and the inverse of D in `pivot_`.
+void LaneSolver::eliminate(const Vec* sums, const Indices& columns, Vec shift) {
   const Index p = layout.p, k = layout.k, m = std::ssize(columns), width = p + m;
+  const bool is_diagonal = model_.feature_prior.is_diagonal();
   Vec *const work = work_.data(), *const pivot = pivot_.data();
+  Mask is_safe = is_safe_;
   for (Index i = 0; i < p; ++i) {
     const Vec* const gram = sums + (i + 1) * layout.stride + 1;
+    Vec* const row = work + i * width;
     for (Index j = i; j < p; ++j)
-      work[i * width + j] = simd::fma(shift, simd::splat(prior_(i, j)), gram[j]);
+      row[j] =
+          is_diagonal && j > i ? gram[j] : simd::fma(shift, simd::splat(prior_(i, j)), gram[j]);
     for (Index c = 0; c < m; ++c)
-      work[i * width + p + c] =
-          simd::fma(shift, pull_[i * k + columns[c]], coef_[i * k + columns[c]]);
+      row[p + c] = simd::fma(shift, pull_[i * k + columns[c]], coef_[i * k + columns[c]]);
+    for (Index s = 0; s < i; ++s) row[s] = work[s * width + i] * pivot[s];
+    subtract_rows(row, work + i, width, i, width - i, row + i);
+    pivot[i] = 1 / row[i];
+    diagonal_[i] = scales_[1 + i] + shift * prior_(i, i);
+    is_safe &= (row[i] > kLeastSquare) & (diagonal_[i] < kGreatestSquare);
   }
-  Mask is_safe = is_safe_;
-  for (Index s = 0; s < p; ++s) {
-    for (Index j = 0; j < s; ++j) pivot[j] = work[j * width + s];
-    for (Index j = s; j < width; ++j) pivot[j] = work[s * width + j];
-    is_safe &= pivot[s] > kLeastSquare;
-    const Vec inverse = 1 / pivot[s];
-    for (Index i = 0; i < p; ++i) {
-      if (i == s) continue;
-      Vec* const row = work + i * width;
-      const Vec factor = pivot[i] * inverse;
-      for (Index j = i; j < width; ++j) row[j] = simd::fma(-factor, pivot[j], row[j]);
-      if (i < s) row[s] = factor;
+  for (Index c = 0; c < m; ++c) {
+    Vec* const coef = &coef_[columns[c]];
+    for (Index i = p - 1; i >= 0; --i) {
+      const Vec* const row = work + i * width;
+      Vec value = row[p + c];
+      for (Index j = p - 1; j > i; --j) value = simd::fma(-row[j], coef[j * k], value);
+      coef[i * k] = value * pivot[i];
     }
-    for (Index j = s + 1; j < width; ++j) work[s * width + j] = pivot[j] * inverse;
-    work[s * width + s] = -inverse;
   }
-  Vec trace{};
-  for (Index i = 0; i < p; ++i) {
-    const Vec scale = scales_[1 + i] + shift * prior_(i, i);
-    is_safe &= scale < kGreatestSquare;
-    trace -= scale * work[i * width + i];
-    for (Index c = 0; c < m; ++c) coef_[i * k + columns[c]] = work[i * width + p + c];
-  }
-  is_safe_ = is_safe & (trace < kLaneLimit / p);
+  // The inverse only ever adds to a lane's verdict, so its neighbours cannot change its result.
+  Mask is_conditioned = bound_condition(width) < kLaneLimit;
+  if (members_.outputs.coef_std ||
+      simd::sum(is_safe & ~is_conditioned ? simd::splat(1) : Vec{}) > 0)
+    is_conditioned |= invert(width) < kLaneLimit;
+  is_safe_ = is_safe & is_conditioned;
 }
 
-// From the inverse that sweep() has left: variances for unit noise, and residual degrees of
-// freedom.
+// The inverse of L with minus its absolute values below the diagonal dominates that of L. Any
+// positive vector then bounds the largest eigenvalue, and one near the inverse scales does so well.
+simd::Vec LaneSolver::bound_condition(Index width) {
+  const Index p = layout.p;
+  const auto rough_inverse_root = [](Vec value) {
+    return std::bit_cast<Vec>(0x5FE6EB50C7B537A9 -
+                              (std::bit_cast<Mask>(value) >> 1 & 0x3FFFFFFFFFFFFFFF));
+  };
+  Vec* const x = column_.data();
+  for (Index i = 0; i < p; ++i) {
+    Vec value = diagonal_[i] * rough_inverse_root(diagonal_[i]);
+    for (Index s = 0; s < i; ++s) value = simd::fma(simd::abs(work_[i * width + s]), x[s], value);
+    x[i] = value;
+  }
+  Vec largest{};
+  for (Index i = p - 1; i >= 0; --i) {
+    Vec value = x[i];
+    for (Index j = p - 1; j > i; --j)
+      value = simd::fma(simd::abs(work_[i * width + j]), x[j], value);
+    x[i] = value * pivot_[i];
+    const Vec ratio = x[i] * diagonal_[i] * rough_inverse_root(diagonal_[i]);
+    largest = ratio <= largest ? largest : largest * 0.0 + ratio;  // keeps NaN
+  }
+  return 1.1 * p * largest;
+}
+
+// Leaves the inverse of L in `inverse_` and the diagonal of the whole inverse in `spreads_`.
+// Returns p times its scaled trace.
+simd::Vec LaneSolver::invert(Index width) {
+  constexpr Index kStrip = 8;
+  const Index p = layout.p;
+  for (Index i = 0; i < p; ++i) {
+    Vec* const row = &inverse_[i * p];
+    std::fill_n(row, i, Vec{});
+    row[i] = simd::splat(1);
+    for (Index j = 0; j < i; j += kStrip)
+      subtract_rows(&work_[i * width + j], &inverse_[j * p + j], p, i - j, std::min(kStrip, i - j),
+                    row + j);
+    spreads_[i] = Vec{};
+    for (Index j = 0; j <= i; ++j) spreads_[j] = simd::fma(row[j] * pivot_[i], row[j], spreads_[j]);
+  }
+  Vec trace{};
+  for (Index j = 0; j < p; ++j) trace = simd::fma(diagonal_[j], spreads_[j], trace);
+  return double(p) * trace;
+}
+
+// From what invert() has left: variances for unit noise, and residual degrees of freedom.
 void LaneSolver::note_variances(const Vec* sums, const Indices& columns, Vec shift) {
-  const Index p = layout.p, k = layout.k, width = p + std::ssize(columns);
+  const Index p = layout.p, k = layout.k;
   const Vec* const origin = sums + layout.origin_row() * layout.stride;
-  for (Index j = 0; j < p; ++j) pivot_[j] = origin[1 + j] + offset_[1 + j];
   Vec level = 1 / sums[0], share{};
   for (Index i = 0; i < p; ++i) {
-    for (Index j = i; j < p; ++j) {
-      const Vec entry = (i == j ? -1 : -2) * work_[i * width + j];
-      level += entry * pivot_[i] * pivot_[j];
-      share += entry * prior_(i, j);
+    const Vec* const row = &inverse_[i * p];
+    Vec along{}, across{};
+    for (Index j = 0; j <= i; ++j) {
+      along = simd::fma(row[j], origin[1 + j] + offset_[1 + j], along);
+      for (Index s = 0; s < j && !model_.feature_prior.is_diagonal(); ++s)
+        across += 2 * prior_(s, j) * row[s] * row[j];
     }
+    level += along * along * pivot_[i];
+    share += across * pivot_[i] + prior_(i, i) * spreads_[i];
   }
   for (const Index c : columns) {
-    for (Index i = 0; i < p; ++i) variances_[i * k + c] = -work_[i * width + i];
+    for (Index i = 0; i < p; ++i) variances_[i * k + c] = spreads_[i];
     variances_[p * k + c] = model_.fit_intercept ? level : Vec{};
     dof_[c] = sums[layout.squares_row() * layout.stride] - double(p + model_.fit_intercept) +
               shift * share;
@@ -221,7 +292,7 @@ unsigned LaneSolver::solve(LaneVector& lanes, std::span<const Index> problems) {
       is_safe_ &= alpha >= 0;
       shift *= alpha;
     }
-    sweep(sums, columns, shift);
+    eliminate(sums, columns, shift);
     if (out.coef_std) note_variances(sums, columns, shift);
   }
   if (model_.rotation.back.size()) multiply(coef_.data(), k, p, model_.rotation.back, coef_.data());

@@ -28,7 +28,9 @@ class LaneSolver {
   void find_pull();
   void centre(Vec* sums);
   void multiply(const Vec* rows, Index stride, Index n_rows, const Matrix& by, Vec* into);
-  void sweep(const Vec* sums, const Indices& columns, Vec shift);
+  void eliminate(const Vec* sums, const Indices& columns, Vec shift);
+  Vec bound_condition(Index width);
+  Vec invert(Index width);
   void note_variances(const Vec* sums, const Indices& columns, Vec shift);
   void find_errors(const Vec* sums);
 
@@ -40,7 +42,8 @@ class LaneSolver {
   Mask is_safe_{};
   // These have a row for each feature and then one for the intercept, and a column for each target.
   LaneVector coef_, variances_;
-  LaneVector alphas_, prior_mean_, pull_, offset_, scales_, work_, pivot_, row_, rss_, dof_, noise_;
+  LaneVector alphas_, prior_mean_, pull_, offset_, scales_, work_, inverse_, pivot_, diagonal_,
+      column_, spreads_, row_, rss_, dof_, noise_;
 };
 
 }  // namespace ridgekit

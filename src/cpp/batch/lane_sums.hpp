@@ -31,21 +31,20 @@ class LaneSums {
   LaneSums(const SumsLayout& layout, bool centre, bool omit_nan);
 
   void clear();
-  // Adds the first `count` rows of x, y and, if `is_weighted`, weights. `upcoming` is fetched
-  // meanwhile.
-  void add_rows(Index count, bool is_weighted, std::span<const char* const> upcoming);
+  // Adds the first `count` rows. Some of `upcoming` is fetched meanwhile.
+  void add_rows(Index count, bool is_weighted);
 
+  const SumsLayout layout;
   const Index chunk_rows;
-  LaneVector x, y, weights;  // by rows
-  LaneVector sums;
+  LaneVector rows;  // [1, x, y] for each; the ones are set already
+  LaneVector weights, sums;
+  Lookahead upcoming;
 
  private:
   void drop_missing(Index count);
-  void find_origin(Index count);
+  void move_to_origin(Index count);
 
-  SumsLayout layout_;
   bool centre_, omit_nan_;
-  LaneVector z_;
 };
 
 }  // namespace ridgekit

@@ -5,6 +5,41 @@
 namespace ridgekit {
 namespace {
 
+using simd::kLanes;
+using simd::Vec;
+
+// From contiguous arrays `step` bytes apart, one for each lane, to rows of `stride` vectors.
+template <class Scalar>
+void interleave(const ArrayView& first, Index step, Vec* into, Index stride, Lookahead& ahead) {
+  const Index cols = first.cols, size = first.rows * cols;
+  const char* from = first.data;
+  Lookahead::Cursor cursor = ahead.cursor;
+  Index col = 0;
+  const auto put = [&](Vec value) {
+    into[col] = value;
+    if (++col < cols) return;
+    col = 0;
+    into += stride;
+  };
+  Vec square[kLanes];
+  for (Index i = kLanes; i <= size; i += kLanes, from += kLanes * sizeof(Scalar)) {
+    RIDGEKIT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) square[lane] = simd::load<Scalar>(from + lane * step);
+    RIDGEKIT_UNROLL
+    for (size_t line = 0; line < kLanes * kLanes * sizeof(Scalar) / 128; ++line) cursor.fetch();
+    simd::transpose(square);
+    RIDGEKIT_UNROLL
+    for (int entry = 0; entry < kLanes; ++entry) put(square[entry]);
+  }
+  ahead.cursor = cursor;
+  if (size % kLanes == 0) return;
+  Vec rest[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane)
+    rest[lane] = simd::load_first<Scalar>(from + lane * step, size % kLanes);
+  simd::transpose(rest);
+  for (Index entry = 0; entry < size % kLanes; ++entry) put(rest[entry]);
+}
+
 class StackedSource final : public ProblemSource {
  public:
   explicit StackedSource(const StackedData& data)
@@ -25,47 +60,46 @@ class StackedSource final : public ProblemSource {
   }
 
   bool read(const Chunk& chunk, LaneSums& lanes) const override {
-    copy(x_, chunk, lanes.x);
-    copy(y_, chunk, lanes.y);
-    copy(weights_, chunk, lanes.weights);
+    copy(x_, chunk, &lanes.rows[1], lanes.layout.width, lanes.upcoming);
+    copy(y_, chunk, &lanes.rows[1 + lanes.layout.p], lanes.layout.width, lanes.upcoming);
+    copy(weights_, chunk, lanes.weights.data(), 1, lanes.upcoming);
     return !weights_.first.empty();
   }
 
-  void list_cache_lines(const Chunk& chunk, CacheLines& lines) const override {
-    for (const Stack* stack : {&x_, &y_, &weights_})
-      if (stack->step)
-        for_each_run(*stack, chunk,
-                     [&](const ArrayView& run, Index, Index) { run.list_cache_lines(lines); });
+  void announce(Index position, Index count, Lookahead& ahead) const override {
+    // Longer problems would leave the cache again before their turn.
+    constexpr Index kMostBytes = 1 << 20;
+    for (const Stack* stack : {&x_, &y_, &weights_}) {
+      const ArrayView first = (*stack)[position];
+      if (stack->step <= 0 || stack->step * count > kMostBytes) continue;
+      if (stack->step == first.rows * first.row_stride)
+        ahead.add(first.data, stack->step * count);
+      else if (stack->step > Lookahead::kLine)
+        for (Index i = 0; i < count; ++i) (*stack)[position + i].announce(ahead);
+    }
   }
 
  private:
-  // Views a chunk as few arrays with a column for each lane, and tells where among the chunk's
-  // entries each starts and steps.
-  template <class Visit>
-  static void for_each_run(const Stack& stack, const Chunk& chunk, const Visit& visit) {
+  static void copy(const Stack& stack, const Chunk& chunk, Vec* into, Index stride,
+                   Lookahead& ahead) {
     if (stack.first.empty()) return;
     const ArrayView rows = stack[chunk.position].middle_rows(chunk.first_row, chunk.n_rows);
-    const auto run = [&](ArrayView start, Index length, Index step) {
-      start.rows = length;
-      start.row_stride = step;
-      start.cols = chunk.n_lanes;
-      start.col_stride = stack.step;
-      return start;
-    };
-    if (rows.cols > 1 && rows.row_stride == rows.cols * rows.col_stride)
-      return visit(run(rows, rows.rows * rows.cols, rows.col_stride), 0, 1);
-    if (rows.cols >= simd::kLanes && std::abs(rows.col_stride) < std::abs(rows.row_stride))
-      for (Index i = 0; i < rows.rows; ++i)
-        visit(run(rows.middle_rows(i, 1), rows.cols, rows.col_stride), i * rows.cols, 1);
-    else
-      for (Index j = 0; j < rows.cols; ++j)
-        visit(run(rows.column(j), rows.rows, rows.row_stride), j, rows.cols);
-  }
-
-  static void copy(const Stack& stack, const Chunk& chunk, LaneVector& into) {
-    for_each_run(stack, chunk, [&](const ArrayView& run, Index start, Index step) {
-      run.copy_to(doubles_of(&into[start]), step * simd::kLanes);
-    });
+    const Index size = rows.type == ScalarType::float64   ? 8
+                       : rows.type == ScalarType::float32 ? 4
+                                                          : -1;
+    if (size > 0 && !rows.byte_swapped && chunk.n_lanes == kLanes &&
+        rows.row_stride == rows.cols * size && (rows.cols == 1 || rows.col_stride == size))
+      return (size == 8 ? interleave<double> : interleave<float>)(rows, stack.step, into, stride,
+                                                                  ahead);
+    // Otherwise as arrays with a column for each lane, along whichever axis lies closer.
+    const bool by_rows =
+        rows.cols >= kLanes && std::abs(rows.col_stride) < std::abs(rows.row_stride);
+    for (Index i = 0; i < (by_rows ? rows.rows : rows.cols); ++i) {
+      ArrayView run = by_rows ? rows.middle_rows(i, 1).transposed() : rows.column(i);
+      run.cols = chunk.n_lanes;
+      run.col_stride = stack.step;
+      run.copy_to(doubles_of(into + i * (by_rows ? stride : 1)), (by_rows ? 1 : stride) * kLanes);
+    }
   }
 
   const StackedData& data_;

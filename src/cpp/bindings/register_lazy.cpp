@@ -1,6 +1,7 @@
 // Sparse matrices and kernels, and the fits that only kernels have.
 #include "bindings/register.hpp"
 #include "kernel/exact.hpp"
+#include "kernel/factor.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/low_rank.hpp"
 #include "runtime/memory.hpp"
@@ -29,8 +30,11 @@ void register_kernel_fits(py::module_& module) {
         }));
       });
   module.def("spanning_centres", [](py::handle matrix) {
-    return to_array(without_gil([kernel = view_of(matrix)] { return spanning_centres(kernel); }));
+    const auto [chosen, hidden] =
+        without_gil([kernel = view_of(matrix)] { return spanning_centres(kernel); });
+    return py::make_tuple(to_array(chosen), hidden);
   });
+  module.def("require_kernel_memory", require_kernel_memory);
   module.def("centres_variances", [](const py::tuple& rows, const py::tuple& model,
                                      py::handle cross, py::handle self_values, bool include_noise) {
     const ArrayView kernel = view_of(cross);

@@ -1,4 +1,5 @@
 #include "bindings/register.hpp"
+#include "solve/design_factor.hpp"
 #include "solve/predict.hpp"
 #include "solve/solve.hpp"
 
@@ -50,6 +51,16 @@ void register_solve(py::module_& module) {
   module.def("solve_plain", solve_plain);
   module.def("solve", [](const py::tuple& data, const py::tuple& model) {
     return solve_views(data_from(data), model_from(model), is_vector(data[1]));
+  });
+  module.def("solve_with_factor", [](const py::tuple& rows, const py::tuple& model) {
+    const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
+    if (view_of(rows[0]).type == ScalarType::float32) require_single_range(fit.solution);
+    return py::make_tuple(to_tuple(fit.solution, is_vector(rows[1])), to_array(fit.factor),
+                          fit.rank);
+  });
+  module.def("singular_values", [](py::handle factor) {
+    return to_array(
+        without_gil([view = view_of(factor)] { return singular_values(view.to_matrix()); }));
   });
   module.def("solve_path", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");

@@ -76,10 +76,13 @@ void register_summary(py::module_& module) {
     state.log_weights += other.log_weights;
     return state.to_python();
   });
-  module.def("solve_state", [](const py::tuple& state, const py::tuple& model, py::handle alphas) {
+  module.def("solve_state", [](const py::tuple& state, const py::tuple& model, py::handle alphas,
+                               bool is_single) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
     return path_to_tuple(fit_state(state, model, [&](Design& design, const Model& checked, double) {
-      return solve(design, checked, scales);
+      Solution path = solve(design, checked, scales);
+      if (is_single) require_single_range(path);
+      return path;
     }));
   });
   module.def(

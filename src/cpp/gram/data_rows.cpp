@@ -38,9 +38,9 @@ bool DataRows::read(Index first, MatrixRef rows, double* weights) const {
   return true;
 }
 
-void DataRows::list_cache_lines(Index first, Index count, CacheLines& lines) const {
+void DataRows::announce(Index first, Index count, Lookahead& ahead) const {
   for (const ArrayView* array : {&data_.x, &data_.y, &weights_})
-    if (!array->empty()) array->middle_rows(first, count).list_cache_lines(lines);
+    if (!array->empty()) array->middle_rows(first, count).announce(ahead);
 }
 
 std::string DataRows::column_name(Index column) const {

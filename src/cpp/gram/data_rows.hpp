@@ -13,7 +13,7 @@ class DataRows final : public RowSource {
   explicit DataRows(const Data& data, Indices targets = {});
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
-  void list_cache_lines(Index first, Index count, CacheLines& lines) const override;
+  void announce(Index first, Index count, Lookahead& ahead) const override;
   bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
   void explain_non_finite() const override { data_.check_all(); }
   std::string column_name(Index column) const override;

@@ -28,7 +28,7 @@ Triangle triangularise(const RowSource& source, const Moments& moments) {
     Triangle& mine = parts[part] = {zeros(p, q), Vector::Zero(q - p)};
     for_each_centred_block(
         source, moments, qr_block_rows(q), begin, end, [&](RowBlock& block, Index) {
-          absorb_block(block.rows(), mine.r);
+          absorb_block(block.rows(), mine.r, &block.upcoming);
           for (Index i = 0; i < block.size(); ++i)
             for (Index j = p; j < q; ++j)
               mine.residual_squares[j - p] += block.rows()(i, j) * block.rows()(i, j);

@@ -32,6 +32,11 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
   weights_ = take_columns(weights, samples_);
   root_weights_ = weights_.cwiseSqrt();
   n_features = n;
+  origin_ = sparse_ ? sparse_->origin : Vector::Zero(n_rows);
+  if (sparse_)
+    whole_ = sparse_->x();
+  else if (suits_products())
+    whole_ = data_.x;
   if (n_removed == 0 || n == 0) return;
 
   Matrix columns(n_removed, n);
@@ -52,6 +57,19 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
   }
   removed_.emplace(std::move(columns), norms, rank_threshold(n, n_rows));
   n_features = n - removed_->rank();
+}
+
+// Weighting and centring after the product is accurate unless either is drastic.
+bool FeatureRows::suits_products() const {
+  const Index n = weights_.size();
+  if (data_.x.lazy || !prior_.is_identity() || n < std::max<Index>(data_.n_samples(), 16) ||
+      weights_.maxCoeff() > 100 * weights_.minCoeff())
+    return false;
+  if (!fit_intercept_) return true;
+  Matrix rows(8, n_rows);
+  for (Index i = 0; i < 8; ++i) data_.x.middle_rows(i * n / 8, 1).copy_to(&rows(i, 0), n_rows);
+  const Vector mean = column_sums(rows) / 8;
+  return 8 * mean.squaredNorm() <= 16 * (rows.rowwise() - mean).squaredNorm();
 }
 
 void FeatureRows::gather(const double* per_sample, bool shift, double* weighted) const {
@@ -116,11 +134,14 @@ Matrix FeatureRows::expand(const Matrix& reduced) const {
 }
 
 bool FeatureRows::summarise_itself(bool, Extent, Moments& moments) const {
-  if (!sparse_) return false;
+  if (!whole_) return false;
   const Index n = data_.n_samples();
   require_memory(4.0 * n * n, "the Gram matrix and its factor", "use fewer rows");
   Matrix gram = zeros(n, n), half(n, n_features);
-  add_sparse_gram(sparse_->x().by_columns(), variances(), gram);
+  if (sparse_)
+    add_sparse_gram(sparse_->x().by_columns(), variances(), gram);
+  else
+    add_row_gram(*whole_, gram);
   mirror_upper(gram);
   // The reflections spread the rounding of the unreduced matrix over all its rows.
   const double rounding =
@@ -134,7 +155,10 @@ bool FeatureRows::summarise_itself(bool, Extent, Moments& moments) const {
   moments.origin = moments.offset = moments.summed_squares = Vector::Zero(simd::padded(n_features));
   moments.summed_squares.head(n_features) = moments.products.diagonal().cwiseMax(rounding);
   moments.raw_squares = moments.summed_squares;
-  if (!(moments.summed_squares.sum() < kGreatestSquare)) throw out_of_range("X", "too large");
+  if (!(gram.trace() + moments.summed_squares.sum() < kGreatestSquare)) {
+    explain_non_finite();
+    throw out_of_range("X", "too large");
+  }
   return true;
 }
 

@@ -18,13 +18,17 @@ class FeatureRows final : public RowSource {
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
   bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
+  void announce(Index first, Index count, Lookahead& ahead) const override {
+    data_.x.transposed().middle_rows(first, count).announce(ahead);
+  }
   void explain_non_finite() const override { data_.check_all(); }
   std::string column_name(Index) const override { return "X"; }
 
   // The rows of X with non-zero weight, and their weights.
   const Indices& samples() const { return samples_; }
-  // Set where X is sparse enough for products with it to beat blocks.
-  const SparseDesign* sparse() const { return sparse_ ? &*sparse_ : nullptr; }
+  // Set where products with X itself, less an origin, serve better than blocks.
+  const std::optional<ArrayView>& whole() const { return whole_; }
+  const Vector& origin() const { return origin_; }
   const Vector& sample_weights() const { return weights_; }
   const Indices& free_features() const { return free_features_; }
 
@@ -42,6 +46,7 @@ class FeatureRows final : public RowSource {
 
  private:
   double variance(Index j) const { return prior_.diagonal(j) > 0 ? 1 / prior_.diagonal(j) : 0; }
+  bool suits_products() const;
   void gather(const double* per_sample, bool shift, double* weighted) const;
 
   const Data& data_;
@@ -52,6 +57,8 @@ class FeatureRows final : public RowSource {
   bool is_reordered_;
   std::optional<ColumnBasis> removed_;
   std::optional<SparseDesign> sparse_;
+  std::optional<ArrayView> whole_;
+  Vector origin_;
 };
 
 }  // namespace ridgekit

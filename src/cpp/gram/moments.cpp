@@ -64,13 +64,11 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
   }
   PartialSums sums{ColumnSums(q), zeros(n_leading, q)};
   RowBlock block(source, step);
-  CacheLines upcoming;
-  block.for_each(begin, end, [&](Index first) {
-    upcoming.clear();
-    if (const Index next = first + step; next < end && n_leading > 0 && n_leading <= kWidestInPlace)
-      source.list_cache_lines(next, std::min(step, end - next), upcoming);
+
+  block.for_each(begin, end, [&](Index) {
     block.centre_and_weigh(origin, sums.columns);
-    add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products, upcoming);
+    add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products,
+                      &block.upcoming);
   });
   return sums;
 }

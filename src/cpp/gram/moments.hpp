@@ -19,6 +19,9 @@ inline constexpr double kMostCancellation = 64;
 inline constexpr double kDirectLimit = 1e4;
 inline constexpr double kRefinementLimit = 1e10;
 
+// Up to this, it gives variances and singular values to ten digits.
+inline constexpr double kVarianceLimit = 1e6;
+
 // Sums of squares from moments keep ten digits down to this share of their terms.
 inline constexpr double kLeastResidualShare = 1e-5;
 

@@ -67,6 +67,9 @@ void RowBlock::for_each(Index begin, Index end, FunctionRef<void(Index)> visit) 
       unchecked = 0;
     }
     read(first, std::min(step, end - first));
+    upcoming.clear();
+    if (const Index next = first + step; next < end)
+      source_.announce(next, std::min(step, end - next), upcoming);
     visit(first);
   }
 }

@@ -22,7 +22,7 @@ class RowSource {
   virtual bool read(Index first, MatrixRef rows, double* weights) const = 0;
 
   // Lists the memory that reading these rows will touch, so that it can be fetched early.
-  virtual void list_cache_lines(Index /*first*/, Index /*count*/, CacheLines&) const {}
+  virtual void announce(Index /*first*/, Index /*count*/, Lookahead&) const {}
 
   // Fills `moments` and returns true if the source has a better way to them than by blocks.
   virtual bool summarise_itself(bool /*centre*/, Extent, Moments&) const { return false; }
@@ -65,6 +65,9 @@ class RowBlock {
   void subtract(const Vector& point);
   // Replaces each row z by sqrt(weight) (z - origin), and adds the block to `sums`.
   void centre_and_weigh(const Vector& origin, ColumnSums& sums);
+
+  // During for_each(), the next block.
+  Lookahead upcoming;
 
  private:
   const RowSource& source_;

@@ -33,7 +33,7 @@ class PickedRows final : public LazyMatrix {
 }  // namespace
 
 ArrayView Subset::pick(const ArrayView& array, std::span<const Index> rows) {
-  if (array.empty() || rows.empty()) return array.middle_rows(0, 0);
+  if (array.empty() || rows.empty()) return array.middle_rows(0, array.rows ? std::ssize(rows) : 0);
   if (const SparseMatrix* sparse = sparse_of(array))
     return *picked_.emplace_back(std::make_unique<SparseMatrix>(
         std::ssize(rows), array.cols, sparse->by_rows().pick(rows), true));

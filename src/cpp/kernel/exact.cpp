@@ -134,15 +134,15 @@ Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& c
   require_proper_prior(model);
   const WeightedTargets targets(data, model.fit_intercept);
   const Vector& roots = targets.roots;
+  const BadInput indefinite(
+      "return_std needs a positive semi-definite kernel and an alpha above its rounding");
   Posterior summary(1, shifts.size());
   Matrix result(cross.rows, shifts.size());
   for_each_kernel_factor(
       data.x, roots, shifts, 4, [&](const KernelFactor& factor, const Indices& part) {
         const Vector own_shifts = take_columns(shifts, part);
         const Matrix variances = factor.variances(own_shifts);
-        if (variances.minCoeff() <= 0)
-          throw BadInput(
-              "return_std needs a positive semi-definite kernel and an alpha above its rounding");
+        if (variances.minCoeff() <= 0) throw indefinite;
         const Solved solved = solve_with(factor, variances, take_columns(targets.y, part), roots,
                                          model.fit_intercept);
         if (!model.has_noise()) {
@@ -165,7 +165,9 @@ Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& c
             own += (1 - product(columns.transpose(), solved.of_ones).array()).square().matrix() *
                    solved.totals.cwiseInverse().asDiagonal();
           factor.apply(columns);
+          const Matrix terms = own.cwiseAbs();
           add_product(-1, Matrix(columns.cwiseAbs2()).transpose(), variances, own);
+          if ((own.array() < -1e-6 * terms.array()).any()) throw indefinite;
           put_columns(own.cwiseMax(0) * own_shifts.cwiseInverse().asDiagonal(), part,
                       result.middleRows(first, count));
         }

@@ -132,20 +132,20 @@ bool solve_by_low_rank(const ArrayView& kernel, const Vector& roots, const Vecto
   return false;
 }
 
-Indices spanning_centres(const ArrayView& kernel) {
+std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {
   require_memory(6.0 * kernel.rows * kernel.rows, "the kernel matrix of the centres",
                  "use a smaller n_centers");
   const Vector ones = Vector::Ones(kernel.rows);
   PivotedFactor factor(kernel, ones, kernel.rows);
   // Smaller pivots would be known to too few digits to serve as a prior.
-  const double tolerance =
-      1e4 * kEpsilon * std::sqrt(double(kernel.rows)) * factor.remaining.cwiseAbs().maxCoeff();
-  while (factor.grow(tolerance)) continue;
-  if (factor.remaining.minCoeff() < -1e4 * tolerance || factor.pivots.empty())
+  const double largest = factor.remaining.cwiseAbs().maxCoeff();
+  while (factor.grow(64 * kEpsilon * largest * (1 + factor.pivots.size()))) continue;
+  if (factor.remaining.minCoeff() < -1e-6 * largest || factor.pivots.empty())
     throw BadInput(
         "n_centers needs a positive semi-definite kernel that is not zero; use "
         "penalty=\"coefficients\" or an exact fit");
-  return factor.pivots;
+  return {factor.pivots,
+          std::ssize(factor.pivots) < kernel.rows ? factor.remaining.cwiseAbs().maxCoeff() : 0};
 }
 
 }  // namespace ridgekit

@@ -10,7 +10,8 @@ namespace ridgekit {
 bool solve_by_low_rank(const ArrayView& kernel, const Vector& roots, const Vector& shifts,
                        MatrixRef columns);
 
-// From the kernel matrix of some centres, those that span all the others.
-Indices spanning_centres(const ArrayView& kernel);
+// From the kernel matrix of some centres, those that span all the others, and the most that they
+// leave of another's kernel with itself.
+std::pair<Indices, double> spanning_centres(const ArrayView& kernel);
 
 }  // namespace ridgekit

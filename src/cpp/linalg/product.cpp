@@ -1,5 +1,7 @@
 #include "linalg/product.hpp"
 
+#include <unistd.h>
+
 #include "linalg/row_operations.hpp"
 #include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
@@ -12,7 +14,14 @@ using simd::kLanes;
 
 // A tile's share of a stays in the first cache level while a panel of b streams from the second.
 constexpr Index kDepth = 256;
-constexpr Index kPanelCols = 10 * kTileCols;
+const Index kPanelCols = [] {
+  long second_level = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  second_level = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  return second_level >= 2 << 20 ? 480 : 10 * kTileCols;
+}();
+constexpr Index kWidestInPlace = 96;
 constexpr Index kPanelRows = 12 * kTileRows;
 constexpr Index kTaskRows = 10 * kPanelRows;
 constexpr Index kDouble = sizeof(double);
@@ -67,7 +76,8 @@ class Scratch {
 };
 
 // One panel of columns. Row i of c is needed from column i + diagonal on.
-void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Index diagonal) {
+void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Index diagonal,
+               Lookahead* ahead, Index n_fetching) {
   Scratch scratch;
   double *packed_b = scratch.data(), *packed_a = packed_b + kDepth * kPanelCols;
   const bool a_in_place = a.is_native() && (a.col_stride == kDouble || c.cols() <= kTileCols);
@@ -78,8 +88,14 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
     if (c.size() * depth > 100'000 || l > 0) check_interrupt();
     pack_strips<kTileCols>(b.middle_rows(l, depth), packed_b);
     for (Index i = 0; i < c.rows(); i += kTileRows) {
-      TileFactors factors{
-          packed_a + i % kPanelRows * depth, 1, kTileRows, nullptr, kTileCols, depth};
+      TileFactors factors{packed_a + i % kPanelRows * depth,
+                          1,
+                          kTileRows,
+                          nullptr,
+                          kTileCols,
+                          depth,
+                          ahead,
+                          n_fetching};
       if (a_in_place) {
         factors.a = values_of(a.block(i, l, 1, 1));
         factors.a_row_stride = a.row_stride / kDouble;
@@ -123,7 +139,30 @@ void add_matrix_vector(double scale, const ArrayView& a, const ArrayView& b, Mat
       });
 }
 
-// The same for a matrix that must be converted or computed first.
+// With a single tile of rows in c, packing b would cost as much as the product. Whole vectors of it
+// are read where they lie, a few rows at a time.
+void add_thin_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
+  constexpr Index kRun = 40 * kTileCols, kStreams = 12;
+  const Matrix left = a.to_matrix();
+  parallel_for(ceil_div(b.cols, kRun), threads_for(8.0 * b.rows * b.cols), [&](Index task) {
+    check_interrupt();
+    const Index first = task * kRun, end = std::min(first + kRun, b.cols);
+    Lookahead ahead;
+    for (Index l = 0; l < b.rows; l += kStreams) {
+      const Index depth = std::min(kStreams, b.rows - l);
+      ahead.clear();
+      b.block(l + depth, first, std::min(kStreams, b.rows - l - depth), end - first)
+          .announce(ahead);
+      for (Index j = first; j < end; j += kTileCols)
+        add_tile(scale,
+                 {&left(0, l), left.cols(), 1, values_of(b.block(l, j, 1, 1)),
+                  b.row_stride / kDouble, depth, &ahead, depth},
+                 c.rows(), std::min<Index>(kTileCols, end - j), &c(0, j), c.outerStride());
+    }
+  });
+}
+
+// A narrow product with a matrix that must be converted or computed first.
 void add_by_row_blocks(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
   const Matrix vectors = transpose_of(b);
   const Index width = std::min<Index>(a.cols, 480),
@@ -147,18 +186,29 @@ void add_by_row_blocks(double scale, const ArrayView& a, const ArrayView& b, Mat
 
 }  // namespace
 
-void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Part part) {
+void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Part part,
+                 Lookahead* ahead) {
   if (c.size() == 0 || a.cols == 0 || (a.lazy && a.lazy->add_product(scale, a, b, c))) return;
   if (c.cols() <= 2 && !a.is_native() && part == Part::whole && a.lies_by_rows())
     return add_by_row_blocks(scale, a, b, c);
   if (c.cols() == 1 && a.is_native() && (a.col_stride == kDouble || a.row_stride == kDouble))
     return add_matrix_vector(scale, a, b, c);
+  if (c.rows() <= kTileRows && b.cols >= 1024 && b.is_native() && b.col_stride == kDouble) {
+    const Index whole = b.cols / kLanes * kLanes;
+    add_thin_product(scale, a, b.block(0, 0, b.rows, whole), c.leftCols(whole));
+    return add_product(scale, a, b.block(0, whole, b.rows, b.cols - whole),
+                       c.rightCols(b.cols - whole));
+  }
   const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
   const Index n_panels = ceil_div(c.cols(), kPanelCols);
   const Index width = round_up(ceil_div(c.cols(), n_panels), kTileCols);
   const Index n_bands = std::max(ceil_div(c.rows(), kTaskRows),
                                  n_threads > 1 ? ceil_div(4 * n_threads, n_panels) : 1);
   const Index height = round_up(ceil_div(c.rows(), n_bands), kTileRows);
+  const Index n_fetching =
+      ahead && n_threads == 1
+          ? 1 + ahead->n_lines / (ceil_div(c.rows(), kTileRows) * ceil_div(c.cols(), kTileCols))
+          : 0;
   parallel_for(n_panels * n_bands, n_threads, [&](Index task) {
     // Right to left, so that the small tasks of a triangle come last.
     const Index i = task % n_bands * height, j = (n_panels - 1 - task / n_bands) * width;
@@ -167,7 +217,7 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
     const Index rows = std::min(height, bottom - i);
     if (rows <= 0 || cols <= 0) return;
     add_panel(scale, a.middle_rows(i, rows), b.block(0, j, b.rows, cols), c.block(i, j, rows, cols),
-              part == Part::upper ? i - j : -rows);
+              part == Part::upper ? i - j : -rows, ahead, n_fetching);
   });
 }
 
@@ -177,23 +227,21 @@ Matrix product(const ArrayView& a, const ArrayView& b) {
   return c;
 }
 
-void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c,
-                       std::span<const char* const> upcoming) {
-  if (a.cols() > kWidestInPlace) return add_product(1, a.transpose(), b, c, Part::upper);
-  const double lines_per_entry = upcoming.size() / (c.rows() * (c.cols() - 0.5 * c.rows()));
+void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, Lookahead* ahead) {
+  if (a.cols() > kWidestInPlace) return add_product(1, a.transpose(), b, c, Part::upper, ahead);
+  const double lines_per_entry =
+      ahead ? ahead->n_lines / (c.rows() * (c.cols() - 0.5 * c.rows())) : 0;
   for (Index i = 0; i < c.rows(); i += kTileRows) {
     const Index rows = std::min<Index>(kTileRows, c.rows() - i);
     for (Index j = first_needed(i), width; j < c.cols(); j += width) {
       // Four vectors go as two and two: a tile of one vector waits on its loads.
       const bool halve = ceil_div(c.cols() - j, kLanes) == 4;
       width = std::min<Index>(halve ? 2 * kLanes : kTileCols, c.cols() - j);
-      const auto share = std::min<size_t>({upcoming.size(), size_t(2 * a.rows()),
-                                           2 * size_t(1 + lines_per_entry * rows * width / 2)});
+      const auto n_fetching = static_cast<Index>(std::ceil(lines_per_entry * rows * width / 2));
       add_tile(1,
-               {a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(), a.rows(),
-                upcoming.first(share)},
+               {a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(), a.rows(), ahead,
+                n_fetching},
                rows, width, &c(i, j), c.outerStride());
-      upcoming = upcoming.subspan(share);
     }
   }
 }
@@ -208,6 +256,22 @@ void mirror_upper(MatrixRef matrix) {
     for (Index i = first; i < first + rows; ++i)
       for (Index j = first; j < i; ++j) matrix(i, j) = matrix(j, i);
   }
+}
+
+void add_row_gram(const ArrayView& a, MatrixRef c) {
+  // A large result gives the threads enough to share without a copy for each.
+  const Index n_parts = a.rows > 1500 ? 1 : threads_for(0.5 * c.size() * a.cols);
+  std::vector<Matrix> parts(n_parts);
+  parallel_ranges(a.cols, kDepth, n_parts, [&](Index part, Index begin, Index end) {
+    MatrixRef own = part ? MatrixRef(parts[part] = zeros(a.rows, a.rows)) : c;
+    // Each stretch is used by all the panels while it is in cache.
+    for (Index first = begin, step = n_parts > 1 || is_serial() ? kDepth : end; first < end;
+         first += step) {
+      const ArrayView columns = a.block(0, first, a.rows, std::min(step, end - first));
+      add_product(1, columns, columns.transposed(), own, Part::upper);
+    }
+  });
+  for (Index part = 1; part < n_parts; ++part) c += parts[part];
 }
 
 }  // namespace ridgekit

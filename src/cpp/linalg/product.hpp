@@ -1,4 +1,4 @@
-// Threaded matrix products. The result does not depend on the number of threads.
+// Threaded matrix products.
 #pragma once
 
 #include "runtime/array_view.hpp"
@@ -9,17 +9,18 @@ namespace ridgekit {
 enum class Part { whole, upper };
 
 // c += scale * a b. Pass x.transpose() for a transposed factor; c must overlap neither.
+// Where it runs on this thread alone, `ahead` is fetched meanwhile.
 void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c,
-                 Part part = Part::whole);
+                 Part part = Part::whole, Lookahead* ahead = nullptr);
 
 Matrix product(const ArrayView& a, const ArrayView& b);
 
+// The upper part of c += a a', with the columns of a split between the threads.
+void add_row_gram(const ArrayView& a, MatrixRef c);
+
 // The upper part of c += a' b, for blocks of equal height and stride whose rows can be read up to a
-// whole number of vectors. Narrow blocks are multiplied where they lie, and since that is about as
-// quick as reading them from memory, the `upcoming` cache lines are fetched meanwhile.
-inline constexpr Index kWidestInPlace = 96;
-void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c,
-                       std::span<const char* const> upcoming = {});
+// whole number of vectors. Narrow blocks are multiplied where they lie.
+void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, Lookahead* ahead = nullptr);
 
 // Copies the upper triangle of a square matrix over the lower one.
 void mirror_upper(MatrixRef matrix);

@@ -53,11 +53,12 @@ void factor_panel(Panel& panel, Index count, Index width, MatrixRef r) {
 // Applies the panel to one strip of columns, whose amounts never leave the registers.
 template <int Vectors>
 void reflect_strip(const Panel& panel, Index count, Index width, double* r, Index r_stride,
-                   double* block, Index block_stride, Index n_rows) {
+                   double* block, Index block_stride, Index n_rows, Lookahead* ahead) {
   const double* const vectors = panel.vectors.data();
   const Index length = panel.vectors.cols();
   Vec amounts[kPanel][Vectors] = {};
-  accumulate_tile({vectors, length, 1, block, block_stride, n_rows}, amounts);
+  accumulate_tile({vectors, length, 1, block, block_stride, n_rows, ahead, ahead ? n_rows / 2 : 0},
+                  amounts);
   RIDGEKIT_UNROLL
   for (int a = 0; a < kPanel; ++a) {
     RIDGEKIT_UNROLL
@@ -94,7 +95,7 @@ void reflect_strip(const Panel& panel, Index count, Index width, double* r, Inde
 
 }  // namespace
 
-void absorb_block(MatrixRef block, MatrixRef r) {
+void absorb_block(MatrixRef block, MatrixRef r, Lookahead* ahead) {
   const Index p = r.rows(), q = r.cols(), n_rows = block.rows();
   Panel panel;
   panel.vectors.setZero(kPanel, simd::padded(n_rows));
@@ -112,7 +113,7 @@ void absorb_block(MatrixRef block, MatrixRef r) {
       const Index strip = std::min<Index>(kTileCols, q - j);
       simd::with_constant<kTileVectors>(ceil_div(strip, kLanes), [&](auto n_vectors) {
         reflect_strip<n_vectors>(panel, count, strip, &r(first, j), r.outerStride(),
-                                 block.data() + j, block.outerStride(), n_rows);
+                                 block.data() + j, block.outerStride(), n_rows, ahead);
       });
     }
   }

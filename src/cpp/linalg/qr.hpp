@@ -11,7 +11,7 @@ namespace ridgekit {
 //
 // `block` is overwritten: its columns from p on hold the part that the first p do not explain.
 // Its rows must be padded with finite values to a whole number of vectors.
-void absorb_block(MatrixRef block, MatrixRef r);
+void absorb_block(MatrixRef block, MatrixRef r, Lookahead* ahead = nullptr);
 
 // The same for rows that must stay as they are. Leading columns of zeros cost nothing. Returns the
 // sums of squares left in the columns from p on.

@@ -1,6 +1,7 @@
 // The register tile behind every matrix product.
 #pragma once
 
+#include "runtime/lookahead.hpp"
 #include "runtime/simd.hpp"
 
 namespace ridgekit {
@@ -16,31 +17,40 @@ struct TileFactors {
   Index a_row_stride, a_depth_stride;
   const double* b;
   Index b_stride, depth;
-  // Cache lines to request meanwhile, two for each step of the depth.
-  std::span<const char* const> upcoming{};
+  // Memory to request meanwhile: two cache lines in each of the first `n_fetching` steps.
+  Lookahead* ahead = nullptr;
+  Index n_fetching = 0;
 };
 
 // sums += a b
 template <int Rows, int Vectors>
 RIDGEKIT_INLINE void accumulate_tile(const TileFactors& factors, simd::Vec (&sums)[Rows][Vectors]) {
   const double *a = factors.a, *b = factors.b;
-  const char* const* line = factors.upcoming.data();
-  const char* const* const last_line = line + factors.upcoming.size() / 2 * 2;
-  for (Index l = 0; l < factors.depth; ++l, a += factors.a_depth_stride, b += factors.b_stride) {
-    if (line != last_line) {
-      __builtin_prefetch(*line++, 0, 2);
-      __builtin_prefetch(*line++, 0, 2);
-    }
+  const Index a_row_stride = factors.a_row_stride;
+  const auto step = [&]() __attribute__((always_inline)) {
     simd::Vec row[Vectors];
     RIDGEKIT_UNROLL
     for (int v = 0; v < Vectors; ++v) row[v] = simd::load(b + v * simd::kLanes);
     RIDGEKIT_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const simd::Vec value = simd::splat(a[r * factors.a_row_stride]);
+      const simd::Vec value = simd::splat(a[r * a_row_stride]);
       RIDGEKIT_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[r][v] = simd::fma(value, row[v], sums[r][v]);
     }
+    a += factors.a_depth_stride;
+    b += factors.b_stride;
+  };
+  Index l = 0;
+  if (const Index n_fetching = std::min(factors.n_fetching, factors.depth)) {
+    Lookahead::Cursor cursor = factors.ahead->cursor;
+    for (; l < n_fetching; ++l) {
+      cursor.fetch();
+      cursor.fetch();
+      step();
+    }
+    factors.ahead->cursor = cursor;
   }
+  _Pragma("GCC unroll 2") for (; l < factors.depth; ++l) step();
 }
 
 // c += scale * a b, for up to kTileRows rows and kTileCols columns.

@@ -37,9 +37,6 @@ inline constexpr const char* kUnobservedIntercept =
 // A difference that leaves fewer residual degrees of freedom than this is rounding.
 inline constexpr double kLeastResidualDof = 1e-6;
 
-// The condition up to which a Gram matrix gives variances to ten digits.
-inline constexpr double kVarianceLimit = 1e6;
-
 // Throws NoData if no row counts.
 Posterior posterior(const Data& data, const Model& model);
 

@@ -170,19 +170,12 @@ Matrix ArrayView::to_matrix() const {
   return matrix;
 }
 
-void ArrayView::list_cache_lines(CacheLines& lines) const {
-  constexpr Index kLine = 64;
+void ArrayView::announce(Lookahead& ahead) const {
   const ArrayView runs = cols == 1 || row_stride < col_stride ? transposed() : *this;
-  if (runs.col_stride <= 0 || runs.col_stride > kLine) return;
+  if (runs.col_stride <= 0 || runs.col_stride > Lookahead::kLine) return;
   const Index run_bytes = runs.cols * runs.col_stride;
-  const Index n_runs = runs.row_stride == run_bytes ? 1 : runs.rows;
-  const Index per_run = ceil_div(run_bytes * runs.rows / n_runs, kLine);
-  lines.resize(lines.size() + n_runs * per_run);
-  const char** next = lines.data() + lines.size() - n_runs * per_run;
-  for (Index run = 0; run < n_runs; ++run) {
-    const char* const start = data + run * runs.row_stride;
-    for (Index i = 0; i < per_run; ++i) *next++ = start + i * kLine;
-  }
+  if (runs.row_stride == run_bytes) return ahead.add(data, run_bytes * runs.rows);
+  for (Index run = 0; run < runs.rows; ++run) ahead.add(data + run * runs.row_stride, run_bytes);
 }
 
 double ArrayView::operator()(Index row, Index col) const {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "runtime/matrix.hpp"
+#include "runtime/lookahead.hpp"
 
 namespace ridgekit {
 
@@ -21,8 +21,6 @@ enum class ScalarType : std::uint8_t {
   uint8,
   boolean
 };
-
-using CacheLines = std::vector<const char*>;
 
 struct ArrayView;
 
@@ -112,8 +110,8 @@ struct ArrayView {
   void copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
                     Index col_step) const;
   Matrix to_matrix() const;
-  // Appends an address in each cache line of the array, unless it is thinly scattered.
-  void list_cache_lines(CacheLines& lines) const;
+  // Adds the array's memory, unless it is thinly scattered.
+  void announce(Lookahead& ahead) const;
   double operator()(Index row, Index col) const;
 };
 

@@ -122,7 +122,10 @@ RIDGEKIT_INLINE Vec sqrt(Vec value) {
 #endif
 }
 
-RIDGEKIT_INLINE Vec abs(Vec value) { return value < 0 ? -value : value; }
+RIDGEKIT_INLINE Vec abs(Vec value) {
+  using Bits = decltype(value < value);
+  return reinterpret_cast<Vec>(reinterpret_cast<Bits>(value) & 0x7FFFFFFFFFFFFFFF);
+}
 
 RIDGEKIT_INLINE double sum(Vec value) {
 #if defined(__AVX512F__)

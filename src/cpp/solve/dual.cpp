@@ -98,17 +98,21 @@ class DualSystem {
 
   // Adds (B step) / prior to `coef` in one pass, and returns B' coef if asked.
   Matrix advance(const Matrix& step, bool returns_fitted, Matrix& coef) const {
-    if (const SparseDesign* sparse = features_.sparse()) {
-      coef += features_.variances().asDiagonal() *
-              product(ArrayView(sparse->x()).transposed(), features_.expand(step));
-      return returns_fitted ? features_.reduce_targets(product(sparse->x(), coef)) : Matrix();
+    if (const auto& x = features_.whole()) {
+      const Matrix amounts = features_.expand(step);
+      const bool is_thin = x->is_native() && x->lies_by_rows() && step.cols() > 1;
+      const Matrix change = is_thin ? transpose_of(product(amounts.transpose(), *x))
+                                    : product(x->transposed(), amounts);
+      coef += features_.variances().asDiagonal() * change;
+      return returns_fitted ? features_.reduce_targets(product(*x, coef)) : Matrix();
     }
     const Index n_parts = threads_for_pass(features_, step.cols());
     std::vector<Matrix> parts(n_parts, Matrix::Zero(step.rows(), step.cols()));
     parallel_ranges(features_.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
       RowBlock block(features_, 128);
       block.for_each(begin, end, [&](Index first) {
-        const Matrix change = product(block.rows(), step);
+        Matrix change = Matrix::Zero(block.size(), step.cols());
+        add_product(1, block.rows(), step, change, Part::whole, &block.upcoming);
         for (Index j = 0; j < block.size(); ++j)
           coef.row(first + j) += block.weight(j) * change.row(j);
         if (returns_fitted)
@@ -278,9 +282,9 @@ AnchoredTargets::AnchoredTargets(const DataRows& rows, const FeatureRows& featur
     y_origin = y.row(anchor);
     y.rowwise() -= y_origin;
   }
-  if (features.sparse()) {
-    x_origin = features.sparse()->origin;
-    x = features.sparse()->x();
+  if (features.whole()) {
+    x_origin = features.origin();
+    x = *features.whole();
   } else if (fit_intercept && (columns.prior_mean.size() || !features.free_features().empty())) {
     x.middle_rows(anchor, 1).copy_to(x_origin.data(), x_origin.size());
     x = shifted_;

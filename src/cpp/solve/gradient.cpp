@@ -24,7 +24,7 @@ class LaneSums {
 
   // `x` has a row per feature, then a row of ones.
   void add_block(const Matrix& x, const double* y, const double* weights, const double* coef,
-                 Exact intercept) {
+                 Exact intercept, Lookahead::Cursor& ahead) {
     const Index p = x.rows() - 1;
     ExactVec residuals[kRowVectors];
     RIDGEKIT_UNROLL
@@ -33,6 +33,7 @@ class LaneSums {
       residuals[v].add(simd::splat(-intercept.high), simd::splat(-intercept.low));
     }
     for (Index j = 0; j < p; ++j) {
+      for (int line = 0; line < kLanes / 4 + 1; ++line) ahead.fetch();
       const Vec factor = simd::splat(-coef[j]);
       RIDGEKIT_UNROLL
       for (int v = 0; v < kRowVectors; ++v)
@@ -47,6 +48,7 @@ class LaneSums {
       residuals[v] = {weight > 0 ? weighted.high : Vec{}, weight > 0 ? weighted.low : Vec{}};
     }
     for (Index j = 0; j <= p; ++j) {
+      for (int line = 0; line < kLanes / 4; ++line) ahead.fetch();
       ExactVec sum{simd::load(&sums_(j, 0)), simd::load(&sums_(j, kLanes))};
       RIDGEKIT_UNROLL
       for (int v = 0; v < kRowVectors; ++v)
@@ -79,7 +81,8 @@ Totals sum_blocks(const RowSource& source, const Columns& columns, const Matrix&
     ArrayView(block.features()).transposed().copy_to(x.data(), kExactRows);
     ArrayView(columns.from_targets(block.targets())).transposed().copy_to(y.data(), kExactRows);
     for (Index c = 0; c < columns.size(); ++c)
-      sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c]);
+      sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c],
+                        block.upcoming.cursor);
   });
   Totals totals(columns.size() * (p + 1));
   for (Index c = 0; c < columns.size(); ++c)

@@ -8,6 +8,14 @@
 namespace ridgekit {
 namespace {
 
+// With many features, QR costs as much as dozens of steps of refinement, so slower ones are worth
+// it.
+double gram_limit(const Design& design, const Columns& columns) {
+  if (!design.source()) return kDirectLimit;
+  return design.moments().n_features >= 256 * columns.size() ? 1e4 * kRefinementLimit
+                                                             : kRefinementLimit;
+}
+
 void set_intercepts(const Moments& moments, const Columns& columns, Solution& solution) {
   if (!moments.is_centred) return;
   const auto intercepts = intercepts_for(moments, columns, solution.coef);
@@ -19,8 +27,10 @@ void move_by(const Moments& moments, const Matrix& step, Solution& solution) {
   add_product(-1, moments.mean().head(step.rows()).eval(), step, solution.intercept);
 }
 
-void refine(const Design& design, const Penalty& penalty, const Columns& columns,
-            ApplyInverse apply_inverse, double contraction, Solution& solution) {
+// Returns the size of the last step, relative to the coefficients.
+double refine(const Design& design, const Penalty& penalty, const Columns& columns,
+              ApplyInverse apply_inverse, double contraction, Solution& solution,
+              double tolerance = 4 * kEpsilon) {
   const Moments& moments = design.moments();
   const bool is_exact = affords_exact_sums(design, columns);
   const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
@@ -28,7 +38,7 @@ void refine(const Design& design, const Penalty& penalty, const Columns& columns
     return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
   };
   const Vector units = sizes(solution.coef).array() + std::numeric_limits<double>::min();
-  Convergence convergence(contraction, is_exact ? 4 * kEpsilon : 1e-12);
+  Convergence convergence(contraction, is_exact ? tolerance : 1e-12);
   solution.methods |= kRefinement;
   for (Solution before = solution;;) {
     Gradient gradient =
@@ -38,17 +48,18 @@ void refine(const Design& design, const Penalty& penalty, const Columns& columns
     const double size = step.allFinite() ? sizes(step).cwiseQuotient(units).maxCoeff() : kInfinity;
     if (convergence.diverges(size)) {
       solution = std::move(before);
-      return;
+      return size;
     }
     before = solution;
     solution.intercept = gradient.intercept;
     move_by(moments, step, solution);
-    if (convergence.is_done_after(size)) return;
+    if (convergence.is_done_after(size)) return size;
   }
 }
 
-Solution solve_by_gram(const Design& design, const Penalty& penalty, const Columns& columns,
-                       const GramFactor& factor) {
+// Empty if refinement fails, which only a factor beyond kRefinementLimit can cause.
+std::optional<Solution> solve_by_gram(const Design& design, const Penalty& penalty,
+                                      const Columns& columns, const GramFactor& factor) {
   Solution solution(0, columns.size());
   solution.methods = factor.method;
   solution.coef = columns.from_targets(design.moments().cross());
@@ -56,8 +67,17 @@ Solution solve_by_gram(const Design& design, const Penalty& penalty, const Colum
     solution.coef += penalty.times(columns.prior_mean) * columns.shifts.asDiagonal();
   factor.apply_inverse(solution.coef);
   set_intercepts(design.moments(), columns, solution);
-  if (factor.condition > kDirectLimit)
-    refine(design, penalty, columns, factor.apply_inverse, kEpsilon * factor.condition, solution);
+  const double contraction = kEpsilon * factor.condition;
+  if (factor.condition > kRefinementLimit) {
+    // The accuracy that QR would have given.
+    const double tolerance = kEpsilon * std::sqrt(factor.condition);
+    if (!(refine(design, penalty, columns, factor.apply_inverse, contraction, solution, tolerance) *
+              contraction <=
+          tolerance))
+      return {};
+  } else if (factor.condition > kDirectLimit) {
+    refine(design, penalty, columns, factor.apply_inverse, contraction, solution);
+  }
   return solution;
 }
 
@@ -118,13 +138,18 @@ Solution solve_primal(Design& design, const Penalty& penalty, const Columns& col
     if (!solution) solution.emplace(design.moments().n_features, columns.size());
     solution->put(solve(columns.subset(part)), part);
   };
+  std::vector<Indices> stalled;
   const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
-    solve_part(part,
-               [&](const Columns& some) { return solve_by_gram(design, penalty, some, factor); });
+    solve_part(part, [&](const Columns& some) {
+      auto found = solve_by_gram(design, penalty, some, factor);
+      for (const Index c : found ? Indices() : part) stalled.push_back({c});
+      return found ? std::move(*found) : Solution(penalty.size(), some.size());
+    });
   };
-  const double limit = design.source() ? kRefinementLimit : kDirectLimit;
-  for (const Indices& part :
-       for_each_gram_factor(design.moments(), penalty, columns.shifts, limit, use_factor))
+  std::vector<Indices> left = for_each_gram_factor(design.moments(), penalty, columns.shifts,
+                                                   gram_limit(design, columns), use_factor);
+  left.insert(left.end(), stalled.begin(), stalled.end());
+  for (const Indices& part : left)
     solve_part(part, [&](const Columns& some) { return solve_by_qr(design, penalty, some); });
   return std::move(*solution);
 }

@@ -41,11 +41,16 @@ def _joined_layout(old: _Contents, p: int, k: int, new: Layout) -> Layout:
     check_columns(new.feature_names, p, state.n_features, layout.feature_names, "the rows so far")
     if k != state.n_targets:
         raise ValueError(f"Y has {k} targets, but the rows so far have {state.n_targets}")
+    if layout.target_names and new.target_names and layout.target_names != new.target_names:
+        raise ValueError(
+            f"Y has the columns {new.target_names}, but the rows so far have {layout.target_names}"
+        )
     return Layout(
         layout.vector_target and new.vector_target,
         layout.single_precision and new.single_precision,
         layout.feature_names or new.feature_names,
         layout.omit_nan or new.omit_nan,
+        layout.target_names or new.target_names,
     )
 
 
@@ -80,6 +85,8 @@ class Accumulator:
         If it fails or is interrupted, nothing is added. `nan_policy="omit"` drops a row with NaN in
         X or in all of Y.
         """
+        if getattr(X, "ndim", 2) == 1:
+            raise ValueError("X has one axis; pass X[None] for one row, X[:, None] for one feature")
         x, y = read_design(X), as_array(Y, "Y")
         n, p = x.shape
         if p == 0 or y.ndim not in (1, 2) or len(y) != n or 0 in y.shape[1:]:
@@ -92,7 +99,7 @@ class Accumulator:
             shapes = {"a scalar": (), "one weight for each row": (n,)}
             weights = np.broadcast_to(with_shape(sample_weight, "sample_weight", shapes), n)
         k, data = (*y.shape, 1)[1], Data(x, y, weights, None, omits_nan(nan_policy))
-        layout = Layout(y.ndim == 1, is_single(x), column_names(X), data.omit_nan)
+        layout = Layout(y.ndim == 1, is_single(x), column_names(X), data.omit_nan, column_names(Y))
         with self._lock:
             old = self._contents or _Contents(_no_rows(p, k), layout)
             layout = _joined_layout(old, p, k, layout)
@@ -114,7 +121,7 @@ class Accumulator:
 
     def _problem(self, alpha: Any, arguments: PriorArguments) -> tuple[State, Model, Layout]:
         if self._contents is None:
-            raise ValueError("there is no row to fit: call update first")
+            raise ValueError("there is no row to fit: none has been given")
         state, layout = self._contents
         if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
             raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
@@ -125,7 +132,9 @@ class Accumulator:
     def solve(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Fit:
         """`ridgekit.solve` on all the rows so far, with the arguments that need no rows."""
         state, arguments, layout = self._problem(alpha, model)
-        fit = fit_of_path(_native.core.solve_state(state, arguments, ONE_SCALE), layout)
+        fit = fit_of_path(
+            _native.core.solve_state(state, arguments, ONE_SCALE, layout.single_precision), layout
+        )
         warn_about(fit.rank_deficient)
         return fit
 
@@ -142,7 +151,11 @@ class Accumulator:
         """`ridgekit.solve_path` on all the rows so far."""
         scales = read_alphas(alphas)
         state, arguments, layout = self._problem(1.0, model)
-        return path_result(_native.core.solve_state(state, arguments, scales), len(scales), layout)
+        return path_result(
+            _native.core.solve_state(state, arguments, scales, layout.single_precision),
+            len(scales),
+            layout,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive to exactly this path, replacing any file there atomically."""

@@ -1,5 +1,6 @@
 """Dask input: a summary of each block of rows, and a tree of merges on the active scheduler."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -37,7 +38,8 @@ def _row_counts(blocks: Any) -> Any:
 
 
 def _delayed_blocks(blocks: Any) -> list[Any]:
-    parts = blocks.to_delayed()
+    # Optimised apart, X and Y would each redo a shuffle that they share, and in another order.
+    parts = blocks.to_delayed(optimize_graph=False)
     return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
 
 
@@ -67,17 +69,50 @@ def _cut_like(blocks: Any, name: str, own: list[int], wanted: list[int]) -> list
     return cuts
 
 
-def _summarise(
-    x: Any, y: Any, weights: Any, nan_policy: NanPolicy, block: int, row: int
-) -> Accumulator:
+class _MisalignedError(ValueError):
+    """Blocks of unknown size did not match."""
+
+
+def _summarise(x: Any, y: Any, weights: Any, nan_policy: NanPolicy, place: str) -> Accumulator:
+    if len(y) != len(x) or (np.ndim(weights) and len(weights) != len(x)):
+        raise _MisalignedError(place)
     try:
         return Accumulator().update(x, y, weights, nan_policy=nan_policy)
     except (ValueError, TypeError) as error:
-        raise type(error)(f"in block {block}, which starts at row {row}: {error}") from None
+        raise type(error)(f"in {place}: {error}") from None
 
 
 def _merge(*parts: Accumulator) -> Accumulator:
     return functools.reduce(operator.add, parts)
+
+
+def _reduce(
+    cuts: dict[str, list[Any]], weight: Any, nan_policy: NanPolicy, places: list[str]
+) -> Accumulator:
+    weights = cuts.get("sample_weight", [weight] * len(places))
+    blocks = zip(cuts["X"], cuts["Y"], weights, places, strict=True)
+    parts = [dask.delayed(_summarise)(x, y, w, nan_policy, place) for x, y, w, place in blocks]
+    while len(parts) > 1:
+        firsts = range(0, len(parts), _MERGED_AT_ONCE)
+        parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in firsts]
+    return cast(Accumulator, parts[0].compute())
+
+
+def _summarise_all(inputs: dict[str, Any], weight: Any, nan_policy: NanPolicy) -> Accumulator:
+    counts = {name: _row_counts(blocks) for name, blocks in inputs.items()}
+    n_blocks = len(counts["X"])
+    # Columns of one frame match block for block, so counting their rows would be a wasted pass.
+    if all(len(own) == n_blocks and dask.is_dask_collection(own[0]) for own in counts.values()):
+        cuts = {name: _delayed_blocks(blocks) for name, blocks in inputs.items()}
+        with contextlib.suppress(_MisalignedError):
+            return _reduce(cuts, weight, nan_policy, [f"block {i}" for i in range(n_blocks)])
+    (counts,) = dask.compute(counts)
+    cuts = {
+        name: _cut_like(blocks, name, counts[name], counts["X"]) for name, blocks in inputs.items()
+    }
+    starts = np.cumsum([0, *counts["X"]])
+    places = [f"block {i}, which starts at row {starts[i]}" for i in range(n_blocks)]
+    return _reduce(cuts, weight, nan_policy, places)
 
 
 def accumulate(
@@ -102,23 +137,4 @@ def accumulate(
         alpha, cast(PriorArguments, rest), (*coef_shape, 1)[1], argument_shapes(coef_shape, None)
     )
 
-    (counts,) = dask.compute({name: _row_counts(blocks) for name, blocks in inputs.items()})
-    cuts = {
-        name: _cut_like(blocks, name, counts[name], counts["X"]) for name, blocks in inputs.items()
-    }
-    starts = np.cumsum([0, *counts["X"]])
-    parts = [
-        dask.delayed(_summarise)(
-            x,
-            cuts["Y"][i],
-            cuts["sample_weight"][i] if "sample_weight" in cuts else weights,
-            nan_policy,
-            i,
-            starts[i],
-        )
-        for i, x in enumerate(cuts["X"])
-    ]
-    while len(parts) > 1:
-        firsts = range(0, len(parts), _MERGED_AT_ONCE)
-        parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in firsts]
-    return parts[0].compute(), cast(PriorArguments, rest)
+    return _summarise_all(inputs, weights, nan_policy), cast(PriorArguments, rest)

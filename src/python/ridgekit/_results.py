@@ -67,6 +67,7 @@ class Layout(NamedTuple):
     single_precision: bool
     feature_names: ColumnNames = None
     omit_nan: bool = False
+    target_names: ColumnNames = None
 
     def round(self, values: Floats) -> Floats:
         """From float64 to the type of the results."""

@@ -17,6 +17,7 @@ from ._results import Layout
 FILE_FORMAT = 1
 _MARK = "ridgekit_accumulator"
 _FLAGS = ("vector_target", "single_precision", "omit_nan")
+_NAMES = ("feature_names", "target_names")
 
 
 class State(NamedTuple):
@@ -51,8 +52,8 @@ def to_arrays(contents: tuple[State, Layout] | None) -> dict[str, Any]:
         return {_MARK: FILE_FORMAT}
     state, layout = contents
     flags = {name: getattr(layout, name) for name in _FLAGS}
-    names = json.dumps(layout.feature_names, default=_plain_name)
-    return {_MARK: FILE_FORMAT, **state._asdict(), **flags, "feature_names": names}
+    names = {name: json.dumps(getattr(layout, name), default=_plain_name) for name in _NAMES}
+    return {_MARK: FILE_FORMAT, **state._asdict(), **flags, **names}
 
 
 def _read_state(arrays: dict[str, Array]) -> State:
@@ -85,14 +86,15 @@ def from_arrays(arrays: dict[str, Array], source: str) -> tuple[State, Layout] |
         return None
     try:
         vector_target, single_precision, omit_nan = (bool(arrays[name]) for name in _FLAGS)
-        names, state = _hashable(json.loads(arrays["feature_names"].item())), _read_state(arrays)
+        names, targets = (_hashable(json.loads(arrays[name].item())) for name in _NAMES)
+        state = _read_state(arrays)
         if (vector_target and state.n_targets > 1) or (names and len(names) != state.n_features):
             raise ValueError("its description does not match its sizes")
     except KeyError as error:
         raise ValueError(f"{source!r} is damaged: it lacks {error}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{source!r} is damaged: {error}") from None
-    return state, Layout(vector_target, single_precision, names, omit_nan)
+    return state, Layout(vector_target, single_precision, names, omit_nan, targets)
 
 
 def write_archive(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from .._arrays import Array, is_sparse
+from .._arrays import Array, as_array, is_sparse
 from .._results import warn
 from ._rules import InvalidParameterError, Rule
 
@@ -28,6 +28,15 @@ def _is_numeric(value: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.size > 0 and _is_numeric(value)
+
+
+def _unmasked(value: Any) -> Any:
+    """scikit-learn would read the values under a mask, which count as NaN."""
+    return (
+        as_array(value, "a masked array")
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any()
+        else value
+    )
 
 
 def _read_weights(sample_weight: Any, n: int) -> Any:
@@ -115,6 +124,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         (n,) or None. `action` must raise `ValueError` for a value that is not allowed.
         """
         self._check_parameters()
+        X, y, sample_weight = _unmasked(X), _unmasked(y), _unmasked(sample_weight)
         if (
             _is_plain(X)
             and _is_plain(y)
@@ -143,6 +153,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _with_new_rows(self, action: Callable[[Any], T], X: Any) -> T:
         """Check that the estimator is fitted and that X suits it, and return `action(x)`."""
+        X = _unmasked(X)
         if _is_plain(X) and X.ndim == 2 and self._fits_plainly(X) and self.__sklearn_is_fitted__():
             x = X
         else:

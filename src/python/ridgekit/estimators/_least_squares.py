@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._arrays import Array, is_single, is_sparse
+from .._arrays import Array, Floats, is_single, is_sparse
 from ._linear import LinearRegressor, as_columns
 from ._rules import FLAG, INTEGER, NON_NEGATIVE, NONE, Rule
 
@@ -60,17 +60,23 @@ class LinearRegression(LinearRegressor):
         return self
 
     def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
-        self.__dict__.pop("rank_", None)
+        for stale in ("rank_", "_factor"):
+            self.__dict__.pop(stale, None)
         if self.positive:
             solution = self._solve_positive(x, y, weights, 0.0)[0]
-        else:
+        elif is_sparse(x):
             solution = self._solve(x, y, weights, 0.0)
-            if not is_sparse(x):
-                self.rank_ = self._rank(x, y, weights) if solution[2] else x.shape[1]
+        else:
+            problem = self._problem(x, as_columns(y), weights, 0.0)
+            solution, factor, self.rank_ = _native.core.solve_with_factor(*problem)
+            self._factor = factor, min(x.shape)
         self._set_coefficients(*solution[:2], y.ndim, is_single(x), flatten=False)
 
-    def _rank(self, x: Array, y: Array, weights: Array | None) -> int:
-        data, model = self._problem(x, as_columns(y)[:, :1], weights, 0.0)
-        # A given noise, because a perfect fit leaves nothing to estimate it from.
-        statistics = _native.core.posterior(data, model._replace(noise=np.ones(1)))[2]
-        return round(float(statistics["effective_dof"])) - int(self.fit_intercept)
+    @property
+    def singular_(self) -> Floats:
+        """The singular values that go with `rank_`, worked out on each access."""
+        if "_factor" not in self.__dict__:
+            raise AttributeError("singular_ needs a fit to a dense X without positive=True")
+        factor, size = self._factor
+        values = _native.core.singular_values(factor)
+        return np.pad(values, (0, size - len(values))).astype(self.coef_.dtype)

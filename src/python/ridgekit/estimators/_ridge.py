@@ -1,5 +1,6 @@
 """Ridge regression and classification at a given alpha."""
 
+import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -151,14 +152,15 @@ class Ridge(LinearRegressor, _RidgeModel):
 
     def _add_rows(self, x: Any, y: Array, weights: Array | None) -> None:
         # A new summary, so that a failure leaves the old one and a shallow copy keeps its own.
-        rows = (self.__dict__.get("_rows", Accumulator()) + Accumulator()).update(x, y, weights)
+        rows = copy.copy(self.__dict__.get("_rows", Accumulator())).update(x, y, weights)
         k = as_columns(y).shape[1]
         alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
         prior_mean = prior.pop("prior_mean", None)
         state, model, layout = rows._problem(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
-        coef, intercept, _, method = _native.core.solve_state(state, model, ONE_SCALE)
-        coef, intercept = layout.round(coef), layout.round(intercept)
+        coef, intercept, _, method = _native.core.solve_state(
+            state, model, ONE_SCALE, layout.single_precision
+        )
         if hasattr(self, "coef_") and not hasattr(self, "_rows"):
             warn(
                 "partial_fit after fit starts afresh, without the rows given to fit; to keep "

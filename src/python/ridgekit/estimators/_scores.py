@@ -66,21 +66,13 @@ def _with_test_weight(data: Data, splits: Splits) -> Splits:
     return kept
 
 
-def _target_squares(data: Data, rows: Array) -> Any:
-    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows].astype(float)
-    # Measured from one of its own values, a constant target gives exactly zero.
-    y = np.subtract(data.y[rows], data.y[rows[weights.argmax()]], dtype=float)
-    y -= np.einsum("i,it", weights, y) / weights.sum()
-    return np.einsum("i,it,it->t", weights, y, y)
-
-
 def fold_r2(data: Data, model: Model, alphas: Floats, splits: Splits, per_target: bool) -> Floats:
     """The mean over the folds of the weighted R²."""
     splits, k = _with_test_weight(data, splits), data.y.shape[1]
     squares, _, _, method = _native.core.validate_splits(data, model, alphas, splits)
     warn_if_unconverged(method)
     squares = squares.reshape(len(splits), -1, k)
-    totals = np.array([_target_squares(data, test) for _, test in splits])[:, None]
+    totals = np.array([_native.core.target_squares(data, test) for _, test in splits])[:, None]
     # A constant target scores 1 if it is predicted exactly, and otherwise 0.
     scores: Floats = 1 - np.divide(squares, totals, out=np.sign(squares), where=totals > 0)
     if any(len(test) < 2 for _, test in splits):

@@ -1,0 +1,146 @@
+"""From a kernel and training rows to the core's problems."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from .. import _native
+from .._arrays import Array, Floats, Lazy, Rows, as_array, is_sparse
+from .._kernels import KINDS, KernelFunction
+from .._model import ModelArguments, read_problem
+from .._results import RankWarning, Solution, warn
+
+
+def warn_of_rounding() -> None:
+    warn(
+        "the kernel's rounding is not small beside alpha, so the fit leaves out what it hides; scale and centre X, or raise alpha",
+        RankWarning,
+    )
+
+
+class Kernel(NamedTuple):
+    """A kernel of the core's where it has one, and otherwise of scikit-learn's."""
+
+    metric: Any
+    parameters: dict[str, Any]
+
+    @property
+    def is_precomputed(self) -> bool:
+        return isinstance(self.metric, str) and self.metric == "precomputed"
+
+    def between(self, x: Any, z: Any, columns: Any = slice(None)) -> Rows:
+        """Of the rows of x with z, which are the training rows at `columns`."""
+        if self.is_precomputed:
+            return as_array(x[:, columns].toarray() if is_sparse(x) else x[:, columns], "X")
+        if (
+            isinstance(self.metric, str)
+            and self.metric in KINDS
+            and not is_sparse(x)
+            and not is_sparse(z)
+        ):
+            return KernelFunction.read(
+                self.metric, n_features=x.shape[1], **self.parameters
+            ).between(x, z)
+        # scikit-learn would round the kernel of float32 rows, and chi2 takes no gamma of None.
+        given = {
+            name: value
+            for name, value in self.parameters.items()
+            if value is not None or callable(self.metric)
+        }
+        rows = x.astype(np.float64)
+        others = None if z is x else z.astype(np.float64)
+        return as_array(
+            pairwise_kernels(rows, others, self.metric, filter_params=True, **given), "the kernel"
+        )
+
+    def among(self, z: Any, columns: Any = slice(None)) -> Rows:
+        """Of the training rows at `columns` with each other, checked."""
+        matrix = self.between(z, z, columns)
+        if not isinstance(matrix, Lazy):
+            _native.core.require_symmetric_kernel(matrix)
+        return matrix
+
+    def self_values(self, x: Any, cross: Rows) -> Floats:
+        if isinstance(cross, Lazy):
+            return _native.core.kernel_self_values(cross.native)
+        if self.is_precomputed:
+            raise ValueError(
+                "return_std needs each new row's kernel with itself, which is not precomputed"
+            )
+        blocks = (x[first : first + 64] for first in range(0, x.shape[0], 64))
+        return np.concatenate(
+            [
+                np.diag(_native.core.fill_kernel(self.between(block, block), True))
+                for block in blocks
+            ]
+        )
+
+
+class KernelProblem(NamedTuple):
+    """All that a fit is made from. An estimator keeps it as plain data, for `return_std`."""
+
+    metric: Any
+    parameters: dict[str, Any]
+    x: Any
+    y: Array
+    alpha: Any
+    arguments: ModelArguments
+    penalises_function: bool
+    centres: Array | None = None  # rows of x; None for all
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.metric, self.parameters)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether this is the function penalty on all rows, and not a design of kernel values."""
+        return self.penalises_function and self.centres is None
+
+    def centre_rows(self) -> Any:
+        return self.x if self.centres is None else self.x[self.centres]
+
+    def cross(self, new: Any, centre_rows: Any) -> Rows:
+        return self.kernel.between(
+            new, centre_rows, slice(None) if self.centres is None else self.centres
+        )
+
+    def with_spanning_centres(self) -> "KernelProblem":
+        """Without the centres that the others span, which would make the prior singular."""
+        assert self.centres is not None
+        chosen, hidden = _native.core.spanning_centres(
+            self.kernel.among(self.centre_rows(), self.centres)
+        )
+        weights = self.arguments["sample_weight"]
+        total = len(self.y) if weights is None else np.sum(weights, dtype=float)
+        if hidden * total > 1e-3 * np.min(self.alpha) >= 0:
+            warn_of_rounding()
+        return self._replace(centres=np.sort(self.centres[chosen]))
+
+    def _for_core(self) -> tuple[Any, Any]:
+        arguments = self.arguments
+        if self.centres is None:
+            _native.core.require_kernel_memory(len(self.y), 1 if self.is_exact else 3)
+            return read_problem(self.kernel.among(self.x), self.y, self.alpha, arguments)[:2]
+        z = self.centre_rows()
+        if self.penalises_function:
+            prior = _native.core.fill_kernel(self.kernel.among(z, self.centres), True)
+            arguments = {**arguments, "prior_precision": prior}
+        return read_problem(self.cross(self.x, z), self.y, self.alpha, arguments)[:2]
+
+    def solve(self) -> Solution:
+        core = _native.core
+        solution = (core.solve_kernel if self.is_exact else core.solve)(*self._for_core())
+        if solution[2]:
+            warn_of_rounding()
+        return solution
+
+    def leave_one_out(self, alphas: Floats) -> Floats:
+        """The weighted squared errors (n_alphas, k) of an exact fit."""
+        return _native.core.kernel_leave_one_out(*self._for_core(), alphas)
+
+    def variances(self, new: Any, cross: Rows, include_noise: bool) -> Floats:
+        own = self.kernel.self_values(new, cross) if self.penalises_function else None
+        method = _native.core.kernel_variances if self.is_exact else _native.core.centres_variances
+        return method(*self._for_core(), cross, own, include_noise)
