@@ -154,13 +154,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _with_new_rows(self, action: Callable[[Any], T], X: Any) -> T:
         """Check that the estimator is fitted and that X suits it, and return `action(x)`."""
         X = _unmasked(X)
-        if _is_plain(X) and X.ndim == 2 and self._fits_plainly(X) and self.__sklearn_is_fitted__():
-            x = X
-        else:
+        is_plain = _is_plain(X) and X.ndim == 2 and self._fits_plainly(X)
+        if not (is_plain and self.__sklearn_is_fitted__()):
             check_is_fitted(self)
-            x = self._validate(X, reset=False, finite=False)
         try:
-            return action(x)
+            return action(X if is_plain else self._validate(X, reset=False, finite=False))
         except ValueError as error:
             failure = error
         self._validate(X, reset=False, finite=True)

@@ -14,7 +14,8 @@ from .._results import RankWarning, Solution, warn
 
 def warn_of_rounding() -> None:
     warn(
-        "the kernel's rounding is not small beside alpha, so the fit leaves out what it hides; scale and centre X, or raise alpha",
+        "the kernel's rounding is not small beside alpha, so the fit leaves out what it "
+        "hides; scale and centre X, or raise alpha",
         RankWarning,
     )
 
@@ -114,7 +115,7 @@ class KernelProblem(NamedTuple):
         )
         weights = self.arguments["sample_weight"]
         total = len(self.y) if weights is None else np.sum(weights, dtype=float)
-        if hidden * total > 1e-3 * np.min(self.alpha) >= 0:
+        if hidden * total > 0.1 * np.min(self.alpha) >= 0:
             warn_of_rounding()
         return self._replace(centres=np.sort(self.centres[chosen]))
 
