@@ -8,6 +8,8 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import ridgekit as rk
+
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,3 +43,13 @@ def test_page(path):
         # The blank lines give a traceback the line numbers of the page.
         source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
         exec(compile(source, str(path), "exec"), namespace)
+
+
+def test_api_reference_lists_every_public_name():
+    listed = re.findall(r"^::: ridgekit\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(rk.__all__)
+
+
+def test_readme_links_to_every_page():
+    linked = re.findall(r"\]\((docs/[\w-]+\.md)", (ROOT / "README.md").read_text("utf-8"))
+    assert {ROOT / name for name in linked} >= set(ROOT.glob("docs/*.md"))

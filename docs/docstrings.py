@@ -1,0 +1,38 @@
+"""Adapts what Griffe reads from the source to what a user of the API needs."""
+
+import re
+
+import griffe
+
+# A line of NumPy's style such as "alpha : float" or "copy_X, tol".
+ENTRY = re.compile(r"^([\w*]+(?:, [\w*]+)*)(?: : (.+))?$", re.MULTILINE)
+
+
+def keep_entries_as_written(docstring):
+    """Griffe splits "a, b" in two, and gives b the type and the default of a."""
+    written = {}
+    for names, kind in ENTRY.findall(docstring.value):
+        written.setdefault(names.split(", ")[0], (names, kind.replace("`", "") or None))
+    for section in docstring.parsed:
+        if section.kind is griffe.DocstringSectionKind.parameters:
+            section.value = [entry for entry in section.value if entry.name in written]
+            for entry in section.value:
+                entry.name, entry.annotation = written[entry.name]
+                entry.value = None  # The signature shows the defaults.
+
+
+class PublicView(griffe.Extension):
+    def on_function(self, *, func, **_):
+        if func.docstring:
+            keep_entries_as_written(func.docstring)
+
+    def on_class(self, *, cls, **_):
+        if cls.docstring:
+            keep_entries_as_written(cls.docstring)
+        ancestors = {base.name for base in cls.mro()}
+        if "Result" in ancestors:  # Only the library makes these.
+            cls.members.pop("__init__", None)
+        if "Estimator" in ancestors:  # These would repeat the parameters.
+            for name, member in list(cls.members.items()):
+                if member.is_attribute and not member.docstring:
+                    del cls.members[name]
