@@ -5,6 +5,8 @@ import time
 import numpy as np
 import pytest
 
+import machine
+
 # BLAS threads spin for a while after a call, and would slow the next contestant down.
 PAUSE = 0.25
 SECONDS_PER_TURN = 0.4
@@ -48,7 +50,18 @@ def race(benchmark, request):
     `tolerance=None` the peers do another job, as when ridgekit is raced against itself.
     """
 
-    def run(label, ours, peers, target, *, tolerance=1e-8, flops=0, n_bytes=0, also=None):
+    def run(
+        label,
+        ours,
+        peers,
+        target,
+        *,
+        tolerance=1e-8,
+        flops=0,
+        n_bytes=0,
+        also=None,
+        most_memory=None,
+    ):
         contestants = {"ridgekit": ours, **peers}
         answers, estimates = {}, {}
         for name, function in contestants.items():
@@ -62,15 +75,42 @@ def race(benchmark, request):
                 answers["ridgekit"], expected, rtol=0, atol=tolerance * size, err_msg=name
             )
         del answers
+        peak = machine.with_peak_memory(ours)[1]
         times = dict(estimates)
         for turn in range(request.config.getoption("--turns")):
             for name, function in contestants.items():
-                if turn == 0 or estimates[name] < 2:
+                if estimates[name] < (10 if turn == 0 else 2):
                     times[name] = min(times[name], best_time(function, estimates[name]))
         time.sleep(PAUSE)
         benchmark.pedantic(ours, rounds=3 if estimates["ridgekit"] < 1 else 1)
         benchmark.extra_info.update(
-            label=label, times=times, target=target, also=also or {}, flops=flops, n_bytes=n_bytes
+            label=label,
+            times=times,
+            target=target,
+            also=also or {},
+            flops=flops,
+            n_bytes=n_bytes,
+            peak=peak,
+            most_memory=most_memory,
         )
+
+    return run
+
+
+@pytest.fixture
+def footprint(benchmark):
+    """footprint(label, ours, most_memory): one run of a job with a memory target and no peer."""
+
+    def run(label, ours, most_memory, **cost):
+        answer, peak = benchmark.pedantic(machine.with_peak_memory, (ours,), rounds=1)
+        times = {"ridgekit": benchmark.stats["min"]}
+        benchmark.extra_info.update(
+            label=label,
+            times=times,
+            peak=peak,
+            most_memory=most_memory,
+            **{"flops": 0, "n_bytes": 0, **cost},
+        )
+        return answer
 
     return run

@@ -1,3 +1,5 @@
+import glum
+import himalaya.ridge
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -43,7 +45,18 @@ def test_ridge_cv(race, rng, cv, target):
     if cv is None:
         cost["flops"] += 2 * X.size * (p + len(ALPHAS) * (k + 1))
     label = f"RidgeCV, {f'{cv} folds' if cv else 'leave-one-out'}, {n:,} × {p}, k = {k}"
-    race(label, *both("RidgeCV", X, Y, alphas=ALPHAS, cv=cv), target, **cost)
+    ours, peers = both("RidgeCV", X, Y, alphas=ALPHAS, cv=cv)
+    if cv:
+        options = {"fit_intercept": True, "cv": cv, "solver_params": {"local_alpha": False}}
+        peers["himalaya"] = lambda: himalaya.ridge.RidgeCV(ALPHAS, **options).fit(X, Y).coef_.T
+    race(
+        label,
+        ours,
+        peers,
+        None if cv else target,
+        also={"scikit-learn": target} if cv else {},
+        **cost,
+    )
 
 
 def test_tall_lasso(race, rng):
@@ -53,6 +66,10 @@ def test_tall_lasso(race, rng):
     peers["scikit-learn, precompute"] = fitting(
         linear_model, "Lasso", *data, precompute=True, **options
     )
+    by_glum = glum.GeneralizedLinearRegressor(
+        family="normal", alpha=0.01, l1_ratio=1, gradient_tol=1e-7, max_inner_iter=100_000
+    )
+    peers["glum"] = lambda: by_glum.fit(*data).coef_
     race(f"Lasso {n:,} × {p}", ours, peers, 2, tolerance=1e-4, **normal_equations_cost(n, p, 1))
 
 
@@ -75,4 +92,12 @@ def test_sparse_ridge(race, rng, n, p, density):
         for solver in ("sparse_cg", "lsqr")
     }
     label = f"Ridge, sparse {n:,} × {p:,} at {100 * density:g}%"
-    race(label, fitting(rk, "Ridge", X, y), peers, 1.5, tolerance=1e-7, n_bytes=12 * X.nnz)
+    race(
+        label,
+        fitting(rk, "Ridge", X, y),
+        peers,
+        1.5,
+        tolerance=1e-7,
+        n_bytes=12 * X.nnz,
+        most_memory=1e9,
+    )

@@ -1,3 +1,4 @@
+import himalaya.kernel_ridge
 import numpy as np
 import pytest
 import scipy.linalg
@@ -34,6 +35,17 @@ def test_exact(race, rng, p, gamma, target):
         lambda: rk.KernelRidge(0.1, kernel="rbf", gamma=gamma).fit(X, y).dual_coef_,
         {
             "NumPy + SciPy": lambda: in_place(X, y, gamma, 0.1),
+            "himalaya": lambda: (
+                himalaya.kernel_ridge.KernelRidge(
+                    0.1,
+                    kernel="rbf",
+                    kernel_params={"gamma": gamma},
+                    solver="conjugate_gradient",
+                    solver_params={"tol": 1e-10, "max_iter": 5000},
+                )
+                .fit(X, y)
+                .dual_coef_
+            ),
             "scikit-learn": lambda: (
                 sklearn.kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=gamma)
                 .fit(X, y)
@@ -42,6 +54,7 @@ def test_exact(race, rng, p, gamma, target):
         },
         target,
         flops=5000**3 / 3 if p > 2 else 0,
+        most_memory=1.1 * 8 * 5000**2,
     )
 
 
@@ -75,3 +88,12 @@ def test_leave_one_out(race, rng):
         5,
         tolerance=0.1,  # the two kinds of validation may choose neighbouring alphas
     )
+
+
+def test_a_million_rows(footprint, rng):
+    X, y = surface(rng, 1_000_000, 8)
+    estimator = rk.KernelRidge(kernel="rbf", n_centers=1000, random_state=0)
+    footprint(
+        "KernelRidge 1,000,000 × 8, 1,000 centres", lambda: estimator.fit(X, y), 300e6, flops=1e12
+    )
+    assert estimator.score(X[:10_000], y[:10_000]) > 0.95

@@ -125,3 +125,15 @@ def test_neighbourhood(race, rng, shape, variant):
         1 / (1.3 * work),
         tolerance=None,
     )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_memory(footprint, rng, order, dtype):
+    X, y, weights = regression(rng, 1_000_000, 50, 1)
+    X = np.asarray(X, dtype, order)
+    label = f"solve 1,000,000 × 50, {order} order, {dtype}"
+    coef = footprint(label, lambda: rk.solve(X, y, 1.0, sample_weight=weights).coef, 30e6)
+    np.testing.assert_allclose(
+        coef, peers.symmetric_blocks(X, y[:, None], weights, 1.0, 8192)[:, 0], atol=1e-9
+    )

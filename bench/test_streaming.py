@@ -1,4 +1,5 @@
 import dask.array as da
+import numpy as np
 from dask.distributed import Client, LocalCluster, wait
 
 import ridgekit as rk
@@ -43,3 +44,18 @@ def test_cluster(race):
             3,
             **normal_equations_cost(10_000_000, 50, 1),
         )
+
+
+def test_64_gigabytes(footprint, rng):
+    coef, pool = np.arange(20.0), rng.standard_normal((1_000_000, 20))
+
+    def streamed():
+        accumulator = rk.Accumulator()
+        for _ in range(4000):
+            # A pool under a fresh scale and noise, since drawing every row would take minutes.
+            X = pool[(first := rng.integers(900_000)) : first + 100_000] * rng.uniform(0.5, 2)
+            accumulator.update(X, np.einsum("ij,j", X, coef) + rng.standard_normal(len(X)))
+        return accumulator.solve(1.0).coef
+
+    fitted = footprint("Accumulator, 400,000,000 × 20 generated rows", streamed, 300e6)
+    np.testing.assert_allclose(fitted, coef, atol=5e-4)

@@ -1,35 +1,7 @@
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 import ridgekit as rk
-from workloads import normal_equations_cost, regression
-
-ALPHAS = np.geomspace(1e-2, 1e4, 20)
-
-
-def noisy_signal(rng, n=20_000, p=300, k=50):
-    X, Y, _ = regression(rng, n, p, k)
-    return X, Y + X @ rng.standard_normal((p, k)) / 10
-
-
-def chosen_fit(X, Y, cv):
-    best = rk.cross_validate(X, Y, ALPHAS, cv=cv, fit_intercept=True).best_alpha
-    return rk.solve(X, Y, best, fit_intercept=True).coef.T
-
-
-def test_leave_one_out(race, rng):
-    X, Y = noisy_signal(rng)
-    cost = normal_equations_cost(20_000, 300, 50)
-    cost["flops"] += 2 * X.size * (300 + 20 * 51)
-    peers = {"scikit-learn": lambda: RidgeCV(ALPHAS).fit(X, Y).coef_}
-    race("cross_validate + solve, leave-one-out", lambda: chosen_fit(X, Y, None), peers, 4, **cost)
-
-
-def test_five_folds(race, rng):
-    X, Y = noisy_signal(rng)
-    peers = {"scikit-learn": lambda: RidgeCV(ALPHAS, cv=5).fit(X, Y).coef_}
-    cost = normal_equations_cost(20_000, 300, 50)
-    race("cross_validate + solve, 5 folds", lambda: chosen_fit(X, Y, 5), peers, 60, **cost)
+from workloads import regression
 
 
 def test_path(race, rng):

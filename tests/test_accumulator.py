@@ -1,5 +1,3 @@
-import functools
-import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -91,7 +89,7 @@ def test_merges_and_threads(rng):
     shared = rk.Accumulator()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda rows: shared.update(X[rows], Y[rows]), blocks))
-    for total in (functools.reduce(operator.add, parts), shared):
+    for total in (sum(parts), shared):
         assert total.n_samples == 400
         assert_close(total.solve_path([1, 9]).coef, rk.solve_path(X, Y, [1, 9]).coef)
     assert parts[1].n_samples == 10

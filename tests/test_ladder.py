@@ -1,5 +1,7 @@
 """The accuracy promise, for every method, against exact arithmetic."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -218,3 +220,13 @@ def test_qr_around_its_panels(backend, rng, p):
     fit = rk.solve(X, X @ W + 1e-9, 1e-30, fit_intercept=True)
     assert fit.method.startswith("qr")
     assert_close(fit.coef, W, 10 * exact.EPSILON * 1e7)
+
+
+@pytest.mark.parametrize("weight", [1e10, 1e11, 1e12, 1e14])
+def test_a_wide_fit_never_drops_a_column_silently(rng, weight):
+    X, y = (rng.random((17, 25)) < 0.2) * 1.0, rng.standard_normal(17)
+    X[:, 0] = 1.7e9 + rng.uniform(0, 10, 17)
+    arguments = {"sample_weight": np.append(weight, np.ones(16)), "fit_intercept": True}
+    with warnings.catch_warnings(action="ignore", category=rk.RankWarning):
+        fit = rk.solve(X, y, 1.0, **arguments)
+    assert fit.rank_deficient or exact.share_of_bound(fit.coef, X, y, 1.0, **arguments) <= 1

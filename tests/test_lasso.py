@@ -103,3 +103,18 @@ def test_stopping_early_warns_and_bad_input_raises(rng):
     for rows in (9, 300):
         with pytest.raises(ValueError, match="X holds NaN at row 4, column 7"):
             rk.solve_lasso(X[:rows], Y[:rows], 1)
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-6, 1e-8, 0])
+def test_positive_least_squares_on_nearly_collinear_columns(rng, noise):
+    for _ in range(12):
+        flat = rng.standard_normal((200, 3)) @ rng.standard_normal((3, 20))
+        X = flat + noise * rng.standard_normal((200, 20))
+        y = X[:, 0] + rng.standard_normal(200)
+        fit = rk.solve_lasso(X, y, 0, positive=True, tol=1e-12)
+        # Descent resolves directions down to about 1e-7 of a column, and must survive smaller ones.
+        if noise > 1e-7:
+            least = scipy.optimize.nnls(X, y)[1]
+        else:
+            least = np.linalg.norm(y - flat @ scipy.optimize.lsq_linear(flat, y, (0, 1e3)).x)
+        assert np.linalg.norm(y - fit.predict(X)) <= least * (1 + 1e-4)

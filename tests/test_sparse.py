@@ -169,3 +169,24 @@ def test_an_iteration_that_stalls_says_so(rng):
     with pytest.warns(rk.ConvergenceWarning):
         fit = rk.solve(second_differences, rng.standard_normal(n), 1e-14)
     assert fit.method == "conjugate-gradient+unconverged"
+
+
+@pytest.mark.parametrize("shape", [(6000, 3100), (3100, 6000)])
+@pytest.mark.parametrize("unit", [1e3, 3e7, 3e10])
+def test_iterating_with_a_column_out_of_scale(rng, shape, unit):
+    n, p = shape
+    others, u = sp.random_array(shape, density=8 / p, format="csr", rng=rng), rng.random((n, 1))
+    y = others @ rng.standard_normal(p) + u[:, 0]
+    X, tame = (sp.hstack([others, column], format="csr") for column in (unit * (50 + u), u))
+    free = np.append(np.ones(p), 0)
+    expected = rk.solve(tame, y, 1, prior_precision=free, fit_intercept=True).predict(tame)
+    for prior in (free, None):
+        assert_close(
+            rk.solve(X, y, 1, prior_precision=prior, fit_intercept=True).predict(X), expected, 1e-7
+        )
+    assert_close(rk.LinearRegression().fit(X, y).predict(X), y, 1e-6)
+
+
+def test_repeated_booleans_stay_true():
+    X = sp.coo_array((np.ones(2, bool), ([0, 0], [0, 0])))
+    assert rk.solve(X, [3], 0).coef == 3

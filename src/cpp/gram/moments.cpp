@@ -54,7 +54,7 @@ Vector provisional_origin(const RowSource& source) {
 
 PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading, Index begin,
                       Index end) {
-  const Index q = source.n_columns(), step = n_leading > 0 || q < 512 ? block_rows_for(q) : 8;
+  const Index q = source.n_columns(), step = block_rows_for(q, n_leading);
   if (end - begin > kBlocksPerRun * step &&
       (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
     const Index middle = begin + round_up((end - begin) / 2, step);
@@ -150,7 +150,7 @@ Moments summarise(const RowSource& source, bool centre, Extent extent) {
 Indices varying_columns(const RowSource& source, const Moments& moments, Indices columns) {
   Indices varying;
   if (columns.empty()) return varying;
-  RowBlock block(source, block_rows_for(source.n_columns()));
+  RowBlock block(source, block_rows_for(source.n_columns(), 0));
   block.for_each(0, source.n_rows, [&](Index) {
     std::erase_if(columns, [&](Index j) {
       for (Index i = 0; i < block.size(); ++i)

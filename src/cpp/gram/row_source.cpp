@@ -1,5 +1,6 @@
 #include "gram/row_source.hpp"
 
+#include "linalg/product.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
 
@@ -104,10 +105,13 @@ void RowBlock::centre_and_weigh(const Vector& origin, ColumnSums& sums) {
   is_weighted_ = false;
 }
 
-Index block_rows_for(Index n_columns) {
-  if (n_columns > 4096) return std::clamp<Index>(round_up((4 << 20) / n_columns, 8), 8, 256);
-  if (n_columns > 96) return n_columns > 600 ? 256 : 128;
-  return n_columns > 32 ? 64 : n_columns > 16 ? 96 : 128;
+Index block_rows_for(Index n_columns, Index n_leading) {
+  if (n_leading == 0 && n_columns >= 512) return 8;
+  if (n_columns > 4096)
+    return std::clamp<Index>(round_up((4 << 20) / n_columns, 8), 8,
+                             n_leading > kWidestInPlace ? 256 : 16);
+  if (n_leading > kWidestInPlace) return n_leading > 600 ? 256 : 128;
+  return n_columns > 400 ? 32 : n_columns > 32 ? 64 : n_columns > 16 ? 96 : 128;
 }
 
 Index threads_for_pass(const RowSource& source, double work_per_value) {

@@ -77,8 +77,8 @@ class RowBlock {
   bool is_weighted_ = false;
 };
 
-// The height of block at which products with rows of this width run fastest.
-Index block_rows_for(Index n_columns);
+// The height of block at which products of the leading columns with all of them run fastest.
+Index block_rows_for(Index n_columns, Index n_leading);
 
 // How many threads should share a pass that does `work_per_value` multiply-adds on each value.
 Index threads_for_pass(const RowSource& source, double work_per_value);

@@ -53,9 +53,11 @@ class Descent {
       const Gap gap = duality_gap(pull);
       progress.gap = std::isnan(gap.value) ? violations.squaredNorm() : gap.value;
       const bool uses_gap = stopping_.bounds_gap && !std::isnan(gap.value);
+      const double rounding =
+          kRounding * scale + 4 * kEpsilon * d_.cwiseAbs().dot(curvature_.cwiseSqrt());
       const double tolerance = stopping_.bounds_gap ? 0 : stopping_.tolerance;
       progress.is_converged =
-          worst <= std::max(tolerance, kRounding) * scale ||
+          worst <= std::max(tolerance * scale, rounding) ||
           (uses_gap ? gap.value <= stopping_.tolerance * quadratic_.constant
                     : stopping_.bounds_gap && worst <= 1e-4 * stopping_.tolerance * scale);
       if (progress.is_converged || progress.sweeps >= stopping_.max_sweeps || std::isnan(worst))
@@ -66,8 +68,8 @@ class Descent {
       // roughly.
       const double needed = uses_gap ? worst * stopping_.tolerance * quadratic_.constant / gap.value
                                      : tolerance * scale;
-      goal = std::max({is_complete ? 1e-3 * std::min(worst, goal) : 0.1 * worst, 0.3 * needed,
-                       0.3 * kRounding * scale});
+      goal = std::max(
+          {is_complete ? 1e-3 * std::min(worst, goal) : 0.1 * worst, 0.3 * needed, 0.5 * rounding});
       solve_working_set(goal, progress);
     }
   }
@@ -187,7 +189,8 @@ class Descent {
     Vector at(m), slope(m), least(m), most(m);
     for (Index a = 0; a < m; ++a) {
       const Index j = working_[face[a]];
-      hessian(a, a) = curvature_[j];
+      // Above its own rounding, so that a gain which it shows is real.
+      hessian(a, a) = curvature_[j] * (1 + 16 * kEpsilon * m);
       at[a] = d_[j];
       slope[a] = pull_at(face[a]) - std::copysign(terms_.l1[j] / 2, d_[j]);
       least[a] = std::max(terms_.lower[j], d_[j] > 0 && terms_.l1[j] > 0 ? 0 : -kInfinity);
@@ -195,7 +198,7 @@ class Descent {
     }
     mirror_upper(hessian);
     Matrix factor = hessian;
-    factor.diagonal() *= 1 + 16 * kEpsilon * m;
+
     if (!cholesky(factor)) return;
     zero_below_diagonal(factor);
     Indices open = index_range(m), held;

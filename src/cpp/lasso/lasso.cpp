@@ -5,6 +5,7 @@
 #include "runtime/memory.hpp"
 #include "solve/coupled.hpp"
 #include "solve/gradient.hpp"
+#include "solve/ladder.hpp"
 #include "solve/solve.hpp"
 #include "sparse/sparse_matrix.hpp"
 
@@ -88,6 +89,34 @@ class Lasso {
     }
   }
 
+  void descend_on_residuals(ResidualQuadratic& quadratic, const Indices& targets,
+                            const Vector& precisions, const Vector& unexplained) {
+    for (Index c = 0; c < std::ssize(targets); ++c) {
+      const Index t = targets[c];
+      quadratic.set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
+      quadratic.constant += unexplained[c];
+      follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
+                  [&](double) -> Quadratic& { return quadratic; });
+    }
+  }
+
+  // Whether l1, or else the curvature, keeps the coefficients off directions that rounding has
+  // spoilt.
+  bool trusts_gram(const Moments& moments, const Indices& targets) const {
+    const double scale = arguments_.scales.minCoeff();
+    const double largest_target = moments.summed_squares.segment(p_, moments.n_targets)
+                                      .cwiseQuotient(take_columns(variances_, targets).cwiseAbs2())
+                                      .maxCoeff();
+    if ((scale * arguments_.l1.array() >=
+         1e-5 * (largest_target * moments.summed_squares.head(p_).array()).sqrt())
+            .all())
+      return true;
+    return checked_cholesky(moments, Penalty(model_.feature_prior),
+                            scale * take_columns(model_.rotation.shifts, targets).minCoeff(),
+                            kVarianceLimit)
+        .has_value();
+  }
+
   void solve_separable(const DataRows& rows, const Indices& targets) {
     const Semidefinite& prior = model_.feature_prior;
     const Vector precisions = Vector::NullaryExpr(
@@ -99,19 +128,24 @@ class Lasso {
     if (prior.is_diagonal() && (p_ > rows.n_rows || p_ > kMostGramFeatures / (is_sparse ? 3 : 1))) {
       const auto quadratic =
           (is_sparse ? quadratic_on_sparse : quadratic_on_dense)(rows, model_.fit_intercept);
-      for (Index c = 0; quadratic && c < std::ssize(targets); ++c) {
-        const Index t = targets[c];
-        quadratic->set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
-        follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
-                    [&](double) -> Quadratic& { return *quadratic; });
-        for (Index column = t; column < n_fits_ * k_; column += k_)
+      if (!quadratic) return;
+      descend_on_residuals(*quadratic, targets, precisions, Vector::Zero(std::ssize(targets)));
+      for (Index c = 0; c < std::ssize(targets); ++c)
+        for (Index column = targets[c]; column < n_fits_ * k_; column += k_)
           path_.solution.intercept[column] =
               quadratic->intercept(c, path_.solution.coef.col(column));
-      }
       return;
     }
-    const Moments moments = summarise(rows, model_.fit_intercept);
+    Design design(rows, model_.fit_intercept);
+    const Moments& moments = design.moments();
     if (moments.n_samples == 0) return;
+    if (prior.is_diagonal() && !trusts_gram(moments, targets)) {
+      const Triangle& triangle = design.triangle();
+      const DataRows reduced({triangle.r.leftCols(p_), triangle.r.rightCols(rows.n_targets)});
+      descend_on_residuals(*quadratic_on_dense(reduced, false), targets, precisions,
+                           triangle.residual_squares);
+      return set_intercepts(moments, targets);
+    }
     const Matrix gram = whole_gram(moments), one = Matrix::Ones(1, 1),
                  means = take_columns(prior_mean_, targets),
                  pulls = moments.cross() - product(gram, means);

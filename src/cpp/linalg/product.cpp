@@ -21,7 +21,7 @@ const Index kPanelCols = [] {
 #endif
   return second_level >= 2 << 20 ? 480 : 10 * kTileCols;
 }();
-constexpr Index kWidestInPlace = 96;
+
 constexpr Index kPanelRows = 12 * kTileRows;
 constexpr Index kTaskRows = 10 * kPanelRows;
 constexpr Index kDouble = sizeof(double);

@@ -20,6 +20,7 @@ void add_row_gram(const ArrayView& a, MatrixRef c);
 
 // The upper part of c += a' b, for blocks of equal height and stride whose rows can be read up to a
 // whole number of vectors. Narrow blocks are multiplied where they lie.
+inline constexpr Index kWidestInPlace = 144;
 void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, Lookahead* ahead = nullptr);
 
 // Copies the upper triangle of a square matrix over the lower one.

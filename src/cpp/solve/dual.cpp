@@ -166,7 +166,17 @@ class DualSystem {
         columns.row(first + j) =
             (scales[first + j] = std::sqrt(block.weight(j))) * block.rows().row(j);
     });
-    const ColumnBasis basis(std::move(columns), norms().cwiseProduct(scales), threshold_);
+    // A prior tames rounding noise, so with one a column is judged against its own size, not its
+    // mean's.
+    const Vector raw = norms().cwiseProduct(scales), own_sizes = columns.rowwise().norm();
+    double least_shift = kInfinity;
+    for (const Indices& part : parts) least_shift = std::min(least_shift, shifts[part[0]]);
+    const bool is_tamed = 2 * n_unpenalised(least_shift) < y.rows();
+    const ColumnBasis basis(
+        std::move(columns),
+        is_tamed ? Vector((own_sizes.array() > threshold_ * raw.array()).select(own_sizes, raw))
+                 : raw,
+        threshold_);
     solution.methods |= kPivotedQr;
     for (const Indices& part : parts) {
       const double shift = shifts[part[0]];
@@ -177,7 +187,9 @@ class DualSystem {
         coef += scales.asDiagonal() *
                 basis.least_squares(start.size() ? Matrix(own - fitted_by(coef)) : own, shift);
       put_columns(coef, part, solution.coef);
-      if (n_unpenalised(shift) > basis.rank())
+      const bool loses_a_column =
+          (own_sizes.array().max(std::sqrt(shift)) <= threshold_ * raw.array()).any();
+      if (loses_a_column || n_unpenalised(shift) > basis.rank())
         for (const Index c : part) solution.is_rank_deficient[c] = true;
     }
   }

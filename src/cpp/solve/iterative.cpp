@@ -11,6 +11,8 @@ namespace {
 
 constexpr Index kLargestDirectSide = 3000;
 constexpr double kTolerance = 1e-10;
+// Squared column norms this far from the typical one are out of scale.
+constexpr double kUneven = 1e6;
 constexpr int kMostSteps = 10'000;
 
 using Column = Eigen::VectorXd;
@@ -18,33 +20,59 @@ using Operator = FunctionRef<void(const Column&, Column&)>;
 
 MatrixRef as_matrix(Column& column) { return Matrix::Map(column.data(), column.size(), 1); }
 
-// Whether the true residual met the tolerance. The recurrence drifts from it, hence the restarts.
-bool conjugate_gradients(Operator apply, const Column& preconditioner, const Column& right,
-                         Column& x) {
-  const auto size_of = [&](const Column& r) {
-    return std::pair{r.squaredNorm(), r.cwiseAbs2().dot(preconditioner)};
-  };
-  const auto [plain_goal, scaled_goal] = size_of(kTolerance * right);
+Column inverse_of(const Column& diagonal) {
+  return (diagonal.array() > 0).select(diagonal.cwiseInverse(), 0);
+}
+
+// The median of the positive entries.
+double typical_of(const Column& values) {
+  std::vector<double> positive;
+  std::copy_if(values.data(), values.data() + values.size(), std::back_inserter(positive),
+               [](double value) { return value > 0; });
+  if (positive.empty()) return 1;
+  std::ranges::nth_element(positive, positive.begin() + positive.size() / 2);
+  return positive[positive.size() / 2];
+}
+
+// Of many minimisers, the steps lead to the shortest in the preconditioner's norm. So it is even
+// over the columns that may be undetermined, except those that would stall the iteration.
+Column preconditioner_for(const Column& diagonal, const Column& is_held) {
+  const double typical = typical_of(diagonal);
+  const auto is_ordinary = is_held.array() == 0 && diagonal.array() < kUneven * typical &&
+                           diagonal.array() > typical / kUneven;
+  return inverse_of(is_ordinary.select(typical, diagonal));
+}
+
+// Whether the true residual met the tolerance, both as it is and over the root of `diagonal`. The
+// recurrence drifts from it, hence the restarts.
+bool conjugate_gradients(Operator apply, const Column& diagonal, const Column& preconditioner,
+                         const Column& right, Column& x) {
+  const Column units = inverse_of(diagonal);
+  const double plain_goal = (kTolerance * right).squaredNorm(),
+               scaled_goal = (kTolerance * right).cwiseAbs2().dot(units);
   x.setZero(right.size());
   Column residual = right, image(right.size()), direction;
-  for (int steps = 0, restarts = 0;; ++restarts) {
-    auto [plain, scaled] = size_of(residual);
-    if (plain <= plain_goal && scaled <= scaled_goal) return true;
+  const auto is_within = [&](double share) {
+    return residual.squaredNorm() <= share * plain_goal &&
+           residual.cwiseAbs2().dot(units) <= share * scaled_goal;
+  };
+  for (int steps = 0, restarts = 0; !is_within(1); ++restarts) {
     if (steps == kMostSteps || restarts == 4) return false;
-    for (direction = residual.cwiseProduct(preconditioner);
-         steps < kMostSteps && (plain > plain_goal / 2 || scaled > scaled_goal / 2); ++steps) {
+    direction = residual.cwiseProduct(preconditioner);
+    for (double size = residual.dot(direction); steps < kMostSteps && !is_within(0.5); ++steps) {
       check_interrupt();
       apply(direction, image);
-      const double length = scaled / direction.dot(image), before = scaled;
+      const double length = size / direction.dot(image), before = size;
       if (!(length > 0 && length < kInfinity)) break;
       x += length * direction;
       residual -= length * image;
-      std::tie(plain, scaled) = size_of(residual);
-      direction = residual.cwiseProduct(preconditioner) + scaled / before * direction;
+      size = residual.cwiseAbs2().dot(preconditioner);
+      direction = residual.cwiseProduct(preconditioner) + size / before * direction;
     }
     apply(x, image);
     residual = right - image;
   }
+  return true;
 }
 
 // B = sqrt(M) (X - mean), by products alone.
@@ -106,6 +134,10 @@ std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefini
                variances = precisions.cwiseInverse();
   const Column squares =
       (design.squares - targets.total_weight * design.offset.cwiseAbs2()).cwiseMax(0);
+  const Column spreads = squares.cwiseProduct(variances);
+  // In the dual, a column out of scale drowns all the others.
+  const bool suits_dual = n < p && prior.is_diagonal() && prior.rank() == p &&
+                          spreads.maxCoeff() < kUneven * typical_of(spreads);
   Solution solution(p, columns.size());
   solution.methods = kConjugateGradient;
   Column by_sample, by_feature, deviation, unknown;
@@ -120,20 +152,21 @@ std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefini
     // The tolerance is relative, and its square must not underflow.
     const double unit = std::max(right.cwiseAbs().maxCoeff(), 1e-300);
     right /= unit;
-    bool is_converged;
-    if (n < p && is_unique && prior.is_diagonal()) {
+    bool is_converged = false;
+    if (suits_dual && shift > 0) {
       const auto apply = [&](const Column& v, Column& out) {
         centred.apply_transposed(v, by_feature);
         if (!prior.is_identity()) by_feature.array() *= variances.array();
         centred.apply(by_feature, out);
         out += shift * v;
       };
-      is_converged = conjugate_gradients(
-          apply, (centred.row_squares(variances).array() + shift).inverse(), right, unknown);
+      const Column diagonal = centred.row_squares(variances).array() + shift;
+      is_converged = conjugate_gradients(apply, diagonal, inverse_of(diagonal), right, unknown);
       centred.apply_transposed(unknown, deviation);
       deviation.array() *= variances.array();
-      solution.methods |= kDual;
-    } else {
+      if (is_converged) solution.methods |= kDual;
+    }
+    if (!is_converged) {
       const auto apply = [&](const Column& v, Column& out) {
         centred.apply(v, by_sample);
         centred.apply_transposed(by_sample, out);
@@ -144,10 +177,10 @@ std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefini
       };
       centred.apply_transposed(right, by_feature);
       const Column diagonal = squares + shift * precisions;
-      // Only without a preconditioner do the steps lead to the shortest of many minimisers.
-      is_converged =
-          conjugate_gradients(apply, is_unique ? Column(diagonal.cwiseInverse()) : Column::Ones(p),
-                              by_feature, deviation);
+      const Column is_held =
+          is_unique ? Column::Ones(p) : Column(shift * prior.is_diagonal() * precisions);
+      is_converged = conjugate_gradients(apply, diagonal, preconditioner_for(diagonal, is_held),
+                                         by_feature, deviation);
       solution.is_rank_deficient[c] =
           diagonal.minCoeff() == 0 ||
           p - (shift > 0 ? prior.rank() : 0) > targets.n_samples - fit_intercept;

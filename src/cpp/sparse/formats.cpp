@@ -133,6 +133,8 @@ std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays) {
     runs = runs.transposed(width);
     is_by_rows = !is_by_rows;
     sum_repeats(runs);
+    if (arrays.values.type == ScalarType::boolean)
+      for (double& value : runs.owned_values) value = std::min(value, 1.0);
   }
   return std::make_unique<SparseMatrix>(arrays.n_rows, arrays.n_cols, std::move(runs), is_by_rows);
 }

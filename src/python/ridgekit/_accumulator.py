@@ -82,11 +82,10 @@ class Accumulator:
     ) -> Self:
         """Add rows: X (n, p), Y (n,) or (n, k), and a scalar weight or one for each row.
 
-        If it fails or is interrupted, nothing is added. `nan_policy="omit"` drops a row with NaN in
-        X or in all of Y.
+               Frames must keep their column names. If it fails or is interrupted, nothing is added.
+        `nan_policy="omit"` drops a row with NaN in
+               X or in all of Y.
         """
-        if getattr(X, "ndim", 2) == 1:
-            raise ValueError("X has one axis; pass X[None] for one row, X[:, None] for one feature")
         x, y = read_design(X), as_array(Y, "Y")
         n, p = x.shape
         if p == 0 or y.ndim not in (1, 2) or len(y) != n or 0 in y.shape[1:]:
@@ -118,6 +117,10 @@ class Accumulator:
                 State(*_native.core.merge_states(mine.state, theirs.state)), layout
             )
         return total
+
+    def __radd__(self, other: int) -> "Accumulator":
+        """Lets `sum` start from its 0."""
+        return self + Accumulator() if isinstance(other, int) and other == 0 else NotImplemented
 
     def _problem(self, alpha: Any, arguments: PriorArguments) -> tuple[State, Model, Layout]:
         if self._contents is None:

@@ -17,8 +17,11 @@ class Status(enum.IntEnum):
     """How one problem of many fared."""
 
     OK = 0
+    """The minimiser is unique."""
     RANK_DEFICIENT = 1
+    """It is not, and the one nearest the prior mean is given."""
     NO_DATA = 2
+    """Too few rows count, and the results are NaN."""
 
 
 class Fits(Result):
@@ -41,12 +44,12 @@ class Fits(Result):
 
     @property
     def coef(self) -> Any:
-        """W, of shape (n_problems, n_features, n_targets), less the last axis for one target."""
+        """W, of shape (n_problems, n_features, n_targets), less the last axis for a 1-D Y."""
         return self._field("coef")
 
     @property
     def intercept(self) -> Any:
-        """b, of shape (n_problems, n_targets), less the last axis for one target."""
+        """b, of shape (n_problems, n_targets), less the last axis for a 1-D Y."""
         return self._field("intercept")
 
     @property
@@ -96,14 +99,14 @@ class Fits(Result):
 
 
 class BatchFit(Fits):
-    """The result of `solve_batch` and `solve_path`."""
+    """The result of `solve_batch` and `solve_path`. Its errors are None without `return_std`."""
 
     __slots__ = ()
 
     def predict(self, X: ArrayLike) -> Floats:
         """From X of shape (n_problems, m, p) or one shared (m, p), predictions (n_problems, m, k).
 
-        The last axis is dropped for one target. A problem without data predicts NaN.
+        The last axis is dropped for a 1-D Y. A problem without data predicts NaN.
         """
         coef, intercept = self._fields["coef"], self._fields["intercept"]
         x = as_array(X, "X")

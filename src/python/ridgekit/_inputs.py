@@ -57,7 +57,11 @@ def read_design(X: Any) -> Rows:
 def read_dense_design(X: Any, name: str) -> Array:
     x = as_array(X, name)
     if x.ndim != 2:
-        hint = f"; for a single feature pass {name}.reshape(-1, 1)" if x.ndim == 1 else ""
+        hint = (
+            f"; pass {name}.reshape(-1, 1) for one feature, {name}[None] for one row"
+            if x.ndim == 1
+            else ""
+        )
         raise ValueError(
             f"{name} has shape {x.shape}, but it must be (n_samples, n_features){hint}"
         )

@@ -42,7 +42,8 @@ def maximize_evidence(
 
     Alpha is searched from 1e-18 times the least non-zero eigenvalue of Λ⁻¹XᵀMX to 1e8 times the
     greatest, with a `RuntimeWarning` if the best lies at either end. The arguments are those of
-    `solve`, with one weight per row and a positive definite `prior_precision`.
+    `solve`, with one weight per row and a positive definite `prior_precision`. Targets that are
+    collinear, or more than the rows, raise `ValueError`.
     """
     keywords: ModelArguments = {
         "sample_weight": sample_weight,

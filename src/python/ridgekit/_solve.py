@@ -32,7 +32,7 @@ def solve(
     Parameters
     ----------
     X : (n, p) array, data frame, SciPy sparse matrix, or Dask array or frame
-        Read in place. float32 gives float32 results, and every other type float64.
+        Arrays are read in place. float32 gives float32 results, and every other type float64.
     Y : (n,) or (n, k)
     alpha : scalar or (k,)
         The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`.

@@ -109,7 +109,7 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
 
 
 def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments]) -> BatchFit:
-    """`solve` for each of `alphas` (n_alphas,), from one pass over X and one decomposition.
+    """`solve` for each of `alphas` (n_alphas,), which share their passes over X.
 
     The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
     """

@@ -51,7 +51,7 @@ class ElasticNet(LinearRegressor):
     Attributes
     ----------
     coef_ : (n_features,) for one target, or else (n_targets, n_features)
-    sparse_coef_ : `coef_` as a sparse matrix with a row for each target
+
     intercept_, dual_gap_ : float or (n_targets,)
     n_iter_ : int, or a list with one for each target
     n_features_in_, feature_names_in_

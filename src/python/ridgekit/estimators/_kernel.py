@@ -101,7 +101,7 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
 
 
 class KernelRidge(_KernelRegressor):
-    """Minimise `Σ mᵢ (yᵢ − f(xᵢ) − b)² + alpha · penalty(f)` for `f(x) = Σ aⱼ k(x, xⱼ)`.
+    """Minimise `Σ mᵢ (yᵢ − f(xᵢ))² + alpha · penalty(a)` for `f(x) = Σ aⱼ k(x, xⱼ) + b`.
 
     Parameters
     ----------
@@ -121,15 +121,15 @@ class KernelRidge(_KernelRegressor):
     noise_precision, prior_target_precision : (n_targets,) or (n_targets, n_targets)
         G and H, as in `solve`.
     n_centers : int
-        Restricts f to this many training rows (Nyström), in memory independent of their number.
+        Restricts f to this many training rows (Nyström), so that no n × n matrix is needed.
     random_state : int or RandomState
         Picks the centres.
 
     Attributes
     ----------
-    dual_coef_ : (n_centres,) or (n_centres, n_targets)
+    dual_coef_ : (n_centers,) or (n_centers, n_targets)
         a, always in float64.
-    X_fit_ : (n_centres, n_features)
+    X_fit_ : (n_centers, n_features)
         The centres: all training rows unless `n_centers` is set.
     intercept_ : float or (n_targets,)
     solver_ : str

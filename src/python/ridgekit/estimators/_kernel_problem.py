@@ -15,7 +15,7 @@ from .._results import RankWarning, Solution, warn
 def warn_of_rounding() -> None:
     warn(
         "the kernel's rounding is not small beside alpha, so the fit leaves out what it "
-        "hides; scale and centre X, or raise alpha",
+        "hides; raise alpha, or scale X if its columns are uneven",
         RankWarning,
     )
 
