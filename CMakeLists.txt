@@ -64,6 +64,14 @@ install(TARGETS _cpu DESTINATION ridgekit)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/cpp/*.cpp)
 list(FILTER sources EXCLUDE REGEX "bindings/cpu\\.cpp$")
 
+# Compiling a folder as one unit instantiates Eigen's and pybind11's templates once for all its files.
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit; OFF suits incremental builds" ON)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+
 # One module per instruction set: templates compiled with different flags must not share an object.
 foreach(isa IN LISTS RIDGEKIT_ISAS)
   if(NOT DEFINED flags_${isa})
@@ -71,6 +79,7 @@ foreach(isa IN LISTS RIDGEKIT_ISAS)
   endif()
   set(module _ridgekit_${isa})
   pybind11_add_module(${module} NO_EXTRAS ${sources})
+  set_target_properties(${module} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_include_directories(${module} PRIVATE src/cpp)
   target_compile_options(${module} PRIVATE ${flags_${isa}})
   target_compile_definitions(${module} PRIVATE
