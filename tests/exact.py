@@ -102,7 +102,10 @@ def nist_sets(data_dir):
     for name, entry in json.loads((data_dir / "nist" / "nist.json").read_text()).items():
         X = np.array(entry["x"], dtype=float)
         if entry["model"] == "polynomial":
-            X = X ** np.arange(1, entry["degree"] + 1)
+            # Some of NumPy's vectorised powers are not exact even for small integers.
+            X = np.array(
+                [[x**d for d in range(1, entry["degree"] + 1)] for x in X.ravel().tolist()]
+            )
         sets[name] = X, np.array(entry["y"], dtype=float), entry
     return sets
 

@@ -163,7 +163,9 @@ def test_metadata_that_has_nowhere_to_go(rng):
         rk.RidgeCV(cv=3).fit(X, y, groups=y)
     with sklearn.config_context(enable_metadata_routing=True):
         with pytest.raises(UnsetMetadataPassedError):
-            rk.RidgeCV(scoring="r2").fit(X, y, abs(y))
+            rk.RidgeCV(scoring=get_scorer("r2").set_score_request(sample_weight=None)).fit(
+                X, y, abs(y)
+            )
         assert "check_input" not in rk.Lasso().get_metadata_routing().fit.requests
 
 

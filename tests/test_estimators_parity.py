@@ -20,6 +20,8 @@ OWN = {"n_iter_", "solver_", "dual_gap_"}
 
 
 def assert_alike(ours, theirs, tolerance, name):
+    if name == "rank_":
+        theirs = int(theirs)  # its type follows SciPy's version
     assert type(ours) is type(theirs), name
     assert getattr(ours, "dtype", None) == getattr(theirs, "dtype", None), name
     if np.asarray(theirs).dtype.kind == "f":

@@ -50,7 +50,7 @@ def test_very_unequal_groups_equal_their_own_calls(rng, isa):
 
 
 NAMES = np.array(["a", "a b", "b", "é"])
-DAYS = np.datetime64("2020-01-30") + np.arange(4)
+DAYS = np.arange("2020-01-30", "2020-02-03", dtype="datetime64[D]")
 LABELS = {
     "negative": lambda codes: codes - 2,
     "huge": lambda codes: codes.astype(np.uint64) + np.uint64(2**63 + 1),

@@ -54,23 +54,24 @@ def test_windows_around_the_blocks(rng, backend, window, p):
 
 
 START = np.datetime64("2021-03-20T00", "s")
+HOUR = np.timedelta64(1, "h")
 TIMES = {
     "integers": lambda hours: (hours, 30),
     "a real span": lambda hours: (hours, 29.5),
     "unsigned": lambda hours: (hours.astype(np.uint64) + np.uint64(2**63 - 99), 30),
     "reals": lambda hours: (hours / 4, 7.5),
-    "datetime64": lambda hours: (START + hours * 3600, np.timedelta64(30, "h")),
+    "datetime64": lambda hours: (START + hours * HOUR, np.timedelta64(30, "h")),
     "coarse": lambda hours: (
         hours.astype("datetime64[h]"),
         datetime.timedelta(hours=29, minutes=1),
     ),
-    "datetimes": lambda hours: ((START + hours * 3600).tolist(), datetime.timedelta(hours=30)),
+    "datetimes": lambda hours: ((START + hours * HOUR).tolist(), datetime.timedelta(hours=30)),
     "zoned": lambda hours: (
-        pd.Series(pd.DatetimeIndex(START + hours * 3600, tz="UTC").tz_convert("Europe/Oslo")),
+        pd.Series(pd.DatetimeIndex(START + hours * HOUR, tz="UTC").tz_convert("Europe/Oslo")),
         pd.Timedelta(hours=30),
     ),
     "polars": lambda hours: (
-        pl.Series((START + hours * 3600).astype("datetime64[ms]")),
+        pl.Series((START + hours * HOUR).astype("datetime64[ms]")),
         datetime.timedelta(hours=30),
     ),
 }
@@ -179,9 +180,9 @@ def test_factor_betas(table):
         ({"times": [1, 3, 2, 4]}, ValueError, "row 2 is earlier than row 1"),
         ({"times": [1, np.nan, 2, 4]}, ValueError, "times holds nan at row 1"),
         ({"times": [1, 2, 3, 4], "window": -1}, ValueError, "positive"),
-        ({"times": START + np.arange(4)}, TypeError, "timedelta"),
+        ({"times": START + np.arange(4) * HOUR}, TypeError, "timedelta"),
         (
-            {"times": START + np.arange(4), "window": np.timedelta64(1, "M")},
+            {"times": START + np.arange(4) * HOUR, "window": np.timedelta64(1, "M")},
             ValueError,
             "no fixed length",
         ),

@@ -8,8 +8,13 @@ import ridgekit as rk
 from problems import MODELS, assert_close, assert_same_fit, model_arguments, one_rank_warning
 
 
+def scattered(rng, n, p, density):
+    places = rng.choice(n * p, round(n * p * density), replace=False).astype(np.int32)
+    return sp.csr_array((rng.random(len(places)), np.divmod(places, p)), shape=(n, p))
+
+
 def sparse_regression(rng, n, p, k, density=0.1):
-    X = sp.random_array((n, p), density=density, format="csr", rng=rng)
+    X = scattered(rng, n, p, density)
     return X, X @ rng.standard_normal((p, k)) + rng.standard_normal((n, k)) + 1
 
 
@@ -51,7 +56,7 @@ def test_formats(rng, kind, shape):
     expected = reference.solve(X.toarray(), Y, 1.0, fit_intercept=True)
     wide_indices, messy = X.asformat(kind, copy=True), shuffled_with_repeats(X, rng, kind)
     if kind == "coo":
-        wide_indices.coords = tuple(index.astype(np.int64) for index in wide_indices.coords)
+        wide_indices = sp.coo_array((X.data, np.array(X.nonzero(), np.int64)), shape=X.shape)
     else:
         wide_indices.indices, wide_indices.indptr = (
             wide_indices.indices.astype(np.int64),
@@ -165,7 +170,7 @@ def test_the_gradient_vanishes_when_iterating(rng, shape, model):
 
 def test_an_iteration_that_stalls_says_so(rng):
     n = 3001
-    second_differences = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(n, n))
+    second_differences = sp.dia_array((np.outer([1, -2, 1], np.ones(n)), [-1, 0, 1]), shape=(n, n))
     with pytest.warns(rk.ConvergenceWarning):
         fit = rk.solve(second_differences, rng.standard_normal(n), 1e-14)
     assert fit.method == "conjugate-gradient+unconverged"
@@ -175,7 +180,7 @@ def test_an_iteration_that_stalls_says_so(rng):
 @pytest.mark.parametrize("unit", [1e3, 3e7, 3e10])
 def test_iterating_with_a_column_out_of_scale(rng, shape, unit):
     n, p = shape
-    others, u = sp.random_array(shape, density=8 / p, format="csr", rng=rng), rng.random((n, 1))
+    others, u = scattered(rng, n, p, 8 / p), rng.random((n, 1))
     y = others @ rng.standard_normal(p) + u[:, 0]
     X, tame = (sp.hstack([others, column], format="csr") for column in (unit * (50 + u), u))
     free = np.append(np.ones(p), 0)

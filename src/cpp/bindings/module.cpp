@@ -13,8 +13,13 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   using namespace ridgekit;
   module.attr("instruction_set") = RIDGEKIT_ISA;
   module.attr("lanes") = simd::kLanes;
+#ifdef EIGEN_PATCH_VERSION
+  module.attr("eigen_version") =
+      py::make_tuple(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
+#else
   module.attr("eigen_version") =
       py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+#endif
   module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
   module.def("set_work_per_thread", set_work_per_thread);

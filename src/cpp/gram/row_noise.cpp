@@ -47,7 +47,7 @@ simd::Vec clearly_definite(Index k, double* entries) {
   for (Index s = 0; s < k; ++s) {
     const Vec pivot = load(at(s, s)), original = load(diagonal + s * kLanes), inverse = 1 / pivot;
     verdict =
-        (pivot > 1e-8 * original) & (original > 1e-140) & (original < 1e140) ? verdict : Vec{};
+        ((pivot > 1e-8 * original) & (original > 1e-140) & (original < 1e140)) ? verdict : Vec{};
     for (Index t = s + 1; t < k; ++t) {
       const Vec factor = -load(at(s, t)) * inverse;
       for (Index u = t; u < k; ++u) store(at(t, u), fma(factor, load(at(s, u)), load(at(t, u))));
