@@ -2,6 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 import exact
@@ -236,3 +238,42 @@ def test_bad_shapes(rng):
             rk.solve_batch(*arguments)
     with pytest.raises(MemoryError, match="fewer problems"):
         rk.solve_batch(np.broadcast_to(X[:1], (10**13, 8, 2)), Y[:1], 1)
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    row=st.integers(0, 19),
+    column=st.integers(0, 3),
+    size=st.integers(0, 20),
+    lightness=st.integers(0, 60),
+    fit_intercept=st.booleans(),
+)
+def test_lanes_agree_with_solve_on_light_outliers(
+    seed, row, column, size, lightness, fit_intercept
+):
+    table, weights = np.random.default_rng(seed).standard_normal((20, 4)), np.ones(20)
+    table[row, column], weights[row] = 10.0**size, 10.0 ** -max(lightness, 2 * size)
+    X, y, model = (
+        table[:, :3],
+        table[:, 3],
+        {"sample_weight": weights, "fit_intercept": fit_intercept},
+    )
+    expected = rk.solve(X, y, 0.1, **model).coef
+    assert_close(rk.solve_batch(X[None], y[None], 0.1, **model).coef[0], expected)
+    assert_close(rk.solve_groups(X, y, np.zeros(20), 0.1, **model).coef[0], expected)
+    assert_close(rk.solve_rolling(X, y, None, 0.1, **model).coef[-1], expected)
+
+
+@pytest.mark.parametrize("scale", [1e100, 1e-100])
+def test_errors_whose_variance_is_out_of_range(rng, scale):
+    X, Y = stack(rng, 1, 24, 3, 1)
+    expected = rk.posterior(X[0], Y[0], 0).coef_std
+    assert_close(rk.posterior(X[0] / scale, Y[0] * scale, 0).coef_std / scale / scale, expected)
+    assert_close(
+        rk.solve_batch(X / scale, Y * scale, 0, return_std=True).coef_std[0] / scale / scale,
+        expected,
+    )
+    with pytest.raises(ValueError, match="too small"):
+        rk.solve_batch(X, Y * 1e-170, 0)
+    with pytest.raises(ValueError, match="too small"):
+        rk.solve_rolling(X[0], Y[0] * 1e-170, 9, 0)

@@ -124,7 +124,10 @@ void LaneSolver::centre(Vec* sums) {
   for (Index j = 1; j <= p; ++j) scales_[j] = sums[j * stride + j];
   for (Index j = p + 1; j < width; ++j) {
     scales_[j] = squares[j];
-    is_safe_ &= (squares[j] < kGreatestSquare) & ((squares[j] > kLeastSquare) | (squares[j] == 0));
+    // Squares of zero may have underflowed, which their products with the features then show.
+    Mask is_zero = squares[j] == 0;
+    for (Index i = 1; i <= p; ++i) is_zero &= sums[i * stride + j] == 0;
+    is_safe_ &= (squares[j] < kGreatestSquare) & ((squares[j] > kLeastSquare) | is_zero);
   }
   if (!model_.fit_intercept) return;
   // A column that varies only at the level of its rounding must fail the check too.
@@ -137,7 +140,11 @@ void LaneSolver::centre(Vec* sums) {
     for (Index j = i; j < width; ++j)
       sums[i * stride + j] = simd::fma(-sums[i], offset_[j], sums[i * stride + j]);
   }
-  for (Index j = p + 1; j < width; ++j) squares[j] -= sums[j] * offset_[j];
+  for (Index j = p + 1; j < width; ++j) {
+    squares[j] -= sums[j] * offset_[j];
+    // An origin far from the mean, as in a light outlier, has cost the target its digits.
+    is_safe_ &= squares[j] * kLaneLimit >= scales_[j];
+  }
 }
 
 // Factorises A + shift Lambda = L D L' and solves for these columns. It leaves L below the diagonal
@@ -266,9 +273,9 @@ void LaneSolver::find_errors(const Vec* sums) {
     is_safe_ &= rss >= kLeastResidualShare * scale;
     noise_[t] = is_given ? simd::splat(noise_variances_[t]) : rss / dof_[t];
     rss_[t] = is_given ? rss / noise_[t] : rss;
+    const Vec deviation = is_rotated ? simd::splat(1) : simd::sqrt(noise_[t]);
     for (Index i = 0; i <= p; ++i)
-      variances_[i * k + t] =
-          simd::sqrt(variances_[i * k + t] * (is_rotated ? simd::splat(1) : noise_[t]));
+      variances_[i * k + t] = simd::sqrt(variances_[i * k + t]) * deviation;
   }
 }
 

@@ -66,8 +66,8 @@ void Outputs::put(Index problem, const Solution& solution) const {
 
 void Outputs::put(Index problem, const Posterior& posterior) const {
   put(problem, posterior.solution);
-  write(posterior.covariance.of_coef().cwiseSqrt(), coef_std, problem, stride);
-  write(posterior.covariance.of_intercept().cwiseSqrt(), intercept_std, problem, stride);
+  write(posterior.covariance.of_coef(), coef_std, problem, stride);
+  write(posterior.covariance.of_intercept(), intercept_std, problem, stride);
   write(posterior.noise_variance, noise_variance, problem, stride);
   write(posterior.rss, rss, problem, stride);
   write(posterior.residual_dof, residual_dof, problem, stride);

@@ -1,5 +1,6 @@
 // Sparse matrices and kernels, and the fits that only kernels have.
 #include "bindings/register.hpp"
+#include "kernel/centres.hpp"
 #include "kernel/exact.hpp"
 #include "kernel/factor.hpp"
 #include "kernel/kernel_matrix.hpp"

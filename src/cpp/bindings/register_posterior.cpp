@@ -62,8 +62,8 @@ py::tuple to_tuple(const Posterior& posterior, bool vector_target) {
   Vector intercept_std;
   without_gil([&] {
     posterior.require_variances();
-    coef_std = posterior.covariance.of_coef().cwiseSqrt();
-    intercept_std = posterior.covariance.of_intercept().cwiseSqrt();
+    coef_std = posterior.covariance.of_coef();
+    intercept_std = posterior.covariance.of_intercept();
   });
   const auto statistic = [&](const Vector& values) -> py::object {
     if (posterior.noise_is_given) return py::float_(values.sum());
@@ -100,11 +100,12 @@ void register_posterior(py::module_& module) {
     const Vector noise = noise_variance.is_none() ? Vector() : vector_from(noise_variance);
     return evaluate(state, [&](const Covariance& covariance) {
       rows.check_values(rows.x, "X");
-      Matrix variances = covariance.of_predictions(rows.x);
-      if (noise.size()) variances.rowwise() += noise;
-      if (covariance.is_proper()) check_predictions(rows.x, allow_nan, variances);
-      variances = variances.cwiseSqrt();
-      return variances;
+      Matrix deviations = covariance.of_predictions(rows.x);
+      for (Index i = 0; i < deviations.rows(); ++i)
+        for (Index t = 0; t < noise.size(); ++t)
+          deviations(i, t) = std::hypot(deviations(i, t), std::sqrt(noise[t]));
+      if (covariance.is_proper()) check_predictions(rows.x, allow_nan, deviations);
+      return deviations;
     });
   });
   module.def("covariance", [](const py::dict& state) {

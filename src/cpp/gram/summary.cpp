@@ -122,6 +122,9 @@ Design Summary::design(bool centre) const {
     whole.origin.setZero();
     whole.offset.setZero();
   }
+  for (Index j = moments.n_features; j < q; ++j)
+    if (whole.summed_squares[j] > 0 && whole.summed_squares[j] < kLeastSquare)
+      throw out_of_range("Y", "too small");
   whole.products = zeros(q, q);
   add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
   return {std::move(whole), std::move(triangle)};

@@ -4,8 +4,6 @@
 #include "kernel/factor.hpp"
 #include "kernel/low_rank.hpp"
 #include "linalg/product.hpp"
-#include "linalg/qr.hpp"
-#include "linalg/triangular.hpp"
 #include "posterior/posterior.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
@@ -13,8 +11,6 @@
 
 namespace ridgekit {
 namespace {
-
-constexpr Index kNewRows = 480;
 
 // sqrt(M) (Y - mean) and u = sqrt(M) 1. With C the inverse, the intercept is u'C y / u'C u beyond
 // that mean, which centring Y alone would miss.
@@ -35,11 +31,6 @@ struct WeightedTargets {
   Index n_samples;
 };
 
-void require_proper_prior(const Model& model) {
-  if (!model.has_proper_prior())
-    throw BadInput(std::string("return_std would be infinite: ") + kImproperPrior);
-}
-
 // C y and C u for some columns, with the intercept's part taken out of the first.
 struct Solved {
   void remove_intercepts(const Vector& roots) {
@@ -58,7 +49,8 @@ Solved solve_with(const KernelFactor& factor, const Matrix& variances, const Mat
     factor.apply(columns);
     // With Cholesky's variances of one, a single column stays single until the end.
     if (factor.method != kCholesky)
-      columns = variances.cwiseProduct(columns.replicate(1, variances.cols() / columns.cols()));
+      columns =
+          variances.cwiseProduct(columns.replicate(1, variances.cols() / columns.cols())).eval();
     factor.apply_transposed(columns);
     return Matrix(columns.replicate(1, variances.cols() / columns.cols()));
   };
@@ -174,7 +166,7 @@ Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& c
       });
   summary.set_noise(model);
   summary.require_variances();
-  result = summary.covariance.to_targets(std::move(result));
+  result = summary.covariance.deviations(std::move(result)).cwiseAbs2();
   if (include_noise) result.rowwise() += summary.noise_variance;
   return result;
 }
@@ -205,25 +197,9 @@ Matrix kernel_leave_one_out(const Data& data, bool fit_intercept, const Vector& 
   return squares;
 }
 
-Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
-                         const Vector& self_values, bool include_noise) {
-  if (self_values.size()) require_proper_prior(model);
-  const Posterior fitted = posterior(data, model);
-  fitted.require_variances();
-  Matrix result = fitted.covariance.of_predictions(cross);
-  if (include_noise) result.rowwise() += fitted.noise_variance;
-  if (self_values.size() == 0) return result;
-  const Matrix factor = triangle_of(model.feature_prior.root());
-  for (Index first = 0; first < cross.rows; first += kNewRows) {
-    check_interrupt();
-    Matrix columns = transpose_of(cross.middle_rows(first, std::min(kNewRows, cross.rows - first)));
-    solve_upper_transposed(factor, columns);
-    const Vector left =
-        (self_values.segment(first, columns.cols()) - column_sums(columns.cwiseAbs2())).cwiseMax(0);
-    result.middleRows(first, left.size()) += fitted.covariance.to_targets(
-        product(left.transpose(), Vector(model.rotation.shifts.cwiseInverse())));
-  }
-  return result;
+void require_proper_prior(const Model& model) {
+  if (!model.has_proper_prior())
+    throw BadInput(std::string("return_std would be infinite: ") + kImproperPrior);
 }
 
 }  // namespace ridgekit

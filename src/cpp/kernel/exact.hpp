@@ -19,10 +19,10 @@ Matrix kernel_variances(const Data& data, const Model& model, const ArrayView& c
 // each target.
 Matrix kernel_leave_one_out(const Data& data, bool fit_intercept, const Vector& alphas);
 
-// The same variances where data.x is the kernel with some centres, and so an ordinary design. With
-// `self_values`, the prior is the centres' own kernel, and what they do not span keeps its prior
-// variance.
-Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
-                         const Vector& self_values, bool include_noise);
+// Throws BadInput if the prior's variance is infinite.
+void require_proper_prior(const Model& model);
+
+// New rows whose variances are worked out together.
+inline constexpr Index kNewRows = 480;
 
 }  // namespace ridgekit

@@ -42,17 +42,17 @@ void UnseenDirections::project(MatrixRef rows) const {
   add_product(-1, product(rows, basis.transpose()), basis, rows);
 }
 
-Matrix Covariance::to_targets(Matrix variances) const {
-  const Matrix is_infinite = variances.array().isInf().cast<double>();
+Matrix Covariance::deviations(Matrix variances) const {
+  Matrix is_infinite = variances.array().isInf().cast<double>();
   variances = (is_infinite.array() > 0).select(0, variances);
-  if (mixing.size() == 0)
-    return (is_infinite.array() > 0).select(kInfinity, variances * scales.cwiseAbs2().asDiagonal());
-  const Matrix squares = mixing.cwiseAbs2();
-  variances = product(variances, squares);
-  if (is_infinite.isZero(0)) return variances;
-  const Matrix shares = squares * column_sums(squares).cwiseInverse().asDiagonal();
-  return (product(is_infinite, shares).array() > kNoticeable * kNoticeable)
-      .select(kInfinity, variances);
+  if (mixing.size()) {
+    const Matrix shares = (mixing * scales.cwiseInverse().asDiagonal()).cwiseAbs2();
+    variances = product(variances, shares);
+    if (!is_infinite.isZero(0)) is_infinite = product(is_infinite, shares);
+  }
+  // The root comes first, since the variance itself may be out of range.
+  return (is_infinite.array() > kNoticeable * kNoticeable)
+      .select(kInfinity, variances.cwiseSqrt() * scales.asDiagonal());
 }
 
 Matrix Covariance::of_coef() const {
@@ -77,7 +77,7 @@ Matrix Covariance::of_coef() const {
     const Vector whole = unseen->scales.cwiseAbs2();
     add_unseen(outside.cwiseProduct(whole), whole, unseen->variances, variances);
   }
-  return to_targets(std::move(variances));
+  return deviations(std::move(variances));
 }
 
 Matrix Covariance::of_predictions(const ArrayView& x) const {
@@ -96,7 +96,7 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
       unseen->project(rows);
       add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
     }
-    result.middleRows(task * kStep, rows.rows()) = to_targets(std::move(variances));
+    result.middleRows(task * kStep, rows.rows()) = deviations(std::move(variances));
   });
   return result;
 }

@@ -25,13 +25,13 @@ struct UnseenDirections {
 };
 
 struct Covariance {
-  // Variances are infinite where the data and the prior determine nothing.
+  // Standard errors. They are infinite where the data and the prior determine nothing.
   Matrix of_coef() const;
   Matrix of_predictions(const ArrayView& x) const;
   Vector of_intercept() const { return of_predictions(Vector(Vector::Zero(n_features))); }
 
-  // From variances of the columns, for unit noise.
-  Matrix to_targets(Matrix variances) const;
+  // Those of the targets, from variances of the columns for unit noise.
+  Matrix deviations(Matrix variances) const;
   bool is_proper() const;
 
   // These two throw BadInput if a variance is infinite.
@@ -44,7 +44,9 @@ struct Covariance {
   Index n_features;
   std::vector<CovariancePart> parts;
   std::optional<UnseenDirections> unseen{};
-  // From columns to targets: times `mixing` if there is one, and otherwise times `scales`.
+  // From columns to targets: times `mixing` if there is one, and otherwise times `scales`, which
+  // are
+  // the noise's standard deviations.
   Vector scales{};
   Matrix mixing{};
   // Columns are independent, except in a coupled model, whose parts share their normal values.
