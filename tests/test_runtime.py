@@ -278,6 +278,7 @@ def test_threadpoolctl_sets_and_restores_the_threads(capsys):
 
 @linux_only
 @pytest.mark.parametrize(("setting", "expected"), [("3", 3), ("3,1", 3), ("", 1), ("many", 1)])
+@pytest.mark.unsanitized
 def test_threads_follow_threadpoolctl_then_the_environment_then_the_processors(setting, expected):
     script = """
         import os

@@ -54,9 +54,16 @@ void sweep_band(Matrix& a, Index i, SweepVectors vectors, double* image) {
 
 Tridiagonal::Tridiagonal(Matrix matrix) {
   const Index p = matrix.rows(), size = simd::padded(p);
-  Matrix a = zeros(size, size);
-  a.topLeftCorner(p, p) = matrix;
-  mirror_upper(a.topLeftCorner(p, p));
+  Matrix a = uninitialised(size, size);
+  parallel_ranges(size, kLanes, threads_for(8.0 * p * p), [&](Index, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Index square = i / kLanes * kLanes;
+      a.row(i).tail(size - square).setZero();
+      if (i >= p) continue;
+      for (Index j = square; j < i; ++j) a(i, j) = matrix(j, i);
+      a.row(i).segment(i, p - i) = matrix.row(i).tail(p - i);
+    }
+  });
   reflections_ = std::move(matrix);
   diagonal_.resize(p);
   off_diagonal_.setZero(p);
@@ -84,8 +91,10 @@ Tridiagonal::Tridiagonal(Matrix matrix) {
     const Index n_parts = std::min(most_threads, threads_for(8.0 * rest * rest));
     parallel_for(n_parts, n_parts, [&](Index part) {
       images.row(part).setZero();
-      for (Index i = (j + 1) / kBand * kBand; i < p; i += kBand)
-        if (i / 16 % n_parts == part)
+      // Back and forth, so that each sweep starts on the rows that the last one left in cache.
+      const Index first = (j + 1) / kBand, last = (p - 1) / kBand;
+      for (Index band = first; band <= last; ++band)
+        if (const Index i = kBand * (j % 2 ? first + last - band : band); i / 16 % n_parts == part)
           sweep_band(a, i, {v.data(), w.data(), next.data()}, &images(part, 0));
     });
     v = next;

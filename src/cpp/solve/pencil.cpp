@@ -4,6 +4,7 @@
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 #include "solve/ladder.hpp"
 
 namespace ridgekit {
@@ -20,12 +21,15 @@ std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& pena
   if (penalty.is_diagonal() && (scaled_squares.array() < kGreatestSquare).all() &&
       scaled_squares.maxCoeff() < 100 * (scaled_squares.minCoeff() + anchor) &&
       scaled_squares.maxCoeff() > kLeastSquare) {
-    Matrix reduced = uninitialised(p, p);
-    for (Index i = 0; i < p; ++i)
-      reduced.row(i) = inverse_scales[i] * moments.gram().row(i).cwiseProduct(inverse_scales);
     // Reflections square the entries, so these must be near 1.
     const double scale = scaled_squares.maxCoeff();
-    reduced /= scale;
+    const Vector factors = inverse_scales / std::sqrt(scale);
+    Matrix reduced = uninitialised(p, p);
+    parallel_ranges(p, 8, threads_for(8.0 * p * p), [&](Index, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i)
+        reduced.row(i).tail(p - i) =
+            factors[i] * moments.gram().row(i).cwiseProduct(factors).tail(p - i);
+    });
     Pencil pencil(std::move(reduced));
     pencil.inverse_scales_ = inverse_scales;
     pencil.scale_ = scale;
