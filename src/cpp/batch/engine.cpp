@@ -26,9 +26,8 @@ class LaneWorker {
       const Index n_rows = source_.n_rows(position),
                   n_lanes = std::min<Index>(kLanes, end - position);
       lanes_.clear();
-      if (const Index next = position + kLanes; next < source_.size())
-        source_.announce(next, std::min<Index>(kLanes, source_.size() - next), lanes_.upcoming);
       for (Index row = 0; row < n_rows; row += lanes_.chunk_rows) {
+        if (row % stretch_ == 0) announce(position, row + stretch_);
         const Index count = std::min(lanes_.chunk_rows, n_rows - row);
         lanes_.add_rows(count, source_.read({position, n_lanes, row, count}, lanes_));
       }
@@ -42,10 +41,23 @@ class LaneWorker {
   }
 
  private:
+  void announce(Index position, Index row) {
+    if (row >= source_.n_rows(position)) position += kLanes, row = 0;
+    lanes_.upcoming.clear();
+    if (position >= source_.size()) return;
+    lanes_.n_upcoming = std::clamp<Index>(source_.n_rows(position) - row, 1, stretch_);
+    source_.announce(
+        {position, std::min<Index>(kLanes, source_.size() - position), row, lanes_.n_upcoming},
+        lanes_.upcoming);
+  }
+
   const ProblemSource& source_;
   const MemberSolver& members_;
   LaneSolver solver_;
   LaneSums lanes_;
+  // Rows are fetched a stretch ahead; more would leave the cache again before their turn.
+  const Index stretch_ =
+      round_up(ceil_div(64'000, lanes_.layout.width * sizeof(simd::Vec)), lanes_.chunk_rows);
 };
 
 }  // namespace

@@ -23,8 +23,8 @@ class ProblemSource {
   };
   // Fills the rows of `lanes` from consecutive positions. Returns whether it wrote the weights.
   virtual bool read(const Chunk& chunk, LaneSums& lanes) const = 0;
-  // Adds the memory of these problems.
-  virtual void announce(Index /*position*/, Index /*count*/, Lookahead&) const {}
+  // These rows are next. Adds their memory, or requests it at once.
+  virtual void announce(const Chunk& chunk, Lookahead& ahead) const = 0;
 };
 
 void solve_problems(const ProblemSource& source, const MemberSolver& members);

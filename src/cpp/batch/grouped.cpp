@@ -33,10 +33,7 @@ class GroupedSource final : public ProblemSource {
       lanes.weights[i] = simd::Vec{};
     }
     for (Index lane = 0; lane < chunk.n_lanes; ++lane) {
-      const auto rows = grouping_[order_[chunk.position + lane]];
-      if (std::ssize(rows) <= chunk.first_row) break;
-      const auto picks =
-          rows.subspan(chunk.first_row, std::min(chunk.n_rows, std::ssize(rows) - chunk.first_row));
+      const auto picks = rows_of(chunk, lane);
       double* const weights = doubles_of(lanes.weights.data()) + lane;
       data_.x.copy_rows_to(picks, doubles_of(&lanes.rows[1]) + lane, width * kLanes, kLanes);
       data_.y.copy_rows_to(picks, doubles_of(&lanes.rows[1 + p]) + lane, width * kLanes, kLanes);
@@ -47,7 +44,19 @@ class GroupedSource final : public ProblemSource {
     return is_ragged || !data_.weights.empty();
   }
 
+  void announce(const Chunk& chunk, Lookahead&) const override {
+    for (Index lane = 0; lane < chunk.n_lanes; ++lane)
+      for (const ArrayView* array : {&data_.x, &data_.y, &data_.weights})
+        array->fetch_rows(rows_of(chunk, lane));
+  }
+
  private:
+  std::span<const Index> rows_of(const Chunk& chunk, Index lane) const {
+    const auto rows = grouping_[order_[chunk.position + lane]];
+    const Index first = std::min(chunk.first_row, std::ssize(rows));
+    return rows.subspan(first, std::min(chunk.n_rows, std::ssize(rows) - first));
+  }
+
   const Data& data_;
   const Grouping& grouping_;
   Indices order_;

@@ -15,7 +15,7 @@ std::uint64_t mix(std::uint64_t value) {
 }
 
 // A bijection for keys of up to one word, so that equal hashes prove those equal.
-std::uint64_t hash_of(const char* key, Index n_bytes) {
+inline std::uint64_t hash_of(const char* key, Index n_bytes) {
   std::uint64_t hash = 0, word;
   for (; n_bytes >= 8; n_bytes -= 8, key += 8) {
     std::memcpy(&word, key, 8);
@@ -25,22 +25,51 @@ std::uint64_t hash_of(const char* key, Index n_bytes) {
   return mix(hash ^ word);
 }
 
-}  // namespace
+// Keys that lie close together as integers, such as serial numbers, need no hashing.
+template <class Integer>
+std::optional<Indices> number_by_offset(const char* keys, Index n_rows, Index* codes) {
+  const auto key = [&](Index i) {
+    Integer value;
+    std::memcpy(&value, keys + i * sizeof value, sizeof value);
+    return value;
+  };
+  Integer least = std::numeric_limits<Integer>::max(), most = std::numeric_limits<Integer>::min();
+  for (Index i = 0; i < n_rows; ++i) least = std::min(least, key(i)), most = std::max(most, key(i));
+  const auto offset = [&](Integer value) { return std::uint64_t(value) - std::uint64_t(least); };
+  if (offset(most) >= std::uint64_t(n_rows / 2)) return {};
+  Indices firsts, table(offset(most) + 1, -1);
+  for (Index i = 0; i < n_rows; ++i) {
+    if (i % 65536 == 65535) check_interrupt();
+    Index& code = table.at(offset(key(i)));
+    if (code < 0) {
+      code = std::ssize(firsts);
+      firsts.push_back(i);
+    }
+    codes[i] = code;
+  }
+  return firsts;
+}
 
-Indices number_keys(const char* keys, Index n_rows, Index key_bytes, Index* codes) {
+Indices number_by_hash(const char* keys, Index n_rows, Index key_bytes, Index* codes) {
   struct Slot {
     std::uint64_t hash;
     Index code = -1;
   };
+  constexpr Index kRun = 128;
+  std::uint64_t hashes[kRun];
   Indices firsts;
   std::vector<Slot> table(1024);
   for (Index i = 0; i < n_rows; ++i) {
     if (i % 65536 == 65535) check_interrupt();
     const size_t mask = table.size() - 1;
-    if (i + 16 < n_rows)
-      __builtin_prefetch(&table[hash_of(keys + (i + 16) * key_bytes, key_bytes) & mask]);
     const char* const key = keys + i * key_bytes;
-    const std::uint64_t hash = hash_of(key, key_bytes);
+    if (i % kRun == 0) {
+      for (Index j = 0; j < std::min(kRun, n_rows - i); ++j) {
+        hashes[j] = hash_of(key + j * key_bytes, key_bytes);
+        __builtin_prefetch(&table[hashes[j] & mask]);
+      }
+    }
+    const std::uint64_t hash = hashes[i % kRun];
     size_t at = hash & mask;
     const auto holds_key = [&](const Slot& slot) {
       return slot.hash == hash &&
@@ -62,6 +91,15 @@ Indices number_keys(const char* keys, Index n_rows, Index key_bytes, Index* code
     }
   }
   return firsts;
+}
+
+}  // namespace
+
+Indices number_keys(const char* keys, Index n_rows, Index key_bytes, Index* codes) {
+  auto firsts = key_bytes == 8   ? number_by_offset<std::int64_t>(keys, n_rows, codes)
+                : key_bytes == 4 ? number_by_offset<std::int32_t>(keys, n_rows, codes)
+                                 : std::nullopt;
+  return firsts ? std::move(*firsts) : number_by_hash(keys, n_rows, key_bytes, codes);
 }
 
 Grouping::Grouping(std::span<const Index> codes, std::span<const Index> groups)

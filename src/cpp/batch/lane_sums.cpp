@@ -11,7 +11,8 @@ constexpr int kRows = simd::kRegisters == 32 ? 4 : 3, kCols = simd::kRegisters =
 
 struct LaneRows {
   const Vec* weights;
-  Index width, count, lines_per_row;
+  Index width, count;
+  Lookahead::Pace pace;
   Lookahead& ahead;
 };
 
@@ -29,8 +30,9 @@ void add_lane_tile(const Vec* a, const Vec* b, const LaneRows& rows, Vec* sums, 
   };
   each([&](int r, int c) { tile[r][c] = sums[r * stride + c]; });
   Lookahead::Cursor cursor = rows.ahead.cursor;
+  const Lookahead::Pace pace = rows.pace;
   for (Index i = 0; i < rows.count; ++i, a += rows.width, b += rows.width) {
-    for (Index line = 0; line < rows.lines_per_row; ++line) cursor.fetch();
+    cursor.fetch(pace);
     Vec weighted[Rows];
     RIDGEKIT_UNROLL
     for (int r = 0; r < Rows; ++r) weighted[r] = rows.weights[i] * a[r];
@@ -48,15 +50,27 @@ constexpr auto kLaneTiles = []<int... Shape>(std::integer_sequence<int, Shape...
 
 LaneSums::LaneSums(const SumsLayout& sums_layout, bool centre, bool omit_nan)
     : layout(sums_layout),
-      chunk_rows(layout.width > 18 ? 16 : 32),
+      chunk_rows(layout.width > 8 ? 16 : 32),
       rows(chunk_rows * layout.width, simd::splat(1)),
       weights(chunk_rows),
       sums(layout.size()),
+      reading_share(std::clamp((20 - layout.width) / 28.0, 0.0, 0.5)),
       centre_(centre),
-      omit_nan_(omit_nan) {}
+      omit_nan_(omit_nan) {
+  double total = 0;
+  for (Index i = !centre; i <= layout.p; i += kRows) {
+    const Index height = std::min<Index>(kRows, layout.p + 1 - i);
+    for (Index j = i; j < layout.width; j += kCols) {
+      const Index cols = std::min<Index>(kCols, layout.width - j);
+      const double work = height * (cols + 1 - (i == j) * (height - 1) / 2.0);
+      tiles_.push_back({i, j, 2 * ((height - 1) * kCols + cols - 1) + (i == j), work});
+      total += work;
+    }
+  }
+  for (Tile& tile : tiles_) tile.share /= total;
+}
 
 void LaneSums::clear() {
-  upcoming.clear();
   for (Index i = 0; i <= layout.origin_row(); ++i)
     for (Index j = i <= layout.p ? i : 0; j < layout.width; ++j)
       sums[i * layout.stride + j] = Vec{};
@@ -109,17 +123,13 @@ void LaneSums::add_rows(Index count, bool is_weighted) {
   }
   squares[0] = n_samples;
   squares[p + 1] = first_squares;
-  // Reading has asked for half of the lines, and the tiles share the rest.
-  const LaneRows chunk{weights.data(), width, count,
-                       ceil_div(width * simd::kLanes, 16 + p * p * 2 / 5), upcoming};
-  for (Index i = !centre_; i <= p; i += kRows) {
-    const Index height = std::min<Index>(kRows, p + 1 - i);
-    for (Index j = i; j < width; j += kCols) {
-      const Index cols = std::min<Index>(kCols, width - j);
-      kLaneTiles[2 * ((height - 1) * kCols + cols - 1) + (i == j)](&rows[i], &rows[j], chunk,
-                                                                   &sums[i * stride + j], stride);
-    }
-  }
+  const double bytes_per_row =
+      (1 - reading_share) * Lookahead::kLine * upcoming.n_lines / n_upcoming;
+  for (const Tile& tile : tiles_)
+    kLaneTiles[tile.shape](
+        &rows[tile.row], &rows[tile.col],
+        {weights.data(), width, count, Lookahead::Pace(tile.share * bytes_per_row), upcoming},
+        &sums[tile.row * stride + tile.col], stride);
   sums[0] = least < 0 ? simd::splat(kNaN) : total;
 }
 

@@ -31,20 +31,30 @@ class LaneSums {
   LaneSums(const SumsLayout& layout, bool centre, bool omit_nan);
 
   void clear();
-  // Adds the first `count` rows. Some of `upcoming` is fetched meanwhile.
+  // Adds the first `count` rows.
   void add_rows(Index count, bool is_weighted);
 
   const SumsLayout layout;
   const Index chunk_rows;
   LaneVector rows;  // [1, x, y] for each; the ones are set already
   LaneVector weights, sums;
+  // The memory of `n_upcoming` later rows. Whoever fills `rows` fetches `reading_share` of it, in
+  // proportion to the time that takes, and add_rows() the rest.
   Lookahead upcoming;
+  Index n_upcoming = 1;
+  const double reading_share;
 
  private:
+  struct Tile {
+    Index row, col, shape;
+    double share;  // of the work
+  };
+
   void drop_missing(Index count);
   void move_to_origin(Index count);
 
   bool centre_, omit_nan_;
+  std::vector<Tile> tiles_;
 };
 
 }  // namespace ridgekit

@@ -10,10 +10,11 @@ using simd::Vec;
 
 // From contiguous arrays `step` bytes apart, one for each lane, to rows of `stride` vectors.
 template <class Scalar>
-void interleave(const ArrayView& first, Index step, Vec* into, Index stride, Lookahead& ahead) {
+void interleave(const ArrayView& first, Index step, Vec* into, Index stride, LaneSums& lanes) {
   const Index cols = first.cols, size = first.rows * cols;
   const char* from = first.data;
-  Lookahead::Cursor cursor = ahead.cursor;
+  Lookahead::Cursor cursor = lanes.upcoming.cursor;
+  const Lookahead::Pace pace(lanes.reading_share * kLanes * kLanes * sizeof(Scalar));
   Index col = 0;
   const auto put = [&](Vec value) {
     into[col] = value;
@@ -25,13 +26,12 @@ void interleave(const ArrayView& first, Index step, Vec* into, Index stride, Loo
   for (Index i = kLanes; i <= size; i += kLanes, from += kLanes * sizeof(Scalar)) {
     RIDGEKIT_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) square[lane] = simd::load<Scalar>(from + lane * step);
-    RIDGEKIT_UNROLL
-    for (size_t line = 0; line < kLanes * kLanes * sizeof(Scalar) / 128; ++line) cursor.fetch();
+    cursor.fetch(pace);
     simd::transpose(square);
     RIDGEKIT_UNROLL
     for (int entry = 0; entry < kLanes; ++entry) put(square[entry]);
   }
-  ahead.cursor = cursor;
+  lanes.upcoming.cursor = cursor;
   if (size % kLanes == 0) return;
   Vec rest[kLanes];
   for (int lane = 0; lane < kLanes; ++lane)
@@ -60,28 +60,26 @@ class StackedSource final : public ProblemSource {
   }
 
   bool read(const Chunk& chunk, LaneSums& lanes) const override {
-    copy(x_, chunk, &lanes.rows[1], lanes.layout.width, lanes.upcoming);
-    copy(y_, chunk, &lanes.rows[1 + lanes.layout.p], lanes.layout.width, lanes.upcoming);
-    copy(weights_, chunk, lanes.weights.data(), 1, lanes.upcoming);
+    copy(x_, chunk, &lanes.rows[1], lanes.layout.width, lanes);
+    copy(y_, chunk, &lanes.rows[1 + lanes.layout.p], lanes.layout.width, lanes);
+    copy(weights_, chunk, lanes.weights.data(), 1, lanes);
     return !weights_.first.empty();
   }
 
-  void announce(Index position, Index count, Lookahead& ahead) const override {
-    // Longer problems would leave the cache again before their turn.
-    constexpr Index kMostBytes = 1 << 20;
+  void announce(const Chunk& chunk, Lookahead& ahead) const override {
     for (const Stack* stack : {&x_, &y_, &weights_}) {
-      const ArrayView first = (*stack)[position];
-      if (stack->step <= 0 || stack->step * count > kMostBytes) continue;
-      if (stack->step == first.rows * first.row_stride)
-        ahead.add(first.data, stack->step * count);
+      ArrayView rows = (*stack)[chunk.position].middle_rows(chunk.first_row, chunk.n_rows);
+      if (stack->step > 0 && stack->step == rows.rows * rows.row_stride)
+        ahead.add(rows.data, stack->step * chunk.n_lanes);
       else if (stack->step > Lookahead::kLine)
-        for (Index i = 0; i < count; ++i) (*stack)[position + i].announce(ahead);
+        for (Index lane = 0; lane < chunk.n_lanes; ++lane, rows.data += stack->step)
+          rows.announce(ahead);
     }
   }
 
  private:
   static void copy(const Stack& stack, const Chunk& chunk, Vec* into, Index stride,
-                   Lookahead& ahead) {
+                   LaneSums& lanes) {
     if (stack.first.empty()) return;
     const ArrayView rows = stack[chunk.position].middle_rows(chunk.first_row, chunk.n_rows);
     const Index size = rows.type == ScalarType::float64   ? 8
@@ -90,7 +88,7 @@ class StackedSource final : public ProblemSource {
     if (size > 0 && !rows.byte_swapped && chunk.n_lanes == kLanes &&
         rows.row_stride == rows.cols * size && (rows.cols == 1 || rows.col_stride == size))
       return (size == 8 ? interleave<double> : interleave<float>)(rows, stack.step, into, stride,
-                                                                  ahead);
+                                                                  lanes);
     // Otherwise as arrays with a column for each lane, along whichever axis lies closer.
     const bool by_rows =
         rows.cols >= kLanes && std::abs(rows.col_stride) < std::abs(rows.row_stride);

@@ -20,9 +20,9 @@ class PickedRows final : public LazyMatrix {
     const ArrayView columns = whole_.block(0, col, whole_.rows, out.cols());
     const auto picks = picks_.subspan(row, out.rows());
     if (is_run(picks))
-      columns.middle_rows(picks[0], out.rows()).copy_to(out.data(), out.outerStride());
-    else
-      columns.copy_rows_to(picks, out.data(), out.outerStride(), 1);
+      return columns.middle_rows(picks[0], out.rows()).copy_to(out.data(), out.outerStride());
+    columns.fetch_rows(picks.first(std::min<size_t>(32, picks.size())));
+    columns.copy_rows_to(picks, out.data(), out.outerStride(), 1);
   }
 
  private:

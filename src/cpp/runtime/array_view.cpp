@@ -45,18 +45,31 @@ void copy_column(const ArrayView from, double* out, Index out_stride) {
     out[i * out_stride] = read<Scalar>(from.data + i * from.row_stride);
 }
 
+// Requests the start of a row from memory.
+class RowFetcher {
+ public:
+  explicit RowFetcher(const ArrayView& array)
+      : array_(array),
+        step_(ceil_div(Lookahead::kLine, std::max<Index>(1, std::abs(array.col_stride)))),
+        last_(std::min(array.cols - 1, 16 * step_)) {}
+
+  // GCC deletes a call that only prefetches, unless it is inlined first.
+  RIDGEKIT_INLINE void operator()(Index pick) const {
+    const char* const row = array_.data + pick * array_.row_stride;
+    for (Index j = 0; j < last_; j += step_) __builtin_prefetch(row + j * array_.col_stride);
+    __builtin_prefetch(row + last_ * array_.col_stride);
+  }
+
+ private:
+  ArrayView array_;
+  Index step_, last_;
+};
+
 template <class Scalar>
 void copy_picked(const ArrayView from, std::span<const Index> picks, double* out, Index row_step,
                  Index col_step) {
-  constexpr size_t kAhead = 16;
-  const Index fetch_step = std::max<Index>(1, 64 / std::max<Index>(1, std::abs(from.col_stride)));
-  const auto fetch = [&](Index pick) {
-    const char* const row = from.data + pick * from.row_stride;
-    for (Index j = 0; j + 1 < std::min(from.cols, 16 * fetch_step); j += fetch_step)
-      __builtin_prefetch(row + j * from.col_stride);
-    __builtin_prefetch(row + (from.cols - 1) * from.col_stride);
-  };
-  for (size_t i = 0; i < std::min(kAhead, picks.size()); ++i) fetch(picks[i]);
+  constexpr size_t kAhead = 32;
+  const RowFetcher fetch(from);
   for (size_t i = 0; i < picks.size(); ++i, out += row_step) {
     if (i + kAhead < picks.size()) fetch(picks[i + kAhead]);
     const char* const row = from.data + picks[i] * from.row_stride;
@@ -198,6 +211,12 @@ std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double
     if (found != end) return Entry{first + at / array.cols, at % array.cols, *found};
   }
   return {};
+}
+
+void ArrayView::fetch_rows(std::span<const Index> picks) const {
+  if (empty() || lazy) return;
+  const RowFetcher fetch(*this);
+  for (const Index pick : picks) fetch(pick);
 }
 
 void ArrayView::copy_rows_to(std::span<const Index> picks, double* out, Index row_step,

@@ -109,6 +109,8 @@ struct ArrayView {
   // Entry j of row picks[i] goes to out[i * row_step + j * col_step].
   void copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
                     Index col_step) const;
+  // Requests these rows from memory now, for a copy that comes a little later.
+  void fetch_rows(std::span<const Index> picks) const;
   Matrix to_matrix() const;
   // Adds the array's memory, unless it is thinly scattered.
   void announce(Lookahead& ahead) const;

@@ -14,6 +14,11 @@ class Lookahead {
     const char *begin, *end;
   };
 
+  struct Pace {
+    explicit Pace(double bytes_per_step) : bytes(static_cast<Index>(bytes_per_step + 0.9)) {}
+    Index bytes;
+  };
+
   // Small enough for a loop to keep a copy in registers.
   struct Cursor {
     inline __attribute__((always_inline)) void fetch() {
@@ -26,6 +31,12 @@ class Lookahead {
       at += kLine;
     }
 
+    // For a loop whose steps should each fetch a fraction of a line, or more than one.
+    inline __attribute__((always_inline)) void fetch(Pace pace) {
+      for (owed += pace.bytes; owed > 0; owed -= kLine) fetch();
+    }
+
+    Index owed = 0;
     const char *at = nullptr, *end = nullptr;
     const Run *next = nullptr, *last = nullptr;
   };
