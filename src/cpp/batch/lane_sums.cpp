@@ -54,7 +54,7 @@ LaneSums::LaneSums(const SumsLayout& sums_layout, bool centre, bool omit_nan)
       rows(chunk_rows * layout.width, simd::splat(1)),
       weights(chunk_rows),
       sums(layout.size()),
-      reading_share(std::clamp((20 - layout.width) / 28.0, 0.0, 0.5)),
+      reading_share(std::clamp((18 - layout.width) / 20.0, 0.0, 0.6)),
       centre_(centre),
       omit_nan_(omit_nan) {
   double total = 0;

@@ -12,11 +12,14 @@ using simd::Vec;
 
 template <int Vectors>
 void centre_strip(double* values, Index stride, Index n_rows, const double* roots,
-                  const double* origin, double* linear, double* squares) {
+                  const double* origin, double* linear, double* squares, Lookahead& ahead,
+                  Lookahead::Pace pace) {
+  Lookahead::Cursor cursor = ahead.cursor;
   Vec point[Vectors], first[Vectors] = {}, second[Vectors] = {};
   RIDGEKIT_UNROLL
   for (int v = 0; v < Vectors; ++v) point[v] = simd::load(origin + v * kLanes);
   for (Index i = 0; i < n_rows; ++i, values += stride) {
+    cursor.fetch(pace);
     const Vec root = simd::splat(roots ? roots[i] : 1);
     RIDGEKIT_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -26,6 +29,7 @@ void centre_strip(double* values, Index stride, Index n_rows, const double* root
       second[v] = simd::fma(value, value, second[v]);
     }
   }
+  ahead.cursor = cursor;
   RIDGEKIT_UNROLL
   for (int v = 0; v < Vectors; ++v) {
     simd::store(linear + v * kLanes, simd::load(linear + v * kLanes) + first[v]);
@@ -94,12 +98,18 @@ void RowBlock::centre_and_weigh(const Vector& origin, ColumnSums& sums) {
     sums.total_weight += count_;
     sums.n_samples += count_;
   }
+  // Memory should stay busy here too; the products fetch the rest.
+  const Index n_fetched = upcoming.n_lines / 3;
+  const double bytes_per_vector =
+      double(Lookahead::kLine * kLanes * n_fetched) / std::max<Index>(1, count_ * origin.size());
+  upcoming.n_lines -= n_fetched;
   constexpr int kMostVectors = 4;
   for (Index j = 0; j < origin.size(); j += kMostVectors * kLanes) {
     simd::with_constant<kMostVectors>((origin.size() - j) / kLanes, [&](auto n_vectors) {
       centre_strip<n_vectors>(&values_(0, j), values_.cols(), count_,
                               is_weighted_ ? weights_.data() : nullptr, origin.data() + j,
-                              &sums.linear[j], &sums.squares[j]);
+                              &sums.linear[j], &sums.squares[j], upcoming,
+                              Lookahead::Pace(bytes_per_vector * n_vectors));
     });
   }
   is_weighted_ = false;
@@ -111,7 +121,7 @@ Index block_rows_for(Index n_columns, Index n_leading) {
     return std::clamp<Index>(round_up((4 << 20) / n_columns, 8), 8,
                              n_leading > kWidestInPlace ? 256 : 16);
   if (n_leading > kWidestInPlace) return n_leading > 600 ? 256 : 128;
-  return n_columns > 400 ? 32 : n_columns > 32 ? 64 : n_columns > 16 ? 96 : 128;
+  return n_columns > 400 ? 32 : n_columns > 32 ? 64 : 128;
 }
 
 Index threads_for_pass(const RowSource& source, double work_per_value) {
