@@ -38,6 +38,11 @@ bool DataRows::read(Index first, MatrixRef rows, double* weights) const {
   return true;
 }
 
+std::optional<StoredRows> DataRows::stored() const {
+  if (data_.omit_nan || !targets_.empty()) return {};
+  return StoredRows{data_.x, data_.y, weights_};
+}
+
 void DataRows::announce(Index first, Index count, Lookahead& ahead) const {
   for (const ArrayView* array : {&data_.x, &data_.y, &weights_})
     if (!array->empty()) array->middle_rows(first, count).announce(ahead);

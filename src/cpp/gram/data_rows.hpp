@@ -13,6 +13,7 @@ class DataRows final : public RowSource {
   explicit DataRows(const Data& data, Indices targets = {});
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
+  std::optional<StoredRows> stored() const override;
   void announce(Index first, Index count, Lookahead& ahead) const override;
   bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
   void explain_non_finite() const override { data_.check_all(); }

@@ -64,9 +64,7 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
   }
   PartialSums sums{ColumnSums(q), zeros(n_leading, q)};
   RowBlock block(source, step);
-
-  block.for_each(begin, end, [&](Index) {
-    block.centre_and_weigh(origin, sums.columns);
+  block.for_each_centred(begin, end, origin, sums.columns, [&] {
     add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products,
                       &block.upcoming);
   });

@@ -11,6 +11,11 @@ enum class Extent { none, features, all_columns };
 
 struct Moments;
 
+// Rows as they lie in arrays. No weights means that all are 1.
+struct StoredRows {
+  const ArrayView &x, &y, &weights;
+};
+
 // Weighted rows [x, y] that can be read any number of times, from several threads at once.
 class RowSource {
  public:
@@ -20,6 +25,9 @@ class RowSource {
 
   // Fills `rows` from row `first` on. Returns whether it wrote `weights`; if not, they are all 1.
   virtual bool read(Index first, MatrixRef rows, double* weights) const = 0;
+
+  // The arrays, if read() does no more than copy them.
+  virtual std::optional<StoredRows> stored() const { return {}; }
 
   // Lists the memory that reading these rows will touch, so that it can be fetched early.
   virtual void announce(Index /*first*/, Index /*count*/, Lookahead&) const {}
@@ -55,6 +63,10 @@ class RowBlock {
   // Reads [begin, end) block by block, calling visit(first row) after each, and allows interrupts.
   void for_each(Index begin, Index end, FunctionRef<void(Index)> visit);
 
+  // The same with centre_and_weigh() on each block, which is quicker done while reading.
+  void for_each_centred(Index begin, Index end, const Vector& origin, ColumnSums& sums,
+                        FunctionRef<void()> visit);
+
   Index size() const { return count_; }
   auto rows() { return values_.topLeftCorner(count_, source_.n_columns()); }
   auto features() { return values_.topLeftCorner(count_, source_.n_features); }
@@ -70,6 +82,10 @@ class RowBlock {
   Lookahead upcoming;
 
  private:
+  void for_each_range(Index begin, Index end, FunctionRef<void(Index, Index)> visit);
+  // `x` and `y` have the block's rows, with contiguous columns.
+  void centre_from(const ArrayView& x, const ArrayView& y, const Vector& origin, ColumnSums& sums);
+
   const RowSource& source_;
   Matrix values_;
   Vector weights_;

@@ -86,6 +86,34 @@ RIDGEKIT_INLINE Vec load_first(const void* from, Index count) {
 #endif
 }
 
+// Loads some lanes, from `begin` up to `end`. The others keep their value, and their memory is
+// untouched.
+class LaneRange {
+ public:
+  LaneRange() = default;
+  LaneRange(Index begin, Index end) {
+    const auto below = [](Index lane) { return (1u << std::clamp<Index>(lane, 0, kLanes)) - 1; };
+    bits_ = below(end) & ~below(begin);
+  }
+
+  RIDGEKIT_INLINE Vec load(const char* from, Vec others) const {
+#if defined(__AVX512F__)
+    return _mm512_mask_loadu_pd(others, bits_, from);
+#elif defined(__AVX2__)
+    const auto mask = (_mm256_set_epi64x(8, 4, 2, 1) & bits_) != 0;
+    return mask ? _mm256_maskload_pd(reinterpret_cast<const double*>(from), __m256i(mask)) : others;
+#else
+    RIDGEKIT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+      if (bits_ >> lane & 1) others[lane] = reinterpret_cast<const double*>(from)[lane];
+    return others;
+#endif
+  }
+
+ private:
+  unsigned char bits_ = 0;
+};
+
 RIDGEKIT_INLINE void store_first(double* to, Vec value, Index count) {
 #if defined(__AVX512F__)
   _mm512_mask_storeu_pd(to, static_cast<__mmask8>((1u << count) - 1), value);
