@@ -124,6 +124,23 @@ def test_columns_of_a_shuffled_frame_stay_paired(rng, scheduler):
     assert_close(rk.solve(shuffled[["x"]], shuffled.y, 0).coef, [2])
 
 
+@pytest.mark.parametrize("reorder", ["shuffle", "sort_values", "set_index"])
+def test_arrays_that_are_shuffled_apart_are_refused(rng, reorder):
+    frame = pd.DataFrame({"x": rng.standard_normal(600), "g": np.arange(600) % 7})
+    frame = dd.from_pandas(frame.assign(y=2 * frame.x), npartitions=5)
+    shuffled = getattr(frame, reorder)("g")
+    for y in (shuffled.y.to_dask_array(), shuffled.y.compute()):
+        with pytest.raises(ValueError, match="X and Y do not come from the same shuffle"):
+            rk.solve(shuffled[["x"]].to_dask_array(), y, 0)
+    held, table = shuffled.persist(), shuffled[["x", "y"]].to_dask_array()
+    for X, y in [
+        (held[["x"]].to_dask_array(), held.y.to_dask_array()),
+        (table[:, :1], table[:, 1]),
+        (shuffled[["x"]], shuffled.y),
+    ]:
+        assert_close(rk.solve(X, y, 0).coef, [2])
+
+
 def test_unknown_sizes_that_differ_block_for_block(rng):
     X, Y = regression(rng, 30, 2, 1)
     x, y = da.from_array(X, ((10, 20), 2)), da.from_array(Y[:, 0], ((25, 5),))

@@ -4,9 +4,11 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
@@ -119,14 +121,54 @@ def test_a_failed_partial_fit_adds_nothing(rng):
     assert_same_estimate(stream, rk.Ridge(7).fit(X, Y))
 
 
-def test_partial_fit_after_fit_warns_and_starts_afresh(rng):
-    X, Y = regression(rng, 30, 4, 2)
-    ridge = rk.Ridge().partial_fit(X[:5], Y[:5]).fit(X[:10], Y[:10])
-    with pytest.warns(UserWarning, match="without the rows given to fit") as caught:
-        ridge.partial_fit(X[10:20], Y[10:20])
-    assert caught[0].filename == __file__
-    assert_same_estimate(ridge.partial_fit(X[20:], Y[20:]), rk.Ridge().fit(X[10:], Y[10:]))
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, pd.DataFrame, lambda X: X.astype("f4")])
+@pytest.mark.parametrize(
+    ("n", "p", "k"), [(1, 4, 1), (3, 8, 2), (30, 4, 2), (3_000, 60, 1), (400, 9, 90)]
+)
+def test_partial_fit_goes_on_from_fit(rng, n, p, k, form, fit_intercept):
+    X, Y = regression(rng, n + 20, p, k)
+    X[:, 1] = 3
+    y, weights = Y.squeeze(), rng.uniform(0.5, 2, n + 20)
+    ridge = rk.Ridge(fit_intercept=fit_intercept).partial_fit(form(X[:5]), -y[:5])
+    ridge = pickle.loads(pickle.dumps(ridge.fit(form(X[:n]), y[:n], weights[:n])))
+    for first, last, alpha in [(n, n + 1, 1.0), (n + 1, n + 20, 1e-3)]:
+        ridge.set_params(alpha=alpha).partial_fit(
+            form(X[first:last]), y[first:last], weights[first:last]
+        )
+        whole = clone(ridge).fit(form(X[:last]), y[:last], weights[:last])
+        assert_same_estimate(ridge, whole, 1e-6 if whole.coef_.dtype == np.float32 else 1e-10)
+
+
+def test_partial_fit_goes_on_from_an_ill_conditioned_fit(rng):
+    X = np.vander(rng.uniform(1, 2, 200), 7)[:, :-1]
+    y = X.sum(axis=1)
+    ridge = rk.Ridge(10.0).fit(X[:190], y[:190]).set_params(alpha=0)
+    assert_close(ridge.partial_fit(X[190:], y[190:]).coef_, np.ones(6), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "positive"),
+    [(100, 300, False), (700, 500, False), (5_000, 40, False), (20, 3, True)],
+)
+def test_partial_fit_refuses_to_forget_the_rows_of_fit(rng, n, p, positive):
+    X, Y = regression(rng, n, p, 1)
+    X[:, 1] = X[:, 0]
+    ridge = rk.Ridge(positive=positive).fit(X, Y)
+    before = copy.deepcopy(ridge)
+    with pytest.raises(ValueError, match="kept no summary"):
+        ridge.set_params(positive=False).partial_fit(X, Y)
+    assert_same_estimate(ridge, before, 0)
     assert not hasattr(rk.Ridge(positive=True), "partial_fit")
+
+
+def test_partial_fit_cannot_add_an_intercept_to_a_fit(rng):
+    X, Y = regression(rng, 30, 4, 2)
+    ridge = rk.Ridge(fit_intercept=False).fit(X, Y).partial_fit(X, Y)
+    with pytest.raises(ValueError, match="cannot add an intercept"):
+        ridge.set_params(fit_intercept=True).partial_fit(X, Y)
+    ridge = rk.Ridge().fit(X[:20], Y[:20]).set_params(fit_intercept=False)
+    assert_same_estimate(ridge.partial_fit(X[20:], Y[20:]), clone(ridge).fit(X, Y))
 
 
 def test_a_small_column_is_not_dropped(rng):

@@ -57,6 +57,10 @@ inline bool is_vector(py::handle array) {
 struct Posterior;
 py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 
+// The State of _storage.py.
+class Summary;
+py::tuple to_tuple(const Summary& summary, double log_weights);
+
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
 void run_without_gil(FunctionRef<void()> work);
 

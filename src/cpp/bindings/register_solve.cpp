@@ -1,6 +1,7 @@
 #include "bindings/register.hpp"
 #include "solve/design_factor.hpp"
 #include "solve/predict.hpp"
+#include "solve/resumable.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -12,6 +13,16 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
       [&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
   return to_tuple(*solution, vector_target);
+}
+
+// (solution, summary or None)
+py::tuple solve_views_resumably(const Data& data, const ModelArguments& arguments,
+                                bool vector_target) {
+  const ResumableFit fit = without_gil(
+      [&] { return solve_resumably(data, Model(arguments, data.n_features(), data.n_targets())); });
+  if (data.x.type == ScalarType::float32) require_single_range(fit.solution);
+  return py::make_tuple(to_tuple(fit.solution, vector_target),
+                        fit.rows ? py::object(to_tuple(*fit.rows, 0)) : py::none());
 }
 
 // The rows of an exact, non-empty float ndarray with this many axes; otherwise 0.
@@ -27,6 +38,7 @@ Index plain_rows(py::handle object, Index fewest_axes, Index most_axes) {
 
 // The short way in for arguments that need no conversion, since checking their shapes in Python
 // takes longer than a small fit. None for anything else.
+template <auto SolveViews>
 py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle weights,
                        py::handle fit_intercept) {
   const Index n = plain_rows(x, 2, 2);
@@ -42,16 +54,21 @@ py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle 
   }
   ModelArguments arguments{ArrayView(&value, 1, 1, 1, 1)};
   arguments.fit_intercept = fit_intercept.ptr() == Py_True;
-  return solve_views({view_of(x), view_of(y), view_of(weights)}, arguments, is_vector(y));
+  return SolveViews({view_of(x), view_of(y), view_of(weights)}, arguments, is_vector(y));
+}
+
+template <auto SolveViews>
+py::tuple solve_tuples(const py::tuple& data, const py::tuple& model) {
+  return SolveViews(data_from(data), model_from(model), is_vector(data[1]));
 }
 
 }  // namespace
 
 void register_solve(py::module_& module) {
-  module.def("solve_plain", solve_plain);
-  module.def("solve", [](const py::tuple& data, const py::tuple& model) {
-    return solve_views(data_from(data), model_from(model), is_vector(data[1]));
-  });
+  module.def("solve_plain", solve_plain<solve_views>);
+  module.def("solve", solve_tuples<solve_views>);
+  module.def("solve_plain_resumably", solve_plain<solve_views_resumably>);
+  module.def("solve_resumably", solve_tuples<solve_views_resumably>);
   module.def("solve_with_factor", [](const py::tuple& rows, const py::tuple& model) {
     const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
     if (view_of(rows[0]).type == ScalarType::float32) require_single_range(fit.solution);

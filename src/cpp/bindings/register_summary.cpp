@@ -8,7 +8,7 @@
 namespace ridgekit {
 namespace {
 
-// The State of _accumulator.py, whose shapes have been checked there.
+// The State of _storage.py, whose shapes have been checked in Python.
 struct State {
   explicit State(const py::tuple& state)
       : summary(state[0].cast<Index>(), state[1].cast<Index>()),
@@ -23,16 +23,7 @@ struct State {
     view_of(state[field]).copy_to(summary.r.data(), summary.r.cols());
   }
 
-  py::tuple to_python() const {
-    const Moments& moments = summary.moments;
-    const auto array = [&](const Vector& padded) {
-      return to_array(padded.data(), {summary.r.cols()});
-    };
-    return py::make_tuple(moments.n_features, moments.n_targets, moments.n_samples,
-                          moments.total_weight, log_weights, array(moments.origin),
-                          array(moments.offset), array(moments.summed_squares),
-                          array(moments.raw_squares), to_array(summary.r));
-  }
+  py::tuple to_python() const { return to_tuple(summary, log_weights); }
 
   Summary summary;
   double log_weights;
@@ -51,6 +42,17 @@ auto fit_state(const py::tuple& saved, const py::tuple& model, const Fit& fit) {
 }
 
 }  // namespace
+
+py::tuple to_tuple(const Summary& summary, double log_weights) {
+  const Moments& moments = summary.moments;
+  const auto array = [&](const Vector& padded) {
+    return to_array(padded.data(), {summary.r.cols()});
+  };
+  return py::make_tuple(moments.n_features, moments.n_targets, moments.n_samples,
+                        moments.total_weight, log_weights, array(moments.origin),
+                        array(moments.offset), array(moments.summed_squares),
+                        array(moments.raw_squares), to_array(summary.r));
+}
 
 void register_summary(py::module_& module) {
   module.def("add_rows", [](const py::tuple& saved, const py::tuple& rows) {

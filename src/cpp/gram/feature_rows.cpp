@@ -124,12 +124,15 @@ Matrix FeatureRows::reduce_targets(const Matrix& y) const {
   return transpose_of(reduced);
 }
 
-Matrix FeatureRows::expand(const Matrix& reduced) const {
-  Matrix weighted = zeros(reduced.cols(), root_weights_.size()),
-         per_sample = zeros(data_.n_samples(), reduced.cols());
-  weighted.rightCols(n_features) = transpose_of(reduced);
+Matrix FeatureRows::expand(const ArrayView& reduced) const {
+  const Index n = root_weights_.size();
+  Matrix weighted = zeros(reduced.cols, n);
+  reduced.transposed().copy_to(weighted.data() + n - n_features, n);
   if (removed_) removed_->rotate_rows_back(weighted);
-  put_rows(root_weights_.asDiagonal() * weighted.transpose(), samples_, per_sample);
+  weighted *= root_weights_.asDiagonal();
+  if (!is_reordered_) return transpose_of(weighted);
+  Matrix per_sample = zeros(data_.n_samples(), reduced.cols);
+  put_rows(transpose_of(weighted), samples_, per_sample);
   return per_sample;
 }
 

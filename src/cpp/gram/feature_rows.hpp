@@ -37,7 +37,7 @@ class FeatureRows final : public RowSource {
   // The same for each column of `y`, checked.
   Matrix reduce_targets(const Matrix& y) const;
   // The transposed map of reduce(), for each column.
-  Matrix expand(const Matrix& reduced) const;
+  Matrix expand(const ArrayView& reduced) const;
   // The weighted, uncentred norm of every feature. Reads all of X.
   Vector feature_norms() const;
 

@@ -18,20 +18,23 @@ std::optional<Matrix> triangle_from_gram(const Moments& moments) {
   const Vector squares = moments.summed_squares.head(p + k);
   if ((squares.array() > 0 && squares.array() < kLeastSquare).any()) return {};
   const Vector scales = (squares.array() > 0).select(squares.cwiseSqrt(), 1);
-  Matrix r = moments.products;
+  Matrix r = zeros(p + k, p + k);
+  r.topRows(moments.products.rows()) = moments.products;
   for (Index j = 0; j < p; ++j)
     if (squares[j] == 0) r(j, j) = 1;
   auto features = r.topLeftCorner(p, p);
   if (!(cholesky_with_condition(features, scales.head(p), kDirectLimit) <= kDirectLimit)) return {};
   solve_upper_transposed(features, r.topRightCorner(p, k));
-  auto unexplained = r.bottomRightCorner(k, k);
-  add_product(-1, r.topRightCorner(p, k).transpose(), r.topRightCorner(p, k), unexplained,
-              Part::upper);
-  for (Index t = 0; t < k; ++t)
-    if (squares[p + t] == 0) unexplained(t, t) = 1;
-  // The targets' block only bears on residual sums, which need fewer digits.
-  constexpr double kLimit = 1 / kLeastResidualShare;
-  if (!(cholesky_with_condition(unexplained, scales.tail(k), kLimit) <= kLimit)) return {};
+  if (moments.products.rows() > p) {
+    auto unexplained = r.bottomRightCorner(k, k);
+    add_product(-1, r.topRightCorner(p, k).transpose(), r.topRightCorner(p, k), unexplained,
+                Part::upper);
+    for (Index t = 0; t < k; ++t)
+      if (squares[p + t] == 0) unexplained(t, t) = 1;
+    // The targets' block only bears on residual sums, which need fewer digits.
+    constexpr double kLimit = 1 / kLeastResidualShare;
+    if (!(cholesky_with_condition(unexplained, scales.tail(k), kLimit) <= kLimit)) return {};
+  }
   for (Index j = 0; j < p + k; ++j)
     if (squares[j] == 0) r(j, j) = 0;
   zero_below_diagonal(r);
@@ -45,6 +48,17 @@ Summary::Summary(Index p, Index k) {
   moments.n_targets = k;
   moments.is_centred = true;
   clear();
+}
+
+std::optional<Summary> Summary::from_gram(const Moments& moments) {
+  auto triangle = triangle_from_gram(moments);
+  if (!triangle) return {};
+  Summary summary(0, 0);
+  summary.moments = moments;
+  summary.moments.products.resize(0, 0);
+  summary.moments.is_centred = true;
+  summary.r = std::move(*triangle);
+  return summary;
 }
 
 void Summary::add(const RowSource& source) {

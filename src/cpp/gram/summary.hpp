@@ -11,6 +11,10 @@ class Summary {
   // Of no rows.
   Summary(Index n_features, Index n_targets);
 
+  // From the moments of a fit, if they lose nothing. Its residual sums are unknown, and if the
+  // moments are not centred, so is its mean: both count as zero.
+  static std::optional<Summary> from_gram(const Moments& moments);
+
   void clear();
   // From the Gram matrix where that loses nothing, and otherwise by QR in a second pass.
   void add(const RowSource& source);

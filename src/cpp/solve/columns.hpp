@@ -51,6 +51,7 @@ struct Solution {
   Vector intercept;
   std::vector<bool> is_rank_deficient;
   unsigned methods = 0;
+  std::optional<Index> rank;  // where one QR factor served every column
 };
 
 // Throws BadInput if the fit has overflowed.

@@ -30,7 +30,10 @@ FactoredFit solve_with_factor(const Data& data, const Model& model) {
   if (!prefers_dual(rows, model.feature_prior)) {
     Design design(rows, model.fit_intercept);
     if (design.moments().n_samples == 0) throw NoData();
-    return with_factor(solve(design, model, Vector::Ones(1)), design);
+    Solution solution = solve(design, model, Vector::Ones(1));
+    if (const auto rank = solution.rank)
+      return {std::move(solution), design.triangle().r.leftCols(rows.n_features), *rank};
+    return with_factor(std::move(solution), design);
   }
   Solution solution = solve(data, model);
   const FeatureRows features(rows, model.feature_prior, model.fit_intercept);

@@ -13,7 +13,7 @@ struct FactoredFit {
   Index rank;
 };
 
-// For one weight per row and the identity as prior precision.
+// For one weight per row and no penalty.
 FactoredFit solve_with_factor(const Data& data, const Model& model);
 
 // In falling order.

@@ -71,10 +71,10 @@ Inverse triangular_inverse(Design& design, const Penalty& penalty, double shift,
 }  // namespace
 
 std::vector<Inverse> inverses(Design& design, const Penalty& penalty, const Vector& shifts,
-                              double limit) {
+                              double limit, size_t few) {
   std::vector<Indices> groups = group_by_shift(shifts);
   std::vector<Inverse> found;
-  if (groups.size() > 2)
+  if (groups.size() > few)
     if (auto shared = spectral_inverse(design.moments(), penalty, shifts, limit, groups))
       found.push_back(std::move(*shared));
   require_memory((groups.size() + 2.0) * penalty.size() * penalty.size(),

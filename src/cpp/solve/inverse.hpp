@@ -18,8 +18,9 @@ struct Inverse {
   double amplification;    // of rounding errors
 };
 
-// Many shifts share their eigenvectors. Past the condition `limit`, a shift gets its own QR factor.
+// More than `few` distinct shifts share their eigenvectors. Past the condition `limit`, a shift
+// gets its own QR factor.
 std::vector<Inverse> inverses(Design& design, const Penalty& penalty, const Vector& shifts,
-                              double limit);
+                              double limit, size_t few = 2);
 
 }  // namespace ridgekit

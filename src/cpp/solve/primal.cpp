@@ -95,6 +95,7 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
   Solution solution(0, columns.size());
   solution.methods = basis ? kPivotedQr : kQr;
   solution.is_rank_deficient.assign(columns.size(), basis != nullptr);
+  solution.rank = basis ? basis->rank() : p;
   solution.coef = factor.right_sides();
   if (basis)
     solution.coef = basis->least_squares(solution.coef, 0);

@@ -17,6 +17,8 @@ constexpr Index kBlockRows = 240;
 
 // The condition up to which the dual's Gram matrix gives errors to nine digits.
 constexpr double kDualLimit = 1e7;
+// In the dual, a factor costs nothing for each row, so several are cheaper than the eigenvectors.
+constexpr size_t kFewDualShifts = 4;
 
 // Columns with one shift share their leverages.
 struct DistinctShifts {
@@ -141,8 +143,8 @@ class LeaveOneOut {
     Design design(features, false);
     const DistinctShifts shifts(columns.shifts);
     const Semidefinite identity(size);
-    const std::vector<Inverse> factors =
-        inverses(design, Penalty(identity), shifts.values, kDualLimit);
+    std::vector<Inverse> factors =
+        inverses(design, Penalty(identity), shifts.values, kDualLimit, kFewDualShifts);
     if (std::ranges::any_of(factors, [](const Inverse& factor) { return factor.null.rows() > 0; }))
       return features.samples();
     sums_.is_rank_deficient = shifts.values[0] == 0;
@@ -153,10 +155,10 @@ class LeaveOneOut {
     AnchoredTargets anchored(rows_, features, once, model_.fit_intercept);
     if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
     const Matrix y = features.reduce_targets(anchored.y);
-    std::vector<Matrix> amounts;
+    std::vector<Matrix> amounts, by_sample;
     std::vector<Indices> served(factors.size());
     for (size_t f = 0; f < factors.size(); ++f) {
-      const Inverse& factor = factors[f];
+      Inverse& factor = factors[f];
       Indices targets, positions;
       for (Index c = 0; c < columns.size(); ++c) {
         const auto found = std::ranges::lower_bound(factor.columns, shifts.of_column[c]);
@@ -167,6 +169,7 @@ class LeaveOneOut {
       }
       amounts.push_back(take_columns(product(factor.root, y), targets)
                             .cwiseProduct(take_columns(factor.variances, positions)));
+      by_sample.push_back(features.expand(std::exchange(factor.root, {}).transpose()));
     }
     Indices left;
     for (Index first = 0; first < n; first += kBlockRows) {
@@ -177,7 +180,7 @@ class LeaveOneOut {
       units.middleCols(first, count).setIdentity();
       features.reduce(units, images);
       for (size_t f = 0; f < factors.size(); ++f) {
-        const Matrix along = product(images, factors[f].root.transpose());
+        const auto along = by_sample[f].middleRows(first, count);
         put_columns(product(along, amounts[f]), served[f], errors);
         put_columns(product(Matrix(along.cwiseAbs2()), factors[f].variances), factors[f].columns,
                     forms);

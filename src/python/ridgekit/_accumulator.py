@@ -67,6 +67,12 @@ class Accumulator:
         self._contents: _Contents | None = None
         self._lock = threading.Lock()
 
+    @classmethod
+    def _of(cls, state: State, layout: Layout) -> Self:
+        accumulator = cls()
+        accumulator._contents = _Contents(state, layout)
+        return accumulator
+
     @property
     def n_samples(self) -> int:
         """The number of rows of non-zero weight so far."""
@@ -82,9 +88,8 @@ class Accumulator:
     ) -> Self:
         """Add rows: X (n, p), Y (n,) or (n, k), and a scalar weight or one for each row.
 
-               Frames must keep their column names. If it fails or is interrupted, nothing is added.
-        `nan_policy="omit"` drops a row with NaN in
-               X or in all of Y.
+        Frames must keep their column names. If it fails or is interrupted, nothing is added.
+        `nan_policy="omit"` drops a row with NaN in X or in all of Y.
         """
         x, y = read_design(X), as_array(Y, "Y")
         n, p = x.shape
@@ -167,10 +172,8 @@ class Accumulator:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote, without unpickling. A bad file raises `ValueError`."""
-        accumulator = cls()
-        if contents := from_arrays(read_archive(path), os.fspath(path)):
-            accumulator._contents = _Contents(*contents)
-        return accumulator
+        contents = from_arrays(read_archive(path), os.fspath(path))
+        return cls._of(*contents) if contents else cls()
 
     def __getstate__(self) -> dict[str, Any]:
         if self._contents is None:

@@ -43,6 +43,26 @@ def _delayed_blocks(blocks: Any) -> list[Any]:
     return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
 
 
+def _unordered_shuffles(blocks: Any) -> set[Any]:
+    """The tasks of Dask's disk shuffle, whose rows come out in another order at every run."""
+    if isinstance(blocks, np.ndarray):
+        return set()
+    graph = _delayed_blocks(blocks)[0].__dask_graph__()
+    return {
+        key for key in graph if isinstance(key, tuple) and str(key[0]).startswith("diskshuffle-")
+    }
+
+
+def _require_paired(inputs: dict[str, Any]) -> None:
+    shuffles = {name: _unordered_shuffles(blocks) for name, blocks in inputs.items()}
+    for name, own in shuffles.items():
+        if own != shuffles["X"]:
+            raise ValueError(
+                f"X and {name} do not come from the same shuffle, so their rows would not match; "
+                "pass the columns of the shuffled frame as they are, or persist() it first"
+            )
+
+
 def _rows_of(block: Any, name: str, begin: int, end: int) -> Any:
     return as_array(block, name)[begin:end]
 
@@ -136,5 +156,5 @@ def accumulate(
     read_model(
         alpha, cast(PriorArguments, rest), (*coef_shape, 1)[1], argument_shapes(coef_shape, None)
     )
-
+    _require_paired(inputs)
     return _summarise_all(inputs, weights, nan_policy), cast(PriorArguments, rest)

@@ -11,7 +11,9 @@ from .. import _native
 from .._accumulator import Accumulator
 from .._arrays import Array, as_array, is_single
 from .._model import PriorArguments
-from .._results import ONE_SCALE, warn
+from .._results import ONE_SCALE, Layout, Solution
+from .._storage import State
+from ._base import warn_if_unconverged
 from ._linear import (
     CLASS_WEIGHT,
     PRIOR_RULES,
@@ -101,6 +103,8 @@ class Ridge(LinearRegressor, _RidgeModel):
     """
 
     _rules: ClassVar[dict[str, Rule]] = _RULES | PRIOR_RULES
+    _rows: Accumulator | None = None
+    _lacks_mean = False
 
     def __init__(
         self,
@@ -136,23 +140,55 @@ class Ridge(LinearRegressor, _RidgeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (n, p), dense or sparse, to y (n,) or (n, k), with a weight for each row."""
-        self._with_rows(self._fit_targets, X, y, sample_weight)
-        self.__dict__.pop("_rows", None)
+        self._with_rows(self._fit, X, y, sample_weight)
         return self
+
+    def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
+        self._fit_targets(x, y, weights)
+        if self.positive:
+            self._rows = None
+
+    def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
+        fit = None
+        if not self._read_prior(x.shape[1], y.size // len(y)):
+            fit = _native.core.solve_plain_resumably(x, y, alpha, weights, self.fit_intercept)
+        if fit is None:
+            fit = _native.core.solve_resumably(*self._problem(x, y, weights, alpha))
+            warn_if_unconverged(fit[0][3])
+        solution, state = fit
+        layout = Layout(y.ndim == 1, is_single(x))
+        self._rows = Accumulator._of(State(*state), layout) if state else None
+        self._lacks_mean = not self.fit_intercept
+        return solution
 
     @available_if(lambda self: not self.positive)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Add rows. The result equals `fit` on all the rows that `partial_fit` has been given.
+        """Add rows. The result equals `fit` on all the rows so far.
 
-        `fit` keeps no summary of its rows, so a call that follows it warns and starts afresh.
-        Parameters may change between calls. A call that fails adds nothing.
+        Parameters may change between calls. A call that fails adds nothing. It goes on from `fit`
+        too, or raises `ValueError` if that could not keep a summary of its rows.
         """
         self._with_rows(self._add_rows, X, y, sample_weight, reset=not hasattr(self, "coef_"))
         return self
 
+    def _rows_so_far(self) -> Accumulator:
+        if not hasattr(self, "coef_"):
+            return Accumulator()
+        if self._rows is None:
+            raise ValueError(
+                "partial_fit cannot go on from this fit, which kept no summary of its rows; give "
+                "all the rows to partial_fit on a new estimator"
+            )
+        if self.fit_intercept and self._lacks_mean:
+            raise ValueError(
+                "partial_fit cannot add an intercept to a fit without one; fit again, or give "
+                "all the rows to partial_fit on a new estimator"
+            )
+        return self._rows
+
     def _add_rows(self, x: Any, y: Array, weights: Array | None) -> None:
         # A new summary, so that a failure leaves the old one and a shallow copy keeps its own.
-        rows = copy.copy(self.__dict__.get("_rows", Accumulator())).update(x, y, weights)
+        rows = copy.copy(self._rows_so_far()).update(x, y, weights)
         k = as_columns(y).shape[1]
         alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
         prior_mean = prior.pop("prior_mean", None)
@@ -161,12 +197,6 @@ class Ridge(LinearRegressor, _RidgeModel):
         coef, intercept, _, method = _native.core.solve_state(
             state, model, ONE_SCALE, layout.single_precision
         )
-        if hasattr(self, "coef_") and not hasattr(self, "_rows"):
-            warn(
-                "partial_fit after fit starts afresh, without the rows given to fit; to keep "
-                "them, pass them to partial_fit instead",
-                UserWarning,
-            )
         y_ndim = 1 if layout.vector_target else 2
         self._set_coefficients(coef, intercept, y_ndim, layout.single_precision)
         self._rows, self.solver_, self.n_iter_ = rows, method, np.ones(k, np.int32)
