@@ -134,6 +134,7 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(threads):
     assert sums == pytest.approx([0.75] * 5)
 
 
+@pytest.mark.unsanitized
 def test_the_interpreter_exits_while_a_daemon_thread_fits():
     script = """
         import threading
