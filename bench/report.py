@@ -6,6 +6,7 @@ With --publish, it also rewrites the figures and the chart of docs/performance.m
 """
 
 import argparse
+import decimal
 import importlib.metadata
 import json
 import os
@@ -40,6 +41,11 @@ def duration(seconds):
     return f"{seconds / size:.3g} {unit}"
 
 
+def rounded_down(ratio):
+    """To three digits, so that a near miss does not print as its target."""
+    return float(decimal.Context(3, decimal.ROUND_DOWN).create_decimal(ratio))
+
+
 def goal(text, is_met):
     return text if is_met else f"{text} **missed**"
 
@@ -72,7 +78,7 @@ def against_peers(result, limits):
             *own[:2],
             peer,
             duration(peers[peer]),
-            f"{ratio:.3g}×",
+            f"{rounded_down(ratio):g}×",
             goal(f"{target:g}×", ratio >= target) if target else "",
             *own[2:],
         ]
@@ -154,7 +160,7 @@ def draw_chart(results, path):
     )
     ax.bar_label(
         drawn,
-        [f"{ratio:.1f}× {peer}" for ratio, peer in zip(ratios, peers, strict=True)],
+        [f"{rounded_down(ratio):g}× {peer}" for ratio, peer in zip(ratios, peers, strict=True)],
         padding=3,
         fontsize=8,
     )

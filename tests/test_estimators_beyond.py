@@ -171,6 +171,25 @@ def test_partial_fit_cannot_add_an_intercept_to_a_fit(rng):
     assert_same_estimate(ridge.partial_fit(X[20:], Y[20:]), clone(ridge).fit(X, Y))
 
 
+def test_partial_fit_does_not_take_a_faint_column_of_fit_for_a_constant(rng):
+    X = rng.standard_normal((60, 3)) * [1, 1e-170, 1]
+    X[-5:, 1] = 0
+    ridge = rk.Ridge(fit_intercept=False).fit(X[:-5], X[:-5, 0])
+    with pytest.raises(ValueError, match="column 1 of X is too small"):
+        ridge.set_params(alpha=0).partial_fit(X[-5:], X[-5:, 0])
+
+
+@pytest.mark.parametrize("name", ["Ridge", "LinearRegression", "RidgeCV", "Lasso", "KernelRidge"])
+def test_a_failed_fit_leaves_the_estimator_as_it_was(rng, name):
+    X, y = pd.DataFrame(rng.standard_normal((30, 3)), columns=list("abc")), rng.standard_normal(30)
+    estimator = getattr(rk, name)().fit(X, y)
+    before = estimator.predict(X)
+    for other in (X[list("cba")], X.to_numpy()[:, :2]):
+        with pytest.raises(ValueError, match="Negative values"):
+            estimator.fit(other, y, -np.ones(30))
+        np.testing.assert_array_equal(estimator.predict(X), before)
+
+
 def test_a_small_column_is_not_dropped(rng):
     X = rng.standard_normal((50, 3)) * [1, 1e-7, 1]
     fit = rk.LinearRegression().fit(X, X @ [1, 2e7, 3])

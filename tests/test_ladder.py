@@ -230,3 +230,34 @@ def test_a_wide_fit_never_drops_a_column_silently(rng, weight):
     with warnings.catch_warnings(action="ignore", category=rk.RankWarning):
         fit = rk.solve(X, y, 1.0, **arguments)
     assert fit.rank_deficient or exact.share_of_bound(fit.coef, X, y, 1.0, **arguments) <= 1
+
+
+@pytest.mark.parametrize("scale", [1e11, 1e16, 1e28])
+@pytest.mark.parametrize("alpha", [1e-13, 1.0])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(("n", "p"), [(6, 9), (9, 8), (20, 5)])
+def test_a_prior_mean_on_a_large_column_does_not_swamp_the_targets(
+    rng, n, p, scale, alpha, fit_intercept
+):
+    X, Y = rng.standard_normal((n, p)), rng.standard_normal((n, 3))
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    X[:, 3] *= scale
+    model = {"prior_mean": rng.standard_normal((p, 3)), "fit_intercept": fit_intercept}
+    for fit in (
+        rk.solve(X, Y, alpha, **model),
+        rk.Accumulator().update(X, Y).solve(alpha, **model),
+    ):
+        assert exact.share_of_bound(fit.coef, X, Y, alpha, **model) <= 1
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(("n", "p", "rank"), [(50, 30, 1), (30, 50, 1), (10, 20, 1), (200, 100, 2)])
+def test_exact_low_rank_is_always_found(n, p, rank, fit_intercept):
+    """The pivots of such a design fall so fast that estimates of its condition overflow."""
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(-9, 9, (n, rank)) @ rng.integers(-9, 9, (rank, p)) * 1.0
+        y = rng.standard_normal(n)
+        fit = rk.LinearRegression(fit_intercept=fit_intercept).fit(X, y)
+        assert fit.rank_ == rank
+        assert_close(fit.coef_, np.linalg.lstsq(X - fit_intercept * X.mean(axis=0), y, 1e-10)[0])

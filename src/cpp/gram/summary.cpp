@@ -51,6 +51,11 @@ Summary::Summary(Index p, Index k) {
 }
 
 std::optional<Summary> Summary::from_gram(const Moments& moments) {
+  // Squares of zero may have underflowed, which the column's other products then show.
+  for (Index j = 0, q = moments.products.cols(); j < moments.n_features; ++j)
+    if (moments.summed_squares[j] == 0 &&
+        (moments.products.col(j).head(j).any() || moments.products.row(j).tail(q - j).any()))
+      return {};
   auto triangle = triangle_from_gram(moments);
   if (!triangle) return {};
   Summary summary(0, 0);

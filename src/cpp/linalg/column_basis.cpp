@@ -77,7 +77,7 @@ void ColumnBasis::rotate_rows(MatrixRef rows) const {
       reflect(tau_[j], reflections_.data() + j * length + j + 1, length - j, &rows(i, j));
 }
 
-Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift) const {
+Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift, const Matrix& mean) const {
   const Index r = rank();
   Matrix rotated = transpose_of(b);
   rotate_rows(rotated);
@@ -88,11 +88,12 @@ Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift) const {
     // The shortest x that gives t has |x|^2 = t' (I + Z Z')^-1 t.
     Matrix prior = Matrix::Zero(r, system.cols());
     prior.leftCols(r) = std::sqrt(shift) * inverse_transposed(spread_factor_);
+    if (mean.size()) add_product(1, prior.leftCols(r), collapse(mean), prior.rightCols(b.cols()));
     absorb_rows(prior, system);
   }
   Matrix t = system.rightCols(b.cols());
   solve_upper(system.leftCols(r), t);
-  return spread(t);
+  return spread(t, mean);
 }
 
 void ColumnBasis::solve_normal_equations(MatrixRef g) const {
@@ -102,16 +103,20 @@ void ColumnBasis::solve_normal_equations(MatrixRef g) const {
   put_rows(t, basis_, g);
 }
 
-Matrix ColumnBasis::shortest_equivalent(ConstMatrixRef x) const {
+Matrix ColumnBasis::shortest_equivalent(ConstMatrixRef x) const { return spread(collapse(x)); }
+
+Matrix ColumnBasis::collapse(ConstMatrixRef x) const {
   Matrix t = take_rows(x, basis_);
   add_product(1, z_, take_rows(x, dependent_), t);
-  return spread(t);
+  return t;
 }
 
-Matrix ColumnBasis::spread(const Matrix& t) const {
+Matrix ColumnBasis::spread(const Matrix& t, const Matrix& mean) const {
   Matrix on_basis = t;
+  if (mean.size()) on_basis -= collapse(mean);
   solve_factored(spread_factor_, on_basis);
-  const Matrix on_dependent = product(z_.transpose(), on_basis);
+  Matrix on_dependent = product(z_.transpose(), on_basis);
+  if (mean.size()) on_dependent += take_rows(mean, dependent_);
   // Taking the rest from t keeps the fitted values exact in every column's own scale.
   on_basis = t;
   add_product(-1, z_, on_dependent, on_basis);

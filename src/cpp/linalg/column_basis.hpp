@@ -25,8 +25,9 @@ class ColumnBasis {
   void rotate_rows(MatrixRef rows) const;
   void rotate_rows_back(MatrixRef rows) const;
 
-  // The x that minimises |A x - b|^2 + shift |x|^2 for each column of b; the shortest if shift = 0.
-  Matrix least_squares(ConstMatrixRef b, double shift) const;
+  // The x that minimises |A x - b|^2 + shift |x - mean|^2 for each column of b; that nearest the
+  // mean if shift = 0. An empty mean is zero. A mean is never multiplied by A, which could swamp b.
+  Matrix least_squares(ConstMatrixRef b, double shift, const Matrix& mean = {}) const;
 
   // Overwrites g with a solution of A'A x = g that is zero outside the basis.
   void solve_normal_equations(MatrixRef g) const;
@@ -39,8 +40,10 @@ class ColumnBasis {
   Matrix null_rows(const Vector& norms) const;
 
  private:
-  // The shortest x with x[basis] + Z x[dependent] = t.
-  Matrix spread(const Matrix& t) const;
+  // x[basis] + Z x[dependent]
+  Matrix collapse(ConstMatrixRef x) const;
+  // The x nearest the mean that collapses to t.
+  Matrix spread(const Matrix& t, const Matrix& mean = {}) const;
 
   Indices basis_, dependent_;
   Matrix reflections_;  // row j holds its vector from entry j + 1 on

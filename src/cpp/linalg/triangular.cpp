@@ -140,8 +140,9 @@ double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmle
     substitute_vector(r, Side::plain, x.data());
     x = x.cwiseProduct(scales);
     growth = x.norm();
+    if (!std::isfinite(growth)) return kInfinity;
   }
-  return std::isfinite(growth) ? growth : kInfinity;
+  return growth;
 }
 
 }  // namespace ridgekit

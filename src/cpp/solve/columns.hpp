@@ -51,7 +51,7 @@ struct Solution {
   Vector intercept;
   std::vector<bool> is_rank_deficient;
   unsigned methods = 0;
-  std::optional<Index> rank;  // where one QR factor served every column
+  std::optional<Index> rank;  // where one factor served every column and had to find it
 };
 
 // Throws BadInput if the fit has overflowed.

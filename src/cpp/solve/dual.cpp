@@ -178,14 +178,14 @@ class DualSystem {
                  : raw,
         threshold_);
     solution.methods |= kPivotedQr;
+    solution.rank = basis.rank();
+    const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
     for (const Indices& part : parts) {
       const double shift = shifts[part[0]];
-      const Matrix own = take_columns(y, part);
-      Matrix coef = start.size() ? take_columns(start, part) : zeros(p, own.cols());
-      // Without a shift, a second pass removes what a distant prior mean has left of rounding.
-      for (int pass = 0; pass < (start.size() && shift == 0 ? 2 : 1); ++pass)
-        coef += scales.asDiagonal() *
-                basis.least_squares(start.size() ? Matrix(own - fitted_by(coef)) : own, shift);
+      const Matrix mean =
+          start.size() ? Matrix(inverse_scales.asDiagonal() * take_columns(start, part)) : Matrix();
+      const Matrix coef =
+          scales.asDiagonal() * basis.least_squares(take_columns(y, part), shift, mean);
       put_columns(coef, part, solution.coef);
       const bool loses_a_column =
           (own_sizes.array().max(std::sqrt(shift)) <= threshold_ * raw.array()).any();

@@ -1,6 +1,7 @@
 #include "solve/ladder.hpp"
 
 #include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
@@ -90,8 +91,8 @@ std::vector<Indices> for_each_gram_factor(
   return groups;
 }
 
-QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift,
-                   ConstMatrixRef right_sides) {
+QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides,
+                   const Matrix& prior_mean) {
   const Moments& moments = design.moments();
   const Index p = moments.n_features;
   raw_norms.resize(p);
@@ -112,6 +113,8 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift,
   const Matrix root = penalty.root();
   Matrix prior_rows = zeros(root.rows(), system.cols());
   prior_rows.leftCols(p) = std::sqrt(shift) * root;
+  if (prior_mean.size())
+    add_product(1, prior_rows.leftCols(p), prior_mean, prior_rows.rightCols(prior_mean.cols()));
   absorb_rows(prior_rows, system);
 }
 

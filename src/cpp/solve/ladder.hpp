@@ -39,8 +39,10 @@ std::optional<CholeskyFactor> checked_cholesky(const Moments& moments, const Pen
 
 // The QR factor of the design with the prior's rows appended.
 struct QrFactor {
-  // `right_sides` are the columns that go with the design's triangle; the prior's rows have zeros.
-  QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides);
+  // `right_sides` are the columns that go with the design's triangle; those of the prior's rows
+  // come from its mean, which is zero if empty.
+  QrFactor(Design& design, const Penalty& penalty, double shift, ConstMatrixRef right_sides,
+           const Matrix& prior_mean = {});
 
   auto triangle() const { return system.leftCols(system.rows()); }
   auto right_sides() const { return system.rightCols(system.cols() - system.rows()); }

@@ -85,11 +85,9 @@ std::optional<Solution> solve_by_gram(const Design& design, const Penalty& penal
 Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& columns) {
   const Moments& moments = design.moments();
   const Index p = moments.n_features;
-  const bool has_prior_mean = columns.prior_mean.size() > 0;
   const Matrix& r = design.triangle().r;
-  Matrix right_sides = columns.from_targets(r.topRightCorner(p, moments.n_targets));
-  if (has_prior_mean) add_product(-1, r.topLeftCorner(p, p), columns.prior_mean, right_sides);
-  const QrFactor factor(design, penalty, columns.shifts[0], right_sides);
+  const Matrix right_sides = columns.from_targets(r.topRightCorner(p, moments.n_targets));
+  const QrFactor factor(design, penalty, columns.shifts[0], right_sides, columns.prior_mean);
   const auto basis = basis_if_deficient(factor, moments);
 
   Solution solution(0, columns.size());
@@ -98,10 +96,9 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
   solution.rank = basis ? basis->rank() : p;
   solution.coef = factor.right_sides();
   if (basis)
-    solution.coef = basis->least_squares(solution.coef, 0);
+    solution.coef = basis->least_squares(solution.coef, 0, columns.prior_mean);
   else
     solve_upper(factor.triangle(), solution.coef);
-  if (has_prior_mean) solution.coef += columns.prior_mean;
   set_intercepts(moments, columns, solution);
   if (!design.source() || !affords_exact_sums(design, columns)) return solution;
 

@@ -58,8 +58,8 @@ def _require_paired(inputs: dict[str, Any]) -> None:
     for name, own in shuffles.items():
         if own != shuffles["X"]:
             raise ValueError(
-                f"X and {name} do not come from the same shuffle, so their rows would not match; "
-                "pass the columns of the shuffled frame as they are, or persist() it first"
+                f"X and {name} do not come from the same shuffle, so their rows may not match; "
+                "make both columns of one frame, persist() that whole frame, and select them from it"
             )
 
 

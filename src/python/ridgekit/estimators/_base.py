@@ -121,8 +121,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Check the parameters and the shapes, and return `action(x, y, weights)`.
 
         x is a 2-D array or a sparse matrix of any real type, y is 1-D or 2-D, and the weights are
-        (n,) or None. `action` must raise `ValueError` for a value that is not allowed.
+        (n,) or None. `action` must raise `ValueError` for a value that is not allowed. A failure
+        leaves the estimator as it was.
         """
+        before = self.__dict__.copy()
+        try:
+            return self._check_and_run(action, X, y, sample_weight, reset)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _check_and_run(
+        self,
+        action: Callable[[Any, Array, Array | None], T],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        reset: bool,
+    ) -> T:
         self._check_parameters()
         X, y, sample_weight = _unmasked(X), _unmasked(y), _unmasked(sample_weight)
         if (

@@ -173,11 +173,13 @@ class Ridge(LinearRegressor, _RidgeModel):
 
     def _rows_so_far(self) -> Accumulator:
         if not hasattr(self, "coef_"):
+            self._lacks_mean = False
             return Accumulator()
         if self._rows is None:
             raise ValueError(
-                "partial_fit cannot go on from this fit, which kept no summary of its rows; give "
-                "all the rows to partial_fit on a new estimator"
+                "partial_fit cannot go on from this fit, which kept no summary of its rows: X had "
+                "too many or nearly dependent columns, or positive was set. Give all the rows to "
+                "partial_fit on a new estimator"
             )
         if self.fit_intercept and self._lacks_mean:
             raise ValueError(
