@@ -59,7 +59,7 @@ def _require_paired(inputs: dict[str, Any]) -> None:
         if own != shuffles["X"]:
             raise ValueError(
                 f"X and {name} do not come from the same shuffle, so their rows may not match; "
-                "make both columns of one frame, persist() that whole frame, and select them from it"
+                "put both in one frame, persist() that whole frame, and select them from it"
             )
 
 
