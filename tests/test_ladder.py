@@ -261,3 +261,11 @@ def test_exact_low_rank_is_always_found(n, p, rank, fit_intercept):
         fit = rk.LinearRegression(fit_intercept=fit_intercept).fit(X, y)
         assert fit.rank_ == rank
         assert_close(fit.coef_, np.linalg.lstsq(X - fit_intercept * X.mean(axis=0), y, 1e-10)[0])
+
+
+def test_a_zero_column_keeps_its_prior_mean_under_a_faint_prior(rng):
+    X = np.outer(rng.integers(-9, 9, 50), np.arange(-4, 26)) * 1.0
+    y, mean = rng.standard_normal(50), rng.standard_normal(30)
+    with one_rank_warning():
+        fit = rk.Accumulator().update(X, y).solve(1e-40, prior_mean=mean)
+    assert_close(fit.coef, mean + np.linalg.lstsq(X, y - X @ mean, 1e-10)[0])

@@ -118,3 +118,15 @@ def test_positive_least_squares_on_nearly_collinear_columns(rng, noise):
         else:
             least = np.linalg.norm(y - flat @ scipy.optimize.lsq_linear(flat, y, (0, 1e3)).x)
         assert np.linalg.norm(y - fit.predict(X)) <= least * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("n", "p"), [(6, 9), (20, 5)])
+def test_a_prior_mean_on_a_large_column_does_not_loosen_the_tolerance(rng, n, p, form):
+    X, y, mean = rng.standard_normal((n, p)), rng.standard_normal(n), rng.uniform(1, 2, p)
+    X[:, 3] *= 1e5
+    expected = rk.solve(X, y, 1.0, prior_mean=mean).coef
+    assert_close(rk.solve_lasso(form(X), y, 1e-12, 1.0, prior_mean=mean).coef, expected, 1e-8)
+    X[:, 3] *= 1e8
+    with pytest.warns(rk.ConvergenceWarning):
+        rk.solve_lasso(form(X), y, 1e-12, 1.0, prior_mean=mean)

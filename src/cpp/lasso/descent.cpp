@@ -11,6 +11,7 @@ namespace {
 
 // A violation below this share is rounding.
 constexpr double kRounding = 1e-14;
+constexpr double kDefaultTolerance = 1e-8;
 constexpr Index kLeastWorkingSet = 128, kMostNewton = 6000;
 
 constexpr int kMostRounds = 64;
@@ -39,6 +40,14 @@ class Descent {
 
   Progress run() {
     const Index p = d_.size();
+    // The pull at a prior mean that predicts far beyond Y would make any tolerance too loose.
+    const double scale_of_targets =
+        terms_.mean.isZero(0)
+            ? kInfinity
+            : (quadratic_.restart(-terms_.mean) + terms_.ridge.cwiseProduct(terms_.mean))
+                  .cwiseAbs()
+                  .cwiseProduct(units_)
+                  .maxCoeff();
     at_zero_ = quadratic_.restart(Vector::Zero(p));
     d_ = (curvature_.array() > 0).select(d_, 0).cwiseMax(terms_.lower);
     Vector pull = d_.isZero(0) ? at_zero_ : whole_pull();
@@ -55,19 +64,26 @@ class Descent {
       const bool uses_gap = stopping_.bounds_gap && !std::isnan(gap.value);
       const double rounding =
           kRounding * scale + 4 * kEpsilon * d_.cwiseAbs().dot(curvature_.cwiseSqrt());
-      const double tolerance = stopping_.bounds_gap ? 0 : stopping_.tolerance;
+      const double allowed =
+          stopping_.bounds_gap ? 0 : stopping_.tolerance * std::min(scale, scale_of_targets);
       progress.is_converged =
-          worst <= std::max(tolerance * scale, rounding) ||
+          worst <= std::max(allowed, rounding) ||
           (uses_gap ? gap.value <= stopping_.tolerance * quadratic_.constant
                     : stopping_.bounds_gap && worst <= 1e-4 * stopping_.tolerance * scale);
-      if (progress.is_converged || progress.sweeps >= stopping_.max_sweeps || std::isnan(worst))
+      if (progress.is_converged || progress.sweeps >= stopping_.max_sweeps || std::isnan(worst)) {
+        // Beside such a mean, d may be unable to hold the digits that were asked for.
+        const double size =
+            scale_of_targets + (terms_.mean + d_).cwiseAbs().dot(curvature_.cwiseSqrt());
+        progress.is_converged &=
+            rounding <= std::max(stopping_.tolerance, kDefaultTolerance) * size;
         return progress;
+      }
 
       const bool is_complete = choose_working_set(pull, violations, gap);
       // The gap falls about as the violation does. A set that lacks violators is only solved
       // roughly.
-      const double needed = uses_gap ? worst * stopping_.tolerance * quadratic_.constant / gap.value
-                                     : tolerance * scale;
+      const double needed =
+          uses_gap ? worst * stopping_.tolerance * quadratic_.constant / gap.value : allowed;
       goal = std::max(
           {is_complete ? 1e-3 * std::min(worst, goal) : 0.1 * worst, 0.3 * needed, 0.5 * rounding});
       solve_working_set(goal, progress);

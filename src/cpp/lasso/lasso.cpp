@@ -60,8 +60,8 @@ class Lasso {
         arguments_.start.size() ? Vector(flat(arguments_.start) - mean) : Vector::Zero(p_ * m);
     for (Index s = 0; s < n_fits_; ++s) {
       const double scale = arguments_.scales[s];
-      const Progress progress =
-          descend(quadratic_at(scale), {scale * ridge, scale * l1, lower}, arguments_.stopping, d);
+      const Progress progress = descend(
+          quadratic_at(scale), {scale * ridge, scale * l1, lower, mean}, arguments_.stopping, d);
       path_.solution.methods |= kCoordinateDescent | (progress.is_converged ? 0u : kUnconverged);
       for (Index t = 0; t < m; ++t) {
         const Index column = s * k_ + targets[t];

@@ -87,7 +87,11 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
   const Index p = moments.n_features;
   const Matrix& r = design.triangle().r;
   const Matrix right_sides = columns.from_targets(r.topRightCorner(p, moments.n_targets));
-  const QrFactor factor(design, penalty, columns.shifts[0], right_sides, columns.prior_mean);
+  // Only the prior sees a constant feature, so its mean is kept out of the targets' rounding.
+  Matrix mean = columns.prior_mean;
+  for (Index j = 0; j < mean.rows(); ++j)
+    if (moments.summed_squares[j] == 0) mean.row(j).setZero();
+  const QrFactor factor(design, penalty, columns.shifts[0], right_sides, mean);
   const auto basis = basis_if_deficient(factor, moments);
 
   Solution solution(0, columns.size());
@@ -96,9 +100,10 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
   solution.rank = basis ? basis->rank() : p;
   solution.coef = factor.right_sides();
   if (basis)
-    solution.coef = basis->least_squares(solution.coef, 0, columns.prior_mean);
+    solution.coef = basis->least_squares(solution.coef, 0, mean);
   else
     solve_upper(factor.triangle(), solution.coef);
+  if (mean.size()) solution.coef += columns.prior_mean - mean;
   set_intercepts(moments, columns, solution);
   if (!design.source() || !affords_exact_sums(design, columns)) return solution;
 
