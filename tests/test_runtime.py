@@ -75,6 +75,7 @@ def test_calls_from_several_threads_give_the_same_bits(backend, jobs):
         assert list(pool.map(bits, jobs * 4)) == expected * 4
 
 
+@pytest.mark.unsanitized  # a child can inherit the lock of AddressSanitizer's allocator
 def test_a_forked_child_repeats_a_threaded_fit():
     script = """
         import os, signal, threading
