@@ -9,16 +9,13 @@ import argparse
 import decimal
 import importlib.metadata
 import json
-import os
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-# These pin OpenBLAS to older, slower kernels, which would weaken the peers.
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+import native_blas  # noqa: F401
 
 BENCH = Path(__file__).parent
 DOCS = BENCH.parent / "docs"

@@ -6,6 +6,9 @@ python bench/sweep.py
 import itertools
 import timeit
 
+import native_blas  # noqa: F401
+
+# isort: split
 import numpy as np
 from threadpoolctl import threadpool_limits
 

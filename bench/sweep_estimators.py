@@ -8,6 +8,9 @@ import time
 import warnings
 from functools import partial
 
+import native_blas  # noqa: F401
+
+# isort: split
 import numpy as np
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -23,6 +26,7 @@ SHAPES = [
     (100_000, 5),
     (100, 5_000),
     (10_000, 200),
+    (500, 600),
     (500, 2_000),
 ]
 ESTIMATORS = {
