@@ -112,9 +112,16 @@ bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) co
 
 double DataRows::log_weights() const {
   if (weights_.empty()) return 0;
-  Vector weights = all_weights();
-  weights = (weights.array() > 0).select(weights, 1);
-  return weights.array().log().sum();
+  constexpr Index kStep = 1024;
+  const Vector kept = data_.omit_nan ? all_weights() : Vector();
+  const ArrayView weights = data_.omit_nan ? ArrayView(kept).transposed() : weights_;
+  double sum = 0;
+  for (Index first = 0; first < n_rows; first += kStep) {
+    Matrix block = weights.middle_rows(first, std::min(kStep, n_rows - first)).to_matrix();
+    block = (block.array() > 0).select(block, 1);
+    sum += block.array().log().sum();
+  }
+  return sum;
 }
 
 }  // namespace ridgekit

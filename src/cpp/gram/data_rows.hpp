@@ -25,7 +25,7 @@ class DataRows final : public RowSource {
   void read_targets(Index first, MatrixRef targets) const;
   // The weight of every row, checked.
   Vector all_weights() const;
-  // The sum of the logarithms of the positive ones.
+  // The sum of the logarithms of the positive ones, which it does not check.
   double log_weights() const;
 
  private:

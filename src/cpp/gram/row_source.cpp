@@ -166,7 +166,7 @@ void RowBlock::centre_from(const ArrayView& x, const ArrayView& y, const Vector&
     sums.n_samples += count_;
   }
   // Memory should stay busy here too; the products fetch the rest.
-  const Index n_fetched = upcoming.n_lines / 3;
+  const Index n_fetched = upcoming.n_lines / 5;
   const double bytes_per_vector =
       double(Lookahead::kLine * kLanes * n_fetched) / std::max<Index>(1, count_ * origin.size());
   upcoming.n_lines -= n_fetched;
