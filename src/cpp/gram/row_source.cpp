@@ -48,10 +48,8 @@ void centre_strip(const Strip strip, const Load load) {
 // The strip of [x, y] that starts at this column.
 template <int Vectors>
 void centre_strip(const Strip& strip, const ArrayView& x, const ArrayView& y, Index column) {
-  const char *const in_x = x.data + column * Index{sizeof(double)}, *const in_y =
-                                                                        y.data +
-                                                                        (column - x.cols) *
-                                                                            Index{sizeof(double)};
+  const char* const in_x = x.data + column * Index{sizeof(double)};
+  const char* const in_y = y.data + (column - x.cols) * Index{sizeof(double)};
   const Index x_stride = x.row_stride, y_stride = y.row_stride;
   if (column + Vectors * kLanes <= x.cols)
     return centre_strip<Vectors>(

@@ -21,7 +21,7 @@ class PickedRows final : public LazyMatrix {
     const auto picks = picks_.subspan(row, out.rows());
     if (is_run(picks))
       return columns.middle_rows(picks[0], out.rows()).copy_to(out.data(), out.outerStride());
-    columns.fetch_rows(picks.first(std::min<size_t>(32, picks.size())));
+    columns.fetch_rows(picks.first(std::min(ArrayView::kRowsAhead, picks.size())));
     columns.copy_rows_to(picks, out.data(), out.outerStride(), 1);
   }
 

@@ -68,7 +68,7 @@ class RowFetcher {
 template <class Scalar>
 void copy_picked(const ArrayView from, std::span<const Index> picks, double* out, Index row_step,
                  Index col_step) {
-  constexpr size_t kAhead = 32;
+  constexpr size_t kAhead = ArrayView::kRowsAhead;
   const RowFetcher fetch(from);
   for (size_t i = 0; i < picks.size(); ++i, out += row_step) {
     if (i + kAhead < picks.size()) fetch(picks[i + kAhead]);

@@ -109,7 +109,9 @@ struct ArrayView {
   // Entry j of row picks[i] goes to out[i * row_step + j * col_step].
   void copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
                     Index col_step) const;
-  // Requests these rows from memory now, for a copy that comes a little later.
+  // Requests these rows from memory now, for a copy that comes a little later. The copy itself
+  // requests all but its first kRowsAhead.
+  static constexpr size_t kRowsAhead = 32;
   void fetch_rows(std::span<const Index> picks) const;
   Matrix to_matrix() const;
   // Adds the array's memory, unless it is thinly scattered.

@@ -3,7 +3,6 @@
 #include "gram/feature_rows.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/jacobi.hpp"
-#include "runtime/errors.hpp"
 #include "solve/ladder.hpp"
 #include "solve/solve.hpp"
 
@@ -26,8 +25,7 @@ FactoredFit with_factor(Solution solution, Design& design) {
 FactoredFit solve_with_factor(const Data& data, const Model& model) {
   const DataRows rows(data);
   if (!prefers_dual(rows, model.feature_prior)) {
-    Design design(rows, model.fit_intercept);
-    if (design.moments().n_samples == 0) throw NoData();
+    Design design = checked_design(rows, model);
     return with_factor(solve(design, model, Vector::Ones(1)), design);
   }
   Solution solution = solve(data, model);

@@ -1,6 +1,5 @@
 #include "solve/resumable.hpp"
 
-#include "runtime/errors.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -22,8 +21,7 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
   if (prefers_dual(rows, model.feature_prior)) {
     fit.solution = solve(data, model);
   } else {
-    Design design(rows, model.fit_intercept);
-    if (design.moments().n_samples == 0) throw NoData();
+    Design design = checked_design(rows, model);
     fit.solution = solve(design, model, Vector::Ones(1));
     fit.rows = Summary::from_gram(design.moments());
   }

@@ -56,8 +56,7 @@ Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrix
 
 Solution solve_together(const DataRows& rows, const Model& model, const Vector& scales) {
   if (!prefers_dual(rows, model.feature_prior) && !needs_iteration(rows)) {
-    Design design(rows, model.fit_intercept);
-    if (design.moments().n_samples == 0) throw NoData();
+    Design design = checked_design(rows, model);
     return solve(design, model, scales);
   }
   auto solution =
@@ -96,6 +95,12 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
 }
 
 }  // namespace
+
+Design checked_design(const DataRows& rows, const Model& model) {
+  Design design(rows, model.fit_intercept);
+  if (design.moments().n_samples == 0) throw NoData();
+  return design;
+}
 
 std::vector<Indices> separable_groups(const Data& data, const Model& model) {
   if (data.weights.cols > 1 && !(model.noise.is_diagonal() && data.noise.empty()))

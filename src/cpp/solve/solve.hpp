@@ -19,6 +19,9 @@ inline Solution solve(const Data& data, const Model& model) {
 // gives the prior mean and no method.
 Solution solve(Design& design, const Model& model, const Vector& scales);
 
+// Throws NoData if no row counts. `rows` must outlive the result.
+Design checked_design(const DataRows& rows, const Model& model);
+
 // How the targets can be solved: groups that each share their rows, or none if they are coupled.
 // One empty group stands for all the targets.
 std::vector<Indices> separable_groups(const Data& data, const Model& model);

@@ -1,5 +1,6 @@
 """What the linear estimators share: the way into the core, coefficients and predictions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .._inputs import Data, read_design
 from .._lasso import lasso_path
 from .._model import Model, ModelArguments, PriorArguments, read_problem
 from .._results import Layout, Solution
-from ._base import Estimator, warn_if_unconverged
+from ._base import Estimator, T, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 
 PRIOR_RULES = {
@@ -80,14 +81,26 @@ class LinearModel(Estimator):
         }
         return read_problem(x, Y, alpha, arguments)[:2]
 
+    def _call_core(
+        self,
+        plain: Callable[..., T | None],
+        general: Callable[[Data, Model], T],
+        x: Any,
+        y: Array,
+        weights: Array | None,
+        alpha: Any,
+    ) -> T:
+        """Takes the short way in where there is no prior and the core accepts the arrays."""
+        result = None
+        if not self._read_prior(x.shape[1], y.size // len(y)):
+            result = plain(x, y, alpha, weights, self.fit_intercept)
+        return general(*self._problem(x, y, weights, alpha)) if result is None else result
+
     def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
         """Unlike `solve`, and like scikit-learn, it says nothing of a deficient rank."""
-        solution = None
-        if not self._read_prior(x.shape[1], y.size // len(y)):
-            solution = _native.core.solve_plain(x, y, alpha, weights, self.fit_intercept)
-        if solution is None:
-            solution = _native.core.solve(*self._problem(x, y, weights, alpha))
-            warn_if_unconverged(solution[3])
+        core = _native.core
+        solution = self._call_core(core.solve_plain, core.solve, x, y, weights, alpha)
+        warn_if_unconverged(solution[3])
         return solution
 
     def _solve_positive(

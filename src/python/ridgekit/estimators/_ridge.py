@@ -149,13 +149,10 @@ class Ridge(LinearRegressor, _RidgeModel):
             self._rows = None
 
     def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
-        fit = None
-        if not self._read_prior(x.shape[1], y.size // len(y)):
-            fit = _native.core.solve_plain_resumably(x, y, alpha, weights, self.fit_intercept)
-        if fit is None:
-            fit = _native.core.solve_resumably(*self._problem(x, y, weights, alpha))
-            warn_if_unconverged(fit[0][3])
-        solution, state = fit
+        solution, state = self._call_core(
+            _native.core.solve_plain_resumably, _native.core.solve_resumably, x, y, weights, alpha
+        )
+        warn_if_unconverged(solution[3])
         layout = Layout(y.ndim == 1, is_single(x))
         self._rows = Accumulator._of(State(*state), layout) if state else None
         self._lacks_mean = not self.fit_intercept
