@@ -1,0 +1,44 @@
+"""What a release pickled opens whole, and gives that release's answers."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.exceptions import InconsistentVersionWarning
+
+import ridgekit as rk
+import stored
+from problems import assert_close
+
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*/*.pickle"))
+
+# A multi-label classifier holds one of scikit-learn's own objects.
+pytestmark = pytest.mark.filterwarnings(
+    f"ignore::{InconsistentVersionWarning.__module__}.{InconsistentVersionWarning.__name__}"
+)
+
+
+def assert_answers(pickled, name, answers):
+    questions = stored.OBJECTS[name][1]
+    for question, expected in answers.items():
+        found = questions[question](pickle.loads(pickled))
+        assert type(found) is type(expected), question
+        assert np.asarray(found).dtype == np.asarray(expected).dtype, question
+        if np.asarray(expected).dtype.kind == "f":
+            assert_close(found, expected, 1e-7 if np.asarray(found).itemsize == 4 else 1e-11)
+        else:
+            np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_released_pickle_gives_its_answers(isa, path):
+    pickled, answers = pickle.loads(path.read_bytes())
+    assert_answers(pickled, path.stem, answers)
+    assert_answers(pickle.dumps(pickle.loads(pickled)), path.stem, answers)
+
+
+def test_every_public_class_has_a_fixture():
+    covered = {type(pickle.loads(pickle.loads(path.read_bytes())[0])) for path in FIXTURES}
+    classes = {value for name in rk.__all__ if isinstance(value := getattr(rk, name), type)}
+    assert classes - covered == {rk.Status, rk.RankWarning, rk.ConvergenceWarning}
