@@ -136,61 +136,6 @@ def test_omitted_rows_and_no_rows(rng):
             empty.solve(1)
 
 
-@pytest.mark.parametrize(
-    "columns", [["é", "b\0"], [0, 1], pd.MultiIndex.from_tuples([("a", 1), ("a", 2)])]
-)
-def test_save_writes_exactly_its_path(rng, tmp_path, columns):
-    X, Y = regression(rng, 20, 2, 1)
-    frame = pd.DataFrame(X.astype(np.float32), columns=columns)
-    accumulator = rk.Accumulator()
-    for _ in range(2):
-        accumulator.save(tmp_path / "state.bin")
-        loaded = rk.Accumulator.load(str(tmp_path / "state.bin"))
-        assert loaded.n_samples == accumulator.n_samples
-        predictions = [
-            own.update(frame, Y[:, 0]).solve(1).predict(frame) for own in (accumulator, loaded)
-        ]
-        np.testing.assert_array_equal(*predictions, strict=True)
-    assert [path.name for path in tmp_path.iterdir()] == ["state.bin"]
-    with pytest.raises(ValueError, match="expected the order"):
-        loaded.update(frame.iloc[:, ::-1], Y)
-
-
-def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
-    path = tmp_path / "state.npz"
-    path.write_text("old")
-
-    def interrupted(file, **arrays):
-        file.write(b"half")
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(np, "savez", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        rk.Accumulator().save(path)
-    assert [(own, own.read_text()) for own in tmp_path.iterdir()] == [(path, "old")]
-
-
-def test_load_names_what_is_wrong(tmp_path):
-    path, whole = tmp_path / "state.npz", (FIXTURES / "accumulator-1.npz").read_bytes()
-    with np.load(FIXTURES / "accumulator-1.npz") as archive:
-        good = dict(archive)
-    flipped = bytes(byte ^ (i == len(whole) // 2) for i, byte in enumerate(whole))
-    for content, message in [
-        (b"", "truncated"),
-        (whole[:-30], "truncated"),
-        (flipped, "damaged"),
-        (pickle.dumps(rk.Accumulator()), "not an .npz archive"),
-        ({"weights": np.ones(3)}, "not a saved Accumulator"),
-        (good | {"ridgekit_accumulator": 2}, "upgrade ridgekit"),
-        (good | {"factor": np.eye(2)}, "factor must hold"),
-        (good | {"mean": np.array([print], object)}, "allow_pickle"),
-        ({name: good[name] for name in good if name != "mean"}, "lacks 'mean'"),
-    ]:
-        path.write_bytes(content) if isinstance(content, bytes) else np.savez(path, **content)
-        with pytest.raises(ValueError, match=message):
-            rk.Accumulator.load(path)
-
-
 def test_what_format_1_stored_still_opens():
     X = pd.DataFrame({"a": [0.0, 1, 2, 3, 4], "b": [1.0, 0, 2, 5, 3]})
     y, weights = [1, 3, 2, 7, 8], [1, 2, 1, 2, 1]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
+from ._archive import read_archive, write_archive
 from ._arrays import as_array, column_names, is_single, with_shape
 from ._fits import BatchFit, path_result
 from ._inputs import Data, check_columns, omits_nan, read_alphas, read_design
@@ -22,7 +23,7 @@ from ._results import (
     fit_of_path,
     warn_about,
 )
-from ._storage import State, from_arrays, read_archive, to_arrays, write_archive
+from ._storage import MARK, State, from_arrays, to_arrays
 
 
 class _Contents(NamedTuple):
@@ -61,11 +62,12 @@ class Accumulator:
     `solve` in one pass. `a + b` summarises the rows of both. It is safe from several threads.
     """
 
-    __slots__ = ("_contents", "_lock")
+    __slots__ = ("_contents", "_locks")
 
     def __init__(self) -> None:
         self._contents: _Contents | None = None
-        self._lock = threading.Lock()
+        # By process: a forked child inherits a held lock, but not the thread that would free it.
+        self._locks: dict[int, threading.Lock] = {}
 
     @classmethod
     def _of(cls, state: State, layout: Layout) -> Self:
@@ -104,7 +106,7 @@ class Accumulator:
             weights = np.broadcast_to(with_shape(sample_weight, "sample_weight", shapes), n)
         k, data = (*y.shape, 1)[1], Data(x, y, weights, None, omits_nan(nan_policy))
         layout = Layout(y.ndim == 1, is_single(x), column_names(X), data.omit_nan, column_names(Y))
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             old = self._contents or _Contents(_no_rows(p, k), layout)
             layout = _joined_layout(old, p, k, layout)
             if n > 0:
@@ -166,13 +168,13 @@ class Accumulator:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.npz` archive to exactly this path, replacing any file there atomically."""
+        """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
         write_archive(path, to_arrays(self._contents))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote, without unpickling. A bad file raises `ValueError`."""
-        contents = from_arrays(read_archive(path), os.fspath(path))
+        contents = from_arrays(read_archive(path, MARK), os.fspath(path))
         return cls._of(*contents) if contents else cls()
 
     def __getstate__(self) -> dict[str, Any]:
