@@ -1,11 +1,8 @@
 """Threads, fork, Ctrl-C, memory and configuration."""
 
 import json
-import os
 import re
-import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,31 +10,16 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ridgekit as rk
+from fresh import IMPORTS, run
 from problems import MODELS, model_arguments, regression
 from ridgekit import _native
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or sets the affinity")
-SETTINGS = ("OMP_NUM_THREADS", "RIDGEKIT_ISA")
-IMPORTS = "import numpy as np\nimport ridgekit as rk\n"
 BYTES_OF = """
 def bytes_of(field):
     with open("/proc/self/status") as lines:
         return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 """
-
-
-def run(*parts, **settings):
-    """The output of a fresh interpreter. The timeout only turns a hang into a failure."""
-    inherited = {name: value for name, value in os.environ.items() if name not in SETTINGS}
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(map(textwrap.dedent, parts))],
-        env={**inherited, **settings},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def config(text):

@@ -16,11 +16,17 @@ from ._solve import solve
 from ._validation import CrossValidation, cross_validate, solve_path
 
 if TYPE_CHECKING:
-    from .estimators._elastic_net import ElasticNet, Lasso
-    from .estimators._kernel import KernelRidge, KernelRidgeCV
-    from .estimators._least_squares import LinearRegression
-    from .estimators._ridge import Ridge, RidgeClassifier
-    from .estimators._ridge_cv import RidgeClassifierCV, RidgeCV
+    from .estimators._all import (
+        ElasticNet,
+        KernelRidge,
+        KernelRidgeCV,
+        Lasso,
+        LinearRegression,
+        Ridge,
+        RidgeClassifier,
+        RidgeClassifierCV,
+        RidgeCV,
+    )
 
 __version__ = "0.1.0"
 
@@ -63,27 +69,14 @@ for _public in list(globals().values()):
     if isinstance(_public, type) and _public.__name__ in __all__:
         _public.__module__ = __name__
 
-# These import scikit-learn, which takes longer than all the rest, so they load on first use.
-_ESTIMATOR_MODULES = {
-    "ElasticNet": "_elastic_net",
-    "KernelRidge": "_kernel",
-    "KernelRidgeCV": "_kernel",
-    "Lasso": "_elastic_net",
-    "LinearRegression": "_least_squares",
-    "Ridge": "_ridge",
-    "RidgeCV": "_ridge_cv",
-    "RidgeClassifier": "_ridge",
-    "RidgeClassifierCV": "_ridge_cv",
-}
-
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> type:
-        if name not in _ESTIMATOR_MODULES:
+        # The estimators import scikit-learn, which takes longer than all the rest.
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = _importlib.import_module(f".estimators.{_ESTIMATOR_MODULES[name]}", __name__)
-        globals()[name] = getattr(module, name)
+        globals()[name] = getattr(_importlib.import_module(".estimators._all", __name__), name)
         return globals()[name]
 
 

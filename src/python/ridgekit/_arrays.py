@@ -33,11 +33,18 @@ class Lazy:
 Rows = Array | Lazy
 
 
+def loaded_class(module: str, name: str) -> Any:
+    """A class for `isinstance`, or `()`, which nothing matches, if it does not exist yet.
+
+    A module is listed from the start of its import, which another thread may still be running.
+    """
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_instance(value: object, module: str, *class_names: str) -> bool:
     """`isinstance` for a library that may not be imported, or even installed."""
-    library = sys.modules.get(module)
-    return library is not None and any(
-        isinstance(value, getattr(library, name)) for name in class_names
+    return module in sys.modules and any(
+        isinstance(value, loaded_class(module, name)) for name in class_names
     )
 
 
@@ -133,8 +140,8 @@ def _unwrap(value: Any, name: str) -> Array:
         raise TypeError(f"{name} must hold real numbers, but it is None")
     if (
         isinstance(value, list | tuple)
-        and "numpy.ma" in sys.modules
-        and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value)))
+        and (masked := loaded_class("numpy.ma", "MaskedArray"))
+        and any(issubclass(kind, masked) for kind in set(map(type, value)))
     ):
         return _unwrap(np.ma.array(value), name)
     try:

@@ -1,0 +1,25 @@
+"""Every estimator behind one import, so that threads which ask for different ones take turns.
+
+Threads that enter scikit-learn by different modules can deadlock or find them half imported. For
+the same reason its top level comes first, which waits for any other thread that is importing it.
+"""
+
+import sklearn  # noqa: F401
+
+from ._elastic_net import ElasticNet, Lasso
+from ._kernel import KernelRidge, KernelRidgeCV
+from ._least_squares import LinearRegression
+from ._ridge import Ridge, RidgeClassifier
+from ._ridge_cv import RidgeClassifierCV, RidgeCV
+
+__all__ = [
+    "ElasticNet",
+    "KernelRidge",
+    "KernelRidgeCV",
+    "Lasso",
+    "LinearRegression",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+]
