@@ -1,6 +1,7 @@
 """Whatever users hold, as NumPy arrays that the core reads in place."""
 
 import decimal
+import math
 import numbers
 import sys
 from collections.abc import Hashable
@@ -62,6 +63,14 @@ def is_dask(value: object) -> bool:
 
 def is_single(array: Rows) -> bool:
     return array.dtype.char == "f"
+
+
+def is_finite(number: Any) -> bool:
+    """As a float64, which a Python integer may be too large for."""
+    try:
+        return math.isfinite(number)
+    except OverflowError:
+        return False
 
 
 def column_names(value: Any) -> ColumnNames:

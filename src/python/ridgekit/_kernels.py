@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import Array, Floats, Lazy, column_names, is_single
+from ._arrays import Array, Floats, Lazy, column_names, is_finite, is_single
 from ._inputs import check_columns, read_dense_design
 from ._results import Layout
 
@@ -20,7 +20,7 @@ _FLOOR_OF_FITS = 1e-60
 def read_number(value: Any, name: str, least: float = -math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not (math.isfinite(value) and float(value) >= least):
+    if not (is_finite(value) and float(value) >= least):
         bound = f" and at least {least:g}" if least > -math.inf else ""
         raise ValueError(f"{name} is {value}, but it must be finite{bound}")
     return float(value)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import Array, as_array, is_instance
+from ._arrays import Array, as_array, is_finite, is_instance
 
 ENDLESS = 2**64 - 1
 
@@ -164,9 +164,9 @@ def read_span(times: Any, window: Any, n_rows: int) -> tuple[Array, int | float]
     if window is not None:
         if isinstance(window, bool | np.timedelta64) or not isinstance(window, numbers.Real):
             raise TypeError(f"times are numbers, so window must be a number, not {window!r}")
-        if not float(window) > 0:
+        if window <= 0 or window != window:
             raise ValueError(f"window is {window}, but it must be positive")
-    span = math.inf if window is None else window
+    span = window if window is not None and is_finite(window) else math.inf
     if array.dtype.kind != "f":
         # Only differences count, so unsigned times may move to the signed range.
         whole = (array - np.uint64(2**63) if array.dtype == np.uint64 else array).astype(np.int64)

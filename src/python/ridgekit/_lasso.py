@@ -3,11 +3,10 @@
 import numbers
 from typing import Any, NamedTuple, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, as_flag, with_shape
+from ._arrays import Array, as_flag, is_finite, with_shape
 from ._inputs import Data
 from ._labels import read_count
 from ._model import Model, ModelArguments, read_problem
@@ -75,7 +74,7 @@ def solve_lasso(
     """
     data, arguments, layout = read_problem(X, Y, alpha, model)
     penalties = with_shape(l1, "l1", {"a scalar": (), "(n_features,)": (data.x.shape[1],)})
-    if not isinstance(tol, numbers.Real) or not 0 <= tol < np.inf:
+    if not isinstance(tol, numbers.Real) or not (is_finite(tol) and float(tol) >= 0):
         raise ValueError(f"tol is {tol!r}, but it must be a finite number of at least 0")
     result = lasso_path(
         data,

@@ -43,10 +43,13 @@ def _read_weights(sample_weight: Any, n: int) -> Any:
     if sample_weight is None or (_is_plain(sample_weight) and sample_weight.shape == (n,)):
         return sample_weight
     if isinstance(sample_weight, numbers.Real):
-        return np.full(n, float(sample_weight))
-    weights: Array = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
+        return np.full(n, as_array(sample_weight, "sample_weight"), np.float64)
+    try:
+        weights: Array = check_array(
+            sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    except OverflowError:
+        raise ValueError("sample_weight holds a value too large for float64") from None
     if weights.ndim != 1:
         raise ValueError(
             f"Sample weights must be 1D array or scalar, got {weights.ndim}D array. Expected "

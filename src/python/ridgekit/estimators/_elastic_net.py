@@ -10,26 +10,27 @@ from sklearn import get_config
 from sklearn.linear_model import enet_path
 from sklearn.utils import metadata_routing
 
+from .. import _native
 from .._arrays import Array, Floats, as_array, is_single, is_sparse, with_shape
 from .._inputs import read_alphas
+from .._kernels import read_number
 from .._lasso import LassoPath, lasso_path
 from .._results import ONE_SCALE
 from ._base import warn_if_unconverged
-from ._linear import LinearRegressor
+from ._linear import LinearRegressor, sweep_limit
 from ._rules import ARRAY, COUNT, FLAG, FRACTION, NON_NEGATIVE, NONE, RANDOM_STATE, Rule, one_of
-
-_UNLIMITED = 2**31 - 1
 
 
 def _alpha_grid(x: Any, y: Array, net: "ElasticNet", eps: float, count: int) -> Floats:
     """From the least alpha that leaves every coefficient at zero, down to `eps` times that."""
     if net.l1_ratio == 0:
         raise ValueError("Automatic alpha grid generation is not supported for l1_ratio=0.")
+    _native.core.require_memory(min(abs(count), 2**63) * x.shape[1], "the path", "use fewer alphas")
     slopes = x.T @ y.astype(np.float64)
     largest = (slopes if net.positive else abs(slopes)).max() / (len(y) * net.l1_ratio)
     if largest <= 1e-15:
         return np.full(count, 1e-15)
-    return np.geomspace(largest, largest * eps, count)
+    return np.geomspace(largest, largest * read_number(eps, "eps", 0), count)
 
 
 class ElasticNet(LinearRegressor):
@@ -119,7 +120,7 @@ class ElasticNet(LinearRegressor):
             np.array([2 * strength * ratio]),
             positive=bool(self.positive),
             tol=float(self.tol),
-            max_iter=min(int(self.max_iter or _UNLIMITED), _UNLIMITED),
+            max_iter=sweep_limit(self.max_iter),
             scales=scales,
             start=start,
             bounds_gap=True,

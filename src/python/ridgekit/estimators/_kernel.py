@@ -1,8 +1,6 @@
 """Kernel ridge regression."""
 
 import copy
-import math
-import numbers
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -22,6 +20,7 @@ from ._rules import (
     ARRAY,
     CALLABLE,
     COUNT,
+    FINITE,
     FLAG,
     NON_NEGATIVE,
     NONE,
@@ -30,14 +29,10 @@ from ._rules import (
     Rule,
     instance_of,
     one_of,
-    rule,
 )
 
 _KERNEL_RULES = {
-    "coef0": rule(
-        "a float in the range (-inf, inf)",
-        lambda v: isinstance(v, numbers.Real) and math.isfinite(v),
-    ),
+    "coef0": FINITE,
     "degree": NON_NEGATIVE,
     "fit_intercept": FLAG,
     "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed") | CALLABLE,

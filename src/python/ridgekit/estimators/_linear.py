@@ -27,6 +27,12 @@ PRIOR_RULES = {
 CLASS_WEIGHT = instance_of(dict, "dict") | one_of("balanced") | NONE
 
 _NO_L1 = np.zeros(1)
+_MOST_SWEEPS = 2**31 - 1
+
+
+def sweep_limit(max_iter: int | None) -> int:
+    """At most what `n_iter_` can count."""
+    return min(int(max_iter or _MOST_SWEEPS), _MOST_SWEEPS)
 
 
 def as_columns(y: Array) -> Array:
@@ -50,8 +56,12 @@ def read_prior(estimator: Any, p: int, k: int) -> PriorArguments:
     return prior
 
 
-def predictions(X: Any, coef: Array, intercept: Any) -> Floats:
-    """From `coef_` and `intercept_`, with a last axis only if `coef` has two."""
+def _is_rounding_of(shown: Any, unrounded: Floats) -> bool:
+    return bool(np.asarray(shown).tobytes() == unrounded.astype(np.float32).tobytes())
+
+
+def predictions(X: Any, coef: Array, intercept: Any, single: bool) -> Floats:
+    """From values shaped like `coef_` and `intercept_`, with a last axis only if `coef` has two."""
     x, by_target = read_design(X), coef.T if coef.ndim == 2 else coef[:, None]
     p, k = by_target.shape
     if x.shape[1] != p:
@@ -60,13 +70,15 @@ def predictions(X: Any, coef: Array, intercept: Any) -> Floats:
     levels = np.empty(k)
     levels[:] = intercept
     _native.core.predict(x, by_target, levels, False, out)
-    if is_single(x) and is_single(coef):
+    if single and is_single(x):
         out = Layout(False, True).round(out)
     return out if coef.ndim == 2 else out[:, 0]
 
 
 class LinearModel(Estimator):
     fit_intercept: bool
+    # `coef_` and `intercept_` in float64, where they are shown in float32.
+    _unrounded: tuple[Floats, Floats | None] | None = None
 
     def _read_prior(self, p: int, k: int) -> PriorArguments:
         return {}
@@ -112,7 +124,7 @@ class LinearModel(Estimator):
             _NO_L1,
             positive=True,
             tol=1e-12,
-            max_iter=int(max_iter or 15_000),
+            max_iter=sweep_limit(max_iter or 15_000),
         )
         warn_if_unconverged(method)
         return (coef, intercept, False, method), sweeps
@@ -127,14 +139,32 @@ class LinearModel(Estimator):
         self.intercept_: Any = 0.0
         if self.fit_intercept:
             self.intercept_ = dtype(intercept[0]) if y_ndim == 1 else intercept.astype(dtype)
+        self._unrounded = None
+        if single:
+            levels = intercept if self.fit_intercept else None
+            self._unrounded = coef.T.reshape(self.coef_.shape), levels
 
     def _predictions(self, x: Any) -> Floats:
-        return predictions(x, np.asarray(self.coef_), self.intercept_)
+        """From the unrounded fit, unless the user has changed `coef_` or `intercept_`."""
+        shown = np.asarray(self.coef_)
+        if self._unrounded is not None:
+            coef, levels = self._unrounded
+            if (
+                shown.shape == coef.shape
+                and _is_rounding_of(shown, coef)
+                and (
+                    not np.count_nonzero(self.intercept_)
+                    if levels is None
+                    else _is_rounding_of(self.intercept_, levels)
+                )
+            ):
+                return predictions(x, coef, self.intercept_ if levels is None else levels, True)
+        return predictions(x, shown, self.intercept_, is_single(shown))
 
 
 class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
-        """`X @ coef_.T + intercept_`, summed in float64."""
+        """`X @ coef_.T + intercept_`, summed in float64, before any rounding to float32."""
         return self._with_new_rows(self._predictions, X)
 
 

@@ -1,13 +1,12 @@
 """What a parameter may be, in the words of scikit-learn's messages."""
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import is_sparse
+from .._arrays import is_finite, is_sparse
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -54,11 +53,12 @@ FLAG = rule(
 )
 INTEGER = instance_of(numbers.Integral, "int")
 COUNT = rule("an int in the range [1, inf)", lambda v: isinstance(v, _INTEGRAL) and v >= 1)
+FINITE = rule("a float in the range (-inf, inf)", lambda v: isinstance(v, _REAL) and is_finite(v))
 NON_NEGATIVE = rule(
-    "a float in the range [0.0, inf)", lambda v: isinstance(v, _REAL) and 0 <= v < math.inf
+    "a float in the range [0.0, inf)", lambda v: isinstance(v, _REAL) and is_finite(v) and v >= 0
 )
 POSITIVE = rule(
-    "a float in the range (0.0, inf)", lambda v: isinstance(v, _REAL) and 0 < v < math.inf
+    "a float in the range (0.0, inf)", lambda v: isinstance(v, _REAL) and is_finite(v) and v > 0
 )
 FRACTION = rule("a float in the range [0.0, 1.0]", lambda v: isinstance(v, _REAL) and 0 <= v <= 1)
 ARRAY = rule(
