@@ -5,11 +5,20 @@
 #include "kernel/factor.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/low_rank.hpp"
+#include "kernel/sparse_rbf.hpp"
 #include "runtime/memory.hpp"
 #include "sparse/formats.hpp"
 
 namespace ridgekit {
 namespace {
+
+// From the values, row starts and columns of a CSR matrix that has been checked.
+SparseRbf::Rows sparse_rows_from(const py::tuple& parts, Index n_features) {
+  const Vector values = vector_from(parts[0]);
+  const auto starts = indices_of(parts[1]), columns = indices_of(parts[2]);
+  return Eigen::Map<const SparseRbf::Rows>(std::ssize(starts) - 1, n_features, values.size(),
+                                           starts.data(), columns.data(), values.data());
+}
 
 void register_kernel_fits(py::module_& module) {
   module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
@@ -36,13 +45,21 @@ void register_kernel_fits(py::module_& module) {
     return py::make_tuple(to_array(chosen), hidden);
   });
   module.def("require_kernel_memory", require_kernel_memory);
-  module.def("centres_variances", [](const py::tuple& rows, const py::tuple& model,
-                                     py::handle cross, py::handle self_values, bool include_noise) {
-    const ArrayView kernel = view_of(cross);
-    const Vector diagonal = self_values.is_none() ? Vector() : vector_from(self_values);
-    return adopt(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-      return centres_variances(data, checked, kernel, diagonal, include_noise);
-    }));
+  module.def("fit_centres", [](const py::tuple& rows, const py::tuple& model,
+                               bool penalises_function, bool may_reread) {
+    const CentresFit fit =
+        fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+          return fit_centres(data, checked, penalises_function, may_reread);
+        });
+    const py::object errors =
+        fit.errors ? py::object(to_tuple(*fit.errors, false)) : py::str(fit.why_no_errors);
+    return py::make_tuple(to_tuple(fit.solution, is_vector(rows[1])), errors,
+                          to_array(fit.prior_variances));
+  });
+  module.def("unspanned_values", [](py::handle among, py::handle cross, py::handle self_values) {
+    const ArrayView centres = view_of(among), kernel = view_of(cross);
+    const Vector diagonal = vector_from(self_values);
+    return to_array(without_gil([&] { return unspanned_values(centres, kernel, diagonal); }));
   });
 }
 
@@ -76,6 +93,11 @@ void register_lazy(py::module_& module) {
             }));
       },
       py::keep_alive<0, 1>());
+  module.def("sparse_rbf", [](const py::tuple& x, const py::tuple& z, Index n_features,
+                              double gamma, double floor) {
+    return std::unique_ptr<LazyMatrix>(std::make_unique<SparseRbf>(
+        sparse_rows_from(x, n_features), sparse_rows_from(z, n_features), gamma, floor));
+  });
   module.def("kernel_self_values", [](const LazyMatrix& kernel) {
     return to_array(dynamic_cast<const KernelMatrix&>(kernel).self_values());
   });

@@ -3,32 +3,100 @@
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
-#include "posterior/posterior.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "solve/inverse.hpp"
+#include "solve/solve.hpp"
 
 namespace ridgekit {
+namespace {
 
-Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
-                         const Vector& self_values, bool include_noise) {
-  if (self_values.size()) require_proper_prior(model);
-  const Posterior fitted = posterior(data, model);
-  fitted.require_variances();
-  Matrix result = fitted.covariance.of_predictions(cross).cwiseAbs2();
-  if (include_noise) result.rowwise() += fitted.noise_variance;
-  if (self_values.size() == 0) return result;
-  const Matrix factor = triangle_of(model.feature_prior.root());
+// QR of the rows takes a few milliseconds up to this many multiplications.
+constexpr double kCheapQrWork = 5e7;
+
+// Down to this share of its terms, a sum of squares from moments keeps seven digits.
+constexpr double kLeastNoiseShare = 1e-9;
+
+// At the minimum they are y'y - w'X'y less the prior's term. Only a near-exact fit reads the rows.
+Vector squares_at_minimum(const DataRows& rows, const Moments& moments, const Model& model,
+                          const Solution& fit) {
+  const Index m = moments.n_features, k = moments.n_targets;
+  const Vector squares = moments.centred_squares().segment(m, k) - model.prior_terms(fit.coef) -
+                         column_sums(Matrix(fit.coef.cwiseProduct(moments.cross())));
+  Vector terms = moments.summed_squares.segment(m, k);
+  add_product(1, moments.summed_squares.head(m), Matrix(fit.coef.cwiseAbs2()), terms);
+  if ((squares.array() >= kLeastNoiseShare * terms.array()).all()) return squares;
+  Matrix residuals = rows.data().y.to_matrix().rowwise() - fit.intercept;
+  add_product(-1, rows.data().x, fit.coef, residuals);
+  residuals = residuals.cwiseAbs2();
+  return product(rows.all_weights(), residuals);
+}
+
+// Only the covariance and the noise, from the Gram matrix that served the fit.
+Posterior errors_from_gram(const DataRows& rows, Design& design, const Model& model,
+                           const Solution& fit) {
+  require_estimable_noise(model, false);
+  const Moments& moments = design.moments();
+  Posterior errors(moments.n_features, moments.n_targets);
+  for (const Inverse& inverse :
+       inverses(design, Penalty(model.feature_prior), model.rotation.shifts, 1 / kEpsilon)) {
+    const double unused = moments.n_samples - model.fit_intercept - inverse.root.rows();
+    const Vector left = unused + inverse.prior_share.array();
+    put_columns((left.array() > kLeastResidualDof).select(left, 0), inverse.columns,
+                errors.residual_dof);
+    errors.covariance.parts.push_back(part_from(inverse, moments));
+  }
+  if (!model.has_noise()) errors.rss = squares_at_minimum(rows, moments, model, fit);
+  errors.set_noise(model);
+  return errors;
+}
+
+Posterior errors_from_qr(Design& design, const Model& model) {
+  Design without_rows(design.moments(), design.triangle());
+  return posterior(without_rows, model, 0);
+}
+
+}  // namespace
+
+CentresFit fit_centres(const Data& data, const Model& model, bool penalises_function,
+                       bool may_reread) {
+  const DataRows rows(data);
+  const Extent extent = model.noise.is_diagonal() ? Extent::features : Extent::all_columns;
+  Design design(rows, summarise(rows, model.fit_intercept, extent));
+  if (design.moments().n_samples == 0) throw NoData();
+  CentresFit fit{solve(design, model, Vector::Ones(1))};
+  const bool uses_qr = may_reread || (fit.solution.methods & (kQr | kPivotedQr)) ||
+                       double(data.x.rows) * data.x.cols * data.x.cols <= kCheapQrWork;
+  try {
+    if (penalises_function) require_proper_prior(model);
+    Posterior errors = uses_qr ? errors_from_qr(design, model)
+                               : errors_from_gram(rows, design, model, fit.solution);
+    errors.require_variances();
+    if (penalises_function)
+      fit.prior_variances =
+          errors.covariance.deviations(model.rotation.shifts.cwiseInverse()).cwiseAbs2();
+    fit.errors = std::move(errors);
+  } catch (const BadInput& error) {
+    fit.why_no_errors = error.what();
+  } catch (const OutOfMemory& error) {
+    fit.why_no_errors = error.what();
+  }
+  return fit;
+}
+
+Vector unspanned_values(const ArrayView& among_centres, const ArrayView& cross,
+                        const Vector& self_values) {
+  const Matrix factor =
+      triangle_of(Semidefinite(among_centres, cross.cols, "the kernel of the centres").root());
+  Vector left = self_values;
   for (Index first = 0; first < cross.rows; first += kNewRows) {
     check_interrupt();
     Matrix columns = transpose_of(cross.middle_rows(first, std::min(kNewRows, cross.rows - first)));
     solve_upper_transposed(factor, columns);
-    const Vector left =
-        (self_values.segment(first, columns.cols()) - column_sums(columns.cwiseAbs2())).cwiseMax(0);
-    result.middleRows(first, left.size()) +=
-        fitted.covariance
-            .deviations(product(left.transpose(), Vector(model.rotation.shifts.cwiseInverse())))
-            .cwiseAbs2();
+    left.segment(first, columns.cols()) -= column_sums(columns.cwiseAbs2());
   }
-  return result;
+  return left.cwiseMax(0);
 }
 
 }  // namespace ridgekit

@@ -1,14 +1,27 @@
-// Kernel fits whose design is the kernel with some centres.
+// Kernel fits whose design, data.x, is the kernel with some centres.
 #pragma once
 
 #include "kernel/exact.hpp"
+#include "posterior/posterior.hpp"
 
 namespace ridgekit {
 
-// As kernel_variances(), where data.x is the kernel with some centres, and so an ordinary design.
-// With `self_values`, the prior is the centres' own kernel, and what they do not span keeps its
-// prior variance.
-Matrix centres_variances(const Data& data, const Model& model, const ArrayView& cross,
-                         const Vector& self_values, bool include_noise);
+// A fit with all that its standard errors need, so that the rows can be forgotten.
+struct CentresFit {
+  Solution solution;
+  std::optional<Posterior> errors{};
+  std::string why_no_errors{};
+  // For each target, the prior's variance of the function where k(x, x) is 1.
+  Vector prior_variances{};
+};
+
+// With `penalises_function`, the model's prior is the centres' own kernel. The errors come from the
+// factor that the fit needed; with `may_reread`, or where it is cheap, from QR of the rows.
+CentresFit fit_centres(const Data& data, const Model& model, bool penalises_function,
+                       bool may_reread);
+
+// What the centres do not span of each new row's kernel with itself. It keeps its prior variance.
+Vector unspanned_values(const ArrayView& among_centres, const ArrayView& cross,
+                        const Vector& self_values);
 
 }  // namespace ridgekit

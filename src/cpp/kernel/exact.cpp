@@ -31,34 +31,63 @@ struct WeightedTargets {
   Index n_samples;
 };
 
-// C y and C u for some columns, with the intercept's part taken out of the first.
+// C (y - b u) and C u for some columns, with u'C u and the intercepts b.
 struct Solved {
-  void remove_intercepts(const Vector& roots) {
-    totals = product(roots, of_ones);
-    intercepts = (totals.array() != 0).select(product(roots, of_targets).cwiseQuotient(totals), 0);
-    of_targets -= of_ones * intercepts.asDiagonal();
-  }
-
-  Matrix of_targets, of_ones{};
+  Matrix of_targets{}, of_ones{};
   Vector totals{}, intercepts{};
 };
 
+// Where much of u lies in the null space of a singular system, only the intercept can fit that part
+// of y. This is the limit of C u as the shift vanishes, up to a factor; zero for other columns.
+Matrix ones_in_null_space(const KernelFactor& factor, const Matrix& variances,
+                          const Vector& roots) {
+  Matrix along = roots.transpose();
+  factor.apply(along);
+  Matrix parts = (variances.array() == 0).select(along.replicate(1, variances.cols()), 0);
+  for (Index c = 0; c < parts.cols(); ++c) {
+    const double seen = variances.col(c).cwiseAbs().dot(along.col(0).cwiseAbs2());
+    if (!(parts.col(c).squaredNorm() > factor.rounding() * seen)) parts.col(c).setZero();
+  }
+  factor.apply_transposed(parts);
+  return parts;
+}
+
+// Mixed block elimination (Govaerts): the intercept leaves y before the solve, since C y and b C u
+// can each be far larger than their difference. What rounding leaves of it is removed afterwards.
 Solved solve_with(const KernelFactor& factor, const Matrix& variances, const Matrix& y,
                   const Vector& roots, bool fit_intercept) {
+  const Index k = variances.cols();
   const auto solve = [&](Matrix columns) {
     factor.apply(columns);
     // With Cholesky's variances of one, a single column stays single until the end.
     if (factor.method != kCholesky)
-      columns =
-          variances.cwiseProduct(columns.replicate(1, variances.cols() / columns.cols())).eval();
+      columns = variances.cwiseProduct(columns.replicate(1, k / columns.cols())).eval();
     factor.apply_transposed(columns);
-    return Matrix(columns.replicate(1, variances.cols() / columns.cols()));
+    return Matrix(columns.replicate(1, k / columns.cols()));
   };
-  Solved solved{solve(y)};
-  solved.intercepts.setZero(variances.cols());
-  if (!fit_intercept) return solved;
-  solved.of_ones = solve(roots.transpose());
-  solved.remove_intercepts(roots);
+  if (!fit_intercept) return {solve(y), {}, {}, Vector::Zero(k)};
+  const auto ratios = [](const Vector& above, const Vector& below) -> Vector {
+    return (below.array() != 0).select(above.cwiseQuotient(below), 0);
+  };
+  Solved solved{{}, solve(roots.transpose())};
+  solved.totals = product(roots, solved.of_ones);
+  Matrix probes = solved.of_ones;
+  if ((variances.array() == 0).any()) {
+    const Matrix unseen = ones_in_null_space(factor, variances, roots);
+    for (Index c = 0; c < k; ++c) {
+      if (unseen.col(c).isZero(0)) continue;
+      probes.col(c) = unseen.col(c);
+      solved.totals[c] = 0;
+    }
+  }
+  Matrix rest = y.replicate(1, k / y.cols());
+  solved.intercepts =
+      ratios(column_sums(Matrix(probes.cwiseProduct(rest))), product(roots, probes));
+  add_product(-1, roots.transpose(), solved.intercepts, rest);
+  solved.of_targets = solve(std::move(rest));
+  const Vector corrections = ratios(product(roots, solved.of_targets), solved.totals);
+  solved.of_targets -= solved.of_ones * corrections.asDiagonal();
+  solved.intercepts += corrections;
   return solved;
 }
 
@@ -70,18 +99,6 @@ Matrix slack_of(const KernelFactor& factor, const Matrix& variances, const Solve
   return diagonals;
 }
 
-std::optional<Solved> solve_low_rank(const ArrayView& kernel, const Vector& roots, const Matrix& y,
-                                     const Vector& shifts, bool fit_intercept) {
-  const Index k = y.cols(), copies = 1 + fit_intercept;
-  Matrix columns(y.rows(), copies * k);
-  columns.rightCols(k) = roots.transpose().replicate(1, k);
-  columns.leftCols(k) = y;
-  if (!solve_by_low_rank(kernel, roots, shifts.replicate(1, copies), columns)) return {};
-  Solved solved{columns.leftCols(k), columns.rightCols(k), {}, Vector::Zero(k)};
-  if (fit_intercept) solved.remove_intercepts(roots);
-  return solved;
-}
-
 }  // namespace
 
 Solution solve_kernel(const Data& data, const Model& model) {
@@ -89,22 +106,22 @@ Solution solve_kernel(const Data& data, const Model& model) {
   const Columns columns = columns_for(model, {}, Vector::Ones(1));
   const Matrix y = columns.from_targets(targets.y);
   Solution solution(data.n_samples(), y.cols());
-  const auto put = [&](const Solved& solved, const Indices& part) {
-    put_columns(targets.roots.asDiagonal() * solved.of_targets, part, solution.coef);
-    put_columns(solved.intercepts, part, solution.intercept);
+  const auto put = [&](const Matrix& coef, const Vector& intercepts, const Indices& part) {
+    put_columns(targets.roots.asDiagonal() * coef, part, solution.coef);
+    put_columns(intercepts, part, solution.intercept);
   };
-  if (const auto solved =
-          solve_low_rank(data.x, targets.roots, y, columns.shifts, model.fit_intercept)) {
-    put(*solved, index_range(y.cols()));
+  if (const auto fit =
+          solve_by_low_rank(data.x, targets.roots, columns.shifts, y, model.fit_intercept)) {
+    put(fit->coef, fit->intercepts, index_range(y.cols()));
     solution.methods = kLowRank | kRefinement;
   } else {
     for_each_kernel_factor(
         data.x, targets.roots, columns.shifts, 16,
         [&](const KernelFactor& factor, const Indices& part) {
           const Matrix variances = factor.variances(take_columns(columns.shifts, part));
-          put(solve_with(factor, variances, take_columns(y, part), targets.roots,
-                         model.fit_intercept),
-              part);
+          const Solved solved = solve_with(factor, variances, take_columns(y, part), targets.roots,
+                                           model.fit_intercept);
+          put(solved.of_targets, solved.intercepts, part);
           for (size_t c = 0; c < part.size(); ++c)
             solution.is_rank_deficient[part[c]] = (variances.col(c).array() == 0).any();
           solution.methods |= factor.method;

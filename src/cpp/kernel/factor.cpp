@@ -41,14 +41,39 @@ std::optional<KernelFactor> by_cholesky(const ArrayView& kernel, const Vector& r
   return {};
 }
 
-KernelFactor by_eigenvectors(const ArrayView& kernel, const Vector& roots) {
-  require_kernel_memory(kernel.rows, 4);
-  Matrix s = weighted_kernel(kernel, roots);
+KernelFactor eigenvectors_of(Matrix s) {
   mirror_upper(s);
   const double scale = std::max(s.cwiseAbs().maxCoeff(), kLeastSquare);
   s /= scale;
   auto [values, vectors] = Tridiagonal(std::move(s)).eigensystem();
   return {kEigen, std::move(vectors), scale * values};
+}
+
+KernelFactor by_eigenvectors(const ArrayView& kernel, const Vector& roots) {
+  require_kernel_memory(kernel.rows, 4);
+  return eigenvectors_of(weighted_kernel(kernel, roots));
+}
+
+// Of D (S + shift I) D, where D gives all rows one size, so that heavy rows hide no light ones.
+// Empty if that is singular, since its pseudo-inverse would not be that of S + shift I.
+std::optional<KernelFactor> by_equilibrated_eigenvectors(const ArrayView& kernel,
+                                                         const Vector& roots, double shift) {
+  require_kernel_memory(kernel.rows, 4);
+  const Index n = kernel.rows;
+  Matrix s = weighted_kernel(kernel, (roots.array() > 0).cast<double>());
+  mirror_upper(s);
+  const Vector squares = s.cwiseAbs().maxCoeff() * roots.array().square() + shift;
+  const Vector scales = (squares.array() > 0).select(squares.cwiseSqrt().cwiseInverse(), 1),
+               sizes = roots.cwiseProduct(scales);
+  for (Index i = 0; i < n; ++i) {
+    s.row(i).array() *= sizes[i] * sizes.array();
+    s(i, i) = roots[i] == 0 ? 1 : s(i, i) + shift * scales[i] * scales[i];
+  }
+  KernelFactor factor = eigenvectors_of(std::move(s));
+  if (!(factor.eigenvalues.cwiseAbs().minCoeff() > factor.rounding())) return {};
+  factor.matrix.array().colwise() *= scales.transpose().array();
+  factor.includes_shift = true;
+  return factor;
 }
 
 }  // namespace
@@ -67,14 +92,18 @@ void KernelFactor::apply_transposed(MatrixRef columns) const {
     columns = product(matrix, columns);
 }
 
+double KernelFactor::rounding() const {
+  return rank_threshold(matrix.rows(), matrix.rows()) * eigenvalues.cwiseAbs().maxCoeff();
+}
+
 Matrix KernelFactor::variances(const Vector& shifts) const {
   Matrix values = Matrix::Ones(matrix.rows(), shifts.size());
   if (method == kCholesky) return values;
-  const double rounding =
-      rank_threshold(matrix.rows(), matrix.rows()) * eigenvalues.cwiseAbs().maxCoeff();
+  const double least = rounding();
   for (Index c = 0; c < shifts.size(); ++c) {
-    const Eigen::ArrayXd totals = eigenvalues.transpose().array() + shifts[c];
-    values.col(c) = (totals.abs() > rounding).select(totals.inverse(), 0);
+    const Eigen::ArrayXd totals =
+        eigenvalues.transpose().array() + (includes_shift ? 0 : shifts[c]);
+    values.col(c) = (totals.abs() > least).select(totals.inverse(), 0);
   }
   return values;
 }
@@ -97,13 +126,14 @@ void for_each_kernel_factor(const ArrayView& kernel, const Vector& roots, const 
                             FunctionRef<void(const KernelFactor&, const Indices&)> use) {
   const std::vector<Indices> groups = group_by_shift(shifts);
   // Unlike Cholesky's, the rounding of eigenvectors grows with the spread of the weights.
-  const bool shares_vectors =
-      groups.size() > few_shifts &&
+  const bool has_even_weights =
       roots.maxCoeff() <= 10 * (roots.array() > 0).select(roots, kInfinity).minCoeff();
+  const bool shares_vectors = groups.size() > few_shifts && has_even_weights;
   Indices left;
   for (const Indices& group : groups) {
-    const auto factor =
-        shares_vectors ? std::nullopt : by_cholesky(kernel, roots, shifts[group[0]]);
+    const double shift = shifts[group[0]];
+    auto factor = shares_vectors ? std::nullopt : by_cholesky(kernel, roots, shift);
+    if (!factor && !has_even_weights) factor = by_equilibrated_eigenvectors(kernel, roots, shift);
     if (factor)
       use(*factor, group);
     else

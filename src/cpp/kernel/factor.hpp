@@ -14,12 +14,15 @@ struct KernelFactor {
   void apply_transposed(MatrixRef columns) const;  // F'
   // A column for each shift.
   Matrix variances(const Vector& shifts) const;
+  // An eigenvalue of the shifted matrix counts as zero up to this size.
+  double rounding() const;
   // The diagonal of the inverse, for each column of variances.
   Matrix inverse_diagonals(const Matrix& variances) const;
 
   Method method;
   Matrix matrix;  // R, or eigenvectors in columns
   Vector eigenvalues{};
+  bool includes_shift = false;  // in the eigenvalues, so that they serve only one
 };
 
 void require_kernel_memory(Index n, double n_matrices);

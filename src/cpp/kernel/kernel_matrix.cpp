@@ -74,12 +74,20 @@ void distance_tile(const double* x, Index n_features, const double* z, Index z_s
 
 }  // namespace
 
+void exponentiate_distances(double gamma, double least_exponent, double* values, Index count) {
+  for (Index j = 0; j < count; j += kLanes) {
+    const Index width = std::min<Index>(kLanes, count - j);
+    const Vec exponents = -gamma * simd::load_first(values + j, width);
+    simd::store_first(values + j, exp_of_negative(exponents, least_exponent), width);
+  }
+}
+
 KernelMatrix::KernelMatrix(const ArrayView& x, const ArrayView& z, const KernelFunction& function,
                            double floor)
     : LazyMatrix(x.rows, z.rows),
       x_(x),
       function_(function),
-      least_exponent_(std::max(std::log(floor), -708.0)) {
+      least_exponent_(least_exponent_for(floor)) {
   const Data checks{x, {}};
   checks.check_values(x, "X");
   checks.check_values(z, "Z");
@@ -102,16 +110,10 @@ void KernelMatrix::distances_by_products(Matrix x, Index col, MatrixRef out) con
     const double own = centred.row(i).squaredNorm();
     for (Index j = 0; j < out.cols(); ++j) {
       const double terms = own + z_squares_[col + j];
-      if (!((out(i, j) += terms) > terms / 16))
+      if (!((out(i, j) += terms) > kLeastDistanceShare * terms))
         out(i, j) = (x.row(i) - z_rows_.row(col + j)).squaredNorm();
     }
-    for (Index j = 0; j < out.cols(); j += kLanes) {
-      const Index count = std::min<Index>(kLanes, out.cols() - j);
-      simd::store_first(
-          &out(i, j),
-          exp_of_negative(-function_.gamma * simd::load_first(&out(i, j), count), least_exponent_),
-          count);
-    }
+    exponentiate_distances(function_.gamma, least_exponent_, &out(i, 0), out.cols());
   }
 }
 

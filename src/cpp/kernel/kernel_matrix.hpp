@@ -36,6 +36,14 @@ class KernelMatrix final : public LazyMatrix {
   Vector centre_, z_squares_;
 };
 
+// A squared distance from products is taken again from differences below this share of its terms.
+inline constexpr double kLeastDistanceShare = 1.0 / 16;
+
+inline double least_exponent_for(double floor) { return std::max(std::log(floor), -708.0); }
+
+// Replaces each distance d by exp(-gamma d), or by zero below the least exponent.
+void exponentiate_distances(double gamma, double least_exponent, double* values, Index count);
+
 // The whole matrix, or its upper part, on all threads.
 void fill_kernel(const ArrayView& kernel, MatrixRef out, bool upper_only);
 

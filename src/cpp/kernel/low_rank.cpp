@@ -13,6 +13,9 @@
 namespace ridgekit {
 namespace {
 
+// Keeps a solution of zero from giving 0 / 0.
+constexpr double kLeastLength = 1e-150;
+
 // Grows rows L with L'L near S, reading one row of the kernel for each.
 class PivotedFactor {
  public:
@@ -47,7 +50,7 @@ class PivotedFactor {
     return true;
   }
 
-  auto rows() const { return rows_.topRows(std::ssize(pivots)); }
+  auto rows() { return rows_.topRows(std::ssize(pivots)); }
 
   Vector remaining;
   Indices pivots;
@@ -78,58 +81,86 @@ bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure) 
 
 }  // namespace
 
-bool solve_by_low_rank(const ArrayView& kernel, const Vector& roots, const Vector& shifts,
-                       MatrixRef columns) {
+std::optional<LowRankFit> solve_by_low_rank(const ArrayView& kernel, const Vector& roots,
+                                            const Vector& shifts, const Matrix& y,
+                                            bool fit_intercept) {
   const Index n = kernel.rows;
   const double least_shift = shifts.minCoeff();
-  if (n < 400 || least_shift == 0) return false;
+  if (n < 400 || least_shift == 0) return {};
   const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
   // At this rank, the factor takes about half as long as a dense one.
   const Index most_rank = n / 8;
   PivotedFactor factor(kernel, roots, most_rank);
   const double whole_trace = factor.remaining.cwiseAbs().sum();
+  const double unweighted_trace =
+      (roots.array() > 0).select(factor.remaining.array().abs() / roots.array().square(), 0).sum();
   if (!grow_to(factor, 1e-6 * least_shift, most_rank, native && native->rank_bound() < most_rank))
-    return false;
+    return {};
   const double contraction =
       (factor.remaining.cwiseAbs().sum() + kEpsilon * whole_trace) / least_shift;
-  if (!(contraction < 1e-3)) return false;
+  if (!(contraction < 1e-3)) return {};
 
-  const auto low = factor.rows();
+  // The intercept is eliminated by centring the factor and each residual, so that no term as large
+  // as u / shift arises and has to cancel.
+  const Vector averaging = roots * (fit_intercept / roots.squaredNorm());
+  const auto centre = [&](Matrix& columns) -> Vector {
+    const Matrix means = product(averaging, columns);
+    add_product(-1, roots.transpose(), means, columns);
+    return means;
+  };
+  auto low = factor.rows();
+  const Matrix low_means = product(low, averaging.transpose());
+  add_product(-1, low_means, roots, low);
   Matrix gram = zeros(low.rows(), low.rows());
   add_product(1, low, low.transpose(), gram, Part::upper);
   const std::vector<Indices> groups = group_by_shift(shifts);
   // Woodbury's identity.
-  const auto apply_inverse = [&](Matrix& b) {
+  const auto step_for = [&](Matrix b) -> std::optional<LowRankFit> {
+    Vector intercepts = centre(b);
     Matrix amounts = product(low, b);
     for (const Indices& group : groups) {
       Matrix inner = gram, own = take_columns(amounts, group);
       inner.diagonal().array() += shifts[group[0]];
-      if (!cholesky(inner)) return false;
+      if (!cholesky(inner)) return {};
       solve_factored(inner, own);
       put_columns(own, group, amounts);
     }
     add_product(-1, low.transpose(), amounts, b);
+    add_product(-1, low_means.transpose(), amounts, intercepts);
     b *= shifts.cwiseInverse().asDiagonal();
-    return true;
+    centre(b);
+    return LowRankFit{std::move(b), std::move(intercepts)};
   };
-  Matrix x = columns;
-  if (!apply_inverse(x)) return false;
+  const auto lengths = [](const Matrix& columns) -> Eigen::ArrayXd {
+    return column_sums(columns.cwiseAbs2()).transpose().array().sqrt();
+  };
+  // A small share of eps cond(K + shift M^-1). Its least eigenvalue is at most the shift over the
+  // greatest weight that the rank leaves out, so a few heavy rows must not loosen this.
+  Vector sorted = roots;
+  std::nth_element(sorted.begin(), sorted.begin() + low.rows(), sorted.end(), std::greater());
+  const double tolerance =
+      1e-11 + 0.01 * kEpsilon * unweighted_trace * std::pow(sorted[low.rows()], 2) / least_shift;
+  auto fit = step_for(y);
+  if (!fit) return {};
   for (int round = 0; round < 4; ++round) {
-    Matrix step = columns - x * shifts.asDiagonal() -
-                  roots.asDiagonal() * product(kernel, Matrix(roots.asDiagonal() * x));
-    if (!apply_inverse(step)) return false;
-    x += step;
-    const double size = std::sqrt(
-        (column_sums(step.cwiseAbs2()).array() / (column_sums(x.cwiseAbs2()).array() + 1e-300))
-            .maxCoeff());
+    Matrix residuals = y - fit->coef * shifts.asDiagonal() -
+                       roots.asDiagonal() * product(kernel, Matrix(roots.asDiagonal() * fit->coef));
+    add_product(-1, roots.transpose(), fit->intercepts, residuals);
+    const auto step = step_for(std::move(residuals));
+    if (!step) return {};
+    fit->coef += step->coef;
+    fit->intercepts += step->intercepts;
+    const Eigen::ArrayXd moved = lengths(step->coef);
     // A larger step than the trace allows shows that the kernel is indefinite.
-    if (!(size <= 10 * contraction + 1e-12)) return false;
-    if (size * contraction <= 1e-11 + 0.01 * kEpsilon * whole_trace / least_shift) {
-      columns = x;
-      return true;
-    }
+    if (!((moved / (lengths(fit->coef) + kLeastLength)).maxCoeff() <= 10 * contraction + 1e-12))
+      return {};
+    // The promise is on sqrt(M) x, where the error may all lie in the heaviest row.
+    const double size =
+        roots.maxCoeff() *
+        (moved / (lengths(roots.asDiagonal() * fit->coef) + kLeastLength)).maxCoeff();
+    if (size * contraction <= tolerance) return fit;
   }
-  return false;
+  return {};
 }
 
 std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {

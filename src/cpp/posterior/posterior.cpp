@@ -14,7 +14,6 @@
 #include "solve/solve.hpp"
 
 namespace ridgekit {
-namespace {
 
 CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
   const Index p = moments.n_features;
@@ -36,6 +35,8 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
   part.variances.topRows(inverse.root.rows()) = inverse.variances;
   return part;
 }
+
+namespace {
 
 // With as many rows as coefficients and a faint prior, the residuals are too small to get by
 // subtraction. They follow from the gradient: R'r = shift Lambda (w - w0).

@@ -43,6 +43,10 @@ Posterior posterior(const Data& data, const Model& model);
 // From a summary of all its columns, and the sum of the logarithms of the positive weights.
 Posterior posterior(Design& design, const Model& model, double log_weights);
 
+struct Inverse;
+// The inverse's share of the covariance, with the intercept's if the moments are centred.
+CovariancePart part_from(const Inverse& inverse, const Moments& moments);
+
 // Throws BadInput if the noise is neither given nor can be estimated target by target.
 void require_estimable_noise(const Model& model, bool has_row_noise);
 

@@ -26,6 +26,16 @@ def read_number(value: Any, name: str, least: float = -math.inf) -> float:
     return float(value)
 
 
+def _sorted_rows(matrix: Any) -> tuple[Array, Array, Array]:
+    """The values, row starts and columns of a CSR copy with no entry out of order or repeated."""
+    import scipy.sparse
+
+    rows = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    rows.check_format()
+    rows.sum_duplicates()
+    return rows.data, rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
+
+
 class KernelFunction(NamedTuple):
     kind: int
     gamma: float
@@ -45,6 +55,13 @@ class KernelFunction(NamedTuple):
 
     def between(self, x: Array, z: Array, floor: float = _FLOOR_OF_FITS) -> Lazy:
         return Lazy(_native.core.kernel(x, z, *self, floor), (len(x), len(z)), np.dtype(np.float64))
+
+    def between_sparse(self, x: Any, z: Any) -> Lazy:
+        """For "rbf", which loses its digits if distances come from products alone."""
+        native = _native.core.sparse_rbf(
+            _sorted_rows(x), _sorted_rows(z), x.shape[1], self.gamma, _FLOOR_OF_FITS
+        )
+        return Lazy(native, (x.shape[0], z.shape[0]), np.dtype(np.float64))
 
 
 def kernel_matrix(

@@ -15,7 +15,7 @@ from .._inputs import read_alphas
 from .._model import ModelArguments
 from .._results import Layout
 from ._base import Estimator
-from ._kernel_problem import KernelProblem
+from ._kernel_problem import CentresSummary, KernelProblem, warn_of_rounding
 from ._rules import (
     ARRAY,
     CALLABLE,
@@ -42,6 +42,8 @@ _KERNEL_RULES = {
 
 class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
     _sparse_formats = ("csr", "csc")
+    # The fields of a `KernelProblem`, or with `n_centers` of a `CentresSummary`.
+    _training: dict[str, Any]
 
     def _problem(
         self, x: Any, y: Array, weights: Array | None, gamma: Any, alpha: Any, **arguments: Any
@@ -58,34 +60,49 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
         return KernelProblem(self.kernel, parameters, x, y, alpha, own, True)
 
     def _fit_problem(self, problem: KernelProblem) -> None:
-        coef, intercept, _, self.solver_ = problem.solve()
-        self._training, self.X_fit_, self.dual_coef_ = (
-            problem._asdict(),
-            problem.centre_rows(),
-            coef.copy(),
-        )
+        kept: KernelProblem | CentresSummary
+        if problem.centres is None:
+            solution = problem.solve()
+            # Copied only now, when the factor's memory is free again.
+            kept = problem._replace(x=problem.x.copy())
+            self.X_fit_ = kept.x
+        else:
+            solution, kept = problem.solve_on_centres()
+            self.X_fit_ = problem.centre_rows()
+        coef, intercept, is_deficient, self.solver_ = solution[:4]
+        if is_deficient:
+            warn_of_rounding()
+        self._training, self.dual_coef_ = kept._asdict(), coef.copy()
         self.intercept_ = intercept.copy() if coef.ndim > 1 else float(intercept[0])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Release 0.1 kept every training row beside the centres.
+        training = state.get("_training", {})
+        if "x" in training and training["centres"] is not None:
+            summary = KernelProblem(**training).solve_on_centres(may_reread=True)[1]
+            self._training = summary._asdict()
 
     def predict(self, X: Any, return_std: bool = False, include_noise: bool = False) -> Any:
         """Predictions for X (m, p), and with `return_std` a pair of them and their standard errors.
 
-        The errors are those of the function, or with `include_noise` of a new row of weight 1. They
-        cost a new factorisation at each call, so ask for all rows at once.
+        The errors are those of the function, or with `include_noise` of a new row of weight 1.
+        Without `n_centers` they cost a new factorisation at each call, so ask for all rows at once.
         """
         if as_flag(include_noise, "include_noise") and not return_std:
             raise ValueError("include_noise needs return_std=True")
         return self._with_new_rows(lambda x: self._predict(x, return_std, include_noise), X)
 
     def _predict(self, X: Any, return_std: bool, include_noise: bool) -> Any:
-        problem = KernelProblem(**self._training)
-        cross = problem.cross(X, self.X_fit_)
+        kept = (KernelProblem if "x" in self._training else CentresSummary)(**self._training)
+        cross = kept.cross(X, self.X_fit_)
         layout = Layout(self.dual_coef_.ndim == 1, is_single(self.X_fit_))
         intercept = np.atleast_1d(self.intercept_)
         mean = np.empty((X.shape[0], len(intercept)))
         _native.core.predict(cross, self.dual_coef_, intercept, False, mean)
         if not return_std:
             return layout.present_predictions(mean, X)
-        deviations = np.sqrt(problem.variances(X, cross, include_noise))
+        deviations = kept.deviations(X, self.X_fit_, cross, include_noise)
         return layout.present_predictions(mean, X), layout.present_predictions(deviations, X)
 
     def __sklearn_tags__(self) -> Any:
@@ -125,7 +142,7 @@ class KernelRidge(_KernelRegressor):
     dual_coef_ : (n_centers,) or (n_centers, n_targets)
         a, always in float64.
     X_fit_ : (n_centers, n_features)
-        The centres: all training rows unless `n_centers` is set.
+        A copy of the centres: all training rows unless `n_centers` is set.
     intercept_ : float or (n_targets,)
     solver_ : str
         What ran, such as "cholesky" or "low-rank+refinement".

@@ -9,6 +9,7 @@ from .. import _native
 from .._arrays import Array, Floats, Lazy, Rows, as_array, is_sparse
 from .._kernels import KINDS, KernelFunction
 from .._model import ModelArguments, read_problem
+from .._posterior_result import PosteriorState
 from .._results import RankWarning, Solution, warn
 
 
@@ -34,15 +35,12 @@ class Kernel(NamedTuple):
         """Of the rows of x with z, which are the training rows at `columns`."""
         if self.is_precomputed:
             return as_array(x[:, columns].toarray() if is_sparse(x) else x[:, columns], "X")
-        if (
-            isinstance(self.metric, str)
-            and self.metric in KINDS
-            and not is_sparse(x)
-            and not is_sparse(z)
-        ):
-            return KernelFunction.read(
-                self.metric, n_features=x.shape[1], **self.parameters
-            ).between(x, z)
+        if isinstance(self.metric, str) and self.metric in KINDS:
+            function = KernelFunction.read(self.metric, n_features=x.shape[1], **self.parameters)
+            if not (is_sparse(x) or is_sparse(z)):
+                return function.between(x, z)
+            if self.metric == "rbf":
+                return function.between_sparse(x, z)
         # scikit-learn would round the kernel of float32 rows, and chi2 takes no gamma of None.
         given = {
             name: value
@@ -63,6 +61,8 @@ class Kernel(NamedTuple):
         return matrix
 
     def self_values(self, x: Any, cross: Rows) -> Floats:
+        if self.metric == "rbf":
+            return np.ones(x.shape[0])
         if isinstance(cross, Lazy):
             return _native.core.kernel_self_values(cross.native)
         if self.is_precomputed:
@@ -78,8 +78,40 @@ class Kernel(NamedTuple):
         )
 
 
+def _design_deviations(errors: PosteriorState, cross: Rows, include_noise: bool) -> Floats:
+    """Of a fit with the kernel as its design."""
+    noise = errors[2]["noise_variance"] if include_noise else None
+    return _native.core.predict_std(errors[1], cross, noise, False)
+
+
+class CentresSummary(NamedTuple):
+    """What a fit with `n_centers` keeps in place of its rows, as plain data."""
+
+    metric: Any
+    parameters: dict[str, Any]
+    centres: Array  # rows of the training set
+    errors: PosteriorState | str  # or why there are none
+    prior_variances: Floats | None  # for each target, under the function penalty
+
+    def cross(self, new: Any, centre_rows: Any) -> Rows:
+        return Kernel(self.metric, self.parameters).between(new, centre_rows, self.centres)
+
+    def deviations(self, new: Any, centre_rows: Any, cross: Rows, include_noise: bool) -> Floats:
+        if isinstance(self.errors, str):
+            raise ValueError(self.errors)
+        spanned = _design_deviations(self.errors, cross, include_noise)
+        if self.prior_variances is None:
+            return spanned
+        core, kernel = _native.core, Kernel(self.metric, self.parameters)
+        own = kernel.self_values(new, cross)
+        among = core.fill_kernel(kernel.among(centre_rows, self.centres), True)
+        unspanned = np.outer(core.unspanned_values(among, cross, own), self.prior_variances)
+        deviations: Floats = np.hypot(spanned, np.sqrt(unspanned))
+        return deviations
+
+
 class KernelProblem(NamedTuple):
-    """All that a fit is made from. An estimator keeps it as plain data, for `return_std`."""
+    """All that a fit is made from. A fit on all rows keeps it as plain data, for `return_std`."""
 
     metric: Any
     parameters: dict[str, Any]
@@ -131,17 +163,27 @@ class KernelProblem(NamedTuple):
         return read_problem(self.cross(self.x, z), self.y, self.alpha, arguments)[:2]
 
     def solve(self) -> Solution:
+        """With every row as a centre."""
         core = _native.core
-        solution = (core.solve_kernel if self.is_exact else core.solve)(*self._for_core())
-        if solution[2]:
-            warn_of_rounding()
-        return solution
+        return (core.solve_kernel if self.is_exact else core.solve)(*self._for_core())
+
+    def solve_on_centres(self, may_reread: bool = False) -> tuple[Solution, CentresSummary]:
+        """With `may_reread`, the errors get their last digits from another pass over the rows."""
+        assert self.centres is not None
+        solution, errors, variances = _native.core.fit_centres(
+            *self._for_core(), self.penalises_function, may_reread
+        )
+        prior = variances if self.penalises_function else None
+        return solution, CentresSummary(self.metric, self.parameters, self.centres, errors, prior)
 
     def leave_one_out(self, alphas: Floats) -> Floats:
         """The weighted squared errors (n_alphas, k) of an exact fit."""
         return _native.core.kernel_leave_one_out(*self._for_core(), alphas)
 
-    def variances(self, new: Any, cross: Rows, include_noise: bool) -> Floats:
-        own = self.kernel.self_values(new, cross) if self.penalises_function else None
-        method = _native.core.kernel_variances if self.is_exact else _native.core.centres_variances
-        return method(*self._for_core(), cross, own, include_noise)
+    def deviations(self, new: Any, centre_rows: Any, cross: Rows, include_noise: bool) -> Floats:
+        """With every row as a centre. It factorises again, as a factor would be n × n."""
+        core = _native.core
+        if not self.penalises_function:
+            return _design_deviations(core.posterior(*self._for_core()), cross, include_noise)
+        own = self.kernel.self_values(new, cross)
+        return np.sqrt(core.kernel_variances(*self._for_core(), cross, own, include_noise))

@@ -1,0 +1,137 @@
+"""Every kernel route on awkward inputs, against extended precision."""
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+from sklearn.metrics.pairwise import sigmoid_kernel
+
+import exact
+import ridgekit as rk
+from problems import assert_close, one_rank_warning
+
+
+def exact_fit(K, y, shifts, fit_intercept):
+    """The dual coefficients and fitted values, refined with residuals summed in mpmath."""
+    n = len(y)
+    size, border = n + fit_intercept, abs(K).max() + shifts.min()
+    system = np.pad(K, (0, 1), constant_values=border)[:size, :size]
+    system[n:, n:] = 0
+    shifts, right = (np.append(values, 0)[:size] for values in (shifts, y))
+    factor = scipy.linalg.lu_factor(system + np.diag(shifts))
+    rows, x = exact.exactly(system), exact.exactly(np.zeros(size))
+    fitted = x.copy()
+    for _ in range(3):
+        x += scipy.linalg.lu_solve(factor, (right - fitted - shifts * x).astype(float))
+        fitted = np.array([mpmath.fdot(row, x) for row in rows])
+    return x[:n].astype(float), fitted[:n].astype(float)
+
+
+def assert_within_bound(K, y, alpha, weights, fit_intercept, solver):
+    model = rk.KernelRidge(alpha, kernel="precomputed", fit_intercept=fit_intercept)
+    model.fit(K, y, weights)
+    assert model.solver_ == solver
+    bound = max(1e-10, 10 * exact.EPSILON * np.linalg.cond(K + np.diag(alpha / weights)))
+    found = model.dual_coef_, model.predict(K)
+    for values, expected in zip(
+        found, exact_fit(K, y, alpha / weights, fit_intercept), strict=True
+    ):
+        assert np.linalg.norm(values - expected) <= bound * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("n", "solver"), [(100, "cholesky"), (400, "low-rank+refinement")])
+def test_an_intercept_that_the_kernel_does_not_span(rng, n, solver):
+    X = rng.standard_normal((n, 2))
+    assert_within_bound(
+        rk.kernel_matrix(X, kernel="linear"), X @ [1, 2] + 3, 1e-8, np.ones(n), True, solver
+    )
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_a_low_rank_kernel_with_two_heavy_rows(rng, fit_intercept):
+    X = rng.standard_normal((400, 3))
+    y, weights = X[:, 0] + 1e8, np.where(np.arange(400) < 2, 1e10, 1)
+    assert_within_bound(
+        rk.kernel_matrix(X, kernel="linear"), y, 0.1, weights, fit_intercept, "low-rank+refinement"
+    )
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_an_indefinite_kernel_with_uneven_weights(rng, isa, fit_intercept):
+    K, weights = sigmoid_kernel(rng.standard_normal((40, 3))), np.geomspace(1e-6, 1e10, 40)
+    assert_within_bound(K, rng.standard_normal(40), 1e-5, weights, fit_intercept, "eigen")
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-20])
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_a_singular_fit_with_an_intercept_is_least_squares(rng, isa, alpha, kernel):
+    X, weights = rng.standard_normal((30, 2)) + 1, rng.uniform(0.5, 2, 30)
+    y = X @ [1, 2] + 5 + rng.standard_normal(30)
+    model = rk.KernelRidge(alpha, kernel=kernel, degree=1, fit_intercept=True)
+    with one_rank_warning():
+        model.fit(X, y, weights)
+    assert_close(model.predict(X), rk.LinearRegression().fit(X, y, weights).predict(X))
+
+
+@pytest.mark.parametrize("n_centers", [None, 20])
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_matrix])
+def test_sparse_rbf_keeps_its_digits_far_from_the_origin(rng, backend, n_centers, form):
+    X = rng.standard_normal((150, 6)) * (rng.random((150, 6)) < 0.4)
+    X[:, 0] += 1.7e9
+    X[::3, 1] += 1e8
+    X[1] = 0
+    y = rng.standard_normal(150)
+    model = rk.KernelRidge(kernel="rbf", n_centers=n_centers, random_state=0)
+    expected = model.fit(X, y).predict(X[:9], return_std=True)
+    for train, new in [(X, form(X[:9])), (form(X), X[:9]), (form(X), form(X[:9]))]:
+        assert_close(model.fit(train, y).predict(new, return_std=True), expected)
+
+
+def test_sparse_rbf_sums_repeated_entries_and_refuses_nan():
+    X = sp.csr_array(([1.0, 2, 3, 4], [1, 0, 1, 0], [0, 3, 4, 4]), shape=(3, 2))
+    model = rk.KernelRidge(kernel="rbf")
+    expected = model.fit(X.toarray(), [1, 2, 3]).dual_coef_
+    assert_close(model.fit(X, [1, 2, 3]).dual_coef_, expected)
+    assert X.nnz == 4
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(X * np.nan)
+
+
+@pytest.mark.parametrize("penalty", ["function", "coefficients"])
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("model", [{"alpha": [1e-3, 1e-2, 1]}, {"noise_precision": np.eye(3) + 1}])
+def test_errors_of_many_rows_on_centres(rng, penalty, noise, model):
+    X, new = rng.standard_normal((8000, 5)), rng.standard_normal((9, 5))
+    weights = rng.uniform(0.5, 2, len(X))
+    fitted = rk.KernelRidge(kernel="rbf", penalty=penalty, n_centers=90, random_state=0)
+    Z = fitted.set_params(fit_intercept=True, **model).fit(X, X[:, :3], weights).X_fit_
+    K, cross, among = (rk.kernel_matrix(rows, Z) for rows in (X, new, Z))
+    Y = K @ rng.standard_normal((90, 3)) + noise * rng.standard_normal((len(X), 3))
+    arguments = {"alpha": 1, **model, "sample_weight": weights, "fit_intercept": True}
+    expected = rk.posterior(
+        K, Y, prior_precision=among if penalty == "function" else None, **arguments
+    )
+    variances = expected.predict_std(cross, include_noise=True) ** 2
+    if penalty == "function":
+        left = 1 - (cross * np.linalg.solve(among, cross.T).T).sum(axis=1)
+        variances += np.outer(
+            left, expected.noise_variance / model["alpha"] if "alpha" in model else 1
+        )
+    assert_close(fitted.fit(X, Y, weights).predict(new, True, True)[1] ** 2, variances, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"alpha": 0}, "would be infinite"),
+        ({"prior_target_precision": np.eye(2) + 1}, "cannot be estimated"),
+        ({"alpha": 0, "penalty": "coefficients", "n_centers": 6}, "no residual degrees"),
+    ],
+)
+def test_a_fit_on_centres_succeeds_where_its_errors_cannot(rng, parameters, message):
+    X, Y = rng.standard_normal((6, 3)), rng.standard_normal((6, 2))
+    model = rk.KernelRidge(kernel="rbf", n_centers=3).set_params(**parameters).fit(X, Y)
+    assert np.isfinite(model.predict(X)).all()
+    with pytest.raises(ValueError, match=message):
+        model.predict(X, return_std=True)
