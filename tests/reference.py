@@ -100,6 +100,21 @@ def solve(X, Y, alpha, **arguments):
     return unflatten(minimiser(parts), parts, Y)
 
 
+def with_estimated_noise(parts, residuals, residual_dof):
+    """The noise covariance and that of all coefficients; None if the targets differ in weights."""
+    k, weights = parts.k, np.einsum("nss->ns", parts.precisions)
+    if (weights != weights[:, :1]).any():
+        return None, None
+    noise = (weights * residuals).T @ residuals / np.sqrt(np.outer(residual_dof, residual_dof))
+    A, priors = parts.data[::k, ::k], [parts.prior[t::k, t::k] for t in range(k)]
+    C = [np.linalg.inv(A + prior) for prior in priors]
+    whole = np.empty_like(parts.data)
+    for s, t in np.ndindex(k, k):
+        between = np.sign(priors[s]) * np.sqrt(priors[s] * priors[t])
+        whole[s::k, t::k] = noise[s, t] * C[s] @ (A + between) @ C[t]
+    return noise, whole
+
+
 def posterior(X, Y, alpha, **arguments):
     """The inverse of the whole system, with estimated variances plugged in if no noise is given."""
     parts = system(X, Y, alpha, **arguments)
@@ -110,7 +125,9 @@ def posterior(X, Y, alpha, **arguments):
     rss = np.einsum("ns,nst,nt->s", residuals, parts.precisions, residuals)
     effective_dof = np.diag(covariance @ parts.data).reshape(-1, k).sum(axis=0)
     residual_dof = np.count_nonzero(np.einsum("nss->ns", parts.precisions), axis=0) - effective_dof
+    noise, joint = None, covariance
     if all(arguments.get(name) is None for name in ("noise_precision", "noise_covariance")):
+        noise, joint = with_estimated_noise(parts, residuals, residual_dof)
         variance = rss / residual_dof
         covariance = covariance * np.tile(variance, len(flat) // k)
         parts.precisions = parts.precisions / variance
@@ -127,7 +144,9 @@ def posterior(X, Y, alpha, **arguments):
     return SimpleNamespace(
         coef_std=coef_std,
         intercept_std=intercept_std,
-        covariance=covariance[: p * k, : p * k],
+        covariance=None if joint is None else joint[: p * k, : p * k],
+        covariance_with_intercept=joint,
+        estimated_noise=noise,
         rss=rss,
         effective_dof=effective_dof,
         residual_dof=residual_dof,

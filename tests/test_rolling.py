@@ -1,4 +1,5 @@
 import datetime
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -137,12 +138,37 @@ def test_singular_windows_and_a_target_with_a_gap(rng):
     arguments = {"alpha": 0.0, "fit_intercept": True, "nan_policy": "omit"}
     with one_rank_warning():
         result = rk.solve_rolling(X, Y, 5, **arguments)
-    assert list(np.flatnonzero(result.status == rk.Status.RANK_DEFICIENT)) == [
-        *range(14, 18),
-        *range(22, 29),
-    ]
-    for i in range(4, 30):
+    assert list(np.flatnonzero(result.status == rk.Status.RANK_DEFICIENT)) == [*range(14, 18)]
+    assert list(np.flatnonzero(result.status == rk.Status.MISSING_TARGET)) == [*range(20, 30)]
+    for i in range(4, 20):
         assert_window(result, i, slice(i - 4, i + 1), X, Y, **arguments)
+    for i in range(20, 30):
+        first = reference.solve(X[i - 4 : i + 1], Y[i - 4 : i + 1, :1], **arguments)[0]
+        assert_close(result.coef[i], first * [1, np.nan])
+
+
+@pytest.mark.parametrize("kind", [int, float, "datetime64[D]"])
+def test_predict_lags_by_distinct_times(rng, kind):
+    X, Y = regression(rng, 12, 1, 1)
+    times, groups = np.array([0, 0, 0, 0, 1, 0, 3, 3, 3, 7, 9, 7]), np.arange(12) % 2
+    fits = rk.solve_rolling(X, Y, None, 1, times=times.astype(kind), groups=groups)
+    for lag, rows in {
+        0: range(12),
+        1: [-1, -1, -1, -1, 2, -1, 4, 5, 4, 7, 8, 7],
+        2: [-1, -1, -1, -1, -1, -1, 2, -1, 2, 5, 4, 5],
+    }.items():
+        coef = np.append(fits.coef, np.nan)[list(rows), None]
+        assert_close(pickle.loads(pickle.dumps(fits)).predict(X, lag=lag), X * coef)
+
+
+def test_a_lagged_prediction_has_not_seen_its_own_month(rng):
+    month = np.repeat(np.arange(40), 30)
+    X, Y = regression(rng, len(month), 2, 1)
+    before = rk.solve_rolling(X, Y, 12, 1, times=month).predict(X, lag=1)
+    Y[month >= 20] += 100
+    after = rk.solve_rolling(X, Y, 12, 1, times=month).predict(X, lag=1)
+    assert_close(after[month <= 20], before[month <= 20])
+    assert_close(before[600:630], rk.solve(X[240:600], Y[240:600], 1).predict(X[600:630]))
 
 
 def test_predict_lags_within_groups(rng):

@@ -9,7 +9,6 @@ from problems import (
     LAYOUTS,
     MODELS,
     assert_close,
-    assert_same_fit,
     check_solve,
     definite,
     laplacian,
@@ -197,15 +196,3 @@ def test_a_laplacian_leaves_the_common_part_exactly_free(rng):
     fit = rk.solve(X, Y, 1e30, prior_target_precision=laplacian(6))
     pooled = rk.solve(X, Y.mean(axis=1), 0).coef
     assert_close(fit.coef, np.tile(pooled[:, None], 6), 1e-12)
-
-
-@pytest.mark.parametrize("tied", [False, True])
-def test_a_target_that_is_never_observed(rng, tied):
-    X, Y = regression(rng, 30, 3, 3)
-    Y[:, 1] = np.nan
-    H = definite(rng, 3) if tied else None
-    arguments = {"alpha": 1.0, "nan_policy": "omit", "prior_target_precision": H}
-    assert not check_solve(X, Y, prior_mean=np.ones((3, 3)), **arguments).rank_deficient
-    with one_rank_warning():
-        fit = rk.solve(X, Y, fit_intercept=True, **arguments)
-    assert_same_fit(fit, *reference.solve(X, Y, fit_intercept=True, **arguments))

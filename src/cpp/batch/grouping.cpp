@@ -128,11 +128,16 @@ Grouping::Grouping(std::span<const Index> codes, std::span<const Index> groups)
   });
 }
 
-Indices lagged_rows(const Grouping& grouping, Index lag) {
-  Indices lagged(grouping.starts.back(), -1);
-  for (Index g = 0; g < grouping.size(); ++g)
-    for (Index i = lag; i < std::ssize(grouping[g]); ++i)
-      lagged[grouping[g][i]] = grouping[g][i - lag];
+Indices lagged_rows(const Grouping& grouping, const bool* is_tied, Index lag) {
+  Indices lagged(grouping.starts.back(), -1), last_rows;
+  for (Index g = 0; g < grouping.size(); ++g) {
+    last_rows.clear();
+    for (const Index row : grouping[g]) {
+      if (is_tied && is_tied[row] && !last_rows.empty()) last_rows.pop_back();
+      last_rows.push_back(row);
+      if (lag < std::ssize(last_rows)) lagged[row] = last_rows.end()[-1 - lag];
+    }
+  }
   return lagged;
 }
 

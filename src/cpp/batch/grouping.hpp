@@ -23,7 +23,9 @@ struct Grouping {
   Indices starts;
 };
 
-// For each row, the row of its group that lies `lag` before it, or -1.
-Indices lagged_rows(const Grouping& grouping, Index lag);
+// For each row, the last row of its group at the time that lies `lag` distinct times earlier, or
+// -1. A lag of 0 gives the row itself. `is_tied` marks the rows that share their predecessor's
+// time, and may be null.
+Indices lagged_rows(const Grouping& grouping, const bool* is_tied, Index lag);
 
 }  // namespace ridgekit

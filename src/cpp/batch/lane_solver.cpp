@@ -290,6 +290,8 @@ unsigned LaneSolver::solve(LaneVector& lanes, std::span<const Index> problems) {
     load(stacked.prior_mean, problems, prior_mean_);
     find_pull();
   }
+  const Vec counts = sums[layout.squares_row() * stride];
+  is_safe_ &= counts >= double(members_.min_rows);
   centre(sums);
   multiply(sums + stride + 1 + p, stride, p, model_.rotation.into, coef_.data());
   for (const Indices& columns : groups_) {
@@ -328,6 +330,9 @@ unsigned LaneSolver::solve(LaneVector& lanes, std::span<const Index> problems) {
         for (Index i = 0; i < n_rows; ++i) own[i * out.stride] = from[i * kLanes];
     }
   };
+  for (size_t lane = 0; lane < problems.size(); ++lane)
+    for (Index t = 0; t < k; ++t)
+      out.n_samples[problems[lane] * out.stride + t] = static_cast<Index>(counts[lane]);
   write(coef_.data(), p, out.coef);
   write(&coef_[p * k], 1, out.intercept);
   if (!out.coef_std) return failed;

@@ -3,6 +3,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
+#include "solve/observed.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -44,22 +45,30 @@ StackedModel StackedModel::for_target(Index t) const {
 Outputs Outputs::for_target(Index t) const {
   Outputs part = *this;
   part.n_targets = 1;
+  part.n_samples += t;
   for (double** field : {&part.coef, &part.intercept, &part.coef_std, &part.intercept_std,
                          &part.noise_variance, &part.rss, &part.residual_dof})
     if (*field) *field += t;
   return part;
 }
 
-void Outputs::put_no_data(Index problem) const {
-  status[problem] = Status::no_data;
+void Outputs::put_counts(Index problem, std::span<const Index> counts) const {
+  for (Index t = 0; t < n_targets; ++t)
+    n_samples[problem * stride + t] = counts[counts.size() > 1 ? t : 0];
+}
+
+void Outputs::put_no_data(Index problem, std::span<const Index> counts) const {
+  put_counts(problem, counts);
   for (double* field : {coef, coef_std})
-    if (field) std::fill_n(field + problem * n_features * stride, n_features * stride, kNaN);
+    for (Index j = 0; field && j < n_features; ++j)
+      std::fill_n(field + (problem * n_features + j) * stride, n_targets, kNaN);
   for (double* field : {intercept, intercept_std, noise_variance, rss, residual_dof})
-    if (field) std::fill_n(field + problem * stride, stride, kNaN);
+    if (field) std::fill_n(field + problem * stride, n_targets, kNaN);
 }
 
 void Outputs::put(Index problem, const Solution& solution) const {
-  if (solution.any_rank_deficient()) status[problem] = Status::rank_deficient;
+  if (solution.any_rank_deficient()) is_rank_deficient[problem] = true;
+  put_counts(problem, solution.n_samples);
   write(solution.coef, coef, problem, stride);
   write(solution.intercept, intercept, problem, stride);
 }
@@ -73,8 +82,12 @@ void Outputs::put(Index problem, const Posterior& posterior) const {
   write(posterior.residual_dof, residual_dof, problem, stride);
 }
 
-MemberSolver::MemberSolver(const StackedModel& stacked, const Outputs& results, bool has_row_noise)
-    : model(stacked), outputs(results), first_model(first_model_of(model, outputs)) {
+MemberSolver::MemberSolver(const StackedModel& stacked, const Outputs& results, Index min_periods,
+                           bool has_row_noise)
+    : model(stacked),
+      outputs(results),
+      min_rows(min_periods),
+      first_model(first_model_of(model, outputs)) {
   if (outputs.coef_std) require_estimable_noise(first_model, has_row_noise);
 }
 
@@ -89,8 +102,6 @@ void MemberSolver::with_model(Index problem, FunctionRef<void(const Model&)> use
       use(first_model);
     else
       use(Model(model[problem], outputs.n_features, outputs.n_targets));
-  } catch (const NoData&) {
-    outputs.put_no_data(problem);
   } catch (const BadInput& error) {
     throw in_problem(problem, error);
   }
@@ -101,10 +112,14 @@ void MemberSolver::solve(Index problem, const Data& data) const {
   std::optional<SerialScope> serial;
   if (!is_large(data.n_samples())) serial.emplace();
   with_model(problem, [&](const Model& own) {
-    if (outputs.coef_std)
-      outputs.put(problem, posterior(data, own));
-    else
-      outputs.put(problem, ridgekit::solve(data, own));
+    try {
+      if (outputs.coef_std)
+        outputs.put(problem, posterior(data, own, NoiseCorrelation::unwanted, min_rows));
+      else
+        outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_rows));
+    } catch (const NoData&) {
+      outputs.put_no_data(problem, usable_counts(data, own));
+    }
   });
 }
 

@@ -32,17 +32,18 @@ struct StackedModel {
   StackedModel for_target(Index t) const;
 };
 
-enum class Status : std::int8_t { ok, rank_deficient, no_data };
-
 // The caller's arrays, C-contiguous, with an axis of `stride` targets last. Those from `coef_std`
 // on are null unless standard errors are wanted.
 struct Outputs {
   Index n_features, n_targets, stride;
-  Status* status;  // starts as ok
+  bool* is_rank_deficient;  // one for each problem; starts as false
+  Index* n_samples;
   double *coef, *intercept, *coef_std, *intercept_std, *noise_variance, *rss, *residual_dof;
 
   Outputs for_target(Index t) const;
-  void put_no_data(Index problem) const;
+  // `counts` has the usable rows of each target, or one count for all.
+  void put_counts(Index problem, std::span<const Index> counts) const;
+  void put_no_data(Index problem, std::span<const Index> counts) const;
   void put(Index problem, const Solution& solution) const;
   void put(Index problem, const Posterior& posterior) const;
 };
@@ -51,7 +52,8 @@ struct Outputs {
 class MemberSolver {
  public:
   // Throws BadInput for a fault in the first problem's model.
-  MemberSolver(const StackedModel& model, const Outputs& outputs, bool has_row_noise);
+  MemberSolver(const StackedModel& model, const Outputs& outputs, Index min_periods,
+               bool has_row_noise);
 
   // Neither splits its sums by the number of threads. Errors name the problem.
   void solve(Index problem, const Data& data) const;
@@ -62,6 +64,7 @@ class MemberSolver {
 
   const StackedModel model;
   const Outputs outputs;
+  const Index min_rows;  // a target with fewer usable rows gets NaN
   const Model first_model;
 
  private:

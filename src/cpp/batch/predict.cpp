@@ -34,8 +34,8 @@ void predict_block(const ArrayView& x, Index first, const ManyFits& fits, const 
   }
   if (!has_non_finite(out.data(), out.size())) return;
   for (Index i = 0; i < out.rows(); ++i)
-    if (const Index fit = choose(first + i); fit >= 0 && fits.intercept.row(fit).allFinite() &&
-                                             buffer.row(i).allFinite() && !out.row(i).allFinite())
+    if (const Index fit = choose(first + i); fit >= 0 && buffer.row(i).allFinite() &&
+                                             has_overflowed(out.row(i), fits.intercept.row(fit)))
       throw out_of_range("the prediction for row " + std::to_string(first + i) + " of X",
                          "too large");
 }

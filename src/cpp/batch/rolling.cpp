@@ -183,26 +183,31 @@ void refit_each(const Data& data, const Windows& all, const MemberSolver& member
 
 void solve_rolling(const Data& data, const Grouping& grouping, const WindowRule& rule,
                    const MemberSolver& members) {
-  const Outputs& outputs = members.outputs;
-  const Windows windows(grouping, rule, usable_rows(data), [&](Index row, Index n_usable) {
-    if (n_usable < rule.min_periods) outputs.put_no_data(row);
-    return n_usable >= rule.min_periods;
-  });
+  // The windows with at least this many usable rows. The others have no data.
+  const auto windows_of = [&](const Data& rows, const Outputs& outputs, Index min_rows) {
+    return Windows(grouping, rule, usable_rows(rows), [&](Index row, Index n_usable) {
+      if (n_usable < min_rows) outputs.put_no_data(row, {&n_usable, 1});
+      return n_usable >= min_rows;
+    });
+  };
   const Model& model = members.first_model;
-  const bool shares_rows = data.weights.cols <= 1 && separable_groups(data, model).size() == 1;
-  if (shares_rows) return slide(data, windows, members);
+  if (separable_groups(data, model).size() == 1 && data.weights.cols <= 1)
+    return slide(data, windows_of(data, members.outputs, members.min_rows), members);
   const bool is_diagonal = model.has_separate_targets() && !members.model.noise.step &&
                            !members.model.prior_target_precision.step;
-  if (!is_diagonal || !data.noise.empty()) return refit_each(data, windows, members);
+  if (!is_diagonal || !data.noise.empty())
+    return refit_each(data, windows_of(data, members.outputs, 1), members);
+  // An error in one target's view would give the wrong column.
+  data.check_all();
   for (Index t = 0; t < data.n_targets(); ++t) {
     const Data own{data.x,
                    data.y.column(t),
                    data.weights.cols > 1 ? data.weights.column(t) : data.weights,
                    {},
                    data.omit_nan};
-    const auto has_data = [&](Index row, Index) { return outputs.status[row] != Status::no_data; };
-    slide(own, Windows(grouping, rule, usable_rows(own), has_data),
-          MemberSolver(members.model.for_target(t), outputs.for_target(t), false));
+    const MemberSolver alone(members.model.for_target(t), members.outputs.for_target(t),
+                             members.min_rows, false);
+    slide(own, windows_of(own, alone.outputs, alone.min_rows), alone);
   }
 }
 

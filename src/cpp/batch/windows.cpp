@@ -42,6 +42,15 @@ Windows::Windows(const Grouping& grouping, const WindowRule& rule,
   }
 }
 
+void mark_ties(const Grouping& grouping, const WindowRule& rule, bool* is_tied) {
+  for (Index g = 0; g < grouping.size(); ++g) {
+    const auto own = grouping[g];
+    for (size_t i = 1; i < own.size(); ++i)
+      is_tied[own[i]] = rule.real_times ? rule.real_times[own[i]] == rule.real_times[own[i - 1]]
+                                        : rule.whole_times[own[i]] == rule.whole_times[own[i - 1]];
+  }
+}
+
 std::vector<char> usable_rows(const Data& data) {
   const Index n = data.n_samples(), p = data.n_features(), k = data.n_targets(),
               step = ceil_div(4096, p + k);

@@ -15,8 +15,10 @@ struct WindowRule {
   const double* real_times = nullptr;
   std::uint64_t whole_span = 0;
   double real_span = 0;
-  Index min_periods = 1;
 };
+
+// Marks each row whose time equals that of the row before it in its group.
+void mark_ties(const Grouping& grouping, const WindowRule& rule, bool* is_tied);
 
 // A range of Windows::rows. Successive windows share the row `pivot` for as long as they can.
 struct Window {

@@ -101,16 +101,22 @@ Eigen::Map<Matrix> matrix_map(py::handle object) {
 }
 
 void require_single_range(const Solution& solution) {
-  if (std::max(solution.coef.cwiseAbs().maxCoeff(), solution.intercept.cwiseAbs().maxCoeff()) >
-      std::numeric_limits<float>::max())
+  constexpr double kGreatest = std::numeric_limits<float>::max();
+  if ((solution.coef.array().abs() > kGreatest).any() ||
+      (solution.intercept.array().abs() > kGreatest).any())
     throw BadInput("the coefficients are too large for float32, the type of X; pass X as float64");
+}
+
+py::object counts_to_object(const Indices& counts) {
+  if (counts.size() == 1) return py::int_(counts[0]);
+  return to_array(counts);
 }
 
 py::tuple to_tuple(const Solution& solution, bool vector_target) {
   return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
                                       : to_array(solution.coef),
                         to_array(solution.intercept), solution.any_rank_deficient(),
-                        method_name(solution.methods));
+                        method_name(solution.methods), counts_to_object(solution.n_samples));
 }
 
 void run_without_gil(FunctionRef<void()> work) {
@@ -141,7 +147,7 @@ py::tuple path_to_tuple(const Solution& path) {
   return py::make_tuple(
       to_array(path.coef), to_array(path.intercept),
       to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())),
-      method_name(path.methods));
+      method_name(path.methods), counts_to_object(path.n_samples));
 }
 
 py::array adopt(Matrix&& matrix) {

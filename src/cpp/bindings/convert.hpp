@@ -44,9 +44,12 @@ Eigen::Map<Matrix> matrix_map(py::handle array);
 // Throws BadInput if rounding to float32 would turn a coefficient into infinity.
 void require_single_range(const Solution& solution);
 
-// (coef, intercept, rank_deficient, method), with coef as a vector if Y was one.
+// One count for all targets as an int, which costs a small fit less than an array.
+py::object counts_to_object(const Indices& counts);
+
+// (coef, intercept, rank_deficient, method, n_samples), with coef as a vector if Y was one.
 py::tuple to_tuple(const Solution& solution, bool vector_target);
-// (coef, intercept, rank_deficient, method), the first three with a column for every target at
+// The same, the first three with a column for every target at
 // every scale.
 py::tuple path_to_tuple(const Solution& path);
 inline bool is_vector(py::handle array) {

@@ -25,20 +25,26 @@ Value* pointer_to(py::handle array) {
 
 // Every array of `model` has three axes, and `fields` is the dictionary that Fits keeps.
 void with_members(const Data& data, const py::tuple& model, const py::dict& fields,
-                  FunctionRef<void(const MemberSolver&)> solve) {
+                  Index min_periods, FunctionRef<void(const MemberSolver&)> solve) {
   const StackedModel stacked{stack_of(model[0]),   stack_of(model[1]), stack_of(model[2]),
                              stack_of(model[3]),   stack_of(model[4]), model[5].cast<bool>(),
                              model[6].cast<bool>()};
   const auto field = [&](const char* name) {
     return fields.contains(name) ? pointer_to<double>(fields[name]) : nullptr;
   };
-  const Outputs outputs{data.n_features(),       data.n_targets(),
-                        data.n_targets(),        pointer_to<Status>(fields["status"]),
-                        field("coef"),           field("intercept"),
-                        field("coef_std"),       field("intercept_std"),
-                        field("noise_variance"), field("rss"),
+  const Outputs outputs{data.n_features(),
+                        data.n_targets(),
+                        data.n_targets(),
+                        pointer_to<bool>(fields["is_deficient"]),
+                        pointer_to<Index>(fields["n_samples"]),
+                        field("coef"),
+                        field("intercept"),
+                        field("coef_std"),
+                        field("intercept_std"),
+                        field("noise_variance"),
+                        field("rss"),
                         field("residual_dof")};
-  without_gil([&] { solve(MemberSolver(stacked, outputs, !data.noise.empty())); });
+  without_gil([&] { solve(MemberSolver(stacked, outputs, min_periods, !data.noise.empty())); });
 }
 
 // From the (codes, ranks) of _labels.py.
@@ -71,36 +77,39 @@ py::array number_objects(const py::array& labels, Index* codes) {
 }  // namespace
 
 void register_batch(py::module_& module) {
-  module.def("solve_batch",
-             [](const py::tuple& rows, const py::tuple& model, const py::dict& fields) {
-               const StackedData data{py::ssize_t(py::len(fields["status"])),
-                                      data_from(rows),
-                                      step_of(rows[0], 3),
-                                      step_of(rows[1], 3),
-                                      step_of(rows[2], 3),
-                                      step_of(rows[3], 4)};
-               with_members(data.first, model, fields,
-                            [&](const MemberSolver& members) { solve_stacked(data, members); });
-             });
+  module.def("solve_batch", [](const py::tuple& rows, const py::tuple& model,
+                               const py::dict& fields, Index min_periods) {
+    const StackedData data{py::ssize_t(py::len(fields["is_deficient"])),
+                           data_from(rows),
+                           step_of(rows[0], 3),
+                           step_of(rows[1], 3),
+                           step_of(rows[2], 3),
+                           step_of(rows[3], 4)};
+    with_members(data.first, model, fields, min_periods,
+                 [&](const MemberSolver& members) { solve_stacked(data, members); });
+  });
   module.def("solve_groups", [](const py::tuple& rows, const py::tuple& model,
-                                const py::dict& fields, const py::tuple& labels) {
+                                const py::dict& fields, Index min_periods,
+                                const py::tuple& labels) {
     const Data data = data_from(rows);
     const auto grouping = grouping_from(labels);
-    with_members(data, model, fields,
+    with_members(data, model, fields, min_periods,
                  [&](const MemberSolver& members) { solve_grouped(data, grouping(), members); });
   });
   module.def("solve_rolling", [](const py::tuple& rows, const py::tuple& model,
-                                 const py::dict& fields, const py::tuple& labels, py::handle times,
-                                 py::handle span, Index min_periods) {
+                                 const py::dict& fields, Index min_periods, const py::tuple& labels,
+                                 py::handle times, py::handle span) {
     const Data data = data_from(rows);
     const auto grouping = grouping_from(labels);
     const WindowRule rule =
         PyFloat_Check(span.ptr())
-            ? WindowRule{nullptr, pointer_to<double>(times), 0, span.cast<double>(), min_periods}
-            : WindowRule{pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0,
-                         min_periods};
-    with_members(data, model, fields, [&](const MemberSolver& members) {
-      solve_rolling(data, grouping(), rule, members);
+            ? WindowRule{nullptr, pointer_to<double>(times), 0, span.cast<double>()}
+            : WindowRule{pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0};
+    bool* const is_tied = times.is_none() ? nullptr : pointer_to<bool>(fields["is_tied"]);
+    with_members(data, model, fields, min_periods, [&](const MemberSolver& members) {
+      const Grouping groups = grouping();
+      if (is_tied) mark_ties(groups, rule, is_tied);
+      solve_rolling(data, groups, rule, members);
     });
   });
   module.def("number_labels", [](const py::array& labels, py::handle out) {
@@ -112,8 +121,8 @@ void register_batch(py::module_& module) {
     without_gil([&] { firsts = number_keys(keys, n, key_bytes, codes); });
     return to_array(firsts);
   });
-  module.def("lagged_rows", [](const py::tuple& labels, Index lag) {
-    return to_array(lagged_rows(grouping_from(labels)(), lag));
+  module.def("lagged_rows", [](const py::tuple& labels, py::handle is_tied, Index lag) {
+    return to_array(lagged_rows(grouping_from(labels)(), pointer_to<bool>(is_tied), lag));
   });
   module.def("predict_batch", [](py::handle x, py::handle coef, py::handle intercept,
                                  bool allow_nan, py::handle out) {

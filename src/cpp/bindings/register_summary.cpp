@@ -91,7 +91,8 @@ void register_summary(py::module_& module) {
       "posterior_of_state", [](const py::tuple& state, const py::tuple& model, bool vector_target) {
         return to_tuple(fit_state(state, model,
                                   [](Design& design, const Model& checked, double log_weights) {
-                                    return posterior(design, checked, log_weights);
+                                    return posterior(design, checked, log_weights,
+                                                     NoiseCorrelation::wanted);
                                   }),
                         vector_target);
       });

@@ -2,6 +2,7 @@
 #include "gram/data_rows.hpp"
 #include "gram/moments.hpp"
 #include "gram/subset.hpp"
+#include "solve/observed.hpp"
 #include "validate/folds.hpp"
 #include "validate/leave_one_out.hpp"
 
@@ -33,6 +34,11 @@ void register_validate(py::module_& module) {
     return sums_to_tuple({fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
       return leave_one_out(data, checked, scales, errors);
     })});
+  });
+  module.def("usable_counts", [](const py::tuple& rows, const py::tuple& model) {
+    return to_array(fit_without_gil(rows, model, [](const Data& data, const Model& checked) {
+      return usable_counts(data, checked);
+    }));
   });
   module.def("target_squares", [](const py::tuple& rows, py::handle picks) {
     Data data = data_from(rows);

@@ -15,7 +15,7 @@ constexpr Index kBlockRows = 64;
 // With z = [x, 1], the upper part of the sum of S(s, t) z z' for each pair s <= t, and of z (S y)'.
 struct PairSums {
   PairSums(Index p, Index k)
-      : grams(zeros(k * (k + 1) / 2 * (p + 1), p + 1)), cross(zeros(k, p + 1)) {}
+      : grams(zeros(k * (k + 1) / 2 * (p + 1), p + 1)), cross(zeros(k, p + 1)), counts(k) {}
 
   auto gram(Index s, Index t) {
     const Index high = std::max(s, t);
@@ -50,6 +50,7 @@ struct PairSums {
         pulled(s, i) = value;
         target_squares += value * block.y(i, s);
         is_observed |= precision[s] > 0;
+        counts[s] += precision[s] > 0;
       }
       n_samples += is_observed;
     }
@@ -61,9 +62,11 @@ struct PairSums {
     cross += other.cross;
     target_squares += other.target_squares;
     n_samples += other.n_samples;
+    for (size_t t = 0; t < counts.size(); ++t) counts[t] += other.counts[t];
   }
 
   Matrix grams, cross;
+  Indices counts;
   double target_squares = 0;
   Index n_samples = 0;
 };
@@ -130,6 +133,7 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
     throw out_of_range("X, Y or the noise precision", "too large");
   }
   if (sums.n_samples == 0) throw NoData();
+  counts_ = std::move(sums.counts);
   if (fit_intercept) eliminate_intercepts(total, border);
   total_ = std::move(total);
   if (sums.target_squares < kLeastSquare) require_constant(*this, moments_, {size});
@@ -157,7 +161,7 @@ void CoupledRows::eliminate_intercepts(const Matrix& total, const Matrix& border
   const Vector inverse = (total.diagonal().array() > 0).select(total.diagonal().array().rsqrt(), 0);
   const ColumnBasis basis(inverse.asDiagonal() * total * inverse.asDiagonal(), Vector::Ones(k_),
                           rank_threshold(moments_.n_samples, k_));
-  determines_intercepts_ = basis.rank() == k_;
+  determines_intercepts_ = basis.rank() == k_ - std::ranges::count(counts_, 0);
   const Matrix scaled_border = inverse.asDiagonal() * border;
   mean_ = inverse.asDiagonal() * basis.least_squares(scaled_border, 0);
   add_product(-1, border.transpose(), mean_, moments_.products, Part::upper);
@@ -198,8 +202,6 @@ Matrix CoupledRows::intercepts(ConstMatrixRef coef) const {
   if (!fit_intercept_) return intercepts;
   add_product(-1, mean_.leftCols(n_features), coef, intercepts);
   for (Index t = 0; t < k_; ++t) {
-    // A target that is never observed keeps an intercept of zero.
-    if (y_origin_[t] == 0 && mean_.row(t).isZero(0) && !determines_intercepts_) continue;
     intercepts.row(t).array() += y_origin_[t] + mean_(t, n_features);
     for (Index j = 0; j < p_; ++j) intercepts.row(t) -= x_origin_[j] * coef.row(j * k_ + t);
   }

@@ -22,7 +22,9 @@ class CoupledRows final : public RowSource {
 
   // The intercepts (k x m) that go with columns of flattened coefficients.
   Matrix intercepts(ConstMatrixRef coef) const;
-  // False if some combination of the targets is never observed.
+  // The rows in which each target is observed.
+  const Indices& counts() const { return counts_; }
+  // False if some combination of the targets that have rows is never observed.
   bool determines_intercepts() const { return determines_intercepts_; }
   // Given W, the fitted values at origin() are minus mean() W, plus noise of precision total().
   const Vector& origin() const { return x_origin_; }
@@ -40,6 +42,7 @@ class CoupledRows final : public RowSource {
   Vector x_origin_, y_origin_;
   Matrix mean_;  // k x (p k + 1), about the origin
   Matrix total_;
+  Indices counts_;
   Moments moments_;
 };
 

@@ -34,6 +34,9 @@ struct Data {
   Index n_features() const { return x.cols; }
   Index n_targets() const { return y.cols; }
 
+  // Whether the form of the arguments alone shows that a row counts alike for every target.
+  bool targets_share_rows() const { return noise.empty() && weights.cols <= 1 && !omit_nan; }
+
   // With a column for each target, whatever the shape that was given.
   Matrix entry_weights(Index first, Index count) const;
 

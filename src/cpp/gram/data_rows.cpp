@@ -59,10 +59,8 @@ Vector DataRows::all_weights() const {
   if (const SparseMatrix* sparse = sparse_of(data_.x); sparse && data_.omit_nan) {
     weights = DataRows({data_.x.block(0, 0, n_rows, 0), data_.y, data_.weights, {}, true}, targets_)
                   .all_weights();
-    const Compressed& runs = sparse->by_rows();
     for (Index i = 0; i < n_rows; ++i)
-      if (has_non_finite(runs.values + runs.starts[i], runs.starts[i + 1] - runs.starts[i]))
-        weights[i] = 0;
+      if (!sparse->is_finite(i)) weights[i] = 0;
   } else if (data_.omit_nan) {
     RowBlock block(*this, 8);
     block.for_each(0, n_rows, [&](Index first) {

@@ -133,6 +133,7 @@ Solution solve_kernel(const Data& data, const Model& model) {
     solution.methods |= kKronecker;
   }
   solution.intercept += targets.mean;
+  solution.n_samples = {targets.n_samples};
   return require_finite(std::move(solution));
 }
 

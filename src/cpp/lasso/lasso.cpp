@@ -6,6 +6,7 @@
 #include "solve/coupled.hpp"
 #include "solve/gradient.hpp"
 #include "solve/ladder.hpp"
+#include "solve/observed.hpp"
 #include "solve/solve.hpp"
 #include "sparse/sparse_matrix.hpp"
 
@@ -215,7 +216,20 @@ LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments
     return {solve(data, model, arguments.scales), Vector::Ones(n_columns), Vector::Zero(n_columns)};
   require_memory((n_columns + 20.0) * data.n_features(), "the coefficients",
                  "fit fewer targets at a time");
-  return Lasso(data, model, arguments).run();
+  const auto observed = ObservedTargets::of(data, model, 1);
+  if (!observed) {
+    LassoPath path = Lasso(data, model, arguments).run();
+    path.solution.n_samples = usable_counts(data, model);
+    return path;
+  }
+  LassoArguments own = arguments;
+  if (own.start.size()) own.start = take_columns(arguments.start, observed->kept);
+  const LassoPath path = Lasso(observed->data, observed->model, own).run();
+  const auto spread = [&](const Vector& values) -> Vector {
+    return observed->spread(Matrix::Map(values.data(), own.scales.size(), observed->kept.size()))
+        .reshaped<Eigen::RowMajor>();
+  };
+  return {observed->spread(path.solution), spread(path.sweeps), spread(path.gaps)};
 }
 
 }  // namespace ridgekit

@@ -126,6 +126,10 @@ Matrix ColumnBasis::spread(const Matrix& t, const Matrix& mean) const {
   return x;
 }
 
+void ColumnBasis::impose_dependence(MatrixRef rows) const {
+  put_columns(product(take_columns(rows, basis_), z_), dependent_, rows);
+}
+
 Matrix ColumnBasis::null_rows(const Vector& norms) const {
   Matrix rows = zeros(z_.cols(), rank() + z_.cols());
   const Vector lengths = triangle_.colwise().norm();

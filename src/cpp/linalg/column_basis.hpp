@@ -35,6 +35,9 @@ class ColumnBasis {
   // The shortest x' with A x' = A x, for each column.
   Matrix shortest_equivalent(ConstMatrixRef x) const;
 
+  // Gives the dependent columns of `rows` the dependence that they have in A.
+  void impose_dependence(MatrixRef rows) const;
+
   // A row for each dependent column, with A row' = 0. Entries that are rounding noise on the scale
   // of `norms` are exactly zero.
   Matrix null_rows(const Vector& norms) const;

@@ -1,6 +1,9 @@
 #include "linalg/semidefinite.hpp"
 
+#include <bit>
+
 #include "linalg/cholesky.hpp"
+#include "linalg/exact_root.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/errors.hpp"
@@ -11,6 +14,22 @@ namespace {
 
 // What rounding leaves of a zero pivot when the diagonal is 1.
 double zero_pivot(Index size) { return 32 * kEpsilon * size; }
+
+// The same in double-double arithmetic, with room for long null vectors.
+double exact_zero_pivot(Index size) { return 1e4 * kEpsilon * zero_pivot(size); }
+
+// Past this condition Cholesky's root loses digits of the least eigenvalues. Up to this side, the
+// exact one takes a few milliseconds.
+constexpr double kRootLimit = 1e4;
+constexpr Index kLargestCheapRoot = 256;
+
+// Entries of at most 20 bits, as in a difference penalty, have not been rounded: a tiny pivot is
+// real.
+bool has_short_entries(const Matrix& a) {
+  return std::all_of(a.data(), a.data() + a.size(), [](double value) {
+    return std::countr_zero(std::bit_cast<std::uint64_t>(value)) >= 33;
+  });
+}
 
 double epsilon_of(ScalarType type) {
   if (type == ScalarType::float16) return 0x1p-10;
@@ -29,17 +48,6 @@ void symmetrise(Matrix& a, double epsilon, const std::string& name) {
       a(i, j) = a(j, i) = a(i, j) + (a(j, i) - a(i, j)) / 2;
     }
   }
-}
-
-std::optional<Matrix> root_within(const Matrix& a, const Vector& scales, double slack) {
-  const Vector inverse = (scales.array() > 0).select(scales.cwiseInverse(), 0);
-  Matrix scaled = inverse.asDiagonal() * a * inverse.asDiagonal();
-  for (Index i = 0; i < a.rows(); ++i)
-    if (scales[i] == 0 && !a.row(i).isZero(0)) return {};
-  const Matrix root = pivoted_cholesky(scaled, zero_pivot(a.rows()));
-  add_product(-1, root.transpose(), root, scaled);
-  if (!(scaled.array().abs() <= slack).all()) return {};
-  return root * scales.asDiagonal();
 }
 
 }  // namespace
@@ -77,18 +85,46 @@ bool Semidefinite::find_root(double slack, Need need) {
   const Vector scales = diagonal_.cwiseSqrt();
   const double singular = 1 / (need == Need::definite ? kEpsilon : zero_pivot(size_));
   root_ = full_;
-  if (cholesky_with_condition(root_, scales, singular) < singular) {
+  origin_of_root_ = Root::cholesky;
+  const bool may_be_exact = need == Need::semidefinite && size_ <= kLargestCheapRoot;
+  const double condition =
+      cholesky_with_condition(root_, scales, may_be_exact ? kRootLimit : singular);
+  if (condition < singular) {
     zero_below_diagonal(root_);
-    return true;
+    return !(may_be_exact && condition > kRootLimit) || find_exact_root(scales, 0, slack);
   }
   if (need == Need::definite) return false;
-  std::optional<Matrix> root = root_within(full_, scales, slack);
+  if (has_short_entries(full_) &&
+      find_exact_root(scales, exact_zero_pivot(size_), zero_pivot(size_)))
+    return true;
   // A diagonal entry that is itself rounding noise is no scale for its row.
-  if (!root)
-    root = root_within(full_, Vector::Constant(size_, scales.maxCoeff()),
-                       zero_pivot(size_) * slack * slack / kEpsilon);
-  if (root) root_ = std::move(*root);
-  return root.has_value();
+  return find_exact_root(scales, zero_pivot(size_), slack) ||
+         find_exact_root(Vector::Constant(size_, scales.maxCoeff()), zero_pivot(size_),
+                         zero_pivot(size_) * slack * slack / kEpsilon);
+}
+
+bool Semidefinite::find_exact_root(const Vector& scales, double tolerance, double slack) {
+  for (Index i = 0; i < size_; ++i)
+    if (scales[i] == 0 && !full_.row(i).isZero(0)) return false;
+  ExactRoot root(full_, scales, tolerance);
+  if (root.rows.rows() < size_) {
+    const Vector inverse = (scales.array() > 0).select(scales.cwiseInverse(), 0);
+    Matrix squared = zeros(size_, size_);
+    add_product(1, root.rows.transpose(), root.rows, squared, Part::upper);
+    mirror_upper(squared);
+    const double misfit = (inverse.asDiagonal() * (full_ - squared) * inverse.asDiagonal())
+                              .cwiseAbs()
+                              .maxCoeff<Eigen::PropagateNaN>();
+    if (!(misfit <= slack)) return false;
+    // What was forgiven must not reach the Gram matrix either.
+    if (misfit > zero_pivot(size_)) {
+      full_ = std::move(squared);
+      diagonal_ = full_.diagonal();
+    }
+  }
+  root_ = std::move(root.rows);
+  origin_of_root_ = root.remainder > exact_zero_pivot(size_) ? Root::truncated : Root::exact;
+  return true;
 }
 
 Index Semidefinite::rank() const {
@@ -122,11 +158,19 @@ Semidefinite Semidefinite::scaled(const Vector& factors) const {
   Semidefinite result(size_);
   result.diagonal_ = is_identity() ? factors : Vector(diagonal_.cwiseProduct(factors));
   if (is_diagonal()) return result;
-  const Vector roots = factors.cwiseSqrt();
+  const Vector roots = factors.cwiseSqrt(), is_kept = (factors.array() > 0).cast<double>();
+  result.root_ = root_;
+  result.origin_of_root_ = origin_of_root_;
+  // Zero factors can lower the rank, which must be found before the others round the entries.
+  if (factors.minCoeff() == 0) {
+    Semidefinite kept = *this;
+    kept.full_ = is_kept.asDiagonal() * full_ * is_kept.asDiagonal();
+    kept.find_root(kInfinity, Need::semidefinite);
+    result.root_ = std::move(kept.root_);
+    result.origin_of_root_ = kept.origin_of_root_;
+  }
   result.full_ = roots.asDiagonal() * full_ * roots.asDiagonal();
-  result.root_ = root_ * roots.asDiagonal();
-  // Zero factors can lower the rank.
-  if (factors.minCoeff() == 0) result.find_root(kInfinity, Need::semidefinite);
+  result.root_ *= roots.asDiagonal();
   return result;
 }
 
@@ -138,6 +182,20 @@ double Semidefinite::log_determinant() const {
 Semidefinite Semidefinite::pick(const Indices& indices) const {
   Semidefinite part(std::ssize(indices));
   if (!is_identity()) part.diagonal_ = take_columns(diagonal_, indices);
+  if (is_diagonal()) return part;
+  Matrix block = take_columns(take_rows(full_, indices), indices);
+  if (block.isDiagonal(0)) return part;
+  part.full_ = std::move(block);
+  part.origin_of_root_ = origin_of_root_;
+  // A block that nothing links to the rest has its own rows of the root.
+  const Matrix columns = take_columns(root_, indices);
+  Indices own;
+  for (Index i = 0; i < root_.rows(); ++i)
+    if (!columns.row(i).isZero(0)) own.push_back(i);
+  part.root_ = take_rows(columns, own);
+  if ((take_rows(root_, own).array() != 0).count() > (part.root_.array() != 0).count())
+    part.find_root(kInfinity,
+                   rank() == size_ && !is_defined_by_root() ? Need::definite : Need::semidefinite);
   return part;
 }
 

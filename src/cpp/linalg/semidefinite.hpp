@@ -30,20 +30,29 @@ class Semidefinite {
   Matrix dense() const;
   // rank() rows C with C'C equal to this matrix. Upper triangular if Need::definite was asked for.
   Matrix root() const;
+  // Whether products must go through root(). The entries of a singular matrix cannot hold its null
+  // space once they have been rounded or scaled, while the root's can.
+  bool is_defined_by_root() const { return origin_of_root_ != Root::cholesky; }
+  // Whether the entries came rounded, so that they fix the null space only roughly.
+  bool has_rounded_null_space() const { return origin_of_root_ == Root::truncated; }
   // Minus infinity if singular.
   double log_determinant() const;
-  // The entries of a diagonal matrix at these indices.
+  // The block at these indices.
   Semidefinite pick(const Indices& indices) const;
   // D A D for D = diag(sqrt(factors)), with factors >= 0.
   Semidefinite scaled(const Vector& factors) const;
 
  private:
+  enum class Root { cholesky, exact, truncated };
+
   // False if the matrix is indefinite by more than `slack`.
   bool find_root(double slack, Need need);
+  bool find_exact_root(const Vector& scales, double tolerance, double slack);
 
   Index size_;
   Vector diagonal_;
   Matrix full_, root_;
+  Root origin_of_root_ = Root::cholesky;
 };
 
 }  // namespace ridgekit

@@ -43,13 +43,16 @@ Observations count_observations(const RowNoise& noise) {
   return total;
 }
 
-// The inverse of the intercepts' own precision; of nothing, without intercepts.
+// The inverse of the intercepts' own precision; of nothing, without intercepts. That of a target
+// without rows stands apart from all else, and is given as 1.
 Inverse invert_levels(const CoupledSystem& system) {
   const Index k = system.rows.total().rows();
   if (!system.model.fit_intercept)
     return {{}, Matrix(0, k), {}, Matrix(0, k), Vector::Zero(1), {}, 1};
-  Matrix root = zeros(k, k);
-  const Matrix rows = precision_root(system.rows.total());
+  Matrix root = zeros(k, k), total = system.rows.total();
+  for (Index t = 0; t < k; ++t)
+    if (system.rows.counts()[t] == 0) total(t, t) = 1;
+  const Matrix rows = precision_root(total);
   root.topRows(rows.rows()) = rows;
   const DataRows source({root, {}});
   Design design(source, false);
@@ -76,17 +79,20 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
   const Index p = data.n_features(), k = data.n_targets();
   CoupledSystem system(data, model);
   Posterior result(p, k);
-  result.noise_is_given = result.covariance.is_coupled = true;
+  result.noise_is_given = true;
+  result.covariance.link = Covariance::Link::shared_normals;
   result.solution = system.solve(Vector::Ones(1));
   const Inverse slopes =
       std::move(inverses(system.design, system.penalty, Vector::Ones(1), kVarianceLimit)[0]);
   const Inverse levels = invert_levels(system);
-  const Index rank = slopes.root.rows() + levels.root.rows();
+  const Index n_levels = levels.root.rows() -
+                         model.fit_intercept * std::ranges::count(system.rows.counts(), 0),
+              rank = slopes.root.rows() + n_levels;
   for (Index t = 0; t < k; ++t)
     result.covariance.parts.push_back({{t},
                                        system.rows.origin(),
                                        rows_for_target(system, slopes.root, levels.root, t),
-                                       Matrix::Ones(rank, 1),
+                                       Matrix::Ones(slopes.root.rows() + levels.root.rows(), 1),
                                        rows_for_target(system, slopes.null, levels.null, t)});
 
   const Observations observations = count_observations(system.noise);
@@ -94,10 +100,13 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
                                    Matrix::Map(result.solution.coef.data(), p * k, 1))[0];
   result.effective_dof[0] = std::max(rank - slopes.prior_share[0], 0.0);
   result.residual_dof[0] = std::max(observations.count - rank + slopes.prior_share[0], 0.0);
-  if (data.noise.empty()) result.noise_variance = model.noise_variances();
+  if (data.noise.empty()) {
+    result.noise_variance = model.noise_variances();
+    result.noise_covariance = model.noise_covariance();
+  }
   result.log_evidence =
       (observations.log_precision -
-       (observations.count - levels.root.rows()) * std::log(2 * std::numbers::pi) +
+       (observations.count - n_levels) * std::log(2 * std::numbers::pi) +
        k * model.feature_prior.log_determinant() + p * model.target_prior.log_determinant() -
        slopes.log_determinant[0] - levels.log_determinant[0] - result.rss[0] -
        model.prior_terms(result.solution.coef).sum()) /

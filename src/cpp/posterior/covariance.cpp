@@ -4,6 +4,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "solve/columns.hpp"
 
 namespace ridgekit {
 namespace {
@@ -51,8 +52,16 @@ Matrix Covariance::deviations(Matrix variances) const {
     if (!is_infinite.isZero(0)) is_infinite = product(is_infinite, shares);
   }
   // The root comes first, since the variance itself may be out of range.
-  return (is_infinite.array() > kNoticeable * kNoticeable)
-      .select(kInfinity, variances.cwiseSqrt() * scales.asDiagonal());
+  return spread((is_infinite.array() > kNoticeable * kNoticeable)
+                    .select(kInfinity, variances.cwiseSqrt() * scales.asDiagonal()));
+}
+
+Matrix Covariance::spread(Matrix rows) const {
+  if (places.empty()) return rows;
+  const Index n_repeats = rows.cols() / scales.size();
+  Matrix all = Matrix::Constant(rows.rows(), n_repeats * n_targets, kNaN);
+  put_columns(rows, path_columns(places, n_repeats, n_targets), all);
+  return all;
 }
 
 Matrix Covariance::of_coef() const {
@@ -82,7 +91,7 @@ Matrix Covariance::of_coef() const {
 
 Matrix Covariance::of_predictions(const ArrayView& x) const {
   constexpr Index kStep = 240;
-  Matrix result = uninitialised(x.rows, scales.size());
+  Matrix result = uninitialised(x.rows, places.empty() ? scales.size() : n_targets);
   const Index n_threads = threads_for(double(x.rows) * (parts[0].root.size() + 100));
   parallel_for(ceil_div(x.rows, kStep), n_threads, [&](Index task) {
     check_interrupt();
@@ -104,87 +113,6 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
 bool Covariance::is_proper() const {
   const auto is_singular = [](const CovariancePart& part) { return part.null.rows() > 0; };
   return std::ranges::none_of(parts, is_singular) && (!unseen || unseen->variances.allFinite());
-}
-
-void Covariance::require_proper() const {
-  if (!is_proper())
-    throw BadInput(
-        "the design is rank-deficient, so some coefficients have infinite variance; drop dependent "
-        "columns or penalise them");
-}
-
-Index Covariance::n_normals() const {
-  if (is_coupled) return parts[0].root.rows();
-  Index count = unseen ? n_features * scales.size() : 0;
-  for (const CovariancePart& part : parts) count += part.variances.size();
-  return count;
-}
-
-Matrix Covariance::draw(ConstMatrixRef normals) const {
-  require_proper();
-  const Index p = n_features, k = scales.size(), size = normals.rows();
-  Matrix draws = uninitialised(size * p, k);
-  Index used = 0;
-  for (const CovariancePart& part : parts) {
-    for (Index c = 0; c < part.variances.cols(); ++c) {
-      check_interrupt();
-      const Matrix amounts = normals.middleCols(used, part.root.rows()) *
-                             part.variances.col(c).cwiseSqrt().asDiagonal();
-      if (!is_coupled) used += part.root.rows();
-      Matrix column = product(amounts, part.root.leftCols(p));
-      if (unseen) {
-        Matrix outside = normals.middleCols(used, p);
-        used += p;
-        unseen->project(outside);
-        column +=
-            outside * (std::sqrt(unseen->variances[part.columns[c]]) * unseen->scales).asDiagonal();
-      }
-      draws.col(part.columns[c]) = Eigen::VectorXd::Map(column.data(), column.size());
-    }
-  }
-  draws = mixing.size() ? product(draws, mixing) : Matrix(draws * scales.asDiagonal());
-  draws.resize(size, p * k);
-  return draws;
-}
-
-Matrix Covariance::dense() const {
-  require_proper();
-  const Index p = n_features, k = scales.size();
-  require_memory((2.0 * k * k + k + 3) * p * p, "the covariance matrix",
-                 "use coef_std, predict_std or sample, which do not form it");
-  if (is_coupled) {
-    const Matrix root = draw(Matrix::Identity(n_normals(), n_normals()));
-    return product(root.transpose(), root);
-  }
-  Matrix of_prior;
-  if (unseen) {
-    of_prior = unseen->scales.asDiagonal();
-    unseen->project(of_prior);
-    of_prior = product(of_prior, of_prior.transpose());
-  }
-  Matrix by_column = uninitialised(p * p, k);
-  for (const CovariancePart& part : parts) {
-    for (Index c = 0; c < part.variances.cols(); ++c) {
-      const Matrix root = part.variances.col(c).cwiseSqrt().asDiagonal() * part.root.leftCols(p);
-      Matrix own = product(root.transpose(), root);
-      if (unseen) own += unseen->variances[part.columns[c]] * of_prior;
-      by_column.col(part.columns[c]) = Eigen::VectorXd::Map(own.data(), own.size());
-    }
-  }
-  Matrix whole = zeros(p * k, p * k);
-  for (Index i = 0; i < p; ++i) {
-    check_interrupt();
-    for (Index t = 0; t < k; ++t) {
-      auto row = Matrix::Map(&whole(i * k + t, 0), p, k);
-      const auto own = by_column.middleRows(i * p, p);
-      if (mixing.size())
-        add_product(1, Matrix(own * mixing.col(t).asDiagonal()), mixing, row);
-      else
-        row.col(t) = own.col(t) * (scales[t] * scales[t]);
-    }
-  }
-  mirror_upper(whole);
-  return whole;
 }
 
 }  // namespace ridgekit

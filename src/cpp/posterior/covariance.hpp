@@ -12,6 +12,9 @@ struct CovariancePart {
   Indices columns;
   Vector origin;
   Matrix root, variances, null;
+  // Only for correlated columns that differ in their shifts: the slopes' rows of `root` times the
+  // transposed roots of A and of Lambda, whose normal values the columns share.
+  Matrix of_data{}, of_prior{};
 };
 
 // In a wide problem, the directions that no row spans keep the prior's variance.
@@ -34,26 +37,48 @@ struct Covariance {
   Matrix deviations(Matrix variances) const;
   bool is_proper() const;
 
-  // These two throw BadInput if a variance is infinite.
+  // These two throw BadInput if a variance is infinite, or if the noise between targets is unknown.
+  // With the intercept, W has it as a last row.
   // Of W flattened by rows.
-  Matrix dense() const;
+  Matrix dense(bool with_intercept) const;
   // Deviations of W, flattened, from a row of n_normals() standard normal values for each.
-  Matrix draw(ConstMatrixRef normals) const;
+  Matrix draw(ConstMatrixRef normals, bool with_intercept) const;
   Index n_normals() const;
+
+  // How the columns vary together.
+  enum class Link {
+    independent,
+    shared_normals,   // in a coupled model
+    estimated_noise,  // through `noise_covariance`
+    unknown,
+  };
 
   Index n_features;
   std::vector<CovariancePart> parts;
   std::optional<UnseenDirections> unseen{};
   // From columns to targets: times `mixing` if there is one, and otherwise times `scales`, which
-  // are
-  // the noise's standard deviations.
+  // are the noise's standard deviations.
   Vector scales{};
   Matrix mixing{};
-  // Columns are independent, except in a coupled model, whose parts share their normal values.
-  bool is_coupled = false;
+  Link link = Link::independent;
+  Matrix noise_covariance{};
+  Vector shifts{};  // of the columns, where their parts have `of_data`
+  // Where targets without data were left out: the place of each of the others among `n_targets`.
+  Indices places{};
+  Index n_targets = 0;
 
  private:
-  void require_proper() const;
+  void require_joint() const;
+  Index n_normals(const CovariancePart& part) const;
+  // A row of coefficients of column c of `part` for each row of normal values, at unit noise.
+  Matrix draw_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
+                     bool with_intercept) const;
+  // The same for each normal value alone.
+  Matrix loadings(const CovariancePart& part, Index c, bool with_intercept) const;
+  Matrix dense_of_independent(Index height, bool with_intercept) const;
+  Matrix dense_of_linked(Index height, bool with_intercept) const;
+  // From rows that repeat the targets with data, to rows with NaN for the others.
+  Matrix spread(Matrix rows) const;
 };
 
 }  // namespace ridgekit

@@ -7,8 +7,10 @@
 #include "posterior/coupled.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "solve/design_factor.hpp"
 #include "solve/dual.hpp"
 #include "solve/inverse.hpp"
+#include "solve/observed.hpp"
 #include "solve/residuals.hpp"
 #include "solve/row_space.hpp"
 #include "solve/solve.hpp"
@@ -17,7 +19,7 @@ namespace ridgekit {
 
 CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
   const Index p = moments.n_features;
-  const bool has_level = moments.is_centred && moments.n_samples > 0;
+  const bool has_level = moments.is_centred;
   const auto about_origin = [&](const Matrix& rows, bool adds_level) {
     Matrix augmented = zeros(rows.rows() + adds_level, p + 1);
     augmented.topLeftCorner(rows.rows(), p) = rows;
@@ -30,7 +32,7 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
                       moments.origin.head(p),
                       about_origin(inverse.root, has_level),
                       {},
-                      about_origin(inverse.null, moments.is_centred && !has_level)};
+                      about_origin(inverse.null, false)};
   part.variances.setConstant(part.root.rows(), inverse.variances.cols(), 1 / moments.total_weight);
   part.variances.topRows(inverse.root.rows()) = inverse.variances;
   return part;
@@ -38,16 +40,59 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
 
 namespace {
 
-// With as many rows as coefficients and a faint prior, the residuals are too small to get by
-// subtraction. They follow from the gradient: R'r = shift Lambda (w - w0).
-void correct_near_interpolation(Design& design, const Model& model, Posterior& result) {
-  if (result.residual_dof.minCoeff() > 1e-3) return;
+// The products of Y with itself cost as much as a fit on this many features.
+constexpr Index kMostCorrelatedTargets = 1000;
+
+// Below this many residual degrees of freedom, the residuals are too small to get by subtraction.
+constexpr double kNearInterpolation = 1e-3;
+
+bool estimates_correlation(const Model& model, NoiseCorrelation correlation) {
+  const Index k = model.noise.size();
+  return correlation == NoiseCorrelation::wanted && !model.has_noise() && k > 1 &&
+         k <= kMostCorrelatedTargets;
+}
+
+// With as many rows as coefficients and a faint prior, the residuals follow from the gradient:
+// R'r = shift Lambda (w - w0). They are given as rows of the design's triangle; empty elsewhere.
+Matrix residuals_near_interpolation(Design& design, const Model& model, const Posterior& result) {
+  const Index p = design.moments().n_features, k = result.rss.size();
+  if (design.moments().n_samples - model.fit_intercept != p || model.rotation.back.size() ||
+      !model.noise.is_diagonal() || result.solution.any_rank_deficient() ||
+      result.residual_dof.minCoeff() > kNearInterpolation)
+    return {};
   Matrix pulls = result.solution.coef;
   if (model.prior_mean.size()) pulls -= model.prior_mean;
   pulls = Penalty(model.feature_prior).times(pulls) * model.rotation.shifts.asDiagonal();
-  solve_upper_transposed(design.triangle().r.topLeftCorner(pulls.rows(), pulls.rows()), pulls);
-  result.rss =
-      (result.residual_dof.array() <= 1e-3).select(column_sums(pulls.cwiseAbs2()), result.rss);
+  solve_upper_transposed(design.triangle().r.topLeftCorner(p, p), pulls);
+  Matrix rows = residual_rows(design, {Vector::Zero(k)}, result.solution.coef).topRows(p);
+  for (Index t = 0; t < k; ++t)
+    if (result.residual_dof[t] <= kNearInterpolation) rows.col(t) = pulls.col(t);
+  return rows;
+}
+
+// Ties the columns together by the correlation of their residuals.
+void estimate_correlation(Design& design, const Model& model, Posterior& result) {
+  const Matrix faint = residuals_near_interpolation(design, model, result);
+  const Matrix products = faint.size() ? product(faint.transpose(), faint)
+                                       : residual_products(design, result.solution.coef);
+  Covariance& covariance = result.covariance;
+  const Vector squares = products.diagonal(),
+               factors = (squares.array() > 0)
+                             .select(covariance.scales.cwiseQuotient(squares.cwiseSqrt()), 0);
+  covariance.link = Covariance::Link::estimated_noise;
+  covariance.noise_covariance = factors.asDiagonal() * products * factors.asDiagonal();
+  covariance.noise_covariance.diagonal() = result.noise_variance;
+  mirror_upper(covariance.noise_covariance);
+  result.noise_covariance = covariance.noise_covariance;
+  const Vector& shifts = model.rotation.shifts;
+  if (shifts.minCoeff() == shifts.maxCoeff() || !covariance.is_proper()) return;
+  const Index p = covariance.n_features;
+  const Matrix of_data = root_of_gram(design), of_prior = model.feature_prior.root();
+  covariance.shifts = shifts;
+  for (CovariancePart& part : covariance.parts) {
+    part.of_data = product(part.root.topLeftCorner(p, p), of_data.transpose());
+    part.of_prior = product(part.root.topLeftCorner(p, p), of_prior.transpose());
+  }
 }
 
 // Sets the noise and the residuals on its scale, and returns ln |G|.
@@ -59,9 +104,8 @@ double weigh_residuals(Design& design, const Model& model, Posterior& result) {
   result.rss = residual_squares(design, whitened, whitened.from_targets(result.solution.coef));
   const Moments& moments = design.moments();
   const Index p = moments.n_features;
-  if (moments.n_samples - model.fit_intercept == p && model.rotation.back.size() == 0 &&
-      model.noise.is_diagonal() && !result.solution.any_rank_deficient())
-    correct_near_interpolation(design, model, result);
+  if (const Matrix faint = residuals_near_interpolation(design, model, result); faint.size())
+    result.rss = column_sums(faint.cwiseAbs2());
   result.set_noise(model);
   if (result.noise_is_given) {
     if (model.noise.is_diagonal()) result.rss.array() /= result.noise_variance.array();
@@ -76,42 +120,44 @@ double weigh_residuals(Design& design, const Model& model, Posterior& result) {
   return -result.noise_variance.array().log().sum();
 }
 
-Posterior posterior_together(const Data& data, const Model& model) {
+Posterior posterior_together(const Data& data, const Model& model, NoiseCorrelation correlation) {
   const DataRows rows(data);
-  Design design(rows,
-                summarise(rows, model.fit_intercept,
-                          model.noise.is_diagonal() ? Extent::features : Extent::all_columns));
-  return posterior(design, model, rows.log_weights());
+  const bool pairs_targets =
+      !model.noise.is_diagonal() || estimates_correlation(model, correlation);
+  Design design(rows, summarise(rows, model.fit_intercept,
+                                pairs_targets ? Extent::all_columns : Extent::features));
+  return posterior(design, model, rows.log_weights(), correlation);
 }
 
 Posterior posterior_by_groups(const Data& data, const Model& model,
-                              const std::vector<Indices>& groups) {
-  if (groups.size() == 1) return posterior_together(data, model);
+                              const std::vector<Indices>& groups, NoiseCorrelation correlation) {
+  if (groups.size() == 1) return posterior_together(data, model, correlation);
   Posterior whole(data.n_features(), data.n_targets());
+  whole.solution.n_samples.resize(data.n_targets());
   for (const Indices& group : groups) {
-    Posterior part = posterior_together(Subset::of_targets(data, group).data, model.pick(group));
+    Posterior part = posterior_together(Subset::of_targets(data, group).data, model.pick(group),
+                                        NoiseCorrelation::unwanted);
+    for (const Index t : group) whole.solution.n_samples[t] = part.solution.n_samples[0];
     whole.solution.put(part.solution, group);
-    for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof,
-                             &Posterior::noise_variance})
+    for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof})
       put_columns(part.*field, group, whole.*field);
-    put_columns(part.covariance.scales, group, whole.covariance.scales);
     for (CovariancePart& factor : part.covariance.parts) {
       for (Index& column : factor.columns) column = group[column];
       whole.covariance.parts.push_back(std::move(factor));
     }
-    whole.noise_is_given = part.noise_is_given;
     whole.log_evidence += part.log_evidence;
     if (!part.why_no_evidence.empty()) whole.why_no_evidence = part.why_no_evidence;
   }
+  whole.set_noise(model);
   return whole;
 }
 
 Posterior posterior_of_wide(const Data& data, const Model& model,
-                            const std::vector<Indices>& groups) {
+                            const std::vector<Indices>& groups, NoiseCorrelation correlation) {
   const Index p = data.n_features();
   Solution solution = solve(data, model);
   RowSpace space(data, model, RowSpace::Basis::wanted);
-  Posterior result = posterior_by_groups(space.data, space.model, groups);
+  Posterior result = posterior_by_groups(space.data, space.model, groups, correlation);
   result.solution = std::move(solution);
   Vector origin = space.origin;
   for (CovariancePart& part : result.covariance.parts) {
@@ -134,6 +180,34 @@ Posterior posterior_of_wide(const Data& data, const Model& model,
   return result;
 }
 
+// Every target has data, or H ties it to one that has.
+Posterior posterior_of_observed(const Data& data, const Model& model,
+                                NoiseCorrelation correlation) {
+  const std::vector<Indices> groups = separable_groups(data, model);
+  if (groups.empty()) return coupled_posterior(data, model);
+  if (prefers_dual(DataRows(data), model.feature_prior) &&
+      !prior_mean_swamps(data, model.prior_mean))
+    return posterior_of_wide(data, model, groups, correlation);
+  return posterior_by_groups(data, model, groups, correlation);
+}
+
+// From the posterior of the kept targets to that of all.
+void spread(const ObservedTargets& observed, Posterior& result) {
+  result.solution = observed.spread(result.solution);
+  for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof,
+                           &Posterior::noise_variance})
+    result.*field = observed.spread(result.*field);
+  Matrix& noise = result.noise_covariance;
+  if (noise.rows() > 1) noise = transpose_of(observed.spread(noise));
+  if (noise.size()) noise = observed.spread(noise);
+  Covariance& covariance = result.covariance;
+  covariance.places = observed.kept;
+  covariance.n_targets = result.rss.size();
+  for (CovariancePart& part : covariance.parts)
+    if (observed.lacks_intercept(part.columns[0]))
+      part.root.col(covariance.n_features).setConstant(kNaN);
+}
+
 }  // namespace
 
 Posterior::Posterior(Index p, Index k)
@@ -150,6 +224,11 @@ void Posterior::set_noise(const Model& model) {
     noise_variance = model.noise_variances();
   else
     noise_variance = (residual_dof.array() > 0).select(rss.cwiseQuotient(residual_dof), kNaN);
+  if (noise_is_given || rss.size() == 1)
+    noise_covariance =
+        model.noise.is_diagonal() ? Matrix(noise_variance) : model.noise_covariance();
+  else
+    covariance.link = Covariance::Link::unknown;
   covariance.scales = noise_variance.cwiseSqrt();
   covariance.mixing = model.rotation.back;
   if (covariance.mixing.size() == 0 && !model.noise.is_diagonal())
@@ -158,7 +237,7 @@ void Posterior::set_noise(const Model& model) {
 
 void Posterior::require_variances() const {
   for (Index t = 0; t < rss.size() && !noise_is_given; ++t)
-    if (std::isnan(noise_variance[t]))
+    if (residual_dof[t] == 0)
       throw BadInput(
           "there are no residual degrees of freedom to estimate the noise" +
           (rss.size() > 1 ? " of target " + std::to_string(t) : "") +
@@ -172,11 +251,12 @@ void require_estimable_noise(const Model& model, bool has_row_noise) {
         "target; give noise_precision or noise_covariance");
 }
 
-Posterior posterior(Design& design, const Model& model, double log_weights) {
+Posterior posterior(Design& design, const Model& model, double log_weights,
+                    NoiseCorrelation correlation) {
   require_estimable_noise(model, false);
   const Moments& moments = design.moments();
   const Index p = moments.n_features, k = moments.n_targets;
-  const bool has_level = model.fit_intercept && moments.n_samples > 0;
+  const bool has_level = model.fit_intercept;
   const double n_free = moments.n_samples - has_level;
   Posterior result(p, k);
 
@@ -203,20 +283,18 @@ Posterior posterior(Design& design, const Model& model, double log_weights) {
   Vector misfit = result.rss + model.prior_terms(result.solution.coef);
   if (!result.noise_is_given) misfit.array() /= result.noise_variance.array();
   result.log_evidence = (twice_log - misfit.sum()) / 2;
-  if (model.fit_intercept && !has_level) result.why_no_evidence = kUnobservedIntercept;
+  if (estimates_correlation(model, correlation)) estimate_correlation(design, model, result);
   if (!model.has_proper_prior()) result.why_no_evidence = kImproperPrior;
   return result;
 }
 
-Posterior posterior(const Data& data, const Model& model) {
+Posterior posterior(const Data& data, const Model& model, NoiseCorrelation correlation,
+                    Index min_rows) {
   require_estimable_noise(model, !data.noise.empty());
-  const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.empty()) return coupled_posterior(data, model);
-  if (prefers_dual(DataRows(data), model.feature_prior) &&
-      !prior_mean_swamps(data, model.prior_mean))
-    return posterior_of_wide(data, model, groups);
-  Posterior result = posterior_by_groups(data, model, groups);
-  if (result.solution.methods == 0) throw NoData();
+  const auto observed = ObservedTargets::of(data, model, min_rows);
+  if (!observed) return posterior_of_observed(data, model, correlation);
+  Posterior result = posterior_of_observed(observed->data, observed->model, correlation);
+  spread(*observed, result);
   return result;
 }
 

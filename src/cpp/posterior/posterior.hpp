@@ -24,6 +24,8 @@ struct Posterior {
   Vector rss, effective_dof, residual_dof;
   // NaN with noise per row, or with no degrees of freedom to estimate it from.
   Vector noise_variance;
+  // Between the targets. One row stands for a diagonal, and it is empty where it is unknown.
+  Matrix noise_covariance;
   double log_evidence = 0;
   std::string why_no_evidence;  // empty if there is one
 };
@@ -37,11 +39,17 @@ inline constexpr const char* kUnobservedIntercept =
 // A difference that leaves fewer residual degrees of freedom than this is rounding.
 inline constexpr double kLeastResidualDof = 1e-6;
 
-// Throws NoData if no row counts.
-Posterior posterior(const Data& data, const Model& model);
+// Whether to find the noise between targets, which costs the products of Y with itself.
+enum class NoiseCorrelation { unwanted, wanted };
 
-// From a summary of all its columns, and the sum of the logarithms of the positive weights.
-Posterior posterior(Design& design, const Model& model, double log_weights);
+// A target with fewer than `min_rows` usable rows gets NaN. Throws NoData if all do.
+Posterior posterior(const Data& data, const Model& model,
+                    NoiseCorrelation correlation = NoiseCorrelation::unwanted, Index min_rows = 1);
+
+// From a summary, and the sum of the logarithms of the positive weights. A full G, and the noise
+// between targets, need a summary of all its columns.
+Posterior posterior(Design& design, const Model& model, double log_weights,
+                    NoiseCorrelation correlation = NoiseCorrelation::unwanted);
 
 struct Inverse;
 // The inverse's share of the covariance, with the intercept's if the moments are centred.

@@ -51,6 +51,7 @@ struct Solution {
   Vector intercept;
   std::vector<bool> is_rank_deficient;
   unsigned methods = 0;
+  Indices n_samples;          // the usable rows of each target, or one count for all
   std::optional<Index> rank;  // where one factor served every column and had to find it
 };
 

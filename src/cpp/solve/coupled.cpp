@@ -20,6 +20,7 @@ Solution CoupledSystem::solve(const Vector& scales) {
   const Matrix intercepts = rows.intercepts(flat.coef);
   Solution solution(p, scales.size() * k);
   solution.methods = flat.methods | kCoupled;
+  solution.n_samples = rows.counts();
   for (Index s = 0; s < scales.size(); ++s) {
     for (Index t = 0; t < k; ++t) {
       for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = flat.coef(j * k + t, s);

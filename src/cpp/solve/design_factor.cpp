@@ -9,18 +9,26 @@
 namespace ridgekit {
 namespace {
 
+Matrix careful_root(Design& design) {
+  const Index p = design.moments().n_features;
+  return design.triangle().r.topLeftCorner(p, p);
+}
+
 FactoredFit with_factor(Solution solution, Design& design) {
-  const Index p = design.moments().n_features, rank = solution.rank.value_or(p);
-  const Semidefinite identity(p);
-  auto cholesky = solution.rank
-                      ? std::nullopt
-                      : checked_cholesky(design.moments(), Penalty(identity), 0, kVarianceLimit);
-  Matrix factor = cholesky ? std::move(cholesky->r) : Matrix(design.triangle().r.leftCols(p));
-  zero_below_diagonal(factor);
+  const Index rank = solution.rank.value_or(design.moments().n_features);
+  Matrix factor = solution.rank ? careful_root(design) : root_of_gram(design);
   return {std::move(solution), std::move(factor), rank};
 }
 
 }  // namespace
+
+Matrix root_of_gram(Design& design) {
+  const Semidefinite identity(design.moments().n_features);
+  auto cholesky = checked_cholesky(design.moments(), Penalty(identity), 0, kVarianceLimit);
+  if (!cholesky) return careful_root(design);
+  zero_below_diagonal(cholesky->r);
+  return std::move(cholesky->r);
+}
 
 FactoredFit solve_with_factor(const Data& data, const Model& model) {
   const DataRows rows(data);

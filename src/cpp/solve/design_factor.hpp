@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gram/data.hpp"
+#include "gram/design.hpp"
 #include "solve/columns.hpp"
 #include "solve/model.hpp"
 
@@ -15,6 +16,9 @@ struct FactoredFit {
 
 // For one weight per row and no penalty.
 FactoredFit solve_with_factor(const Data& data, const Model& model);
+
+// A triangular R with R'R = A, from QR where Cholesky would lose digits.
+Matrix root_of_gram(Design& design);
 
 // In falling order.
 Vector singular_values(Matrix factor);

@@ -223,7 +223,7 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   Matrix x_free(y.rows(), std::ssize(free));
   for (Index i = 0; i < x_free.rows(); ++i)
     for (Index f = 0; f < x_free.cols(); ++f) x_free(i, f) = x(samples[i], free[f]);
-  const Solution part = *solve_columns(
+  const Solution part = solve_columns(
       DataRows({x_free, y, weights.transpose()}), Semidefinite(x_free.cols()),
       {Vector::Zero(y.cols()), {}, {}, prior_mean.size() ? take_rows(prior_mean, free) : Matrix()},
       fit_intercept);
@@ -233,10 +233,10 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   if (part.is_rank_deficient[0]) solution.is_rank_deficient = part.is_rank_deficient;
 }
 
-std::optional<Solution> solve_with_prior(const DataRows& rows, const Semidefinite& prior,
-                                         const Columns& columns, bool fit_intercept) {
+Solution solve_with_prior(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                          bool fit_intercept) {
   const FeatureRows features(rows, prior, fit_intercept);
-  if (features.samples().empty()) return {};
+  if (features.samples().empty()) throw NoData();
   const Data& data = rows.data();
 
   const AnchoredTargets targets(rows, features, columns, fit_intercept);
@@ -256,13 +256,14 @@ std::optional<Solution> solve_with_prior(const DataRows& rows, const Semidefinit
   if (fit_intercept)
     solution.intercept += targets.y_origin - product(targets.x_origin, solution.coef);
   solution.methods |= kDual;
+  solution.n_samples = {std::ssize(features.samples())};
   return solution;
 }
 
 }  // namespace
 
-std::optional<Solution> solve_dual(const DataRows& rows, const Semidefinite& prior,
-                                   const Columns& columns, bool fit_intercept) {
+Solution solve_dual(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                    bool fit_intercept) {
   require_memory(3.0 * (rows.n_features + rows.n_rows) * (columns.size() + 1), "the coefficients",
                  "fit fewer features or targets at a time");
   if (prior.is_identity()) return solve_with_prior(rows, prior, columns, fit_intercept);
@@ -275,8 +276,8 @@ std::optional<Solution> solve_dual(const DataRows& rows, const Semidefinite& pri
     if (parts[is_shifted].empty()) continue;
     const auto part = solve_with_prior(rows, is_shifted ? prior : identity,
                                        columns.subset(parts[is_shifted]), fit_intercept);
-    if (!part) return {};
-    solution.put(*part, parts[is_shifted]);
+    solution.put(part, parts[is_shifted]);
+    solution.n_samples = part.n_samples;
   }
   return solution;
 }

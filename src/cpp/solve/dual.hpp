@@ -10,9 +10,9 @@
 namespace ridgekit {
 
 // Climbs the same ladder as the primal. Only its last rung, for dependent rows with no shift to
-// speak of, copies X. Empty if no row has a weight.
-std::optional<Solution> solve_dual(const DataRows& rows, const Semidefinite& prior,
-                                   const Columns& columns, bool fit_intercept);
+// speak of, copies X. Throws NoData if no row has a weight.
+Solution solve_dual(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                    bool fit_intercept);
 
 // Whether the prior mean predicts values so far beyond Y that subtracting them would cost digits.
 bool prior_mean_swamps(const Data& data, const Matrix& prior_mean);

@@ -125,17 +125,36 @@ const DataRows* if_sparse(const RowSource& source) {
   return rows && sparse_of(rows->data().x) ? rows : nullptr;
 }
 
-// Row j of the penalty times (w - w0), for column c.
-Exact prior_pull(const Penalty& penalty, const Columns& columns, ConstMatrixRef coef, Index j,
-                 Index c) {
-  Exact pull;
-  const Index end = penalty.is_diagonal() ? j + 1 : penalty.size();
-  for (Index i = penalty.is_diagonal() ? j : 0; i < end; ++i) {
-    Exact deviation{coef(i, c), 0};
-    if (columns.prior_mean.size()) deviation.add(-columns.prior_mean(i, c));
-    pull.add_product(penalty(j, i), deviation);
+// entry(i, j) times `vector`, for each of `n_rows` rows.
+template <class Entry>
+std::vector<Exact> exact_product(Index n_rows, const Entry& entry,
+                                 const std::vector<Exact>& vector) {
+  std::vector<Exact> result(n_rows);
+  for (Index i = 0; i < n_rows; ++i) {
+    for (Index j = 0; j < std::ssize(vector); ++j)
+      if (const double factor = entry(i, j); factor != 0) result[i].add_product(factor, vector[j]);
+    result[i] = result[i].normalised();
   }
-  return pull.normalised();
+  return result;
+}
+
+// The penalty times (w - w0), for column c. `root` is the penalty's, if that defines it.
+std::vector<Exact> prior_pull(const Penalty& penalty, const Matrix& root, const Columns& columns,
+                              ConstMatrixRef coef, Index c) {
+  const Index p = penalty.size();
+  std::vector<Exact> deviation(p);
+  for (Index j = 0; j < p; ++j) {
+    deviation[j].high = coef(j, c);
+    if (columns.prior_mean.size()) deviation[j].add(-columns.prior_mean(j, c));
+  }
+  if (penalty.is_defined_by_root())
+    return exact_product(
+        p, [&](Index i, Index j) { return root(j, i); },
+        exact_product(root.rows(), root, deviation));
+  if (!penalty.is_diagonal()) return exact_product(p, penalty, deviation);
+  std::vector<Exact> pull(p);
+  for (Index j = 0; j < p; ++j) pull[j].add_product(penalty.diagonal(j), deviation[j]);
+  return pull;
 }
 
 }  // namespace
@@ -173,8 +192,11 @@ Gradient exact_gradient(const Design& design, const Penalty& penalty, const Colu
                          : sum_blocks(source, columns, coef_rows, intercepts, begin, end);
   });
   Gradient gradient{Matrix(p, columns.size()), Vector::Zero(columns.size())};
+  const Matrix root = penalty.is_defined_by_root() ? penalty.root() : Matrix();
   for (Index c = 0; c < columns.size(); ++c) {
     check_interrupt();
+    const std::vector<Exact> pull =
+        columns.shifts[c] > 0 ? prior_pull(penalty, root, columns, coef, c) : std::vector<Exact>();
     const auto total = [&](Index j) {
       Exact sum;
       for (const Totals& part : parts)
@@ -188,8 +210,7 @@ Gradient exact_gradient(const Design& design, const Penalty& penalty, const Colu
       Exact entry = total(j);
       entry.add_product(-moments.origin[j], residual_sum);
       entry.add_product(-moments.offset[j], residual_sum);
-      if (columns.shifts[c] > 0)
-        entry.add_product(-columns.shifts[c], prior_pull(penalty, columns, coef, j, c));
+      if (columns.shifts[c] > 0) entry.add_product(-columns.shifts[c], pull[j]);
       gradient.of_coef(j, c) = entry.rounded();
     }
   }

@@ -1,6 +1,7 @@
 #include "solve/iterative.hpp"
 
 #include "linalg/product.hpp"
+#include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "solve/penalty.hpp"
@@ -120,14 +121,14 @@ bool needs_iteration(const DataRows& rows) {
   return sparse_of(rows.data().x) && std::min(rows.n_rows, rows.n_features) > kLargestDirectSide;
 }
 
-std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefinite& prior,
-                                          const Columns& columns, bool fit_intercept) {
+Solution solve_iteratively(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                           bool fit_intercept) {
   const Index n = rows.n_rows, p = rows.n_features;
   require_memory((2.0 * columns.size() + 12) * (n + p), "the coefficients",
                  "fit fewer targets at a time");
   const SparseDesign design(rows, fit_intercept);
   const Moments& targets = design.of_targets;
-  if (targets.n_samples == 0) return {};
+  if (targets.n_samples == 0) throw NoData();
   CentredDesign centred(design);
   const Matrix y = columns.from_targets(design.centred_targets());
   const Column precisions = Column::NullaryExpr(p, [&](Index j) { return prior.diagonal(j); }),
@@ -140,6 +141,7 @@ std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefini
                           spreads.maxCoeff() < kUneven * typical_of(spreads);
   Solution solution(p, columns.size());
   solution.methods = kConjugateGradient;
+  solution.n_samples = {targets.n_samples};
   Column by_sample, by_feature, deviation, unknown;
   for (Index c = 0; c < columns.size(); ++c) {
     const double shift = columns.shifts[c];

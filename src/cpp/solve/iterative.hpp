@@ -11,7 +11,7 @@ bool needs_iteration(const DataRows& rows);
 
 // Each column to a relative residual of 1e-10, or else with kUnconverged. Only plain cases of rank
 // deficiency are noticed. Empty if no row has a weight.
-std::optional<Solution> solve_iteratively(const DataRows& rows, const Semidefinite& prior,
-                                          const Columns& columns, bool fit_intercept);
+Solution solve_iteratively(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                           bool fit_intercept);
 
 }  // namespace ridgekit

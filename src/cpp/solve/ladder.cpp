@@ -30,6 +30,42 @@ void use_pencil(const Moments& moments, const Penalty& penalty, const Vector& sh
   }
 }
 
+std::unique_ptr<ColumnBasis> basis_of_triangle(ConstMatrixRef triangle, const Vector& norms,
+                                               const Moments& moments) {
+  const double threshold = rank_threshold(moments.n_samples, moments.n_features);
+  const double singular = 1 / (threshold * threshold);
+  if (scaled_inverse_norm(triangle, norms, singular) < singular) return nullptr;
+  // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
+  for (double level = threshold;; level *= 2) {
+    auto basis = std::make_unique<ColumnBasis>(transpose_of(triangle), norms, level);
+    if (basis->rank() < moments.n_features) return basis;
+  }
+}
+
+// A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the
+// penalty's own rows show which directions it and the design both annul, and the root is made to
+// annul those exactly. That changes the penalty by no more than its rounding.
+void annul_common_null_space(Design& design, const Penalty& penalty, Matrix& root) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features;
+  const Vector squares = moments.raw_squares.head(p),
+               diagonal = Vector::NullaryExpr(p, [&](Index j) { return penalty.diagonal(j); });
+  // At this shift, no column of the design hides the penalty's.
+  const double shift = (diagonal.array() > 0).select(squares.cwiseQuotient(diagonal), 0).maxCoeff();
+  if (!(shift > 0 && shift * diagonal.maxCoeff() < kGreatestSquare)) return;
+  Matrix stacked = design.triangle().r.topLeftCorner(p, p);
+  absorb_rows(Matrix(Matrix::NullaryExpr(p, p,
+                                         [&](Index i, Index j) {
+                                           return diagonal[i] > 0 ? std::sqrt(shift / diagonal[i]) *
+                                                                        penalty(i, j)
+                                                                  : 0;
+                                         })),
+              stacked);
+  if (const auto basis =
+          basis_of_triangle(stacked, (squares + shift * diagonal).cwiseSqrt(), moments))
+    basis->impose_dependence(root);
+}
+
 }  // namespace
 
 std::vector<Indices> group_by_shift(const Vector& shifts) {
@@ -110,7 +146,8 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, ConstMa
   system.leftCols(p) = design.triangle().r.topLeftCorner(p, p);
   system.rightCols(right_sides.cols()) = right_sides;
   if (shift == 0) return;
-  const Matrix root = penalty.root();
+  Matrix root = penalty.root();
+  if (penalty.has_rounded_null_space()) annul_common_null_space(design, penalty, root);
   Matrix prior_rows = zeros(root.rows(), system.cols());
   prior_rows.leftCols(p) = std::sqrt(shift) * root;
   if (prior_mean.size())
@@ -122,6 +159,10 @@ double QrFactor::condition() const {
   Vector squares = Vector::Zero(system.rows());
   for (Index i = 0; i < system.rows(); ++i) squares += triangle().row(i).cwiseAbs2();
   return std::sqrt(system.rows() * scaled_inverse_norm(triangle(), squares.cwiseSqrt(), 0));
+}
+
+std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Moments& moments) {
+  return basis_of_triangle(factor.triangle(), factor.raw_norms, moments);
 }
 
 bool Convergence::is_done_after(double step) {

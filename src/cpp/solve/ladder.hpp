@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gram/design.hpp"
+#include "linalg/column_basis.hpp"
 #include "solve/columns.hpp"
 #include "solve/penalty.hpp"
 
@@ -52,6 +53,9 @@ struct QrFactor {
   Matrix system;
   Vector raw_norms;  // of the columns before centring, the prior's rows included
 };
+
+// The independent columns of a QR factor, or nothing if all are.
+std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Moments& moments);
 
 // Decides when iterative refinement has done what it can.
 class Convergence {

@@ -80,18 +80,21 @@ Model::Model(const ModelArguments& arguments, Index p, Index k)
   }
   Vector alpha = read_alphas(arguments.alpha, "alpha");
   if (alpha.size() < k) alpha.setConstant(k, double{alpha[0]});
-  const bool is_diagonal = noise.is_diagonal() && target_prior.is_diagonal();
   const bool noise_cancels =
-      !is_diagonal &&
+      !has_separate_targets() &&
       ((alpha.array() == 0).all() ||
        (!noise_is_covariance && noise == target_prior && (alpha.array() == alpha[0]).all()));
   target_prior = target_prior.scaled(alpha);
-  if (!is_diagonal && !noise_cancels) {
+  rotation.shifts = std::move(alpha);
+  if (!noise_cancels) find_rotation();
+}
+
+void Model::find_rotation() {
+  const Index k = noise.size();
+  if (!has_separate_targets()) {
     rotation = diagonalise(NoiseRoot(noise, noise_is_covariance), target_prior);
     return;
   }
-  rotation.shifts = std::move(alpha);
-  if (noise_cancels) return;
   for (Index t = 0; t < k; ++t)
     rotation.shifts[t] = noise_is_covariance ? target_prior.diagonal(t) * noise.diagonal(t)
                                              : target_prior.diagonal(t) / noise.diagonal(t);
@@ -100,11 +103,25 @@ Model::Model(const ModelArguments& arguments, Index p, Index k)
 
 Model Model::pick(const Indices& targets) const {
   Model part = *this;
-  part.noise = noise.pick(targets);
+  if (std::ssize(targets) == noise.size()) return part;
+  if (noise.is_diagonal() || noise_is_covariance) {
+    part.noise = noise.pick(targets);
+  } else {
+    part.noise = Semidefinite(take_columns(take_rows(noise_covariance(), targets), targets),
+                              std::ssize(targets), "noise_precision", Semidefinite::Need::definite);
+    part.noise_is_covariance = true;
+  }
   part.target_prior = target_prior.pick(targets);
   if (prior_mean.size()) part.prior_mean = take_columns(prior_mean, targets);
-  part.rotation.shifts = take_columns(rotation.shifts, targets);
+  part.rotation = {{}, {}, take_columns(rotation.shifts, targets)};
+  if (!has_separate_targets()) part.find_rotation();
   return part;
+}
+
+Matrix Model::noise_covariance() const {
+  if (noise_is_covariance) return noise.dense();
+  const Matrix root = NoiseRoot(noise, false).inverse;
+  return product(root, root.transpose());
 }
 
 Vector Model::noise_variances() const {

@@ -25,7 +25,7 @@ struct Model {
   // Throws BadInput naming the argument at fault.
   Model(const ModelArguments& arguments, Index n_features, Index n_targets);
 
-  // For some of the targets, where G and H are diagonal.
+  // For some of the targets, in rising order: their own block of H, and their marginal noise.
   Model pick(const Indices& targets) const;
 
   // Whether a shared noise was given, which is then absolute.
@@ -34,7 +34,8 @@ struct Model {
   bool has_proper_prior() const {
     return feature_prior.rank() == feature_prior.size() && rotation.shifts.minCoeff() > 0;
   }
-  // The diagonal of the inverse of G.
+  // The inverse of G, and its diagonal.
+  Matrix noise_covariance() const;
   Vector noise_variances() const;
   // The diagonal of D' Lambda D H, whose sum is the prior's term of the objective.
   Vector prior_terms(ConstMatrixRef coef) const;
@@ -45,6 +46,9 @@ struct Model {
   Matrix prior_mean;           // empty for zero
   bool noise_is_covariance, fit_intercept;
   Rotation rotation;
+
+ private:
+  void find_rotation();
 };
 
 // A checked row of alphas.

@@ -5,6 +5,16 @@
 
 namespace ridgekit {
 
+namespace {
+
+Matrix full_times(const Semidefinite& matrix, ConstMatrixRef columns) {
+  if (!matrix.is_defined_by_root()) return product(matrix.dense(), columns);
+  const Matrix root = matrix.root();
+  return product(root.transpose(), product(root, columns));
+}
+
+}  // namespace
+
 void Penalty::add_to(double shift, MatrixRef matrix) const {
   for (Index i = 0; i < size(); ++i)
     for (Index j = i, end = is_diagonal() ? i + 1 : size(); j < end; ++j)
@@ -19,12 +29,15 @@ Matrix Penalty::times(ConstMatrixRef columns) const {
   }
   const Index p = features_.size();
   if (targets_) {
-    const Matrix h = targets_->dense();
-    for (Index j = 0; j < p; ++j)
-      result.middleRows(j * k_, k_) = product(h, columns.middleRows(j * k_, k_));
+    // Row j k + t becomes row t of a wide matrix, so that H acts on all features at once.
+    const Index m = columns.cols();
+    Matrix by_target(k_, p * m);
+    for (Index j = 0; j < p; ++j) by_target.middleCols(j * m, m) = columns.middleRows(j * k_, k_);
+    by_target = full_times(*targets_, by_target);
+    for (Index j = 0; j < p; ++j) result.middleRows(j * k_, k_) = by_target.middleCols(j * m, m);
   }
   auto by_feature = Matrix::Map(result.data(), p, k_ * columns.cols());
-  by_feature = product(features_.dense(), by_feature);
+  by_feature = full_times(features_, by_feature);
   return result;
 }
 

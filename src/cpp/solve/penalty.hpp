@@ -15,6 +15,12 @@ class Penalty {
   bool is_diagonal() const {
     return features_.is_diagonal() && (!targets_ || targets_->is_diagonal());
   }
+  bool is_defined_by_root() const {
+    return features_.is_defined_by_root() || (targets_ && targets_->is_defined_by_root());
+  }
+  bool has_rounded_null_space() const {
+    return features_.has_rounded_null_space() || (targets_ && targets_->has_rounded_null_space());
+  }
   double operator()(Index i, Index j) const {
     return targets_ ? features_(i / k_, j / k_) * (*targets_)(i % k_, j % k_) : features_(i, j);
   }

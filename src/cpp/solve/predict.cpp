@@ -18,14 +18,15 @@ void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& interce
         .copy_to(part.data(), part.outerStride());
     add_product(1, x.middle_rows(task * step, part.rows()), coef, part);
   });
-  check_predictions(x, allow_nan, out);
+  check_predictions(x, allow_nan, level, out);
 }
 
-void check_predictions(const ArrayView& x, bool allow_nan, ConstMatrixRef out) {
+void check_predictions(const ArrayView& x, bool allow_nan, const Vector& at_zero,
+                       ConstMatrixRef out) {
   if (out.outerStride() == out.cols() && !has_non_finite(out.data(), out.size())) return;
   Data{x, {}, {}, {}, allow_nan}.check_values(x, "X");
   for (Index i = 0; i < out.rows(); ++i)
-    if (!out.row(i).allFinite() && x.middle_rows(i, 1).to_matrix().allFinite())
+    if (has_overflowed(out.row(i), at_zero) && x.middle_rows(i, 1).to_matrix().allFinite())
       throw out_of_range("the prediction for row " + std::to_string(i) + " of X", "too large");
 }
 

@@ -9,7 +9,14 @@ namespace ridgekit {
 void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
              MatrixRef out);
 
-// The check that predict() makes, for any result with a row for each row of x.
-void check_predictions(const ArrayView& x, bool allow_nan, ConstMatrixRef out);
+// The check that predict() makes, for any result with a row for each row of x. `at_zero` is the
+// result for a row of zeros.
+void check_predictions(const ArrayView& x, bool allow_nan, const Vector& at_zero,
+                       ConstMatrixRef out);
+
+// For the predictions of a finite row. A target without data has NaN at zero, and everywhere.
+inline bool has_overflowed(ConstMatrixRef predictions, ConstMatrixRef at_zero) {
+  return !(predictions.array().isFinite() || at_zero.array().isNaN()).all();
+}
 
 }  // namespace ridgekit

@@ -119,18 +119,6 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
 
 }  // namespace
 
-std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Moments& moments) {
-  const double threshold = rank_threshold(moments.n_samples, moments.n_features);
-  const double singular = 1 / (threshold * threshold);
-  if (scaled_inverse_norm(factor.triangle(), factor.raw_norms, singular) < singular) return nullptr;
-  // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
-  for (double level = threshold;; level *= 2) {
-    auto basis =
-        std::make_unique<ColumnBasis>(transpose_of(factor.triangle()), factor.raw_norms, level);
-    if (basis->rank() < moments.n_features) return basis;
-  }
-}
-
 Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns) {
   std::optional<Solution> solution;
   const auto solve_part = [&](const Indices& part, FunctionRef<Solution(const Columns&)> solve) {
@@ -154,6 +142,7 @@ Solution solve_primal(Design& design, const Penalty& penalty, const Columns& col
   left.insert(left.end(), stalled.begin(), stalled.end());
   for (const Indices& part : left)
     solve_part(part, [&](const Columns& some) { return solve_by_qr(design, penalty, some); });
+  solution->n_samples = {design.moments().n_samples};
   return std::move(*solution);
 }
 

@@ -8,10 +8,6 @@ namespace ridgekit {
 // A rank-deficient column gets the minimiser nearest its prior mean.
 Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns);
 
-// The independent columns of a QR factor, or nothing if all are.
-class ColumnBasis;
-std::unique_ptr<ColumnBasis> basis_if_deficient(const QrFactor& factor, const Moments& moments);
-
 // For coefficients D, the shortest ones with the same fitted values, and the intercept that makes
 // up the difference.
 Solution shortest_equivalent(Design& design, ConstMatrixRef coef);

@@ -5,6 +5,45 @@
 
 namespace ridgekit {
 
+namespace {
+
+// Whether sums from the moments have kept their digits. `scale` is that of the targets' squares.
+bool survives_cancellation(const Moments& moments, ConstMatrixRef coef, const Vector& squares,
+                           Vector scale) {
+  add_product(1, moments.summed_squares.head(coef.rows()), Matrix(coef.cwiseAbs2()), scale);
+  return (squares.array() >= kLeastResidualShare * scale.array()).all();
+}
+
+Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
+  Matrix gram = moments.gram();
+  mirror_upper(gram);
+  return product(gram, coef);
+}
+
+}  // namespace
+
+Matrix residual_rows(Design& design, const Columns& columns, ConstMatrixRef coef) {
+  const Matrix& r = design.triangle().r;
+  Matrix rows = columns.from_targets(r.rightCols(design.moments().n_targets));
+  add_product(-1, r.leftCols(coef.rows()), coef, rows);
+  return rows;
+}
+
+Matrix residual_products(Design& design, ConstMatrixRef coef) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features, k = moments.n_targets;
+  Matrix products = moments.products.bottomRightCorner(k, k);
+  add_product(1, coef.transpose(), Matrix(gram_times(moments, coef) - moments.cross()), products,
+              Part::upper);
+  add_product(-1, moments.cross().transpose(), coef, products, Part::upper);
+  mirror_upper(products);
+  if (survives_cancellation(moments, coef, products.diagonal(),
+                            moments.summed_squares.segment(p, k)))
+    return products;
+  const Matrix rows = residual_rows(design, {Vector::Zero(k)}, coef);
+  return product(rows.transpose(), rows);
+}
+
 Vector residual_squares(Design& design, const Columns& columns, ConstMatrixRef coef,
                         const Vector& intercept) {
   const Moments& moments = design.moments();
@@ -23,18 +62,12 @@ Vector residual_squares(Design& design, const Columns& columns, ConstMatrixRef c
                                           : Vector(moments.centred_squares().segment(p, k)));
     scale = columns.from_targets(moments.summed_squares.segment(p, k));
   }
-  add_product(1, moments.summed_squares.head(p), Matrix(coef.cwiseAbs2()), scale);
-  Matrix gram = moments.gram(), pull = -2 * columns.from_targets(moments.cross());
-  mirror_upper(gram);
-  add_product(1, gram, coef, pull);
+  const Matrix pull = gram_times(moments, coef) - 2 * columns.from_targets(moments.cross());
   Vector squares = of_targets + column_sums(pull.cwiseProduct(coef));
-  if (!(squares.array() >= kLeastResidualShare * scale.array()).all()) {
-    const Triangle& triangle = design.triangle();
-    Matrix misfit = columns.from_targets(triangle.r.rightCols(k));
-    add_product(-1, triangle.r.leftCols(p), coef, misfit);
-    squares = column_sums(misfit.cwiseAbs2());
-    if (triangle.residual_squares.size())
-      squares += columns.from_targets(triangle.residual_squares);
+  if (!survives_cancellation(moments, coef, squares, std::move(scale))) {
+    squares = column_sums(residual_rows(design, columns, coef).cwiseAbs2());
+    if (const Vector& beyond = design.triangle().residual_squares; beyond.size())
+      squares += columns.from_targets(beyond);
   }
   if (intercept.size() == 0) return squares;
   const auto best = intercepts_for(moments, columns, coef);

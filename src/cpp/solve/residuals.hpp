@@ -12,4 +12,10 @@ namespace ridgekit {
 Vector residual_squares(Design& design, const Columns& columns, ConstMatrixRef coef,
                         const Vector& intercept = {});
 
+// These two are at the best intercepts. The first gives the rows of the design's triangle times
+// [-coef; 1], and the second the products of each target's residuals with each other's, for which
+// it needs Extent::all_columns.
+Matrix residual_rows(Design& design, const Columns& columns, ConstMatrixRef coef);
+Matrix residual_products(Design& design, ConstMatrixRef coef);
+
 }  // namespace ridgekit

@@ -7,6 +7,7 @@
 #include "solve/coupled.hpp"
 #include "solve/dual.hpp"
 #include "solve/iterative.hpp"
+#include "solve/observed.hpp"
 #include "solve/primal.hpp"
 
 namespace ridgekit {
@@ -50,8 +51,8 @@ Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrix
   const Matrix fitted = product(rows.data().x, coef);
   const Vector weights = rows.all_weights();
   const DataRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
-  return *solve_columns(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())},
-                        fit_intercept);
+  return solve_columns(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())},
+                       fit_intercept);
 }
 
 Solution solve_together(const DataRows& rows, const Model& model, const Vector& scales) {
@@ -59,24 +60,12 @@ Solution solve_together(const DataRows& rows, const Model& model, const Vector& 
     Design design = checked_design(rows, model);
     return solve(design, model, scales);
   }
-  auto solution =
+  Solution solution =
       solve_columns(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
-  if (!solution) throw NoData();
   rotate_back(
       model, scales,
       [&](ConstMatrixRef coef) { return shortest_by_refit(rows, model.fit_intercept, coef); },
-      *solution);
-  return std::move(*solution);
-}
-
-// A target that is never observed stays at its prior mean.
-Solution unobserved(const Model& model, const Columns& columns) {
-  const Index p = model.feature_prior.size();
-  Solution solution(p, columns.size());
-  if (columns.prior_mean.size()) solution.coef = columns.prior_mean;
-  for (Index c = 0; c < columns.size(); ++c)
-    solution.is_rank_deficient[c] =
-        model.fit_intercept || columns.shifts[c] == 0 || model.feature_prior.rank() < p;
+      solution);
   return solution;
 }
 
@@ -84,14 +73,22 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
                      const std::vector<Indices>& groups) {
   const Index k = data.n_targets();
   Solution solution(data.n_features(), scales.size() * k);
+  solution.n_samples.resize(k);
   for (const Indices& group : groups) {
-    const Columns columns = columns_for(model, group, scales);
-    const auto part =
-        solve_columns(DataRows(data, group), model.feature_prior, columns, model.fit_intercept);
-    solution.put(part ? *part : unobserved(model, columns), path_columns(group, scales.size(), k));
+    const Solution part = solve_columns(DataRows(data, group), model.feature_prior,
+                                        columns_for(model, group, scales), model.fit_intercept);
+    solution.put(part, path_columns(group, scales.size(), k));
+    for (const Index t : group) solution.n_samples[t] = part.n_samples[0];
   }
-  if (solution.methods == 0) throw NoData();
   return solution;
+}
+
+// Every target has data, or H ties it to one that has.
+Solution solve_observed(const Data& data, const Model& model, const Vector& scales) {
+  const std::vector<Indices> groups = separable_groups(data, model);
+  if (groups.empty()) return CoupledSystem(data, model).solve(scales);
+  if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
+  return require_finite(solve_together(DataRows(data), model, scales));
 }
 
 }  // namespace
@@ -108,7 +105,7 @@ std::vector<Indices> separable_groups(const Data& data, const Model& model) {
         "sample_weight has a weight for each entry of Y, which needs diagonal noise; give one "
         "weight per row, or fold the weights into a noise_precision of shape (n, k, k)");
   if (!data.noise.empty()) return {};
-  if (data.n_targets() == 1 || (data.weights.cols <= 1 && !data.omit_nan)) return {{}};
+  if (data.n_targets() == 1 || data.targets_share_rows()) return {{}};
   std::vector<Indices> groups = target_patterns(data);
   if (groups.size() == 1) return {{}};
   if (!model.noise.is_diagonal() || model.rotation.back.size()) return {};
@@ -138,17 +135,17 @@ bool prefers_dual(const RowSource& rows, const Semidefinite& prior) {
   return rows.n_rows < rows.n_features && prior.is_diagonal();
 }
 
-std::optional<Solution> solve_columns(const DataRows& rows, const Semidefinite& prior,
-                                      const Columns& columns, bool fit_intercept) {
+Solution solve_columns(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                       bool fit_intercept) {
   if (needs_iteration(rows)) return solve_iteratively(rows, prior, columns, fit_intercept);
   if (prefers_dual(rows, prior)) return solve_dual(rows, prior, columns, fit_intercept);
   Design design(rows, fit_intercept);
-  if (design.moments().n_samples == 0) return {};
+  if (design.moments().n_samples == 0) throw NoData();
   return solve_primal(design, Penalty(prior), columns);
 }
 
 Solution solve(Design& design, const Model& model, const Vector& scales) {
-  if (design.moments().n_samples == 0) return unobserved(model, columns_for(model, {}, scales));
+  if (design.moments().n_samples == 0) throw NoData();
   Solution solution =
       solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
   rotate_back(
@@ -157,21 +154,34 @@ Solution solve(Design& design, const Model& model, const Vector& scales) {
   return require_finite(std::move(solution));
 }
 
-Solution solve(const Data& data, const Model& model, const Vector& scales) {
-  const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.empty()) return CoupledSystem(data, model).solve(scales);
-  if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
-  return require_finite(solve_together(DataRows(data), model, scales));
+Solution solve(const Data& data, const Model& model, const Vector& scales, Index min_rows) {
+  const auto observed = ObservedTargets::of(data, model, min_rows);
+  if (!observed) return solve_observed(data, model, scales);
+  if (model.target_prior.is_diagonal() || scales.minCoeff() > 0)
+    return observed->spread(solve_observed(observed->data, observed->model, scales));
+  // At a scale of zero, H ties nothing.
+  const auto untied = ObservedTargets::of(data, model, min_rows, ObservedTargets::Ties::cut);
+  const Index k = data.n_targets();
+  Solution path(data.n_features(), scales.size() * k);
+  for (const ObservedTargets* targets : {observed.get(), untied.get()}) {
+    Indices chosen, columns;
+    for (Index c = 0; c < path.coef.cols(); ++c) {
+      if ((scales[c / k] > 0) != (targets == observed.get())) continue;
+      columns.push_back(c);
+      if (c % k == 0) chosen.push_back(c / k);
+    }
+    if (chosen.empty()) continue;
+    const Solution part = targets->spread(
+        solve_observed(targets->data, targets->model, take_columns(scales, chosen)));
+    path.put(part, columns);
+    path.n_samples = part.n_samples;
+  }
+  return path;
 }
 
 void check_whole(const Data& data, const Model& model) {
-  constexpr Index kStep = 64;
   data.check_all();
-  if (data.noise.empty()) return;
-  const RowNoise noise(data, model.noise, model.noise_is_covariance);
-  NoisyBlock block(data, kStep);
-  for (Index first = 0; first < data.n_samples(); first += kStep)
-    noise.read(first, std::min(kStep, data.n_samples() - first), block);
+  if (!data.noise.empty()) usable_counts(data, model);
 }
 
 }  // namespace ridgekit

@@ -9,14 +9,13 @@
 namespace ridgekit {
 
 // Fits the model once for each scale of its prior. Fit s has columns s k to s k + k - 1.
-// Throws NoData if no row counts.
-Solution solve(const Data& data, const Model& model, const Vector& scales);
+// A target with fewer than `min_rows` usable rows gets NaN. Throws NoData if all do.
+Solution solve(const Data& data, const Model& model, const Vector& scales, Index min_rows = 1);
 inline Solution solve(const Data& data, const Model& model) {
   return solve(data, model, Vector::Ones(1));
 }
 
-// The same from a summary, for rows that share one weight between their targets. With no rows, it
-// gives the prior mean and no method.
+// The same from a summary, for rows that share one weight between their targets.
 Solution solve(Design& design, const Model& model, const Vector& scales);
 
 // Throws NoData if no row counts. `rows` must outlive the result.
@@ -35,8 +34,8 @@ void check_whole(const Data& data, const Model& model);
 
 bool prefers_dual(const RowSource& rows, const Semidefinite& prior);
 
-// The primal or the dual, whichever is smaller. Empty if no row has a weight.
-std::optional<Solution> solve_columns(const DataRows& rows, const Semidefinite& prior,
-                                      const Columns& columns, bool fit_intercept);
+// The primal or the dual, whichever is smaller. Throws NoData if no row has a weight.
+Solution solve_columns(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
+                       bool fit_intercept);
 
 }  // namespace ridgekit

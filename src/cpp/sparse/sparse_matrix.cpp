@@ -141,6 +141,11 @@ bool SparseMatrix::has_other() const {
 
 bool SparseMatrix::is_finite() const { return !has_non_finite(given_.values, given_.size()); }
 
+bool SparseMatrix::is_finite(Index row) const {
+  const Compressed& runs = by_rows();
+  return !has_non_finite(runs.values + runs.starts[row], runs.starts[row + 1] - runs.starts[row]);
+}
+
 std::optional<Entry> SparseMatrix::find_non_finite(bool (*is_wanted)(double)) const {
   if (is_finite()) return {};
   const Compressed& runs = by_rows();

@@ -41,6 +41,7 @@ class SparseMatrix final : public LazyMatrix {
 
   std::optional<Entry> find_non_finite(bool (*is_wanted)(double)) const;
   bool is_finite() const;
+  bool is_finite(Index row) const;
 
  private:
   const Compressed& oriented(bool by_rows) const;

@@ -16,9 +16,8 @@ namespace {
 constexpr double kMostBlockMemory = 1e8;
 
 BadInput empty_fold(size_t split) {
-  return BadInput(
-      "the training rows of split " + std::to_string(split) +
-      " of cv are empty for a target: none has a positive weight and an observed value of it");
+  return BadInput("the training rows of split " + std::to_string(split) +
+                  " of cv are empty: none has a positive weight and an observed target");
 }
 
 // The coarsest blocks of rows of which every training and test set is a union. Empty if there are
@@ -113,7 +112,7 @@ std::vector<HeldOut> validate_together(const Data& data, const Model& model, con
                          : score(Subset::of_rows(data, split.test).data,
                                  solve(Subset::of_rows(data, split.train).data, model, scales)));
     } catch (const NoData&) {
-      throw empty_fold(sums.size());
+      sums.emplace_back(scales.size(), data.n_targets());
     }
   }
   return sums;
@@ -132,6 +131,12 @@ std::vector<HeldOut> validate_by_groups(const Data& data, const Model& model, co
   return sums;
 }
 
+std::vector<HeldOut> require_fitted(std::vector<HeldOut> sums) {
+  for (size_t i = 0; i < sums.size(); ++i)
+    if (!sums[i].is_fitted) throw empty_fold(i);
+  return sums;
+}
+
 }  // namespace
 
 std::vector<HeldOut> validate_splits(const Data& data, const Model& model, const Vector& scales,
@@ -145,9 +150,9 @@ std::vector<HeldOut> validate_splits(const Data& data, const Model& model, const
     if (2 * data.n_samples() < data.n_features() && model.feature_prior.is_diagonal() &&
         keeps_fits && !data.x.lazy && !prior_mean_swamps(data, model.prior_mean)) {
       const RowSpace space(data, model, RowSpace::Basis::unwanted);
-      return validate_by_groups(space.data, space.model, scales, splits);
+      return require_fitted(validate_by_groups(space.data, space.model, scales, splits));
     }
-    return validate_by_groups(data, model, scales, splits);
+    return require_fitted(validate_by_groups(data, model, scales, splits));
   } catch (const BadInput&) {
     check_whole(data, model);
     throw;

@@ -13,19 +13,25 @@ void HeldOut::add(const Data& data, Index first, ConstMatrixRef errors) {
   const Matrix entry_weights = data.entry_weights(first, errors.rows());
   for (Index i = 0; i < errors.rows(); ++i) {
     const double *error = errors.row(i).data(), *weight = entry_weights.row(i).data();
-    for (Index t = 0; t < k; ++t)
-      if (!std::isnan(error[t])) weights[t] += weight[t];
-    for (Index c = 0; c < errors.cols(); c += k)
-      for (Index t = 0; t < k; ++t) {
-        const double square = weight[t] * error[c + t] * error[c + t];
-        squares[c + t] += square > 0 ? square : 0;
-      }
+    if (!has_non_finite(error, errors.cols())) {
+      for (Index t = 0; t < k; ++t) weights[t] += weight[t];
+      for (Index c = 0; c < errors.cols(); c += k)
+        for (Index t = 0; t < k; ++t) squares[c + t] += weight[t] * error[c + t] * error[c + t];
+      continue;
+    }
+    for (Index t = 0; t < k; ++t) {
+      const auto own = errors.row(i)(Eigen::seq(t, errors.cols() - 1, k));
+      if (weight[t] == 0 || own.hasNaN()) continue;
+      weights[t] += weight[t];
+      squares(Eigen::seq(t, errors.cols() - 1, k)) += weight[t] * own.cwiseAbs2();
+    }
   }
 }
 
 void HeldOut::add(const HeldOut& other) {
   squares += other.squares;
   weights += other.weights;
+  is_fitted |= other.is_fitted;
   is_rank_deficient |= other.is_rank_deficient;
   methods |= other.methods;
 }
@@ -34,6 +40,7 @@ void HeldOut::put(const HeldOut& part, const Indices& targets) {
   put_columns(part.squares, path_columns(targets, squares.size() / weights.size(), weights.size()),
               squares);
   put_columns(part.weights, targets, weights);
+  is_fitted |= part.is_fitted;
   is_rank_deficient |= part.is_rank_deficient;
   methods |= part.methods;
 }

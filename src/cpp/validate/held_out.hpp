@@ -10,19 +10,21 @@ namespace ridgekit {
 struct HeldOut {
   HeldOut(Index n_scales, Index n_targets);
 
-  // Takes errors for the rows from `first` on. NaN marks an omitted entry.
+  // Takes errors for the rows from `first` on. An entry counts unless it is NaN at some scale.
   void add(const Data& data, Index first, ConstMatrixRef errors);
   void add(const HeldOut& other);
   // Takes over the sums of a group of targets.
   void put(const HeldOut& part, const Indices& targets);
 
   void note(const Solution& path) {
+    is_fitted = true;
     is_rank_deficient |= path.any_rank_deficient();
     methods |= path.methods;
   }
 
   Vector squares, weights;
   unsigned methods = 0;
+  bool is_fitted = false;  // whether some target had training rows
   bool is_rank_deficient = false;
 };
 

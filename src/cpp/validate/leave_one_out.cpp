@@ -53,7 +53,12 @@ class LeaveOneOut {
     }
     weights_ = rows_.all_weights();
     const Index n_used = (weights_.array() > 0).count();
-    if (n_used < 2) throw NoData();
+    if (n_used < 2) {
+      errors_.setConstant(kNaN);
+      data_.check_all();
+      return sums_;
+    }
+    sums_.is_fitted = true;
     const Columns columns = columns_for(model_, {}, scales_);
     if (n_used <= data_.n_features() + model_.fit_intercept && model_.feature_prior.is_diagonal())
       refit_from_rows(by_dual(columns));
@@ -277,10 +282,12 @@ HeldOut leave_one_out(const Data& data, const Model& model, const Vector& scales
                       MatrixRef errors) {
   try {
     if (data.n_samples() < 2) throw NoData();
-    return leave_out_by_groups(data, model, scales, errors);
+    HeldOut sums = leave_out_by_groups(data, model, scales, errors);
+    if (!sums.is_fitted) throw NoData();
+    return sums;
   } catch (const NoData&) {
     throw BadInput(
-        "leaving one row out gives an empty training fold: each target needs two rows with a "
+        "leaving one row out gives an empty training fold: a target needs two rows with a "
         "positive weight");
   } catch (const BadInput&) {
     check_whole(data, model);

@@ -21,7 +21,9 @@ class Status(enum.IntEnum):
     RANK_DEFICIENT = 1
     """It is not, and the one nearest the prior mean is given."""
     NO_DATA = 2
-    """Too few rows count, and the results are NaN."""
+    """No target has enough usable rows, and the results are NaN."""
+    MISSING_TARGET = 3
+    """Some targets have too few, and only their results are NaN. It hides `RANK_DEFICIENT`."""
 
 
 class Fits(Result):
@@ -56,6 +58,11 @@ class Fits(Result):
     def status(self) -> Array:
         """A `Status` value for each problem."""
         return read_only(self._fields["status"])
+
+    @property
+    def n_samples(self) -> Any:
+        """The usable rows of each target, in the shape of `intercept`."""
+        return self._layout.present_counts(self._fields.get("n_samples"))
 
     @property
     def coef_std(self) -> Any:
@@ -148,6 +155,7 @@ class RollingFit(Fits):
     def predict(self, X: ArrayLike, *, lag: int) -> Floats:
         """Apply fit i − lag to row i, counting within its group. X has a row for each fit.
 
+        With `times`, `lag` counts distinct times, and a row gets the last fit of that earlier time.
         With `lag=0` the fit has seen the row. Rows with no such fit predict NaN.
         """
         x = self._read_new_rows(X)
@@ -155,23 +163,36 @@ class RollingFit(Fits):
             raise ValueError(f"X has {len(x)} rows, but it needs one for each of {len(self)} fits")
         codes = self._fields.get("codes", np.zeros(len(x), np.intp))
         groups = np.arange(codes.max() + 1)
-        earlier = _native.core.lagged_rows((codes, groups), read_count(lag, "lag", 0))
+        is_tied = self._fields.get("is_tied")
+        earlier = _native.core.lagged_rows((codes, groups), is_tied, read_count(lag, "lag", 0))
         return self._predict_chosen(x, earlier)
 
 
-def warn_of_deficient(status: Array, noun: str, method: str = "") -> None:
-    count = np.count_nonzero(status == Status.RANK_DEFICIENT.value)
-    subject = f"{count} of {len(status)} {noun} {'is' if count == 1 else 'are'}"
+def report_status(
+    is_deficient: Array, n_samples: Array, min_periods: int, noun: str, method: str = ""
+) -> Array:
+    """Warns of the rank-deficient problems, and returns the status of each."""
+    count = np.count_nonzero(is_deficient)
+    subject = f"{count} of {len(is_deficient)} {noun} {'is' if count == 1 else 'are'}"
     warn_about(bool(count), method, subject)
+    status = is_deficient.astype(np.int8)
+    if n_samples.min(initial=min_periods) < min_periods:
+        short = np.flatnonzero(n_samples < min_periods) // n_samples.shape[1]
+        problems, n_short = np.unique(short, return_counts=True)
+        status[problems] = np.where(
+            n_short == n_samples.shape[1], Status.NO_DATA, Status.MISSING_TARGET
+        )
+    return status
 
 
 def path_result(path: Path, n_alphas: int, layout: Layout) -> BatchFit:
-    coef, intercept, is_deficient, method = path
-    status = np.asarray(is_deficient.reshape(n_alphas, -1).any(axis=1), np.int8)
-    warn_of_deficient(status, "fits", method)
+    coef, intercept, by_column, method, counts = path
+    n_samples = np.full((n_alphas, len(intercept) // n_alphas), counts)
+    is_deficient = np.asarray(by_column.reshape(n_alphas, -1).any(axis=1))
     fields = {
         "coef": np.ascontiguousarray(coef.reshape(len(coef), n_alphas, -1).swapaxes(0, 1)),
         "intercept": intercept.reshape(n_alphas, -1),
-        "status": status,
+        "status": report_status(is_deficient, n_samples, 1, "fits", method),
+        "n_samples": n_samples,
     }
     return BatchFit(fields, layout)

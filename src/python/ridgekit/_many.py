@@ -18,7 +18,7 @@ from ._arrays import (
     is_sparse,
     with_shape,
 )
-from ._fits import BatchFit, GroupFit, RollingFit, warn_of_deficient
+from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
 from ._inputs import Data, omits_nan, read_rows, read_weights
 from ._labels import ENDLESS, one_group, read_count, read_labels, read_span
 from ._model import Model, ModelArguments, argument_shapes, read_model
@@ -71,28 +71,38 @@ def _read_stacked_model(
     return Model._make([*stacks, model.noise_is_covariance, model.fit_intercept]), row_noise
 
 
+def _read_min_periods(min_periods: Any) -> int:
+    return max(read_count(min_periods, "min_periods", 0), 1)
+
+
 def _fill(
     solve: Callable[[dict[str, Array]], None],
     data: Data,
     model: Model,
     shape: Shape,
     return_std: bool,
+    min_periods: int,
+    noun: str,
 ) -> dict[str, Array]:
     """Has `solve` fill the fields of a result whose `coef` has this shape."""
     size, p, k = shape
     shapes = {"coef": shape, "intercept": (size, k)}
     if as_flag(return_std, "return_std"):
         shapes |= {"coef_std": shape} | dict.fromkeys(_STATISTICS, (size, k))
-    n_doubles = size * k * (2 * p + 5 if return_std else p + 1)
+    n_doubles = size * k * (2 * p + 6 if return_std else p + 2)
     _native.core.require_memory(n_doubles, "the results", "solve fewer problems at a time")
-    fields = {name: np.empty(own) for name, own in shapes.items()}
-    fields["status"] = np.zeros(size, np.int8)
+    fields: dict[str, Array] = {name: np.empty(own) for name, own in shapes.items()}
+    fields |= {"is_deficient": np.zeros(size, bool), "n_samples": np.empty((size, k), np.intp)}
     solve(fields)
+    status = report_status(fields.pop("is_deficient"), fields["n_samples"], min_periods, noun)
     if return_std and (model.noise is not None or data.row_noise is not None):
-        fields |= {name: fields[name].sum(axis=1) for name in ("rss", "residual_dof")}
+        for name in ("rss", "residual_dof"):
+            fields[name] = np.where(
+                status == Status.NO_DATA, np.nan, np.nansum(fields[name], axis=1)
+            )
         if data.row_noise is not None:
             del fields["noise_variance"]
-    return fields
+    return {**fields, "status": status}
 
 
 def _count_problems(x: Array, y: Array, alpha: Any, arguments: ModelArguments) -> int:
@@ -116,6 +126,7 @@ def solve_batch(
     Y: ArrayLike,
     alpha: ArrayLike,
     *,
+    min_periods: int = 1,
     return_std: bool = False,
     **model: Unpack[ModelArguments],
 ) -> BatchFit:
@@ -127,6 +138,8 @@ def solve_batch(
     Y : (B, n) or (B, n, k)
         A leading axis of 1, on either, is shared by all problems without a copy.
     alpha : scalar, (k,), (B, 1) or (B, k)
+    min_periods : int
+        A target with fewer usable rows in a problem gets NaN there.
     return_std : bool
         Whether to add standard errors and residual statistics, as in `posterior`.
     **model
@@ -170,14 +183,16 @@ def solve_batch(
         weights = with_shape(given, "sample_weight", shapes)
         weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
     data = Data(x, targets, weights, row_noise, omits_nan(model.get("nan_policy", "raise")))
+    least = _read_min_periods(min_periods)
     fields = _fill(
-        lambda out: _native.core.solve_batch(data, stacked, out) if size else None,
+        lambda out: _native.core.solve_batch(data, stacked, out, least) if size else None,
         data,
         stacked,
         (size, p, k),
         return_std,
+        least,
+        "problems",
     )
-    warn_of_deficient(fields["status"], "problems")
     return BatchFit(fields, Layout(y.ndim == 2, is_single(x), None, data.omit_nan))
 
 
@@ -197,6 +212,7 @@ def solve_groups(
     groups: Any,
     alpha: ArrayLike,
     *,
+    min_periods: int = 1,
     return_std: bool = False,
     **model: Unpack[ModelArguments],
 ) -> GroupFit:
@@ -208,20 +224,22 @@ def solve_groups(
     Y : (n,) or (n, k)
     groups : (n,)
         Labels of any sortable type, in any order. Problems follow the sorted labels.
-    alpha, return_std, **model
+    alpha, min_periods, return_std, **model
         As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
     """
     x, y = read_rows(X, Y)
     labels = read_labels(groups, len(x))
     data, stacked, layout, shape = _read_table(X, x, y, alpha, model, len(labels.names))
+    least = _read_min_periods(min_periods)
     fields = _fill(
-        lambda out: _native.core.solve_groups(data, stacked, out, labels),
+        lambda out: _native.core.solve_groups(data, stacked, out, least, labels),
         data,
         stacked,
         shape,
         return_std,
+        least,
+        "groups",
     )
-    warn_of_deficient(fields["status"], "groups")
     return GroupFit({**fields, "groups": labels.names}, layout)
 
 
@@ -251,8 +269,8 @@ def solve_rolling(
     groups : (n,)
         Labels. A window holds only rows of its own group.
     min_periods : int
-        A window with fewer usable rows is `NO_DATA`. By default `window` for a number of rows,
-        and otherwise 1.
+        A target with fewer usable rows in a window gets NaN there. By default `window` for a
+        number of rows, and otherwise 1.
     alpha, return_std, **model
         As for `solve_groups`, with one problem for each row.
     """
@@ -270,16 +288,22 @@ def solve_rolling(
             ENDLESS if window is None else (least := read_count(window, "window without times", 1))
         )
     if min_periods is not None:
-        least = max(read_count(min_periods, "min_periods", 0), 1)
+        least = _read_min_periods(min_periods)
         if times is None and least > span:
             raise ValueError(f"min_periods is {least}, but a window holds only {window} rows")
     data, stacked, layout, shape = _read_table(X, x, y, alpha, model, n)
+    order = {} if groups is None else {"codes": labels.codes}
+    if times is not None:
+        order["is_tied"] = np.zeros(n, bool)
     fields = _fill(
-        lambda out: _native.core.solve_rolling(data, stacked, out, labels, keys, span, least),
+        lambda out: _native.core.solve_rolling(
+            data, stacked, out | order, least, labels, keys, span
+        ),
         data,
         stacked,
         shape,
         return_std,
+        least,
+        "windows",
     )
-    warn_of_deficient(fields["status"], "windows")
-    return RollingFit(fields if groups is None else {**fields, "codes": labels.codes}, layout)
+    return RollingFit(fields | order, layout)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Floats, read_only
+from ._arrays import Floats, as_flag, read_only
 from ._results import Fit, Layout, Solution
 
 # From the core: the solution, the covariance's factors, and the statistics by their public names.
@@ -63,15 +63,34 @@ class Posterior(Fit):
         return self._statistic("noise_variance")
 
     @property
+    def noise_covariance(self) -> Floats | None:
+        """(n_targets, n_targets), for a row of weight 1: as given, or estimated from the residuals.
+
+        None with noise per row. It is estimated for up to 1,000 targets that share their rows and
+        weights, and is otherwise None too.
+        """
+        stored = self._statistics["noise_covariance"]
+        if stored is None:
+            return None
+        if len(stored) == 1:
+            # A diagonal; the sum spreads the NaN of a target without data.
+            stored = np.diag(stored[0]) + 0 * (stored + stored.T)
+        return read_only(self._layout.round(stored))
+
+    @property
     def log_evidence(self) -> float:
         """ln p(Y), with all constants. Raises `ValueError` where the prior is improper."""
         if reason := self._statistics["why_no_evidence"]:
             raise ValueError(f"there is no log_evidence: {reason}")
         return float(self._statistics["log_evidence"])
 
-    def covariance(self) -> Floats:
-        """The (p k, p k) covariance of `coef` flattened by rows, built on each call."""
-        return self._layout.round(_native.core.covariance(self._factors))
+    def covariance(self, *, intercept: bool = False) -> Floats:
+        """The (p k, p k) covariance of `coef` flattened by rows, built on each call.
+
+        With `intercept=True`, the intercept is one more row of `coef`, the last.
+        """
+        whole = _native.core.covariance(self._factors, as_flag(intercept, "intercept"))
+        return self._layout.round(whole)
 
     def predict_std(self, X: ArrayLike, include_noise: bool = False) -> Floats:
         """The standard error of `predict(X)`, or with `include_noise` of a new row of weight 1."""
@@ -82,14 +101,34 @@ class Posterior(Fit):
         deviations = _native.core.predict_std(self._factors, x, noise, self._layout.omit_nan)
         return self._layout.present_predictions(deviations, x)
 
-    def sample(self, size: int, rng: Any = None) -> Floats:
-        """Draws of `coef`, of shape (size, *coef.shape). `rng` is a NumPy generator or a seed."""
+    def sample(self, size: int, rng: Any = None, *, intercept: bool = False) -> Floats:
+        """Draws of `coef`, of shape (size, *coef.shape). `rng` is a NumPy generator or a seed.
+
+        With `intercept=True`, each draw has the intercept as one more row, the last.
+        """
         if operator.index(size) < 0:
             raise ValueError(f"size is {size}, but it must not be negative")
+        mean, levels = self._solution[:2]
+        if with_intercept := as_flag(intercept, "intercept"):
+            mean = np.concatenate([mean, levels.reshape(1, *mean.shape[1:])])
         shape = size, _native.core.n_normals(self._factors)
-        draws = _native.core.draw(self._factors, np.random.default_rng(rng).standard_normal(shape))
-        coef = self._solution[0]
-        return self._layout.round(coef + draws.reshape(size, *coef.shape))
+        normals = np.random.default_rng(rng).standard_normal(shape)
+        draws = _native.core.draw(self._factors, normals, with_intercept)
+        return self._layout.round(mean + draws.reshape(size, *mean.shape))
+
+    @classmethod
+    def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
+        factors, nothing = dict(state["_factors"]), np.empty((0, 0))
+        factors |= {
+            "parts": [(*part, nothing, nothing) for part in factors["parts"]],
+            "link": int(factors.pop("is_coupled")),
+            "noise_covariance": nothing,
+            "shifts": np.empty(0),
+            "places": np.empty(0, np.intp),
+            "n_targets": 0,
+        }
+        statistics = {**state["_statistics"], "noise_covariance": None}
+        return {**super()._from_format_1(state), "_factors": factors, "_statistics": statistics}
 
     def __repr__(self) -> str:
         fields = "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "effective_dof"

@@ -11,14 +11,15 @@ from . import _native
 from ._arrays import Array, ColumnNames, Floats, Rows, column_names, is_single, read_only
 from ._inputs import check_columns, read_design
 
-# From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient and method.
-Solution = tuple[Floats, Floats, bool, str]
+# From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient, method, and the
+# usable rows of each target or of all.
+Solution = tuple[Floats, Floats, bool, str, Array | int | None]
 
 # The same for several scales of the prior, with a column and a flag for each target at each.
-Path = tuple[Floats, Floats, Array, str]
+Path = tuple[Floats, Floats, Array, str, Array | int]
 
 ONE_SCALE = read_only(np.ones(1))
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
 
 
 class RankWarning(UserWarning):
@@ -84,6 +85,11 @@ class Layout(NamedTuple):
         per_target = read_only(per_target)
         return read_only(self.round(per_target[..., 0] if self.vector_target else per_target))[()]
 
+    def present_counts(self, per_target: Array | None) -> Any:
+        if per_target is None:
+            return None
+        return read_only(per_target[..., 0] if self.vector_target else per_target)[()]
+
     def read_new_rows(self, X: Any, n_features: int) -> Rows:
         x = read_design(X)
         check_columns(column_names(X), x.shape[1], n_features, self.feature_names)
@@ -107,9 +113,13 @@ class Result:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_pickle_format(state["format"], type(self).__name__)
-        for name, value in state.items():
+        for name, value in (self._from_format_1(state) if state["format"] == 1 else state).items():
             if name != "format":
                 setattr(self, name, Layout(**value) if name == "_layout" else value)
+
+    @classmethod
+    def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return state
 
     def _describe(self, *fields: str) -> str:
         lines = [type(self).__name__ + "("]
@@ -153,6 +163,14 @@ class Fit(Result):
         """What ran, such as `"cholesky"` or `"dual+cholesky+refinement"`."""
         return self._solution[3]
 
+    @property
+    def n_samples(self) -> Any:
+        """The usable rows of each target, in the shape of `intercept`. With none, it has NaN."""
+        counts = self._solution[4]
+        return self._layout.present_counts(
+            None if counts is None else np.full(len(self._solution[1]), counts)
+        )
+
     def predict(self, X: ArrayLike) -> Floats:
         """`X @ coef + intercept`, for X of shape (n_rows, n_features), summed in float64.
 
@@ -163,6 +181,10 @@ class Fit(Result):
         out = np.empty((len(x), len(intercept)))
         _native.core.predict(x, coef, intercept, self._layout.omit_nan, out)
         return self._layout.present_predictions(out, x)
+
+    @classmethod
+    def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return {**state, "_solution": (*state["_solution"], None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -175,6 +197,6 @@ class Fit(Result):
 
 def fit_of_path(path: Path, layout: Layout) -> Fit:
     """From a path with one scale."""
-    coef, intercept, is_deficient, method = path
+    coef, intercept, is_deficient, method, counts = path
     coef = coef[:, 0] if layout.vector_target else coef
-    return Fit((coef, intercept, bool(is_deficient.any()), method), layout)
+    return Fit((coef, intercept, bool(is_deficient.any()), method, counts), layout)

@@ -90,5 +90,5 @@ def solve(
         return summary.solve(alpha, **rest)
     data, model, layout = read_problem(X, Y, alpha, arguments)
     solution = _native.core.solve(data, model)
-    warn_about(*solution[2:])
+    warn_about(*solution[2:4])
     return Fit(solution, layout)

@@ -19,10 +19,15 @@ Splits = list[tuple[Array, Array]]
 class CrossValidation(Result):
     """Held-out errors for each alpha. Where several are equally good, the first is the best."""
 
-    __slots__ = ("_alphas", "_errors")
+    __slots__ = ("_alphas", "_errors", "_n_samples")
 
-    def __init__(self, alphas: Floats, errors: Floats, layout: Layout) -> None:
-        self._alphas, self._errors, self._layout = alphas, errors, layout
+    def __init__(self, alphas: Floats, errors: Floats, n_samples: Array, layout: Layout) -> None:
+        self._alphas, self._errors, self._n_samples = alphas, errors, n_samples
+        self._layout = layout
+
+    @classmethod
+    def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return {**state, "_n_samples": None}
 
     @property
     def alphas(self) -> Floats:
@@ -31,18 +36,27 @@ class CrossValidation(Result):
 
     @property
     def errors(self) -> Floats:
-        """Σ m e² / Σ m over the held-out rows, of shape (n_alphas, n_targets), in float64."""
+        """Σ m e² / Σ m over the held-out rows, of shape (n_alphas, n_targets), in float64.
+
+        NaN for a target that was never both fitted and held out.
+        """
         return read_only(self._errors)
 
     @property
+    def n_samples(self) -> Any:
+        """The usable rows of each target, of shape (n_targets,), or a scalar for a 1-D Y."""
+        return self._layout.present_counts(self._n_samples)
+
+    @property
     def best_alpha(self) -> float:
-        """The alpha with the least mean of `errors` over the targets."""
-        return float(self._alphas[self._errors.mean(axis=1).argmin()])
+        """The alpha with the least mean of `errors` over the targets that have them."""
+        return float(self._alphas[np.nanmean(self._errors, axis=1).argmin()])
 
     @property
     def best_alpha_per_target(self) -> Floats:
-        """The alpha with the least error for each target, of shape (n_targets,)."""
-        return read_only(self._alphas[self._errors.argmin(axis=0)])
+        """The alpha with the least error for each target, or `best_alpha` if it has no errors."""
+        own = self._alphas[self._errors.argmin(axis=0)]
+        return read_only(np.where(np.isnan(self._errors[0]), self.best_alpha, own))
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the errors against alpha, and return the axes. Needs `ridgekit[plot]`."""
@@ -51,7 +65,7 @@ class CrossValidation(Result):
 
             ax = plt.subplots(layout="constrained")[1]
         order = np.argsort(self._alphas)
-        alphas, errors = self._alphas[order], self._errors[order]
+        alphas, errors = self._alphas[order], self._errors[order][:, ~np.isnan(self._errors[0])]
         if errors.shape[1] > 1:
             ax.plot(alphas, errors, color="0.75", linewidth=1)[0].set_label("each target")
         label = "mean over targets" if errors.shape[1] > 1 else None
@@ -145,9 +159,10 @@ def cross_validate(
         splits = read_splits(cv, X, Y, len(data.y))
         sums = _native.core.validate_splits(data, arguments, scales, splits)
     squares, weights = sums[0].sum(axis=0), sums[1].sum(axis=0)
-    if not weights.all():
-        raise ValueError(f"cv holds out no row of positive weight for target {weights.argmin()}")
+    if not weights.any():
+        raise ValueError("cv holds out no row of positive weight")
     if not np.isfinite(squares).all():
         raise ValueError("the held-out errors are too large for float64; rescale Y")
     warn_about(sums[2], sums[3], "some training sets are")
-    return CrossValidation(scales, squares.reshape(len(scales), -1) / weights, layout)
+    errors = squares.reshape(len(scales), -1) / np.where(weights > 0, weights, np.nan)
+    return CrossValidation(scales, errors, _native.core.usable_counts(data, arguments), layout)

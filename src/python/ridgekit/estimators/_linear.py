@@ -119,7 +119,7 @@ class LinearModel(Estimator):
         self, x: Any, y: Array, weights: Array | None, alpha: Any, max_iter: int | None = None
     ) -> tuple[Solution, Array]:
         """The solution, and the sweeps for each target."""
-        (coef, intercept, _, method), sweeps, _ = lasso_path(
+        (coef, intercept, _, method, counts), sweeps, _ = lasso_path(
             *self._problem(x, y, weights, alpha),
             _NO_L1,
             positive=True,
@@ -127,7 +127,7 @@ class LinearModel(Estimator):
             max_iter=sweep_limit(max_iter or 15_000),
         )
         warn_if_unconverged(method)
-        return (coef, intercept, False, method), sweeps
+        return (coef, intercept, False, method, counts), sweeps
 
     def _set_coefficients(
         self, coef: Floats, intercept: Floats, y_ndim: int, single: bool, flatten: bool = True

@@ -193,7 +193,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         prior_mean = prior.pop("prior_mean", None)
         state, model, layout = rows._problem(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
-        coef, intercept, _, method = _native.core.solve_state(
+        coef, intercept, _, method, _ = _native.core.solve_state(
             state, model, ONE_SCALE, layout.single_precision
         )
         y_ndim = 1 if layout.vector_target else 2

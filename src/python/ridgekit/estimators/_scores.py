@@ -96,7 +96,7 @@ def fold_scored(
         # Weights select the training rows, so that X is not copied.
         counts = np.bincount(train, minlength=n)
         fold = data._replace(weights=counts if data.weights is None else counts * data.weights)
-        coef, intercept, _, method = _native.core.solve_path(fold, model, alphas)
+        coef, intercept, _, method, _ = _native.core.solve_path(fold, model, alphas)
         warn_if_unconverged(method)
         scores.append(score_fold(test, coef.reshape(len(coef), -1, k), intercept.reshape(-1, k)))
     means: Floats = np.mean(scores, axis=0, dtype=float)
