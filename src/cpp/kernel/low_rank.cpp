@@ -143,9 +143,15 @@ std::optional<LowRankFit> solve_by_low_rank(const ArrayView& kernel, const Vecto
   auto fit = step_for(y);
   if (!fit) return {};
   for (int round = 0; round < 4; ++round) {
-    Matrix residuals = y - fit->coef * shifts.asDiagonal() -
-                       roots.asDiagonal() * product(kernel, Matrix(roots.asDiagonal() * fit->coef));
-    add_product(-1, roots.transpose(), fit->intercepts, residuals);
+    const Matrix fitted =
+        product(kernel, Matrix(roots.asDiagonal() * fit->coef)).rowwise() + fit->intercepts;
+    Matrix residuals = y - fit->coef * shifts.asDiagonal() - roots.asDiagonal() * fitted;
+    // Woodbury's rounding, eps |residual| / shift, reaches the predictions through all of K. The
+    // estimate is generous, so it gets the whole of eps cond.
+    const bool keeps_predictions =
+        (kEpsilon * unweighted_trace * roots.maxCoeff() / least_shift * lengths(residuals) <=
+         100 * tolerance * lengths(fitted))
+            .all();
     const auto step = step_for(std::move(residuals));
     if (!step) return {};
     fit->coef += step->coef;
@@ -158,7 +164,7 @@ std::optional<LowRankFit> solve_by_low_rank(const ArrayView& kernel, const Vecto
     const double size =
         roots.maxCoeff() *
         (moved / (lengths(roots.asDiagonal() * fit->coef) + kLeastLength)).maxCoeff();
-    if (size * contraction <= tolerance) return fit;
+    if (keeps_predictions && size * contraction <= tolerance) return fit;
   }
   return {};
 }
