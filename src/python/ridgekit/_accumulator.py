@@ -9,20 +9,26 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._archive import read_archive, write_archive
-from ._arrays import as_array, column_names, is_single, with_shape
 from ._fits import BatchFit, path_result
-from ._inputs import Data, check_columns, omits_nan, read_alphas, read_design
-from ._model import Model, NanPolicy, PriorArguments, argument_shapes, read_model
-from ._posterior_result import Posterior
-from ._results import (
-    ONE_SCALE,
-    PICKLE_FORMAT,
-    Fit,
+from ._input import (
+    Data,
     Layout,
-    check_pickle_format,
-    fit_of_path,
-    warn_about,
+    Model,
+    NanPolicy,
+    PriorArguments,
+    argument_shapes,
+    as_array,
+    check_columns,
+    column_names,
+    is_single,
+    omits_nan,
+    read_alphas,
+    read_design,
+    read_model,
+    with_shape,
 )
+from ._posterior_result import Posterior
+from ._results import ONE_SCALE, PICKLE_FORMAT, Fit, check_pickle_format, fit_of_path, warn_about
 from ._storage import MARK, State, from_arrays, to_arrays
 
 

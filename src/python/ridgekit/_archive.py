@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from ._arrays import Array
+from ._input import Array
 
 # The record that ends a ZIP archive, with its longest comment, and its count of the members.
 _END_SIGNATURE, _LONGEST_END, _COUNT_FIELD = b"PK\x05\x06", 22 + 0xFFFF, slice(10, 12)

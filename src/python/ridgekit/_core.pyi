@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from ._arrays import Array, Floats, Rows
-from ._inputs import Data
-from ._labels import Labels
-from ._model import Model
+from ._input import Array, Data, Floats, Labels, Model, Rows
 from ._posterior_result import PosteriorState
 from ._results import Path, Solution
 from ._storage import State

@@ -12,9 +12,15 @@ import dask.array as da
 import numpy as np
 
 from ._accumulator import Accumulator
-from ._arrays import as_array
-from ._inputs import omits_nan
-from ._model import ModelArguments, NanPolicy, PriorArguments, argument_shapes, read_model
+from ._input import (
+    ModelArguments,
+    NanPolicy,
+    PriorArguments,
+    argument_shapes,
+    as_array,
+    omits_nan,
+    read_model,
+)
 
 _MERGED_AT_ONCE = 8
 

@@ -7,10 +7,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Floats, Rows, as_array, column_names, read_only
-from ._inputs import check_columns
-from ._labels import find_labels, read_count, read_labels
-from ._results import Layout, Path, Result, warn_about
+from ._input import (
+    Array,
+    Floats,
+    Layout,
+    Rows,
+    as_array,
+    check_columns,
+    column_names,
+    find_labels,
+    read_count,
+    read_labels,
+    read_only,
+)
+from ._results import Path, Result, warn_about
 
 
 class Status(enum.IntEnum):

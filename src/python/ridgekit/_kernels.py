@@ -7,9 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import Array, Floats, Lazy, column_names, is_finite, is_single
-from ._inputs import check_columns, read_dense_design
-from ._results import Layout
+from ._input import (
+    Array,
+    Floats,
+    Layout,
+    Lazy,
+    check_columns,
+    column_names,
+    is_finite,
+    is_single,
+    read_dense_design,
+)
 
 KINDS = {"rbf": 0, "laplacian": 1, "polynomial": 2, "poly": 2, "linear": 3}
 

@@ -6,10 +6,17 @@ from typing import Any, NamedTuple, Unpack
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, as_flag, is_finite, with_shape
-from ._inputs import Data
-from ._labels import read_count
-from ._model import Model, ModelArguments, read_problem
+from ._input import (
+    Array,
+    Data,
+    Model,
+    ModelArguments,
+    as_flag,
+    is_finite,
+    read_count,
+    read_problem,
+    with_shape,
+)
 from ._results import ONE_SCALE, Fit, Path, fit_of_path, warn_about
 
 

@@ -7,22 +7,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import (
+from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
+from ._input import (
+    ENDLESS,
     Array,
+    Data,
+    Layout,
+    Model,
+    ModelArguments,
     Rows,
     Shape,
+    argument_shapes,
     as_array,
     as_flag,
     column_names,
     is_single,
     is_sparse,
+    omits_nan,
+    one_group,
+    read_count,
+    read_labels,
+    read_model,
+    read_rows,
+    read_span,
+    read_weights,
     with_shape,
 )
-from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
-from ._inputs import Data, omits_nan, read_rows, read_weights
-from ._labels import ENDLESS, one_group, read_count, read_labels, read_span
-from ._model import Model, ModelArguments, argument_shapes, read_model
-from ._results import Layout
 
 _STATISTICS = ("intercept_std", "noise_variance", "rss", "residual_dof")
 

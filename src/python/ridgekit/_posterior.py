@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import is_dask
-from ._model import ModelArguments, read_problem
+from ._input import ModelArguments, is_dask, read_problem
 from ._posterior_result import BestPosterior, Posterior
 from ._results import warn, warn_about
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Floats, as_flag, read_only
-from ._results import Fit, Layout, Solution
+from ._input import Floats, Layout, as_flag, read_only
+from ._results import Fit, Solution
 
 # From the core: the solution, the covariance's factors, and the statistics by their public names.
 PosteriorState = tuple[Solution, dict[str, Any], dict[str, Any]]

@@ -3,9 +3,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import is_dask
-from ._model import ModelArguments, NanPolicy, read_problem
-from ._results import Fit, Layout, warn_about
+from ._input import Layout, ModelArguments, NanPolicy, is_dask, read_problem
+from ._results import Fit, warn_about
 
 # By Y.ndim and X.itemsize.
 _PLAIN_LAYOUTS = {ndim: {size: Layout(ndim == 1, size == 4) for size in (4, 8)} for ndim in (1, 2)}

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, ColumnNames, Floats
-from ._results import Layout
+from ._input import Array, ColumnNames, Floats, Layout
 
 FILE_FORMAT = 1
 MARK = "ridgekit_accumulator"

@@ -7,11 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Floats, is_dask, read_only
 from ._fits import BatchFit, path_result
-from ._inputs import read_alphas
-from ._model import ModelArguments, read_problem
-from ._results import Layout, Result, warn_about
+from ._input import (
+    Array,
+    Floats,
+    Layout,
+    ModelArguments,
+    is_dask,
+    read_alphas,
+    read_only,
+    read_problem,
+)
+from ._results import Result, warn_about
 
 Splits = list[tuple[Array, Array]]
 

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from .._arrays import Array, as_array, is_sparse
+from .._input import Array, as_array, is_sparse
 from .._results import warn
 from ._rules import InvalidParameterError, Rule
 

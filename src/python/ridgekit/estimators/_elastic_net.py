@@ -11,8 +11,7 @@ from sklearn.linear_model import enet_path
 from sklearn.utils import metadata_routing
 
 from .. import _native
-from .._arrays import Array, Floats, as_array, is_single, is_sparse, with_shape
-from .._inputs import read_alphas
+from .._input import Array, Floats, as_array, is_single, is_sparse, read_alphas, with_shape
 from .._kernels import read_number
 from .._lasso import LassoPath, lasso_path
 from .._results import ONE_SCALE

@@ -10,10 +10,7 @@ from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 from sklearn.utils import check_random_state
 
 from .. import _native
-from .._arrays import Array, as_array, as_flag, is_single
-from .._inputs import read_alphas
-from .._model import ModelArguments
-from .._results import Layout
+from .._input import Array, Layout, ModelArguments, as_array, as_flag, is_single, read_alphas
 from ._base import Estimator
 from ._kernel_problem import CentresSummary, KernelProblem, warn_of_rounding
 from ._rules import (

@@ -6,9 +6,8 @@ import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from .. import _native
-from .._arrays import Array, Floats, Lazy, Rows, as_array, is_sparse
+from .._input import Array, Floats, Lazy, ModelArguments, Rows, as_array, is_sparse, read_problem
 from .._kernels import KINDS, KernelFunction
-from .._model import ModelArguments, read_problem
 from .._posterior_result import PosteriorState
 from .._results import RankWarning, Solution, warn
 

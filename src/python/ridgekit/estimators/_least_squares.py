@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._arrays import Array, Floats, is_single, is_sparse
+from .._input import Array, Floats, is_single, is_sparse
 from ._linear import LinearRegressor, as_columns
 from ._rules import FLAG, INTEGER, NON_NEGATIVE, NONE, Rule
 

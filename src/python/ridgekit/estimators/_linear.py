@@ -10,11 +10,21 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 
 from .. import _native
-from .._arrays import Array, Floats, is_single, with_shape
-from .._inputs import Data, read_design
+from .._input import (
+    Array,
+    Data,
+    Floats,
+    Layout,
+    Model,
+    ModelArguments,
+    PriorArguments,
+    is_single,
+    read_design,
+    read_problem,
+    with_shape,
+)
 from .._lasso import lasso_path
-from .._model import Model, ModelArguments, PriorArguments, read_problem
-from .._results import Layout, Solution
+from .._results import Solution
 from ._base import Estimator, T, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 

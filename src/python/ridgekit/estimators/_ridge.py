@@ -9,9 +9,8 @@ from sklearn.utils.metaestimators import available_if
 
 from .. import _native
 from .._accumulator import Accumulator
-from .._arrays import Array, as_array, is_single
-from .._model import PriorArguments
-from .._results import ONE_SCALE, Layout, Solution
+from .._input import Array, Layout, PriorArguments, as_array, is_single
+from .._results import ONE_SCALE, Solution
 from .._storage import State
 from ._base import warn_if_unconverged
 from ._linear import (

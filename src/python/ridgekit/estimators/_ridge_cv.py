@@ -4,8 +4,7 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from .._arrays import Array, Floats
-from .._model import PriorArguments
+from .._input import Array, Floats, PriorArguments
 from ._linear import (
     CLASS_WEIGHT,
     PRIOR_RULES,

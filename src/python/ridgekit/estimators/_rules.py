@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import is_finite, is_sparse
+from .._input import is_finite, is_sparse
 
 
 class InvalidParameterError(ValueError, TypeError):

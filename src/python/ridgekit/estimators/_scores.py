@@ -10,9 +10,7 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from .. import _native
-from .._arrays import Array, Floats
-from .._inputs import Data
-from .._model import Model
+from .._input import Array, Data, Floats, Model
 from .._results import warn
 from .._validation import Splits
 from ._base import warn_if_unconverged

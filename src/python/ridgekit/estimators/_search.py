@@ -12,9 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._arrays import Array, Floats, is_single, is_sparse
-from .._inputs import Data, read_alphas
-from .._model import Model
+from .._input import Array, Data, Floats, Model, is_single, is_sparse, read_alphas
 from .._results import warn
 from .._validation import read_splits
 from . import _scores

@@ -4,17 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native
-from ._arrays import (
-    Array,
-    ColumnNames,
-    Floats,
-    Lazy,
-    Rows,
-    as_array,
-    is_sparse,
-    with_shape,
-)
+from .. import _native
+from .arrays import Array, ColumnNames, Floats, Lazy, Rows, as_array, with_shape
+from .kinds import is_sparse
 
 
 class Data(NamedTuple):
@@ -86,12 +78,6 @@ def read_weights(sample_weight: Any, n: int, k: int) -> Array | None:
     shapes = {"a scalar": (), "(n_samples,)": (n,), "(n_samples, n_targets)": (n, k)}
     weights = with_shape(sample_weight, "sample_weight", shapes)
     return weights if weights.ndim else np.broadcast_to(weights, n)
-
-
-def omits_nan(nan_policy: object) -> bool:
-    if not isinstance(nan_policy, str) or nan_policy not in ("raise", "omit"):
-        raise ValueError(f'nan_policy must be "raise" or "omit", not {nan_policy!r}')
-    return nan_policy == "omit"
 
 
 def check_columns(

@@ -1,7 +1,6 @@
 """Whatever users hold, as NumPy arrays that the core reads in place."""
 
 import decimal
-import math
 import numbers
 import sys
 from collections.abc import Hashable
@@ -9,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .kinds import is_dask, is_frame, is_instance, is_sparse, loaded_class
 
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
@@ -34,43 +35,8 @@ class Lazy:
 Rows = Array | Lazy
 
 
-def loaded_class(module: str, name: str) -> Any:
-    """A class for `isinstance`, or `()`, which nothing matches, if it does not exist yet.
-
-    A module is listed from the start of its import, which another thread may still be running.
-    """
-    return getattr(sys.modules.get(module), name, ())
-
-
-def is_instance(value: object, module: str, *class_names: str) -> bool:
-    """`isinstance` for a library that may not be imported, or even installed."""
-    return module in sys.modules and any(
-        isinstance(value, loaded_class(module, name)) for name in class_names
-    )
-
-
-def is_frame(value: object) -> bool:
-    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "polars", "DataFrame")
-
-
-def is_sparse(value: object) -> bool:
-    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
-
-
-def is_dask(value: object) -> bool:
-    return hasattr(type(value), "__dask_graph__")
-
-
 def is_single(array: Rows) -> bool:
     return array.dtype.char == "f"
-
-
-def is_finite(number: Any) -> bool:
-    """As a float64, which a Python integer may be too large for."""
-    try:
-        return math.isfinite(number)
-    except OverflowError:
-        return False
 
 
 def column_names(value: Any) -> ColumnNames:
@@ -103,12 +69,6 @@ def with_shape(value: Any, name: str, shapes: dict[str, Shape]) -> Array:
         )
         raise ValueError(f"{name} has shape {array.shape}, but it must be {allowed}")
     return array
-
-
-def as_flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def read_only(array: Array) -> Array:

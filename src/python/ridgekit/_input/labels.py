@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, as_array, is_finite, is_instance
+from .. import _native
+from .arrays import Array, as_array
+from .kinds import is_instance
+from .scalars import is_finite
 
 ENDLESS = 2**64 - 1
 
@@ -96,18 +98,6 @@ def find_labels(labels: Labels, known: Array) -> Array:
         shown = repr(str(label)) if isinstance(label, str) else str(label)
         raise ValueError(f"groups holds {shown} at row {row}, a label that the fit has not seen")
     return np.asarray(places[labels.ranks][labels.codes])
-
-
-def read_count(value: Any, name: str, least: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Integral)
-        or isinstance(value, np.timedelta64)
-    ):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if int(value) < least:
-        raise ValueError(f"{name} is {value}, but it must be at least {least}")
-    return min(int(value), 2**62)
 
 
 def _as_datetimes(times: Any, n_rows: int) -> Array:

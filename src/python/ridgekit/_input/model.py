@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, Shape, as_flag, column_names, is_single, with_shape
-from ._inputs import Data, omits_nan, read_rows, read_weights
-from ._results import Layout
+from .arrays import Array, Shape, column_names, is_single, with_shape
+from .layout import Layout
+from .rows import Data, read_rows, read_weights
+from .scalars import as_flag, omits_nan
 
 NanPolicy = Literal["raise", "omit"]
 

@@ -1,0 +1,80 @@
+"""From whatever users hold to arrays, names, codes and times. Every entry point reads here."""
+
+from .arrays import (
+    Array,
+    ColumnNames,
+    Floats,
+    Lazy,
+    Rows,
+    Shape,
+    as_array,
+    column_names,
+    is_single,
+    read_only,
+    with_shape,
+)
+from .kinds import is_dask, is_frame, is_instance, is_sparse
+from .labels import ENDLESS, Labels, find_labels, one_group, read_labels, read_span
+from .layout import Layout
+from .model import (
+    Model,
+    ModelArguments,
+    NanPolicy,
+    PriorArguments,
+    argument_shapes,
+    read_model,
+    read_problem,
+)
+from .rows import (
+    Data,
+    check_columns,
+    read_alphas,
+    read_dense_design,
+    read_design,
+    read_rows,
+    read_weights,
+)
+from .scalars import as_flag, is_finite, omits_nan, read_count
+
+__all__ = [
+    "ENDLESS",
+    "Array",
+    "ColumnNames",
+    "Data",
+    "Floats",
+    "Labels",
+    "Layout",
+    "Lazy",
+    "Model",
+    "ModelArguments",
+    "NanPolicy",
+    "PriorArguments",
+    "Rows",
+    "Shape",
+    "argument_shapes",
+    "as_array",
+    "as_flag",
+    "check_columns",
+    "column_names",
+    "find_labels",
+    "is_dask",
+    "is_finite",
+    "is_frame",
+    "is_instance",
+    "is_single",
+    "is_sparse",
+    "omits_nan",
+    "one_group",
+    "read_alphas",
+    "read_count",
+    "read_dense_design",
+    "read_design",
+    "read_labels",
+    "read_model",
+    "read_only",
+    "read_problem",
+    "read_rows",
+    "read_span",
+    "read_weights",
+    "with_shape",
+]
