@@ -50,11 +50,14 @@ double bytes_left() {
 
 }  // namespace
 
-void require_memory(double n_doubles, const char* job, const char* way_out) {
+bool fits_in_memory(double n_doubles) {
   const double needed = n_doubles * sizeof(double);
-  if (needed <= kAlwaysFits) return;
-  const double left = bytes_left();
-  if (needed <= left) return;
+  return needed <= kAlwaysFits || needed <= bytes_left();
+}
+
+void require_memory(double n_doubles, const char* job, const char* way_out) {
+  if (fits_in_memory(n_doubles)) return;
+  const double needed = n_doubles * sizeof(double), left = bytes_left();
   char sizes[96];
   std::snprintf(sizes, sizeof sizes, " needs %.2f GB of memory and %.2f GB is available; ",
                 needed / 1e9, left / 1e9);

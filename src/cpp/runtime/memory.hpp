@@ -20,6 +20,8 @@ class OutOfMemory : public std::bad_alloc {
 // process's control group or a ulimit. `job` names the need and `way_out` what the user can do.
 void require_memory(double n_doubles, const char* job, const char* way_out);
 
+bool fits_in_memory(double n_doubles);
+
 // For memory that is still untouched: huge pages fault in far faster.
 void prefer_huge_pages(void* memory, size_t n_bytes);
 

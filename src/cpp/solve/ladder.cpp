@@ -38,7 +38,7 @@ std::unique_ptr<ColumnBasis> basis_of_triangle(ConstMatrixRef triangle, const Ve
   // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
   for (double level = threshold;; level *= 2) {
     auto basis = std::make_unique<ColumnBasis>(transpose_of(triangle), norms, level);
-    if (basis->rank() < moments.n_features) return basis;
+    if (basis->rank() < triangle.rows()) return basis;
   }
 }
 

@@ -56,7 +56,7 @@ Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrix
 }
 
 Solution solve_together(const DataRows& rows, const Model& model, const Vector& scales) {
-  if (!prefers_dual(rows, model.feature_prior) && !needs_iteration(rows)) {
+  if (!prefers_dual(rows, model.feature_prior) && !needs_iteration(rows, model.feature_prior)) {
     Design design = checked_design(rows, model);
     return solve(design, model, scales);
   }
@@ -137,11 +137,15 @@ bool prefers_dual(const RowSource& rows, const Semidefinite& prior) {
 
 Solution solve_columns(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
                        bool fit_intercept) {
-  if (needs_iteration(rows)) return solve_iteratively(rows, prior, columns, fit_intercept);
-  if (prefers_dual(rows, prior)) return solve_dual(rows, prior, columns, fit_intercept);
-  Design design(rows, fit_intercept);
-  if (design.moments().n_samples == 0) throw NoData();
-  return solve_primal(design, Penalty(prior), columns);
+  const auto solve_directly = [&](const Columns& some) {
+    if (prefers_dual(rows, prior)) return solve_dual(rows, prior, some, fit_intercept);
+    Design design(rows, fit_intercept);
+    if (design.moments().n_samples == 0) throw NoData();
+    return solve_primal(design, Penalty(prior), some);
+  };
+  return needs_iteration(rows, prior)
+             ? solve_iteratively(rows, prior, columns, fit_intercept, solve_directly)
+             : solve_directly(columns);
 }
 
 Solution solve(Design& design, const Model& model, const Vector& scales) {

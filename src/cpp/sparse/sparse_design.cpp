@@ -95,7 +95,6 @@ Matrix SparseDesign::centred_targets() const {
 
 Moments SparseDesign::moments(Extent extent) const {
   const Index p = rows_.n_features, k = rows_.n_targets;
-  require_memory(2.0 * (p + k) * (p + k), "the Gram matrix and its factor", "use fewer features");
   const double total = of_targets.total_weight;
   Moments whole = of_targets;
   whole.n_features = p;
@@ -110,6 +109,9 @@ Moments SparseDesign::moments(Extent extent) const {
     joined.head(p + k) << *of_features, field->head(k);
     *field = std::move(joined);
   }
+  if (extent == Extent::none) return whole;
+  require_memory(2.0 * (extent == Extent::features ? p : p + k) * (p + k),
+                 "the Gram matrix and its factor", "use fewer features");
   whole.products = zeros(extent == Extent::features ? p : p + k, p + k);
   if (extent == Extent::all_columns)
     whole.products.bottomRightCorner(k, k) = summarise_targets(extent).products;

@@ -20,6 +20,34 @@ void copy_runs(const Compressed& runs, Index run, Index first, MatrixRef out) {
   }
 }
 
+// into += scale * (the run's entries times those rows of `right`), with the sums in registers.
+void add_run_product(double scale, const Compressed& runs, Index run, const double* right, Index k,
+                     double* into) {
+  using namespace simd;
+  constexpr int kMostVectors = 8;
+  for (Index first = 0; first < k; first += kMostVectors * kLanes) {
+    const Index width = std::min<Index>(kMostVectors * kLanes, k - first);
+    with_constant<kMostVectors>(
+        ceil_div(width, kLanes), [&](auto n_vectors) __attribute__((always_inline)) {
+          constexpr int kVectors = n_vectors;
+          const auto lanes = [&](int v) { return v < kVectors - 1 ? kLanes : width - v * kLanes; };
+          Vec sums[kVectors] = {};
+          for (Index e = runs.starts[run], end = runs.starts[run + 1]; e < end; ++e) {
+            const double* const row = right + runs.indices[e] * k + first;
+            const Vec value = splat(runs.values[e]);
+            RIDGEKIT_UNROLL
+            for (int v = 0; v < kVectors; ++v)
+              sums[v] = fma(value, load_first(row + v * kLanes, lanes(v)), sums[v]);
+          }
+          RIDGEKIT_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            double* const at = into + first + v * kLanes;
+            store_first(at, fma(splat(scale), sums[v], load_first(at, lanes(v))), lanes(v));
+          }
+        });
+  }
+}
+
 // Ranges of runs with about equal numbers of entries.
 void for_even_ranges(const Compressed& runs, Index first, Index count, Index n_parts,
                      FunctionRef<void(Index, Index, Index)> body) {
@@ -121,9 +149,7 @@ bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayV
                       if (run % 4096 == 4095) check_interrupt();
                       const Index stop = runs.starts[run + 1];
                       if (k > 1) {
-                        for (Index e = runs.starts[run]; e < stop; ++e)
-                          add_scaled(scale * values[e], right + indices[e] * k, k,
-                                     &c(run - first, 0));
+                        add_run_product(scale, runs, run, right, k, &c(run - first, 0));
                         continue;
                       }
                       c(run - first, 0) +=

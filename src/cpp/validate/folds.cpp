@@ -96,7 +96,7 @@ std::vector<HeldOut> validate_together(const Data& data, const Model& model, con
                                        const std::vector<Split>& splits, bool is_coupled) {
   const Index n = data.n_samples(), p = data.n_features();
   std::optional<BlockMoments> moments;
-  if (!is_coupled && !needs_iteration(DataRows(data)) &&
+  if (!is_coupled && !needs_iteration(DataRows(data), model.feature_prior) &&
       (n > p || !model.feature_prior.is_diagonal())) {
     const auto most = std::min<Index>(n / 4, kMostBlockMemory / (p * double(p + data.n_targets())));
     if (const auto blocks = common_blocks(n, splits, most); !blocks.empty())
