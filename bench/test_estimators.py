@@ -86,7 +86,7 @@ def test_sparse_ridge(race, rng, n, p, density):
         (n, p), density=density, format="csr", rng=rng, data_sampler=rng.standard_normal
     )
     y = X @ rng.standard_normal(p) + rng.standard_normal(n)
-    # ridgekit iterates to a relative residual of 1e-10, where it iterates at all.
+    # At this tolerance their coefficients are about as accurate as ridgekit's iteration.
     peers = {
         f"scikit-learn, {solver}": fitting(linear_model, "Ridge", X, y, solver=solver, tol=1e-10)
         for solver in ("sparse_cg", "lsqr")

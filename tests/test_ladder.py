@@ -222,14 +222,60 @@ def test_qr_around_its_panels(backend, rng, p):
     assert_close(fit.coef, W, 10 * exact.EPSILON * 1e7)
 
 
-@pytest.mark.parametrize("weight", [1e10, 1e11, 1e12, 1e14])
-def test_a_wide_fit_never_drops_a_column_silently(rng, weight):
+def rank_margin(X, alpha, sample_weight, fit_intercept):
+    """The least singular value of the rank rule, over its threshold."""
+    (n, p), values, weights = X.shape, exact.exactly(X), exact.exactly(sample_weight)
+    norms = np.sqrt(sample_weight @ X**2 + alpha)
+    if fit_intercept:
+        values = values - weights @ values / weights.sum()
+    matrix = values.T @ (weights[:, None] * values) + exact.exactly(alpha * np.eye(p))
+    inverse = norms[:, None] * exact.eliminate(matrix, exact.exactly(np.diag(norms))).astype(float)
+    return np.linalg.norm(inverse, 2) ** -0.5 / (exact.EPSILON * max(16, np.sqrt(n), p))
+
+
+def check_flag_and_fit(X, y, alpha, **arguments):
+    """The flag follows the rule. Without it the bound holds, and with it the fit is still good."""
+    with warnings.catch_warnings(action="ignore", category=rk.RankWarning):
+        fit = rk.solve(X, y, alpha, **arguments)
+    margin = rank_margin(X, alpha, **arguments)
+    assert margin < 2 if fit.rank_deficient else margin > 0.5
+    if not fit.rank_deficient:
+        assert exact.share_of_bound(fit.coef, X, y, alpha, **arguments) <= 1
+        return False
+    ordinary = np.abs(X).max(axis=0) < 1e3
+    smaller = rk.solve(X[:, ordinary], y, alpha, **arguments)
+    light = arguments["sample_weight"] == 1
+    losses = [
+        np.sqrt(np.sum((y - own.predict(rows))[light] ** 2) + alpha * np.sum(own.coef**2))
+        for own, rows in ((fit, X), (smaller, X[:, ordinary]))
+    ]
+    # What the rule counts as zero may still reach the fitted values.
+    hidden = 25 * exact.EPSILON * np.sqrt(arguments["sample_weight"] @ X**2) @ np.abs(fit.coef)
+    assert losses[0] <= losses[1] * (1 + 1e-9) + hidden
+    return True
+
+
+def test_a_wide_fit_never_drops_a_column_silently(rng):
     X, y = (rng.random((17, 25)) < 0.2) * 1.0, rng.standard_normal(17)
     X[:, 0] = 1.7e9 + rng.uniform(0, 10, 17)
-    arguments = {"sample_weight": np.append(weight, np.ones(16)), "fit_intercept": True}
-    with warnings.catch_warnings(action="ignore", category=rk.RankWarning):
-        fit = rk.solve(X, y, 1.0, **arguments)
-    assert fit.rank_deficient or exact.share_of_bound(fit.coef, X, y, 1.0, **arguments) <= 1
+    flags = [
+        check_flag_and_fit(
+            X, y, 1.0, sample_weight=np.append(weight, np.ones(16)), fit_intercept=True
+        )
+        for weight in (1e6, 1e10, 1e11, 1e12, 1e14)
+    ]
+    assert flags == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("offset", [1e7, 1e8, 1e9, 1e10])
+@pytest.mark.parametrize("weight", [1, 1e9, 1e12, 1e15])
+def test_wide_with_offset_columns_and_a_heavy_row(rng, offset, weight, fit_intercept):
+    for heavy in range(4):
+        X, y = rng.standard_normal((8, 12)), rng.standard_normal(8)
+        X[:, :3] += offset
+        weights = np.where(np.arange(8) == heavy, weight, 1)
+        check_flag_and_fit(X, y, 1e-3, sample_weight=weights, fit_intercept=fit_intercept)
 
 
 @pytest.mark.parametrize("scale", [1e11, 1e16, 1e28])

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
-from problems import MODELS, assert_close, model_arguments, one_rank_warning
+from problems import assert_close, model_arguments, one_rank_warning
 from ridgekit import _native
 from test_sparse import scattered
 
@@ -59,7 +59,6 @@ def test_models(rng, backend, model, shape, alpha):
     if model == "free features":
         X = joined(X[:, :1], rng.standard_normal(shape[0]), X[:, 2:])
     arguments = model_arguments(model, rng, *shape, alpha=alpha, fit_intercept=True)
-    assert model in MODELS
     if alpha < 0.1 and model == "free features" and shape[0] < shape[1]:
         arguments["alpha"] = 1e-3
     check_against_direct(X, Y, **arguments)

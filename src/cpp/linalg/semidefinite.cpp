@@ -56,7 +56,11 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
     : size_(size) {
   if (values.empty()) return;
   const bool is_vector = values.rows == 1;
-  require_memory(4.0 * values.rows * values.cols, name.c_str(), "pass a diagonal one as a vector");
+  const auto require_copies = [&](double count) {
+    require_memory(count * values.rows * values.cols, name.c_str(),
+                   "pass a diagonal one as a vector");
+  };
+  require_copies(1);
   Matrix a = values.to_matrix();
   if (!a.allFinite()) {
     const Entry bad = *find_entry(a, [](double value) { return !std::isfinite(value); });
@@ -72,6 +76,7 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
                         is_vector && values.col_stride == 0 ? kNoIndex : i, "it must be " + needed);
     return;
   }
+  require_copies(3);
   const double epsilon = epsilon_of(values.type);
   symmetrise(a, epsilon, name);
   full_ = std::move(a);

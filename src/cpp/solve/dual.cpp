@@ -1,6 +1,7 @@
 #include "solve/dual.hpp"
 
 #include "linalg/product.hpp"
+#include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
@@ -67,9 +68,10 @@ class DualSystem {
                   part, solution.coef);
     }
     if (!unsafe.empty()) solve_by_basis(y, shifts, start, unsafe, solution);
-    for (Index c = 0; c < y.cols(); ++c)
-      if (shifts[c] <= negligible_ && n_unpenalised(shifts[c]) > features_.n_features)
-        solution.is_rank_deficient[c] = true;
+    if (shifts.minCoeff() > negligible_) return solution;
+    for (const Indices& part : group_by_shift(shifts))
+      if (const double shift = shifts[part[0]]; shift <= negligible_ && breaks_rank_rule(shift))
+        for (const Index c : part) solution.is_rank_deficient[c] = true;
     return solution;
   }
 
@@ -94,6 +96,42 @@ class DualSystem {
     for (Index j = 0; j < features_.n_rows; ++j)
       count += prior_.diagonal(j) > 0 && is_unpenalised(j, shift);
     return count;
+  }
+
+  // Only features beside which the prior is lost in rounding can be undetermined. They are, if they
+  // are dependent once the others have explained what their own prior lets them.
+  bool breaks_rank_rule(double shift) {
+    const Index n = features_.n_features, n_loose = n_unpenalised(shift);
+    if (n_loose == 0 || n_loose > n) return n_loose > n;
+    Matrix loose = zeros(n + n_loose, n_loose);
+    Vector loose_norms(n_loose), factors = Vector::Zero(features_.n_rows), row(n);
+    for (Index j = 0, place = 0; j < features_.n_rows; ++j) {
+      const double root = std::sqrt(shift * prior_.diagonal(j));
+      if (prior_.diagonal(j) == 0) continue;
+      if (!is_unpenalised(j, shift)) {
+        factors[j] = 1 / root;
+        continue;
+      }
+      double unused;
+      features_.read(j, row, &unused);
+      loose.col(place).head(n) = row;
+      loose(n + place, place) = root;
+      loose_norms[place++] = norms()[j];
+    }
+    const auto are_dependent = [&](double share) {
+      const double singular = std::pow(share / threshold_, 2);
+      return !(scaled_inverse_norm(triangle_of(loose), loose_norms, singular) < singular);
+    };
+    // The others leave at least this share of any direction.
+    if (!are_dependent(1 / std::hypot(1, factors.cwiseProduct(norms()).stableNorm()))) return false;
+    Matrix explained = Matrix::Identity(n, n);
+    RowBlock block(features_, 128);
+    block.for_each(0, features_.n_rows, [&](Index first) {
+      absorb_rows(Matrix(factors.segment(first, block.size()).asDiagonal() * block.rows()),
+                  explained);
+    });
+    solve_upper_transposed(explained, loose.topRows(n));
+    return are_dependent(1);
   }
 
   // Adds (B step) / prior to `coef` in one pass, and returns B' coef if asked.
@@ -265,7 +303,7 @@ Solution solve_with_prior(const DataRows& rows, const Semidefinite& prior, const
 Solution solve_dual(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
                     bool fit_intercept) {
   require_memory(3.0 * (rows.n_features + rows.n_rows) * (columns.size() + 1), "the coefficients",
-                 "fit fewer features or targets at a time");
+                 "fit fewer targets or alphas at a time");
   if (prior.is_identity()) return solve_with_prior(rows, prior, columns, fit_intercept);
   // Without a shift the prior plays no part, and the shortest solution is the Euclidean one.
   const Semidefinite identity(prior.size());

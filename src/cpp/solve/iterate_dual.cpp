@@ -7,6 +7,8 @@ namespace {
 
 // In the dual, a column whose squares are this far above the typical one's drowns the others.
 constexpr double kDrowningColumn = 1e6;
+// The prior bounds the eigenvalues for free. Below this, only the true bound can show the answer.
+constexpr double kLeastDualBound = 1e-5;
 // Probes that outlast this many filters show rows that are nearly dependent.
 constexpr int kMostDualFilters = 3;
 
@@ -80,7 +82,7 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
     return {};
   Krylov krylov(matrix, steps_left);
   double least = matrix.least_bound;
-  if (least < kLeastUsefulBound) {
+  if (least < kLeastDualBound) {
     if (!removes_probes(krylov, matrix.scales)) return {};
     least = krylov.least_eigenvalue;
   }

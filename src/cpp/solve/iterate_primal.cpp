@@ -2,6 +2,8 @@
 #include "linalg/column_basis.hpp"
 #include "linalg/krylov.hpp"
 #include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "solve/gradient.hpp"
 #include "solve/iterative.hpp"
@@ -11,6 +13,9 @@ namespace ridgekit {
 namespace {
 
 constexpr int kMostFilters = 8, kMostCorrections = 8, kMostExtensions = 2;
+// The prior bounds the eigenvalues for free. Below this, probing for the true bound takes fewer
+// steps.
+constexpr double kLeastPrimalBound = 1e-7;
 // A column with entries in this share of the rows goes into the preconditioner's block.
 constexpr double kDenseShare = 0.25;
 // One solve lowers a residual by no more than this, which its own rounding would undo.
@@ -137,25 +142,29 @@ bool extend_block(const Vector& scores, double least, Index n_rows, Indices& blo
 Matrix null_rows_from(const PrimalIteration& iteration, const Matrix& probes, const Vector& norms,
                       double threshold) {
   const double noise = std::min(100 * threshold / std::sqrt(iteration.least_eigenvalue()), 1e-7);
-  Matrix scaled;
-  iteration.preconditioner.to_features(probes, scaled);
-  scale_rows(norms, scaled, scaled);
-  const double size = scaled.cwiseAbs().maxCoeff();
-  const ColumnBasis pivots(std::move(scaled), Vector::Constant(norms.size(), size), noise);
+  Matrix vectors;
+  iteration.preconditioner.to_features(probes, vectors);
+  const double size = (norms.asDiagonal() * vectors).cwiseAbs().maxCoeff();
+  const ColumnBasis pivots(std::move(vectors), size * inverse_roots(norms.cwiseAbs2()), noise);
   Matrix rows = zeros(pivots.rank(), norms.size());
   for (Index i = 0; i < rows.rows(); ++i) rows(i, pivots.basis()[i]) = 1;
   pivots.impose_dependence(rows);
-  return (rows.array().abs() > noise).select(rows, 0) *
-         inverse_roots(norms.cwiseAbs2()).asDiagonal();
+  for (auto row : rows.rowwise()) {
+    const Vector shares = row.cwiseAbs().cwiseProduct(norms);
+    row = (shares.array() > noise * shares.maxCoeff()).select(row, 0);
+  }
+  return rows;
 }
 
-// Moves along the null vectors to the coefficients nearest the prior mean.
+// Moves along the null vectors to the coefficients nearest the prior mean. Normal equations keep
+// vectors on different features apart, and repeating them removes the rounding of a large move.
 void shorten(const SparseProblem& problem, const Matrix& null_rows, Iterate& found) {
-  const ColumnBasis basis(null_rows, Vector::Zero(null_rows.rows()), 0);
-  // The second pass removes the rounding of a large first one.
-  for (int pass = 0; pass < 2; ++pass)
-    add_product(-1, null_rows.transpose(), basis.least_squares(found.coef - problem.start, 0),
-                found.coef);
+  const Matrix triangle = triangle_of(null_rows.transpose());
+  for (int pass = 0; pass < 3; ++pass) {
+    Matrix amounts = product(null_rows, Matrix(found.coef - problem.start));
+    solve_factored(triangle, amounts);
+    add_product(-1, null_rows.transpose(), amounts, found.coef);
+  }
 }
 
 // The steps lead to the shortest solution in the preconditioner's norm. So with too many null
@@ -197,7 +206,7 @@ Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index 
     return found;
   };
   const double bound = (diagonal.array() > 0).select(shifts.cwiseQuotient(diagonal), 1).minCoeff();
-  if (bound >= kLeastUsefulBound)
+  if (bound >= kLeastPrimalBound)
     return finish(PrimalIteration(problem, {system, problem.shift, diagonal, {}}, steps_left)
                       .solve(bound, false));
   if (system.surplus_features(problem.shift) >= kManyProbes)

@@ -3,6 +3,7 @@
 #include "linalg/column_basis.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
 #include "solve/gradient.hpp"
 
 namespace ridgekit {
@@ -120,6 +121,8 @@ Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& colu
 }  // namespace
 
 Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns) {
+  require_memory(3.0 * penalty.size() * columns.size(), "the coefficients",
+                 "fit fewer targets or alphas at a time");
   std::optional<Solution> solution;
   const auto solve_part = [&](const Indices& part, FunctionRef<Solution(const Columns&)> solve) {
     if (std::ssize(part) == columns.size()) {

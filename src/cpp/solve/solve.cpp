@@ -121,7 +121,7 @@ Columns columns_for(const Model& model, const Indices& targets, const Vector& sc
   }
   const Index k = columns.size();
   if (scales.size() > 1) {
-    require_memory(4.0 * model.feature_prior.size() * k * scales.size(), "the path",
+    require_memory((4.0 + columns.prior_mean.rows()) * k * scales.size(), "the path",
                    "use fewer alphas");
     Indices repeated(scales.size() * k);
     for (Index c = 0; c < std::ssize(repeated); ++c) repeated[c] = c % k;

@@ -62,10 +62,6 @@ struct Iterate {
   unsigned methods = kConjugateGradient;
 };
 
-// A lower bound on the eigenvalues that the prior gives for free is used from here up. Below, it
-// would cost more steps than probing for the true one.
-inline constexpr double kLeastUsefulBound = 1e-4;
-
 // The median of the positive entries.
 double typical_of(const Vector& values);
 
