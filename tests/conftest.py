@@ -19,6 +19,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    group = parser.getgroup("differential", "random trials against extended precision")
+    group.addoption("--differential-minutes", type=float, help="run further trials for this long")
+    group.addoption("--differential-seed", type=int, default=0, help="what all trials follow from")
+    group.addoption("--differential-trial", type=int, help="replay the trial of this number")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _quiet_blas():
     """The references are small, and spinning BLAS threads would only slow the suite down."""
