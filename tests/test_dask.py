@@ -6,9 +6,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from dask.distributed import Client, LocalCluster
+from scipy import sparse
 
 import ridgekit as rk
+from dask_pipelines import table, through
 from problems import assert_close, assert_same_fit, model_arguments, one_rank_warning, regression
 
 
@@ -119,26 +122,42 @@ def test_one_warning_for_a_deficient_design():
 
 
 def test_columns_of_a_shuffled_frame_stay_paired(rng, scheduler):
-    frame = pd.DataFrame({"x": rng.standard_normal(600), "g": np.arange(600) % 7})
-    shuffled = dd.from_pandas(frame.assign(y=2 * frame.x), npartitions=5).shuffle("g")
-    assert_close(rk.solve(shuffled[["x"]], shuffled.y, 0).coef, [2])
+    frame = through(dd.from_pandas(table(rng), 3), ["merge", "index with ties", "filter"])
+    assert_close(rk.solve(frame[["x"]], frame.y, 0, sample_weight=frame.u + 1).coef, [2])
+    with pytest.raises(ValueError, match="same shuffle"):
+        rk.solve(frame[["x"]], frame.y.to_dask_array(), 0)
 
 
-@pytest.mark.parametrize("reorder", ["shuffle", "sort_values", "set_index"])
-def test_arrays_that_are_shuffled_apart_are_refused(rng, reorder):
-    frame = pd.DataFrame({"x": rng.standard_normal(600), "g": np.arange(600) % 7})
-    frame = dd.from_pandas(frame.assign(y=2 * frame.x), npartitions=5)
-    shuffled = getattr(frame, reorder)("g")
-    for y in (shuffled.y.to_dask_array(), shuffled.y.compute()):
-        with pytest.raises(ValueError, match="X and Y do not come from the same shuffle"):
-            rk.solve(shuffled[["x"]].to_dask_array(), y, 0)
-    held, table = shuffled.persist(), shuffled[["x", "y"]].to_dask_array()
-    for X, y in [
-        (held[["x"]].to_dask_array(), held.y.to_dask_array()),
-        (table[:, :1], table[:, 1]),
-        (shuffled[["x"]], shuffled.y),
-    ]:
-        assert_close(rk.solve(X, y, 0).coef, [2])
+def test_frames_persisted_on_a_cluster(rng, cluster):
+    plain = dd.from_pandas(rows := table(rng), 3)
+    shuffled = plain.shuffle("g")
+    with Client(cluster):
+        held = shuffled.persist()
+        assert_close(rk.solve(held[["x"]], held.y.to_dask_array(), 0).coef, [2])
+        assert_close(rk.solve(plain[["x"]].persist(), rows.y.to_numpy(), 0).coef, [2])
+        for y in (shuffled.y.persist(), rows.y.to_numpy()):
+            with pytest.raises(ValueError, match="one Dask frame"):
+                rk.solve(shuffled[["x"]].persist(), y, 0)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_blocks(rng, kind):
+    X, Y = regression(rng, 60, 4, 2)
+    X[rng.random(X.shape) < 0.6] = 0
+    expected = rk.solve(X, Y, 1, fit_intercept=True)
+    for chunks in [(25, 4), (25, 3)]:
+        blocks = da.from_array(X, chunks).map_blocks(kind)
+        for y in (Y, da.from_array(Y, 17)):
+            fit = rk.solve(blocks, y, 1, fit_intercept=True)
+            assert_same_fit(fit, expected.coef, expected.intercept)
+
+
+def test_a_chunked_data_array(rng):
+    X, Y = regression(rng, 60, 3, 2)
+    x, y = xr.DataArray(X, dims=["row", "feature"]), xr.DataArray(Y, dims=["row", "target"])
+    for targets in (y.chunk(row=17), y, Y):
+        fit = rk.solve(x.chunk(row=25, feature=2), targets, 1)
+        assert_close(fit.coef, rk.solve(X, Y, 1).coef)
 
 
 def test_unknown_sizes_that_differ_block_for_block(rng):

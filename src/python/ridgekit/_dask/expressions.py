@@ -1,0 +1,63 @@
+"""What the expression of a Dask frame proves about its rows. This needs `dask.dataframe`."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from dask.base import tokenize
+from dask.dataframe.dask_expr import _expr as expr
+from dask.dataframe.dask_expr._categorical import Categorize
+from dask.dataframe.dask_expr._concat import Concat
+from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
+from dask.dataframe.dask_expr._dummies import GetDummies
+from dask.dataframe.dask_expr._rolling import RollingReduction
+from dask.dataframe.dask_expr.io import FromPandas
+from dask.utils import methodcaller
+
+from .allowed import ROW_FOR_ROW_METHODS
+
+# Row i of each partition of the result stands for row i of that partition of the operand.
+_ROW_FOR_ROW = (
+    expr.Elemwise,
+    expr.UFuncElemwise,
+    expr.CombineFirst,
+    expr.Diff,
+    expr.Shift,
+    expr.FFill,
+    expr.FillnaCheck,
+    Categorize,
+    CumulativeAggregations,
+    GetDummies,
+    RollingReduction,
+)
+
+
+def _is_row_for_row(step: Any) -> bool:
+    if type(step) is expr.MapPartitions:
+        return isinstance(step.func, methodcaller) and step.func.method in ROW_FOR_ROW_METHODS
+    if isinstance(step, Concat):
+        return step.axis == 1 and len(set(map(_rows, step.dependencies()))) == 1
+    return isinstance(step, _ROW_FOR_ROW)
+
+
+def _rows(step: Any) -> Hashable:
+    masks = []
+    while isinstance(step, expr.Filter) or _is_row_for_row(step):
+        if isinstance(step, expr.Filter):
+            masks.append(step.predicate._name)
+            step = step.frame
+        else:
+            # In `frame.mean() - frame`, the operand with fewer axes is broadcast.
+            step = max(step.dependencies(), key=lambda operand: operand.ndim)
+    return step._name, *masks
+
+
+def rows_of(frame: Any) -> Hashable:
+    """Equal for frames that hold the same rows, partition by partition, within one computation."""
+    return _rows(frame.expr)
+
+
+def sorted_indexes(frame: Any) -> frozenset[str]:
+    """Tokens of the indexes that `from_pandas` sorted, which it does without a task."""
+    sources = (step for step in frame.expr.walk() if isinstance(step, FromPandas) and step.sort)
+    indexes = (source.operand("frame").index for source in sources)
+    return frozenset(tokenize(index) for index in indexes if not index.is_monotonic_increasing)
