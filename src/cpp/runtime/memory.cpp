@@ -8,40 +8,19 @@
 #include <cstdio>
 #include <fstream>
 
+#include "runtime/control_group.hpp"
+
 namespace ridgekit {
 namespace {
 
 constexpr double kAlwaysFits = 16 << 20;  // bytes; asking the system costs more than a small fit
 
-double number_in(const std::string& path) {
-  double value;
-  return std::ifstream(path) >> value ? value : kInfinity;
-}
-
-// The tightest limit of this process's control group and its ancestors, in versions 1 and 2.
-double control_group_limit() {
-  double limit = kInfinity;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":memory:") == std::string::npos) continue;
-    std::string group = line.substr(line.find(':', line.find(':') + 1) + 1) + "/";
-    for (size_t end; (end = group.rfind('/')) != std::string::npos;) {
-      group.resize(end);
-      limit = std::min(
-          limit, number_in(unified ? "/sys/fs/cgroup" + group + "/memory.max"
-                                   : "/sys/fs/cgroup/memory" + group + "/memory.limit_in_bytes"));
-    }
-  }
-  return limit;
-}
-
 double bytes_left() {
   const double page = sysconf(_SC_PAGESIZE);
   double mapped = 0, resident = 0, file_backed = 0, text = 0, unused = 0, data = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident >> file_backed >> text >> unused >> data;
-  double left = std::min(page * sysconf(_SC_PHYS_PAGES), control_group_limit()) -
-                page * (resident - file_backed);
+  double left =
+      std::min(page * sysconf(_SC_PHYS_PAGES), memory_quota()) - page * (resident - file_backed);
   rlimit limit;
   if (getrlimit(RLIMIT_AS, &limit) == 0) left = std::min(left, limit.rlim_cur - page * mapped);
   if (getrlimit(RLIMIT_DATA, &limit) == 0) left = std::min(left, limit.rlim_cur - page * data);

@@ -12,6 +12,8 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/control_group.hpp"
+
 namespace ridgekit {
 namespace {
 
@@ -22,9 +24,7 @@ using namespace std::chrono_literals;
 constexpr auto kSpinTime = 200us;
 constexpr auto kPollPeriod = 50ms;
 
-int default_thread_limit() {
-  if (const char* text = std::getenv("OMP_NUM_THREADS"); text && std::atoi(text) > 0)
-    return std::atoi(text);
+int allowed_processors() {
 #ifdef __linux__
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
     return CPU_COUNT(&allowed);
@@ -147,6 +147,12 @@ Pool* pool = [] {
 }();
 
 }  // namespace
+
+int default_thread_limit(const std::string& root) {
+  if (const char* text = std::getenv("OMP_NUM_THREADS"); text && std::atoi(text) > 0)
+    return std::atoi(text);
+  return static_cast<int>(std::clamp<double>(processor_quota(root), 1, allowed_processors()));
+}
 
 int thread_limit() { return the_thread_limit; }
 void set_thread_limit(int n_threads) { the_thread_limit = std::max(n_threads, 1); }
