@@ -70,3 +70,18 @@ def test_a_child_forked_during_an_update_can_update():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), total.n_samples)
     """
     assert run(IMPORTS, script) == "2 11\n"
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("delay", [0, 0.02, 0.045, 0.1])
+def test_the_interpreter_exits_during_the_first_call_of_a_daemon_thread(delay):
+    script = f"""
+        import threading, time
+
+        X = np.random.default_rng(0).standard_normal((1500, 700))
+        arguments = (X, X[:, 0], np.geomspace(0.1, 100, 9))
+        threading.Thread(target=rk.cross_validate, args=arguments, daemon=True).start()
+        time.sleep({delay})
+        print("leaving")
+    """
+    assert run(IMPORTS, script, OMP_NUM_THREADS="2") == "leaving\n"

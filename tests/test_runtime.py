@@ -1,6 +1,7 @@
 """Threads, fork, Ctrl-C, memory and configuration."""
 
 import json
+import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -117,6 +118,29 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(threads):
     assert sums == pytest.approx([0.75] * 5)
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from gevent import monkey; monkey.patch_all(); import ridgekit",
+        "import ridgekit; from gevent import monkey; monkey.patch_all()",
+        "import threading; t = threading.Thread(target=__import__, args=['ridgekit']); "
+        "t.start(); t.join()",
+    ],
+)
+def test_a_signal_stops_a_call_under_gevent_or_after_an_import_on_another_thread(start):
+    script = """
+        import signal
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.4)  # after several polls
+        try:
+            rk.solve(np.broadcast_to(1.0, (10**12, 30)), np.broadcast_to(1.0, 10**12), 1.0)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run(start, IMPORTS, script) == "stopped\n"
+
+
 @pytest.mark.unsanitized
 def test_the_interpreter_exits_while_a_daemon_thread_fits():
     script = """
@@ -225,7 +249,7 @@ def test_show_config(isa, capsys):
     assert shown["ridgekit"] == rk.__version__
     assert shown["instruction set"].startswith(_native.core.instruction_set)
     assert int(shown["threads"]) >= 1
-    assert "SciPy" in shown["LAPACK"]
+    assert shown["Eigen"] == ".".join(map(str, _native.core.eigen_version))
 
 
 @pytest.mark.parametrize("name", ["", *_native.available_instruction_sets()])
@@ -282,6 +306,60 @@ def test_threads_follow_threadpoolctl_then_the_environment_then_the_processors(s
             count_threads()
     """
     assert run(script, OMP_NUM_THREADS=setting).split() == ["1", str(expected), "4"]
+
+
+V1 = "4:memory:/a/b\n3:cpuset:/c\n2:cpu,cpuacct:/a/b\n0::/"
+
+
+def version_1_quota(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": 100_000}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "processors", "memory"),
+    [
+        ("", {}, np.inf, np.inf),
+        ("0::/", {"cpu.max": "200000 100000", "memory.max": 4096}, 2, 4096),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, np.inf, np.inf),
+        ("0::/", {"cpu.max": "1000 100000"}, 1, np.inf),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "125000 50000"}, 3, np.inf),
+        ("0::/a:b", {"a:b/cpu.max": "100 100", "cpu.max": "800 100", "memory.max": 9}, 1, 9),
+        ("0::/a", {"b/cpu.max": "100 100", "a/cpu.max": ""}, np.inf, np.inf),
+        (V1, version_1_quota("cpu/a/b", -1) | {"memory/a/memory.limit_in_bytes": 7}, np.inf, 7),
+        (V1, version_1_quota("cpu/a/b", 400_000) | version_1_quota("cpu/a", 150_000), 2, np.inf),
+        (V1, version_1_quota("cpu", 6_400_000) | version_1_quota("cpu/c", 1000), 64, np.inf),
+    ],
+)
+@linux_only
+def test_the_quotas_of_a_container(tmp_path, monkeypatch, groups, files, processors, memory):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": groups}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    core, root = _native.core, str(tmp_path)
+    assert (core.processor_quota(root), core.memory_quota(root)) == (processors, memory)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert core.default_thread_limit(root) == min(processors, len(os.sched_getaffinity(0)))
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    assert core.default_thread_limit(root) == 5
+
+
+@linux_only
+@pytest.mark.unsanitized
+def test_a_thread_limit_holds_in_the_first_eigenproblem():
+    script = """
+        import os, pickle, sys, threadpoolctl
+
+        X = np.random.default_rng(0).standard_normal((500, 300))
+        def bits():
+            result = rk.cross_validate(X, X[:, 0] ** 2, np.geomspace(0.1, 100, 9))
+            return pickle.dumps(result)
+
+        before = os.listdir("/proc/self/task")
+        with threadpoolctl.threadpool_limits(1):
+            print(bits() == bits(), os.listdir("/proc/self/task") == before, "scipy" in sys.modules)
+    """
+    assert run(IMPORTS, script, OMP_NUM_THREADS="2") == "True True False\n"
 
 
 def test_importing_and_fitting_load_no_heavy_library():

@@ -20,22 +20,28 @@ ScalarType scalar_type(const py::dtype& dtype) {
   throw py::type_error("the core cannot read arrays of this type");
 }
 
-thread_local bool may_be_main_thread = true;
+// Only this thread runs signal handlers. The others never take the GIL in the middle of a call: at
+// shutdown that would end them while workers still use their stack.
+thread_local bool is_main_thread = false;
 
-// Signal handlers run only on the main thread, so others need not take the GIL to ask again.
 void poll_signals() {
-  if (!may_be_main_thread) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  const py::object main = py::module_::import("threading").attr("main_thread")();
-  may_be_main_thread = main.attr("ident").cast<unsigned long>() == PyThread_get_thread_ident();
 }
 
-// The thread that forks becomes the child's main thread.
-[[maybe_unused]] const int at_fork =
-    pthread_atfork(nullptr, nullptr, [] { may_be_main_thread = true; });
-
 }  // namespace
+
+void find_main_thread() {
+  // Pending calls run on the main thread. `threading` cannot name it once gevent has patched it.
+  Py_AddPendingCall(
+      [](void*) {
+        is_main_thread = true;
+        return 0;
+      },
+      nullptr);
+  // The thread that forks becomes the child's main thread.
+  pthread_atfork(nullptr, nullptr, [] { is_main_thread = true; });
+}
 
 ArrayView view_of(py::handle object) {
   ArrayView view;
@@ -125,7 +131,7 @@ void run_without_gil(FunctionRef<void()> work) {
   PyThreadState* const state = PyEval_SaveThread();
   std::exception_ptr error;
   try {
-    const InterruptScope interruptible(poll_signals);
+    const InterruptScope interruptible(is_main_thread ? poll_signals : nullptr);
     work();
   } catch (const std::exception&) {
     error = std::current_exception();

@@ -64,6 +64,9 @@ py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 class Summary;
 py::tuple to_tuple(const Summary& summary, double log_weights);
 
+// Called once, at import on any thread.
+void find_main_thread();
+
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
 void run_without_gil(FunctionRef<void()> work);
 

@@ -1,4 +1,6 @@
 #include "bindings/register.hpp"
+#include "linalg/eigensystem.hpp"
+#include "runtime/control_group.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
@@ -11,6 +13,9 @@ PYBIND11_EXPORT void ridgekit_set_num_threads(int count) { ridgekit::set_thread_
 
 PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   using namespace ridgekit;
+  find_main_thread();
+  // pybind11 looks up NumPy at first use, under a lock that a fork or an exit must not find held.
+  py::dtype::of<double>();
   module.attr("instruction_set") = RIDGEKIT_ISA;
   module.attr("lanes") = simd::kLanes;
 #ifdef EIGEN_PATCH_VERSION
@@ -22,7 +27,16 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
 #endif
   module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
+  // For tests.
   module.def("set_work_per_thread", set_work_per_thread);
+  module.def("default_thread_limit", default_thread_limit);
+  module.def("memory_quota", memory_quota);
+  module.def("processor_quota", processor_quota);
+  module.def("tridiagonal_eigensystem", [](py::handle diagonal, py::handle off_diagonal) {
+    auto [values, vectors] =
+        tridiagonal_eigensystem(vector_from(diagonal), vector_from(off_diagonal));
+    return py::make_tuple(to_array(values), adopt(std::move(vectors)));
+  });
   register_lazy(module);
   register_solve(module);
   register_lasso(module);

@@ -1,38 +1,163 @@
+// Cuppen's divide and conquer. Cutting an off-diagonal entry leaves two tridiagonal matrices and a
+// term of rank one, so the halves' eigenvectors need only be mixed by those of D + z z'.
 #include "linalg/eigensystem.hpp"
 
 #include <Eigen/Eigenvalues>
-#include "linalg/lapack.hpp"
-#include "runtime/array_view.hpp"
+#include <bit>
+
+#include "linalg/product.hpp"
+#include "linalg/secular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
+namespace {
+
+// Up to this side, QR iteration is quicker than another cut.
+constexpr Index kLargestLeaf = 16;
+// A change this small to a matrix whose entries are below 2 is no more than its rounding.
+constexpr double kNegligibleCoupling = 2 * kEpsilon;
+
+BadInput no_convergence() { return BadInput("the eigenvalues did not converge; rescale X"); }
+
+// A block on the diagonal: its eigenvalues in any order, and an eigenvector in each row.
+struct DiagonalBlock {
+  Eigen::Ref<Vector> values;
+  MatrixRef rows;
+};
+
+// `values` holds the diagonal at first.
+void solve_leaf(DiagonalBlock block, const Vector& off_diagonal) {
+  Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver;
+  solver.computeFromTridiagonal(block.values.transpose(), off_diagonal.transpose());
+  if (solver.info() != Eigen::Success) throw no_convergence();
+  block.values = solver.eigenvalues().transpose();
+  block.rows = solver.eigenvectors().transpose();
+}
+
+Indices rising_order(Eigen::Ref<const Vector> values) {
+  Indices order = index_range(values.size());
+  std::ranges::sort(order, {}, [&](Index i) { return std::pair(values[i], i); });
+  return order;
+}
+
+// Where a row is not zero. The products skip the other half.
+enum class Halves { first, both, second };
+
+// The rows that z still couples, by rising value. The others are eigenvectors already: those where
+// z is negligible, and one of each pair of close values, after a rotation that clears its z.
+Indices deflate(DiagonalBlock block, Vector& z, std::vector<Halves>& halves) {
+  auto& values = block.values;
+  const double length = z.norm();
+  Indices coupled;
+  for (const Index i : rising_order(values)) {
+    if (length * std::abs(z[i]) <= kNegligibleCoupling) continue;
+    if (!coupled.empty()) {
+      const Index last = coupled.back();
+      const double gap = values[i] - values[last], square = z[i] * z[i] + z[last] * z[last];
+      if (std::abs(gap * z[i] * z[last]) <= kNegligibleCoupling * square) {
+        const double radius = std::sqrt(square), sine = z[last] / radius;
+        block.rows.applyOnTheLeft(last, i, Eigen::JacobiRotation<double>(z[i] / radius, -sine));
+        const double shift = sine * sine * gap;
+        values[i] = std::max(values[i] - shift, values[last]);
+        values[last] += shift;
+        z[i] = radius;
+        if (halves[i] != halves[last]) halves[i] = Halves::both;
+        coupled.pop_back();
+      }
+    }
+    coupled.push_back(i);
+  }
+  return coupled;
+}
+
+// Joins the solved halves of a block, which was cut at the entry `link` before row `cut`.
+void join_halves(DiagonalBlock block, Index cut, double link) {
+  const Index size = block.values.size(), rest = size - cut;
+  const double root = std::sqrt(std::abs(link));
+  Vector z(size);
+  z.head(cut) = root * block.rows.col(cut - 1).head(cut).transpose();
+  z.tail(rest) = std::copysign(root, link) * block.rows.col(cut).tail(rest).transpose();
+  std::vector<Halves> halves(size, Halves::second);
+  std::fill_n(halves.begin(), cut, Halves::first);
+  const Indices coupled = deflate(block, z, halves);
+  const Index count = std::ssize(coupled);
+  if (count == 0) return;
+
+  Indices order = index_range(count), sources(count);
+  std::ranges::sort(order, {}, [&](Index c) { return std::pair(halves[coupled[c]], c); });
+  std::ranges::transform(order, sources.begin(), [&](Index c) { return coupled[c]; });
+  const RankOneEigensystem mixing =
+      rank_one_eigensystem(take_columns(block.values, coupled), take_columns(z, coupled), order);
+  const auto n_outside = [&](Halves half) {
+    return std::ranges::count_if(coupled, [&](Index i) { return halves[i] != half; });
+  };
+  const Index n_left = n_outside(Halves::second), n_right = n_outside(Halves::first);
+  const Matrix left = take_rows(block.rows.leftCols(cut), std::span(sources).first(n_left)),
+               right = take_rows(block.rows.rightCols(rest), std::span(sources).last(n_right));
+
+  // The new eigenvectors take the top rows, so finished ones move from there to the places freed.
+  std::ranges::sort(sources);
+  for (Index i = 0, freed = count; i < count; ++i) {
+    if (std::ranges::binary_search(sources, i)) continue;
+    block.rows.row(sources[--freed]) = block.rows.row(i);
+    block.values[sources[freed]] = block.values[i];
+  }
+  block.values.head(count) = mixing.values;
+  auto top = block.rows.topRows(count);
+  top.setZero();
+  add_product(1, mixing.rows.leftCols(n_left), left, top.leftCols(cut));
+  add_product(1, mixing.rows.rightCols(n_right), right, top.rightCols(rest));
+}
+
+// Overwrites the diagonal with the eigenvalues, in any order, and returns their vectors as rows.
+Matrix divide_and_conquer(Vector& diagonal, const Vector& links) {
+  const Index size = diagonal.size();
+  const Index n_leaves = std::bit_ceil(static_cast<size_t>(ceil_div(size, kLargestLeaf)));
+  const auto edge = [&](Index leaf) { return size * leaf / n_leaves; };
+  for (Index leaf = 1; leaf < n_leaves; ++leaf)
+    diagonal.segment(edge(leaf) - 1, 2).array() -= std::abs(links[edge(leaf) - 1]);
+  Matrix rows = zeros(size, size);
+  for (Index span = 1; span <= n_leaves; span *= 2) {
+    // Threads take whole blocks while there are enough, and then share the work within each.
+    const Index n_blocks = n_leaves / span, n_threads = threads_for(2000.0 * size * span);
+    parallel_for(n_blocks, n_blocks >= n_threads ? n_threads : 1, [&](Index b) {
+      check_interrupt();
+      const Index first = edge(b * span), side = edge((b + 1) * span) - first;
+      const DiagonalBlock block{diagonal.segment(first, side),
+                                rows.block(first, first, side, side)};
+      if (span == 1) return solve_leaf(block, links.segment(first, side - 1));
+      const Index cut = edge(b * span + span / 2);
+      join_halves(block, cut - first, links[cut - 1]);
+    });
+  }
+  return rows;
+}
+
+}  // namespace
 
 Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal) {
   const Index size = diagonal.size();
-  const BadInput failure("the eigenvalues did not converge; rescale X");
-  // Divide and conquer only pays for the start of BLAS's threads on a large matrix.
-  if (size <= 128 || is_serial()) {
-    Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver;
-    solver.computeFromTridiagonal(diagonal.transpose(), off_diagonal.head(size - 1).transpose());
-    if (solver.info() != Eigen::Success) throw failure;
-    return {solver.eigenvalues().transpose(), solver.eigenvectors()};
-  }
-  if (size > 46'000)
-    throw BadInput("an eigenproblem of side " + std::to_string(size) +
-                   " is beyond LAPACK's 46,000");
   require_memory(3.0 * size * size, "the eigenvectors", "use fewer features or at most two alphas");
-  using Dstevd =
-      void(const char*, int*, double*, double*, double*, int*, double*, int*, int*, int*, int*);
-  int n = static_cast<int>(size), n_work = 1 + 4 * n + n * n, n_integers = 3 + 5 * n, status = 0;
-  Matrix rows = uninitialised(n, n), work = uninitialised(1, n_work);
-  std::vector<int> integers(n_integers);
-  reinterpret_cast<Dstevd*>(lapack_routine("dstevd"))("V", &n, diagonal.data(), off_diagonal.data(),
-                                                      rows.data(), &n, work.data(), &n_work,
-                                                      integers.data(), &n_integers, &status);
-  if (status != 0) throw failure;
-  return {std::move(diagonal), transpose_of(rows)};
+  off_diagonal[size - 1] = 0;
+  if (!diagonal.allFinite() || !off_diagonal.allFinite()) throw no_convergence();
+  // A power of two brings the greatest entry between 1 and 2, exactly.
+  const double greatest =
+      std::max({diagonal.cwiseAbs().maxCoeff(), off_diagonal.cwiseAbs().maxCoeff(),
+                std::numeric_limits<double>::min()});
+  const double scale = std::ldexp(1.0, std::ilogb(greatest));
+  diagonal /= scale;
+  off_diagonal /= scale;
+  // QR iteration can stall on entries whose squares underflow.
+  for (double& link : off_diagonal)
+    if (std::abs(link) < kEpsilon * kEpsilon) link = 0;
+
+  const Matrix rows = divide_and_conquer(diagonal, off_diagonal);
+  const Indices order = rising_order(diagonal);
+  Eigensystem system{scale * take_columns(diagonal, order), uninitialised(size, size)};
+  ArrayView(rows).copy_rows_to(order, system.vectors.data(), 1, size);
+  return system;
 }
 
 }  // namespace ridgekit
