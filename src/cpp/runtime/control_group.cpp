@@ -1,6 +1,10 @@
 #include "runtime/control_group.hpp"
 
+#include <sched.h>
+
+#include <cstdlib>
 #include <fstream>
+#include <thread>
 
 #include "runtime/function_ref.hpp"
 #include "runtime/matrix.hpp"
@@ -37,6 +41,14 @@ double tightest_limit(const std::string& root, const std::string& controller,
   return limit;
 }
 
+int allowed_processors() {
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+    return CPU_COUNT(&allowed);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
+}
+
 }  // namespace
 
 double memory_quota(const std::string& root) {
@@ -50,6 +62,12 @@ double processor_quota(const std::string& root) {
     if (is_version_2) return number_in(folder + "cpu.max") / number_in(folder + "cpu.max", 1);
     return number_in(folder + "cpu.cfs_quota_us") / number_in(folder + "cpu.cfs_period_us");
   }));
+}
+
+int default_thread_limit(const std::string& root) {
+  if (const char* text = std::getenv("OMP_NUM_THREADS"); text && std::atoi(text) > 0)
+    return std::atoi(text);
+  return static_cast<int>(std::clamp<double>(processor_quota(root), 1, allowed_processors()));
 }
 
 }  // namespace ridgekit

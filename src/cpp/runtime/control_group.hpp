@@ -12,4 +12,7 @@ double memory_quota(const std::string& root = "");
 // In processors, rounded up.
 double processor_quota(const std::string& root = "");
 
+// OMP_NUM_THREADS, or else what the affinity and the quota of processors allow.
+int default_thread_limit(const std::string& root = "");
+
 }  // namespace ridgekit

@@ -1,13 +1,11 @@
 #include "runtime/parallel.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <atomic>
 #include <bit>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -23,14 +21,6 @@ using namespace std::chrono_literals;
 // Bridges the gaps between the loops of one fit, and leaves the cores alone soon after it.
 constexpr auto kSpinTime = 200us;
 constexpr auto kPollPeriod = 50ms;
-
-int allowed_processors() {
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-    return CPU_COUNT(&allowed);
-#endif
-  return std::max(1u, std::thread::hardware_concurrency());
-}
 
 std::atomic<int> the_thread_limit{default_thread_limit()};
 std::atomic<double> work_per_thread{4e5};
@@ -147,12 +137,6 @@ Pool* pool = [] {
 }();
 
 }  // namespace
-
-int default_thread_limit(const std::string& root) {
-  if (const char* text = std::getenv("OMP_NUM_THREADS"); text && std::atoi(text) > 0)
-    return std::atoi(text);
-  return static_cast<int>(std::clamp<double>(processor_quota(root), 1, allowed_processors()));
-}
 
 int thread_limit() { return the_thread_limit; }
 void set_thread_limit(int n_threads) { the_thread_limit = std::max(n_threads, 1); }

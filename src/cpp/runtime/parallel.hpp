@@ -6,8 +6,6 @@
 
 namespace ridgekit {
 
-// OMP_NUM_THREADS, or else what the affinity and the processor quota under `root` allow.
-int default_thread_limit(const std::string& root = "");
 int thread_limit();
 void set_thread_limit(int n_threads);
 
