@@ -203,7 +203,7 @@ class Exact:
 
 
 def nullity(tie_broken_inverse):
-    return int((np.linalg.eigvalsh(tie_broken_inverse.astype(float)) > 1e-30 / TIE_BREAK).sum())
+    return round(float(tie_broken_inverse.trace()) * TIE_BREAK)
 
 
 class Oracle:
@@ -215,7 +215,8 @@ class Oracle:
         weights[:, (weights > 0).sum(axis=0) < min_periods] = 0
         self.counts = (weights > 0).sum(axis=0)
         noise, H = as_matrix(noise_of(model), k), as_matrix(model.get("prior_target_precision"), k)
-        ties, is_fitted = H * np.outer(alphas, alphas) != 0, self.counts > 0
+        has_prior, is_fitted = np.any(model.get("prior_precision", 1)), self.counts > 0
+        ties = H * np.outer(alphas, alphas) * has_prior != 0
         for _ in range(k * (not is_diagonal(ties * 1))):
             is_fitted = is_fitted | ties[is_fitted].any(axis=0)
         self.absent, fitted = np.flatnonzero(~is_fitted), np.flatnonzero(is_fitted)
