@@ -21,6 +21,8 @@ from .oracle import (
 
 # Variances come from the normal equations up to a condition of 1e6.
 VARIANCE_FLOOR = 1e-8
+# Fewer residual degrees of freedom may count as none.
+LEAST_DOF = 1e-6
 
 
 def require(condition, message):
@@ -54,14 +56,13 @@ def check_flag(flagged, is_deficient):
 
 def check_fitted_values(part, coef, floor, rounding):
     """Of a rank-deficient fit, on the rows of the data and of the prior."""
-    before = root(part.sums.diagonal()[: part.n_slopes] + part.prior.diagonal())
-    after, expected = root(part.system.diagonal()), part.exact_coef
-    slack = rounding * norm(after * coef)
+    expected, slack = part.exact_coef, rounding * norm(root(part.system.diagonal()) * coef)
     if not part.has_one_answer:
         # A penalty between the lost and the kept singular values drops the former.
-        kept = np.append(part.spectrum[0], 1)[part.n_lost]
+        kept, before = np.append(part.spectrum[0], 1)[part.n_lost], part.uncentred_norms
         expected = part.minimiser(part.threshold * kept * before**2 + TIE_BREAK)
-        slack += part.threshold * (norm(before * coef) + part.size(expected) / kept)
+        terms = sum(norm(before * w.astype(float)) for w in (coef, expected, part.mean))
+        slack += part.threshold * (terms + part.size(expected) / kept)
     error = expected - coef
     allowed = np.sqrt(len(coef)) * (part.tolerance(floor, expected) + slack)
     require_within(root(error @ part.system @ error), allowed, "fitted values")
@@ -136,9 +137,10 @@ def check_errors(oracle, read, is_noise_given):
         rss = float(part.rss(part.exact_coef))
         slack = np.sqrt(part.n_slopes) * part.tolerance() + (1e-9 + rounding) * root(rss)
         dof_slack = tolerance * (part.n_slopes + 1) + rounding * abs(dof)
+        dof_slack += dof * (dof <= LEAST_DOF)
         totals += rss, slack, dof, dof_slack
         if not is_noise_given:
-            if dof < 1e-5 + dof_slack:
+            if dof < LEAST_DOF + dof_slack:
                 continue
             (t,) = part.targets
             found_rss, found_dof = float(read("rss")[t]), float(read("residual_dof")[t])

@@ -140,6 +140,14 @@ class Exact:
         priors = [self.feature_prior * abs(shift) for shift in shifts]
         return [(gram + P, self.shared.diagonal()[: self.p] + P.diagonal()) for P in priors]
 
+    @property
+    def uncentred_norms(self):
+        """For each coefficient, in the least penalised design."""
+        squares = self._designs()[0][1]
+        return root(
+            np.kron(squares, self.G.diagonal()) if self.is_shared and self.k > 1 else squares
+        )
+
     @cached_property
     def spectrum(self):
         """The singular values that the rank rule judges, and κ of the directions that it keeps."""
