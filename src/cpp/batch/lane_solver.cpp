@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "solve/ladder.hpp"
+#include "factor/ladder.hpp"
 
 namespace ridgekit {
 namespace {

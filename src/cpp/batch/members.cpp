@@ -127,9 +127,9 @@ void MemberSolver::solve(Index problem, Design design) const {
   const SerialScope serial;
   with_model(problem, [&](const Model& own) {
     if (outputs.coef_std)
-      outputs.put(problem, posterior(design, own, 0));
+      outputs.put(problem, posterior(std::move(design), own, 0));
     else
-      outputs.put(problem, ridgekit::solve(design, own, Vector::Ones(1)));
+      outputs.put(problem, ridgekit::solve(std::move(design), own, Vector::Ones(1)));
   });
 }
 

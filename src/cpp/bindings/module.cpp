@@ -39,6 +39,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   });
   register_lazy(module);
   register_solve(module);
+  register_system(module);
   register_lasso(module);
   register_summary(module);
   register_batch(module);

@@ -1,6 +1,5 @@
 #include "bindings/register.hpp"
 #include "solve/design_factor.hpp"
-#include "solve/iterative.hpp"
 #include "solve/predict.hpp"
 #include "solve/resumable.hpp"
 #include "solve/solve.hpp"
@@ -66,7 +65,6 @@ py::tuple solve_tuples(const py::tuple& data, const py::tuple& model) {
 }  // namespace
 
 void register_solve(py::module_& module) {
-  module.def("set_largest_direct_side", set_largest_direct_side);
   module.def("solve_plain", solve_plain<solve_views>);
   module.def("solve", solve_tuples<solve_views>);
   module.def("solve_plain_resumably", solve_plain<solve_views_resumably>);

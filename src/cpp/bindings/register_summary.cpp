@@ -82,7 +82,7 @@ void register_summary(py::module_& module) {
                                bool is_single) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
     return path_to_tuple(fit_state(state, model, [&](Design& design, const Model& checked, double) {
-      Solution path = solve(design, checked, scales);
+      Solution path = solve(std::move(design), checked, scales);
       if (is_single) require_single_range(path);
       return path;
     }));
@@ -91,7 +91,7 @@ void register_summary(py::module_& module) {
       "posterior_of_state", [](const py::tuple& state, const py::tuple& model, bool vector_target) {
         return to_tuple(fit_state(state, model,
                                   [](Design& design, const Model& checked, double log_weights) {
-                                    return posterior(design, checked, log_weights,
+                                    return posterior(std::move(design), checked, log_weights,
                                                      NoiseCorrelation::wanted);
                                   }),
                         vector_target);

@@ -165,6 +165,19 @@ void require_constant(const RowSource& source, const Moments& moments, const Ind
     throw out_of_range(source.column_name(j), "too small");
 }
 
+Moments Moments::beside(const Moments& of_targets) const {
+  const Index p = n_features, k = of_targets.n_targets;
+  Moments whole{
+      p,  k, of_targets.n_samples, of_targets.total_weight, of_targets.is_centred, {}, {}, {},
+      {}, {}};
+  for (const auto field :
+       {&Moments::origin, &Moments::offset, &Moments::summed_squares, &Moments::raw_squares}) {
+    (whole.*field).setZero(simd::padded(p + k));
+    (whole.*field).head(p + k) << (this->*field).head(p), (of_targets.*field).head(k);
+  }
+  return whole;
+}
+
 Vector Moments::merge_means(const Moments& other) {
   const double total = total_weight + other.total_weight;
   const Vector gap = (other.origin - origin) + (other.offset - offset);

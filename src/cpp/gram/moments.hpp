@@ -53,6 +53,8 @@ struct Moments {
     return (summed_squares - total_weight * offset.cwiseAbs2()).cwiseMax(0);
   }
 
+  // These features beside the targets of another summary of the same rows, without products.
+  Moments beside(const Moments& of_targets) const;
   // Becomes the summary of both sets of rows.
   void merge(const Moments& other);
   // All of merge() but the products, to which it returns the row to add.

@@ -6,7 +6,6 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/inverse.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -34,13 +33,12 @@ Vector squares_at_minimum(const DataRows& rows, const Moments& moments, const Mo
 }
 
 // Only the covariance and the noise, from the Gram matrix that served the fit.
-Posterior errors_from_gram(const DataRows& rows, Design& design, const Model& model,
+Posterior errors_from_gram(const DataRows& rows, PrimalSystem& system, const Model& model,
                            const Solution& fit) {
   require_estimable_noise(model, false);
-  const Moments& moments = design.moments();
+  const Moments& moments = system.design().moments();
   Posterior errors(moments.n_features, moments.n_targets);
-  for (const Inverse& inverse :
-       inverses(design, Penalty(model.feature_prior), model.rotation.shifts, 1 / kEpsilon)) {
+  for (const Inverse& inverse : system.inverses(model.rotation.shifts)) {
     const double unused = moments.n_samples - model.fit_intercept - inverse.root.rows();
     const Vector left = unused + inverse.prior_share.array();
     put_columns((left.array() > kLeastResidualDof).select(left, 0), inverse.columns,
@@ -53,8 +51,7 @@ Posterior errors_from_gram(const DataRows& rows, Design& design, const Model& mo
 }
 
 Posterior errors_from_qr(Design& design, const Model& model) {
-  Design without_rows(design.moments(), design.triangle());
-  return posterior(without_rows, model, 0);
+  return posterior(Design(design.moments(), design.triangle()), model, 0);
 }
 
 }  // namespace
@@ -64,14 +61,16 @@ CentresFit fit_centres(const Data& data, const Model& model, bool penalises_func
   const DataRows rows(data);
   const Extent extent = model.noise.is_diagonal() ? Extent::features : Extent::all_columns;
   Design design(rows, summarise(rows, model.fit_intercept, extent));
-  if (design.moments().n_samples == 0) throw NoData();
-  CentresFit fit{solve(design, model, Vector::Ones(1))};
+  Ladder::Rules rules = plan(Job::of(design, model.rotation.shifts, Need::coefficients)).rules;
+  rules.keeps_factors = true;
+  PrimalSystem system(std::move(design), Penalty(model.feature_prior), rules);
+  CentresFit fit{solve(system, model)};
   const bool uses_qr = may_reread || (fit.solution.methods & (kQr | kPivotedQr)) ||
                        double(data.x.rows) * data.x.cols * data.x.cols <= kCheapQrWork;
   try {
     if (penalises_function) require_proper_prior(model);
-    Posterior errors = uses_qr ? errors_from_qr(design, model)
-                               : errors_from_gram(rows, design, model, fit.solution);
+    Posterior errors = uses_qr ? errors_from_qr(system.design(), model)
+                               : errors_from_gram(rows, system, model, fit.solution);
     errors.require_variances();
     if (penalises_function)
       fit.prior_variances =

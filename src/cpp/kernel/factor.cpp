@@ -1,5 +1,6 @@
 #include "kernel/factor.hpp"
 
+#include "factor/ladder.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
@@ -7,7 +8,6 @@
 #include "linalg/tridiagonal.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 namespace {

@@ -1,5 +1,6 @@
 #include "kernel/low_rank.hpp"
 
+#include "factor/ladder.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
@@ -8,7 +9,6 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 namespace {

@@ -1,11 +1,11 @@
 #include "lasso/lasso.hpp"
 
+#include "factor/cholesky_factor.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "solve/coupled.hpp"
 #include "solve/gradient.hpp"
-#include "solve/ladder.hpp"
 #include "solve/observed.hpp"
 #include "solve/solve.hpp"
 #include "sparse/sparse_matrix.hpp"
@@ -112,10 +112,9 @@ class Lasso {
          1e-5 * (largest_target * moments.summed_squares.head(p_).array()).sqrt())
             .all())
       return true;
-    return checked_cholesky(moments, Penalty(model_.feature_prior),
-                            scale * take_columns(model_.rotation.shifts, targets).minCoeff(),
-                            kVarianceLimit)
-        .has_value();
+    return CholeskyFactor::of(moments, Penalty(model_.feature_prior),
+                              scale * take_columns(model_.rotation.shifts, targets).minCoeff(),
+                              kVarianceLimit) != nullptr;
   }
 
   void solve_separable(const DataRows& rows, const Indices& targets) {
@@ -189,8 +188,8 @@ class Lasso {
   }
 
   void solve_coupled() {
-    const CoupledSystem system(data_, model_);
-    solve_tied(system.design.moments(), Matrix::Ones(1, 1));
+    CoupledSystem system(data_, model_, arguments_.scales, Need::coefficients);
+    solve_tied(system.flat.design().moments(), Matrix::Ones(1, 1));
     for (Index s = 0; s < n_fits_; ++s) {
       const Matrix coef = path_.solution.coef.middleCols(s * k_, k_);
       path_.solution.intercept.segment(s * k_, k_) =

@@ -7,7 +7,6 @@
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "solve/coupled.hpp"
-#include "solve/inverse.hpp"
 #include "solve/residuals.hpp"
 
 namespace ridgekit {
@@ -55,8 +54,10 @@ Inverse invert_levels(const CoupledSystem& system) {
   const Matrix rows = precision_root(total);
   root.topRows(rows.rows()) = rows;
   const DataRows source({root, {}});
-  Design design(source, false);
-  return inverses(design, Penalty(Semidefinite(k)), Vector::Zero(1), kVarianceLimit)[0];
+  const Semidefinite identity(k);
+  const Vector no_shift = Vector::Zero(1);
+  return PrimalSystem(Design(source, false), Penalty(identity), no_shift, Need::variances)
+      .inverses(no_shift)[0];
 }
 
 // Rows over flattened slopes and then rows over intercepts, as they act on [x - origin, 1] for
@@ -77,13 +78,12 @@ Matrix rows_for_target(const CoupledSystem& system, const Matrix& of_slopes,
 
 Posterior coupled_posterior(const Data& data, const Model& model) {
   const Index p = data.n_features(), k = data.n_targets();
-  CoupledSystem system(data, model);
+  CoupledSystem system(data, model, Vector::Ones(1), Need::variances);
   Posterior result(p, k);
   result.noise_is_given = true;
   result.covariance.link = Covariance::Link::shared_normals;
-  result.solution = system.solve(Vector::Ones(1));
-  const Inverse slopes =
-      std::move(inverses(system.design, system.penalty, Vector::Ones(1), kVarianceLimit)[0]);
+  result.solution = system.solve();
+  const Inverse slopes = std::move(system.flat.inverses(system.scales)[0]);
   const Inverse levels = invert_levels(system);
   const Index n_levels = levels.root.rows() -
                          model.fit_intercept * std::ranges::count(system.rows.counts(), 0),
@@ -96,7 +96,7 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
                                        rows_for_target(system, slopes.null, levels.null, t)});
 
   const Observations observations = count_observations(system.noise);
-  result.rss[0] = residual_squares(system.design, {Vector::Zero(1)},
+  result.rss[0] = residual_squares(system.flat.design(), {Vector::Zero(1)},
                                    Matrix::Map(result.solution.coef.data(), p * k, 1))[0];
   result.effective_dof[0] = std::max(rank - slopes.prior_share[0], 0.0);
   result.residual_dof[0] = std::max(observations.count - rank + slopes.prior_share[0], 0.0);

@@ -129,7 +129,8 @@ BestEvidence maximize_evidence(const Data& data, const Model& model) {
     throw BadInput(std::string("there is no evidence to maximise: ") + kImproperPrior);
   if (data.weights.cols > 1)
     throw BadInput("sample_weight must have one weight per row to learn a full noise precision");
-  if (!prefers_dual(DataRows(data), model.feature_prior)) return search(Profile(data, model));
+  if (plan_for(DataRows(data), model, Need::variances).form == Form::primal)
+    return search(Profile(data, model));
   const RowSpace space(data, model, RowSpace::Basis::unwanted);
   return search(Profile(space.data, space.model));
 }

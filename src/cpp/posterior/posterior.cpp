@@ -1,15 +1,14 @@
 #include "posterior/posterior.hpp"
 
 #include <numbers>
+#include "gram/other_targets.hpp"
 #include "gram/subset.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "posterior/coupled.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "solve/design_factor.hpp"
 #include "solve/dual.hpp"
-#include "solve/inverse.hpp"
 #include "solve/observed.hpp"
 #include "solve/residuals.hpp"
 #include "solve/row_space.hpp"
@@ -87,7 +86,7 @@ void estimate_correlation(Design& design, const Model& model, Posterior& result)
   const Vector& shifts = model.rotation.shifts;
   if (shifts.minCoeff() == shifts.maxCoeff() || !covariance.is_proper()) return;
   const Index p = covariance.n_features;
-  const Matrix of_data = root_of_gram(design), of_prior = model.feature_prior.root();
+  const Matrix of_data = GramRoot(design, kVarianceLimit).r, of_prior = model.feature_prior.root();
   covariance.shifts = shifts;
   for (CovariancePart& part : covariance.parts) {
     part.of_data = product(part.root.topLeftCorner(p, p), of_data.transpose());
@@ -120,13 +119,51 @@ double weigh_residuals(Design& design, const Model& model, Posterior& result) {
   return -result.noise_variance.array().log().sum();
 }
 
-Posterior posterior_together(const Data& data, const Model& model, NoiseCorrelation correlation) {
-  const DataRows rows(data);
+// `solution` is that of `design`, which has the system's X.
+Posterior posterior_around(Solution solution, PrimalSystem& system, Design& design,
+                           const Model& model, double log_weights, NoiseCorrelation correlation) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features, k = moments.n_targets;
+  const bool has_level = model.fit_intercept;
+  const double n_free = moments.n_samples - has_level;
+  Posterior result(p, k);
+  result.solution = std::move(solution);
+
+  const Vector& shifts = model.rotation.shifts;
+  double twice_log = k * (log_weights - n_free * std::log(2 * std::numbers::pi) -
+                          (has_level ? std::log(moments.total_weight) : 0));
+  twice_log += k * model.feature_prior.log_determinant() + p * shifts.array().log().sum();
+  for (const Inverse& inverse : system.inverses(shifts)) {
+    const double rank = inverse.root.rows();
+    put_columns((rank + has_level - inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
+                result.effective_dof);
+    const Vector left = n_free - rank + inverse.prior_share.array();
+    // Where the rows leave exactly the prior's share, nothing has cancelled.
+    put_columns(
+        (left.array() > (n_free == rank && rank == p ? 0 : kLeastResidualDof)).select(left, 0),
+        inverse.columns, result.residual_dof);
+    twice_log -= inverse.log_determinant.sum();
+    result.covariance.parts.push_back(part_from(inverse, moments));
+  }
+  twice_log += n_free * weigh_residuals(design, model, result);
+  Vector misfit = result.rss + model.prior_terms(result.solution.coef);
+  if (!result.noise_is_given) misfit.array() /= result.noise_variance.array();
+  result.log_evidence = (twice_log - misfit.sum()) / 2;
+  if (estimates_correlation(model, correlation)) estimate_correlation(design, model, result);
+  if (!model.has_proper_prior()) result.why_no_evidence = kImproperPrior;
+  return result;
+}
+
+Extent extent_for(const Model& model, NoiseCorrelation correlation) {
   const bool pairs_targets =
       !model.noise.is_diagonal() || estimates_correlation(model, correlation);
-  Design design(rows, summarise(rows, model.fit_intercept,
-                                pairs_targets ? Extent::all_columns : Extent::features));
-  return posterior(design, model, rows.log_weights(), correlation);
+  return pairs_targets ? Extent::all_columns : Extent::features;
+}
+
+Posterior posterior_together(const Data& data, const Model& model, NoiseCorrelation correlation) {
+  const DataRows rows(data);
+  Design design(rows, summarise(rows, model.fit_intercept, extent_for(model, correlation)));
+  return posterior(std::move(design), model, rows.log_weights(), correlation);
 }
 
 Posterior posterior_by_groups(const Data& data, const Model& model,
@@ -185,7 +222,7 @@ Posterior posterior_of_observed(const Data& data, const Model& model,
                                 NoiseCorrelation correlation) {
   const std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return coupled_posterior(data, model);
-  if (prefers_dual(DataRows(data), model.feature_prior) &&
+  if (plan_for(DataRows(data), model, Need::variances).form == Form::dual &&
       !prior_mean_swamps(data, model.prior_mean))
     return posterior_of_wide(data, model, groups, correlation);
   return posterior_by_groups(data, model, groups, correlation);
@@ -251,41 +288,21 @@ void require_estimable_noise(const Model& model, bool has_row_noise) {
         "target; give noise_precision or noise_covariance");
 }
 
-Posterior posterior(Design& design, const Model& model, double log_weights,
+Posterior posterior(Design design, const Model& model, double log_weights,
                     NoiseCorrelation correlation) {
   require_estimable_noise(model, false);
-  const Moments& moments = design.moments();
-  const Index p = moments.n_features, k = moments.n_targets;
-  const bool has_level = model.fit_intercept;
-  const double n_free = moments.n_samples - has_level;
-  Posterior result(p, k);
+  PrimalSystem system(std::move(design), Penalty(model.feature_prior), model.rotation.shifts,
+                      Need::variances);
+  return posterior_around(solve(system, model), system, system.design(), model, log_weights,
+                          correlation);
+}
 
-  result.solution = solve(design, model, Vector::Ones(1));
-
-  const Vector& shifts = model.rotation.shifts;
-  double twice_log = k * (log_weights - n_free * std::log(2 * std::numbers::pi) -
-                          (has_level ? std::log(moments.total_weight) : 0));
-  twice_log += k * model.feature_prior.log_determinant() + p * shifts.array().log().sum();
-  for (const Inverse& inverse :
-       inverses(design, Penalty(model.feature_prior), shifts, kVarianceLimit)) {
-    const double rank = inverse.root.rows();
-    put_columns((rank + has_level - inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
-                result.effective_dof);
-    const Vector left = n_free - rank + inverse.prior_share.array();
-    // Where the rows leave exactly the prior's share, nothing has cancelled.
-    put_columns(
-        (left.array() > (n_free == rank && rank == p ? 0 : kLeastResidualDof)).select(left, 0),
-        inverse.columns, result.residual_dof);
-    twice_log -= inverse.log_determinant.sum();
-    result.covariance.parts.push_back(part_from(inverse, moments));
-  }
-  twice_log += n_free * weigh_residuals(design, model, result);
-  Vector misfit = result.rss + model.prior_terms(result.solution.coef);
-  if (!result.noise_is_given) misfit.array() /= result.noise_variance.array();
-  result.log_evidence = (twice_log - misfit.sum()) / 2;
-  if (estimates_correlation(model, correlation)) estimate_correlation(design, model, result);
-  if (!model.has_proper_prior()) result.why_no_evidence = kImproperPrior;
-  return result;
+Posterior posterior(PrimalSystem& system, const DataRows& rows, const Model& model) {
+  constexpr auto kWanted = NoiseCorrelation::wanted;
+  Design design = summarise_targets(system.design().moments(), rows, extent_for(model, kWanted));
+  Solution solution =
+      require_finite(system.fit_on(design, columns_for(model, {}, Vector::Ones(1))));
+  return posterior_around(std::move(solution), system, design, model, rows.log_weights(), kWanted);
 }
 
 Posterior posterior(const Data& data, const Model& model, NoiseCorrelation correlation,

@@ -6,6 +6,7 @@
 #include "posterior/covariance.hpp"
 #include "solve/columns.hpp"
 #include "solve/model.hpp"
+#include "solve/primal.hpp"
 
 namespace ridgekit {
 
@@ -48,10 +49,12 @@ Posterior posterior(const Data& data, const Model& model,
 
 // From a summary, and the sum of the logarithms of the positive weights. A full G, and the noise
 // between targets, need a summary of all its columns.
-Posterior posterior(Design& design, const Model& model, double log_weights,
+Posterior posterior(Design design, const Model& model, double log_weights,
                     NoiseCorrelation correlation = NoiseCorrelation::unwanted);
 
-struct Inverse;
+// The same for other targets on a system's X and weights. Its plan must be for variances.
+Posterior posterior(PrimalSystem& system, const DataRows& rows, const Model& model);
+
 // The inverse's share of the covariance, with the intercept's if the moments are centred.
 CovariancePart part_from(const Inverse& inverse, const Moments& moments);
 

@@ -1,32 +1,32 @@
 #include "solve/coupled.hpp"
 
-#include "solve/primal.hpp"
-
 namespace ridgekit {
 
-CoupledSystem::CoupledSystem(const Data& data, const Model& fitted_model)
+CoupledSystem::CoupledSystem(const Data& data, const Model& fitted_model,
+                             const Vector& prior_scales, Need need)
     : model(fitted_model),
       noise(data, model.noise, model.noise_is_covariance),
       rows(noise, model.fit_intercept),
-      design(rows, rows.take_moments()),
-      penalty(model.feature_prior, &model.target_prior) {}
+      scales(prior_scales),
+      flat(Design(rows, rows.take_moments()), Penalty(model.feature_prior, &model.target_prior),
+           scales, need) {}
 
-Solution CoupledSystem::solve(const Vector& scales) {
+Solution CoupledSystem::solve() {
   const Index p = model.feature_prior.size(), k = model.target_prior.size();
   Columns columns{scales, Indices(scales.size(), 0)};
   if (model.prior_mean.size())
     columns.prior_mean = Matrix::Map(model.prior_mean.data(), p * k, 1).replicate(1, scales.size());
-  const Solution flat = solve_primal(design, penalty, columns);
-  const Matrix intercepts = rows.intercepts(flat.coef);
+  const Solution found = flat.fit(columns);
+  const Matrix intercepts = rows.intercepts(found.coef);
   Solution solution(p, scales.size() * k);
-  solution.methods = flat.methods | kCoupled;
+  solution.methods = found.methods | kCoupled;
   solution.n_samples = rows.counts();
   for (Index s = 0; s < scales.size(); ++s) {
     for (Index t = 0; t < k; ++t) {
-      for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = flat.coef(j * k + t, s);
+      for (Index j = 0; j < p; ++j) solution.coef(j, s * k + t) = found.coef(j * k + t, s);
       solution.intercept[s * k + t] = intercepts(t, s);
       solution.is_rank_deficient[s * k + t] =
-          flat.is_rank_deficient[s] || !rows.determines_intercepts();
+          found.is_rank_deficient[s] || !rows.determines_intercepts();
     }
   }
   return require_finite(std::move(solution));

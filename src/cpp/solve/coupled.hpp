@@ -2,26 +2,24 @@
 #pragma once
 
 #include "gram/coupled_rows.hpp"
-#include "gram/design.hpp"
-#include "solve/columns.hpp"
 #include "solve/model.hpp"
-#include "solve/penalty.hpp"
+#include "solve/primal.hpp"
 
 namespace ridgekit {
 
 struct CoupledSystem {
   // Both must outlive this. Throws NoData if no row counts.
-  CoupledSystem(const Data& data, const Model& model);
+  CoupledSystem(const Data& data, const Model& model, const Vector& scales, Need need);
   CoupledSystem(const CoupledSystem&) = delete;
 
   // As solve() does.
-  Solution solve(const Vector& scales);
+  Solution solve();
 
   const Model& model;
   const RowNoise noise;
   CoupledRows rows;
-  Design design;
-  const Penalty penalty;
+  const Vector scales;
+  PrimalSystem flat;  // on W flattened by rows
 };
 
 }  // namespace ridgekit

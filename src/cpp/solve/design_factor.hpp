@@ -17,9 +17,6 @@ struct FactoredFit {
 // For one weight per row and no penalty.
 FactoredFit solve_with_factor(const Data& data, const Model& model);
 
-// A triangular R with R'R = A, from QR where Cholesky would lose digits.
-Matrix root_of_gram(Design& design);
-
 // In falling order.
 Vector singular_values(Matrix factor);
 

@@ -1,18 +1,41 @@
 // The n x n system, for more features than samples and a diagonal prior precision.
 #pragma once
 
-#include "gram/data_rows.hpp"
-#include "gram/feature_rows.hpp"
 #include "gram/shifted_rows.hpp"
-#include "linalg/semidefinite.hpp"
-#include "solve/columns.hpp"
+#include "solve/reduced_dual.hpp"
+#include "solve/system.hpp"
 
 namespace ridgekit {
 
-// Climbs the same ladder as the primal. Only its last rung, for dependent rows with no shift to
-// speak of, copies X. Throws NoData if no row has a weight.
-Solution solve_dual(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
-                    bool fit_intercept);
+class DualSystem final : public System {
+ public:
+  DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept,
+             const Ladder::Rules& rules);
+
+  Solution fit(const Columns& columns) override { return fit(rows_, columns); }
+  Solution fit(const DataRows& rows, const Columns& columns) override;
+  Vector leverages(double shift) override;
+  Solution shortest_equivalent(ConstMatrixRef coef) override {
+    return shortest_by_refit(rows_, fit_intercept_, coef);
+  }
+
+  struct Reduction {
+    const FeatureRows features;
+    std::optional<ReducedDual> system;  // empty if the unpenalised part fits every row
+  };
+  // Without a shift the prior plays no part, and the shortest solution is the Euclidean one. Throws
+  // NoData if no row has a weight.
+  Reduction& reduction(bool is_shifted);
+
+ private:
+  Solution fit_reduced(const DataRows& rows, const Columns& columns, Reduction& reduction) const;
+
+  const DataRows& rows_;
+  const Semidefinite &prior_, identity_;
+  bool fit_intercept_;
+  Ladder::Rules rules_;
+  std::unique_ptr<Reduction> reductions_[2];
+};
 
 // Whether the prior mean predicts values so far beyond Y that subtracting them would cost digits.
 bool prior_mean_swamps(const Data& data, const Matrix& prior_mean);

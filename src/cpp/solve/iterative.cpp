@@ -1,16 +1,11 @@
 #include "solve/iterative.hpp"
 
-#include <atomic>
-
 #include "linalg/blocks.hpp"
 #include "runtime/memory.hpp"
 #include "solve/gradient.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 namespace {
-
-std::atomic<Index> largest_direct_side{3000};
 
 // More columns than this no longer share a pass over X to much gain.
 constexpr Index kMostBlockColumns = 32;
@@ -39,22 +34,19 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
 
 }  // namespace
 
-bool needs_iteration(const DataRows& rows, const Semidefinite& prior) {
-  // Checking a full prior has already cost a factorisation of its side.
-  return sparse_of(rows.data().x) && prior.is_diagonal() &&
-         std::min(rows.n_rows, rows.n_features) > largest_direct_side;
+std::unique_ptr<System> IterativeSystem::direct(const DataRows& rows, const Vector& shifts,
+                                                Need need) const {
+  Job job = Job::of(rows, prior_, shifts, need);
+  job.is_sparse = false;
+  return System::of(rows, prior_, fit_intercept_, plan(job));
 }
 
-Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }
-
-Solution solve_iteratively(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
-                           bool fit_intercept,
-                           FunctionRef<Solution(const Columns&)> solve_directly) {
+Solution IterativeSystem::fit(const DataRows& rows, const Columns& columns) {
   const double n = rows.n_rows, p = rows.n_features;
   require_memory(n * rows.n_targets + p * columns.size() +
                      6 * (n + p) * (1 + block_width(std::min(columns.size(), kMostBlockColumns))),
                  "the coefficients", "fit fewer targets at a time");
-  const SparseSystem system(rows, prior, fit_intercept);
+  const SparseSystem system(rows, prior_, fit_intercept_);
   const Index steps = affordable_steps(system);
   Solution solution(rows.n_features, columns.size());
   solution.n_samples = {system.design.moments().n_samples};
@@ -80,7 +72,8 @@ Solution solve_iteratively(const DataRows& rows, const Semidefinite& prior, cons
   for_each_block(index_range(columns.size()), steps == kStepsWithoutFactor ? steps : 0);
   if (unshown.empty()) return solution;
   try {
-    solution.put(solve_directly(columns.subset(unshown)), unshown);
+    const Columns left = columns.subset(unshown);
+    solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unshown);
   } catch (const OutOfMemory&) {
     for_each_block(unshown, steps);
   }

@@ -2,21 +2,34 @@
 // They stop on a bound on the coefficients' error, never on a residual alone.
 #pragma once
 
-#include "gram/data_rows.hpp"
 #include "solve/sparse_system.hpp"
+#include "solve/system.hpp"
 
 namespace ridgekit {
 
-bool needs_iteration(const DataRows& rows, const Semidefinite& prior);
+// It keeps no factor. Problems whose accuracy the iteration cannot show are solved directly; if
+// there is no room for that, they keep what it reached, with kUnconverged.
+class IterativeSystem final : public System {
+ public:
+  IterativeSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept)
+      : rows_(rows), prior_(prior), fit_intercept_(fit_intercept) {}
 
-// Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
-Index set_largest_direct_side(Index side);
+  Solution fit(const Columns& columns) override { return fit(rows_, columns); }
+  Solution fit(const DataRows& rows, const Columns& columns) override;
+  Vector leverages(double shift) override {
+    return direct(rows_, Vector::Constant(1, shift), Need::variances)->leverages(shift);
+  }
+  Solution shortest_equivalent(ConstMatrixRef coef) override {
+    return shortest_by_refit(rows_, fit_intercept_, coef);
+  }
 
-// Columns whose accuracy the iteration cannot show go to `solve_directly`. If that has no room,
-// they keep what the iteration reached, with kUnconverged. Throws NoData if no row has a weight.
-Solution solve_iteratively(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
-                           bool fit_intercept,
-                           FunctionRef<Solution(const Columns&)> solve_directly);
+ private:
+  std::unique_ptr<System> direct(const DataRows& rows, const Vector& shifts, Need need) const;
+
+  const DataRows& rows_;
+  const Semidefinite& prior_;
+  bool fit_intercept_;
+};
 
 // Empty unless the problem is wide, suits the dual and is solved within the promise.
 std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps_left);

@@ -1,9 +1,10 @@
 #include "solve/preconditioner.hpp"
 
+#include "factor/cholesky_factor.hpp"
+#include "factor/qr_factor.hpp"
 #include "linalg/blocks.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 
@@ -19,16 +20,15 @@ Preconditioner::Preconditioner(const SparseSystem& system, double shift, const V
   const Semidefinite prior = system.prior.pick(block_);
   const Penalty penalty(prior);
   const double limit = std::min(kRefinementLimit, rank_limit(whole, Penalty(system.prior), shift));
-  if (auto cholesky = checked_cholesky(design.moments(), penalty, shift, limit)) {
+  if (auto cholesky = CholeskyFactor::of(design.moments(), penalty, shift, limit)) {
     triangle_ = std::move(cholesky->r);
   } else {
-    QrFactor factor(design, penalty, shift, Matrix(size, 0));
-    factor.raw_norms =
-        take_columns(system.raw_squares + shift * system.precisions, block_).cwiseSqrt();
+    const QrFactor::RankRule rule{take_columns(system.raw_squares, block_), system.threshold()};
+    const QrFactor factor(design, penalty, shift, nullptr, &rule);
     triangle_ = factor.triangle();
-    if (const auto basis = basis_if_deficient(factor, whole)) {
+    if (const ColumnBasis* basis = factor.basis()) {
       null_rows = zeros(size - basis->rank(), diagonal.size());
-      put_columns(basis->null_rows(factor.raw_norms), block_, null_rows);
+      put_columns(factor.null_rows(), block_, null_rows);
       for (const Index d : basis->dependent()) scales_[block_[d]] = 0;
       Indices independent;
       for (const Index b : basis->basis()) independent.push_back(block_[b]);

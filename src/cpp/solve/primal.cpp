@@ -1,161 +1,202 @@
 #include "solve/primal.hpp"
 
-#include "linalg/column_basis.hpp"
+#include "factor/qr_factor.hpp"
+#include "factor/refinement.hpp"
+#include "gram/other_targets.hpp"
 #include "linalg/product.hpp"
-#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 #include "solve/gradient.hpp"
 
 namespace ridgekit {
 namespace {
 
-// With many features, QR costs as much as dozens of steps of refinement, so slower ones are worth
-// it.
-double gram_limit(const Design& design, const Columns& columns) {
-  if (!design.source()) return kDirectLimit;
-  return design.moments().n_features >= 256 * columns.size() ? 1e4 * kRefinementLimit
-                                                             : kRefinementLimit;
-}
+// What refinement reaches with sums in double-double, and in float64.
+constexpr double kExactTolerance = 4 * kEpsilon, kRoundedTolerance = 1e-12;
+// The contraction with a pivoted factor, whose dropped columns leave it unknown.
+constexpr double kPivotedContraction = 1e-4;
 
-void set_intercepts(const Moments& moments, const Columns& columns, Solution& solution) {
-  if (!moments.is_centred) return;
-  const auto intercepts = intercepts_for(moments, columns, solution.coef);
-  for (Index c = 0; c < columns.size(); ++c) solution.intercept[c] = intercepts[c].rounded();
-}
+// A whole number of register tiles.
+constexpr Index kLeverageRows = 240;
 
 void move_by(const Moments& moments, const Matrix& step, Solution& solution) {
   solution.coef += step;
   add_product(-1, moments.mean().head(step.rows()).eval(), step, solution.intercept);
 }
 
-// Returns the size of the last step, relative to the coefficients.
-double refine(const Design& design, const Penalty& penalty, const Columns& columns,
-              ApplyInverse apply_inverse, double contraction, Solution& solution,
-              double tolerance = 4 * kEpsilon) {
-  const Moments& moments = design.moments();
-  const bool is_exact = affords_exact_sums(design, columns);
-  const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
-  const auto sizes = [&](const Matrix& coef) -> Vector {
-    return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
-  };
-  const Vector units = sizes(solution.coef).array() + std::numeric_limits<double>::min();
-  Convergence convergence(contraction, is_exact ? tolerance : 1e-12);
-  solution.methods |= kRefinement;
-  for (Solution before = solution;;) {
-    Gradient gradient =
-        (is_exact ? exact_gradient : rounded_gradient)(design, penalty, columns, solution.coef);
-    Matrix& step = gradient.of_coef;
-    apply_inverse(step);
-    const double size = step.allFinite() ? sizes(step).cwiseQuotient(units).maxCoeff() : kInfinity;
-    if (convergence.diverges(size)) {
-      solution = std::move(before);
-      return size;
+// Some problems on one factor.
+class PrimalFit {
+ public:
+  PrimalFit(const Design& design, const Penalty& penalty, const Columns& columns,
+            const Factor& factor)
+      : design_(design),
+        penalty_(penalty),
+        columns_(columns),
+        factor_(factor),
+        solution_(0, columns.size()) {
+    solution_.methods = factor.method;
+    solution_.rank = factor.rank;
+    if (factor.method == kPivotedQr) solution_.is_rank_deficient.assign(columns.size(), true);
+  }
+
+  // From the coefficients that QR found.
+  Solution finish(const Matrix& coefficients) {
+    start_from(coefficients);
+    if (design_.source() && affords_exact_sums(design_, columns_)) correct(true, kExactTolerance);
+    return std::move(solution_);
+  }
+
+  // From the normal equations. Empty if refinement falls short of the accuracy of QR.
+  std::optional<Solution> solve() {
+    const Matrix& mean = columns_.prior_mean;
+    Matrix coef = columns_.from_targets(design_.moments().cross());
+    if (mean.size()) coef += penalty_.times(mean) * columns_.shifts.asDiagonal();
+    factor_.solve(columns_.shifts, coef);
+    if (mean.size() && factor_.method == kPivotedQr)
+      coef += mean - static_cast<const QrFactor&>(factor_).basis()->shortest_equivalent(mean);
+    start_from(std::move(coef));
+    const double condition = factor_.condition(worst_shift());
+    if (condition <= kDirectLimit) return std::move(solution_);
+    // QR's own triangle needs exact sums to show its worth.
+    const bool is_exact = affords_exact_sums(design_, columns_) ||
+                          (factor_.is_orthogonal() && condition > kRefinementLimit);
+    if (condition <= kRefinementLimit || factor_.is_orthogonal()) {
+      correct(is_exact, kExactTolerance);
+      return std::move(solution_);
     }
-    before = solution;
-    solution.intercept = gradient.intercept;
-    move_by(moments, step, solution);
-    if (convergence.is_done_after(size)) return size;
+    const double tolerance = kEpsilon * std::sqrt(condition);
+    if (!(correct(is_exact, tolerance) * contraction() <= tolerance)) return {};
+    return std::move(solution_);
   }
-}
 
-// Empty if refinement fails, which only a factor beyond kRefinementLimit can cause.
-std::optional<Solution> solve_by_gram(const Design& design, const Penalty& penalty,
-                                      const Columns& columns, const GramFactor& factor) {
-  Solution solution(0, columns.size());
-  solution.methods = factor.method;
-  solution.coef = columns.from_targets(design.moments().cross());
-  if (columns.prior_mean.size())
-    solution.coef += penalty.times(columns.prior_mean) * columns.shifts.asDiagonal();
-  factor.apply_inverse(solution.coef);
-  set_intercepts(design.moments(), columns, solution);
-  const double contraction = kEpsilon * factor.condition;
-  if (factor.condition > kRefinementLimit) {
-    // The accuracy that QR would have given.
-    const double tolerance = kEpsilon * std::sqrt(factor.condition);
-    if (!(refine(design, penalty, columns, factor.apply_inverse, contraction, solution, tolerance) *
-              contraction <=
-          tolerance))
-      return {};
-  } else if (factor.condition > kDirectLimit) {
-    refine(design, penalty, columns, factor.apply_inverse, contraction, solution);
+ private:
+  double worst_shift() const {
+    const auto shifts = std::span(columns_.shifts.data(), columns_.size());
+    return std::ranges::max(shifts, {}, [&](double shift) { return factor_.condition(shift); });
   }
-  return solution;
-}
 
-// All of these columns have the same shift.
-Solution solve_by_qr(Design& design, const Penalty& penalty, const Columns& columns) {
-  const Moments& moments = design.moments();
-  const Index p = moments.n_features;
-  const Matrix& r = design.triangle().r;
-  const Matrix right_sides = columns.from_targets(r.topRightCorner(p, moments.n_targets));
-  // Only the prior sees a constant feature, so its mean is kept out of the targets' rounding.
-  Matrix mean = columns.prior_mean;
-  for (Index j = 0; j < mean.rows(); ++j)
-    if (moments.summed_squares[j] == 0) mean.row(j).setZero();
-  const QrFactor factor(design, penalty, columns.shifts[0], right_sides, mean);
-  const auto basis = basis_if_deficient(factor, moments);
+  double contraction() const {
+    return factor_.method == kPivotedQr ? kPivotedContraction
+                                        : kEpsilon * factor_.amplification(worst_shift());
+  }
 
-  Solution solution(0, columns.size());
-  solution.methods = basis ? kPivotedQr : kQr;
-  solution.is_rank_deficient.assign(columns.size(), basis != nullptr);
-  solution.rank = basis ? basis->rank() : p;
-  solution.coef = factor.right_sides();
-  if (basis)
-    solution.coef = basis->least_squares(solution.coef, 0, mean);
-  else
-    solve_upper(factor.triangle(), solution.coef);
-  if (mean.size()) solution.coef += columns.prior_mean - mean;
-  set_intercepts(moments, columns, solution);
-  if (!design.source() || !affords_exact_sums(design, columns)) return solution;
+  void start_from(Matrix coef) {
+    solution_.coef = std::move(coef);
+    if (!design_.moments().is_centred) return;
+    const auto intercepts = intercepts_for(design_.moments(), columns_, solution_.coef);
+    for (Index c = 0; c < columns_.size(); ++c) solution_.intercept[c] = intercepts[c].rounded();
+  }
 
-  const auto apply_inverse = [&](MatrixRef g) {
-    if (!basis) return solve_factored(factor.triangle(), g);
-    basis->solve_normal_equations(g);
-    g = basis->shortest_equivalent(g);
-  };
-  refine(design, penalty, columns, apply_inverse, basis ? 1e-4 : kEpsilon * factor.condition(),
-         solution);
-  return solution;
-}
+  // Returns the size of the last step, relative to the coefficients.
+  double correct(bool is_exact, double tolerance) {
+    const Moments& moments = design_.moments();
+    const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
+    const auto sizes = [&](const Matrix& coef) -> Vector {
+      return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
+    };
+    solution_.methods |= kRefinement;
+    Solution before = solution_;
+    Gradient gradient;
+    const auto propose = [&] {
+      gradient = (is_exact ? exact_gradient : rounded_gradient)(design_, penalty_, columns_,
+                                                                solution_.coef);
+      factor_.solve(columns_.shifts, gradient.of_coef);
+      if (!gradient.of_coef.allFinite()) return kInfinity;
+      if (units_.size() == 0)
+        units_ = sizes(solution_.coef).cwiseMin(sizes(solution_.coef + gradient.of_coef)).array() +
+                 std::numeric_limits<double>::min();
+      return sizes(gradient.of_coef).cwiseQuotient(units_).maxCoeff();
+    };
+    const auto accept = [&](bool) {
+      before = solution_;
+      solution_.intercept = gradient.intercept;
+      move_by(moments, gradient.of_coef, solution_);
+    };
+    const Refined refined =
+        refine(contraction(), is_exact ? tolerance : kRoundedTolerance, propose, accept);
+    if (refined.has_diverged) solution_ = std::move(before);
+    return refined.last_step;
+  }
+
+  const Design& design_;
+  const Penalty& penalty_;
+  const Columns& columns_;
+  const Factor& factor_;
+  Solution solution_;
+  Vector units_;
+};
 
 }  // namespace
 
-Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns) {
-  require_memory(3.0 * penalty.size() * columns.size(), "the coefficients",
+PrimalSystem::PrimalSystem(Design design, const Penalty& penalty, const Ladder::Rules& rules)
+    : design_(std::move(design)), penalty_(penalty), ladder_(design_, penalty, rules) {
+  if (design_.moments().n_samples == 0) throw NoData();
+}
+
+Solution PrimalSystem::fit(const DataRows& rows, const Columns& columns) {
+  return fit_on(summarise_targets(design_.moments(), rows, Extent::none), columns);
+}
+
+Solution PrimalSystem::fit_on(const Design& targets, const Columns& columns) {
+  require_memory(3.0 * penalty_.size() * columns.size(), "the coefficients",
                  "fit fewer targets or alphas at a time");
   std::optional<Solution> solution;
-  const auto solve_part = [&](const Indices& part, FunctionRef<Solution(const Columns&)> solve) {
-    if (std::ssize(part) == columns.size()) {
-      solution = solve(columns);
-      return;
+  const auto fit_part = [&](const Ladder::Rung& rung, const Indices& part) {
+    const bool is_all = std::ssize(part) == columns.size();
+    const auto some = is_all ? std::nullopt : std::optional(columns.subset(part));
+    PrimalFit fit(targets, penalty_, is_all ? columns : *some, rung.factor);
+    std::optional<Solution> found =
+        rung.coefficients ? fit.finish(*rung.coefficients) : fit.solve();
+    if (!found) return false;
+    if (is_all) {
+      solution = std::move(found);
+      return true;
     }
-    if (!solution) solution.emplace(design.moments().n_features, columns.size());
-    solution->put(solve(columns.subset(part)), part);
+    if (!solution) solution.emplace(penalty_.size(), columns.size());
+    solution->put(*found, part);
+    return true;
   };
-  std::vector<Indices> stalled;
-  const auto use_factor = [&](const GramFactor& factor, const Indices& part) {
-    solve_part(part, [&](const Columns& some) {
-      auto found = solve_by_gram(design, penalty, some, factor);
-      for (const Index c : found ? Indices() : part) stalled.push_back({c});
-      return found ? std::move(*found) : Solution(penalty.size(), some.size());
-    });
+  const auto use = [&](const Ladder::Rung& rung) {
+    if (rung.factor.method != kTridiagonal) return fit_part(rung, rung.columns);
+    return std::ranges::all_of(split_by_refinement(rung, columns.shifts),
+                               [&](const Indices& part) { return fit_part(rung, part); });
   };
-  std::vector<Indices> left = for_each_gram_factor(design.moments(), penalty, columns.shifts,
-                                                   gram_limit(design, columns), use_factor);
-  left.insert(left.end(), stalled.begin(), stalled.end());
-  for (const Indices& part : left)
-    solve_part(part, [&](const Columns& some) { return solve_by_qr(design, penalty, some); });
-  solution->n_samples = {design.moments().n_samples};
+  ladder_.climb(columns.shifts, use, &targets == &design_ ? &columns : nullptr);
+  solution->n_samples = {design_.moments().n_samples};
   return std::move(*solution);
 }
 
-Solution shortest_equivalent(Design& design, ConstMatrixRef coef) {
+Vector PrimalSystem::leverages(double shift) {
+  const Moments& moments = design_.moments();
+  const RowSource& source = *design_.source();
+  const Inverse inverse = std::move(inverses(Vector::Constant(1, shift))[0]);
+  const double of_intercept = moments.is_centred ? 1 / moments.total_weight : 0;
+  Vector leverages(source.n_rows);
+  parallel_ranges(source.n_rows, 8, threads_for_pass(source, source.n_features),
+                  [&](Index, Index begin, Index end) {
+                    RowBlock block(source, kLeverageRows);
+                    block.for_each(begin, end, [&](Index first) {
+                      block.subtract(moments.origin);
+                      block.subtract(moments.offset);
+                      const Matrix forms = inverse.quadratic_forms(block.features());
+                      for (Index i = 0; i < block.size(); ++i)
+                        leverages[first + i] =
+                            block.weight(i) > 0
+                                ? std::min(block.weight(i) * (of_intercept + forms(i)), 1.0)
+                                : 0;
+                    });
+                  });
+  return leverages;
+}
+
+Solution PrimalSystem::shortest_equivalent(ConstMatrixRef coef) {
   const Semidefinite identity(coef.rows());
-  const QrFactor factor(design, Penalty(identity), 0, Matrix(coef.rows(), 0));
+  const QrFactor factor(design_, Penalty(identity), 0);
   Solution solution(0, coef.cols());
   solution.coef = coef;
-  if (const auto basis = basis_if_deficient(factor, design.moments()))
-    move_by(design.moments(), basis->shortest_equivalent(coef) - coef, solution);
+  if (factor.basis())
+    move_by(design_.moments(), factor.basis()->shortest_equivalent(coef) - coef, solution);
   return solution;
 }
 

@@ -1,15 +1,36 @@
-// The p x p system: Cholesky where it is safe, then with refinement, then QR, then pivoted QR.
+// The p x p system.
 #pragma once
 
-#include "solve/ladder.hpp"
+#include "solve/system.hpp"
 
 namespace ridgekit {
 
-// A rank-deficient column gets the minimiser nearest its prior mean.
-Solution solve_primal(Design& design, const Penalty& penalty, const Columns& columns);
+class PrimalSystem final : public System {
+ public:
+  // The design's rows and the penalty's matrices must outlive this. Throws NoData if there are
+  // none.
+  PrimalSystem(Design design, const Penalty& penalty, const Ladder::Rules& rules);
+  // With the plan for these shifts.
+  PrimalSystem(Design&& design, const Penalty& penalty, const Vector& shifts, Need need)
+      : PrimalSystem(plan(Job::of(design, shifts, need)).rules, std::move(design), penalty) {}
 
-// For coefficients D, the shortest ones with the same fitted values, and the intercept that makes
-// up the difference.
-Solution shortest_equivalent(Design& design, ConstMatrixRef coef);
+  Solution fit(const Columns& columns) override { return fit_on(design_, columns); }
+  Solution fit(const DataRows& rows, const Columns& columns) override;
+  // `targets` is design() itself, or comes from summarise_targets().
+  Solution fit_on(const Design& targets, const Columns& columns);
+  Vector leverages(double shift) override;
+  Solution shortest_equivalent(ConstMatrixRef coef) override;
+
+  std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
+  Design& design() { return design_; }
+
+ private:
+  PrimalSystem(const Ladder::Rules& rules, Design&& design, const Penalty& penalty)
+      : PrimalSystem(std::move(design), penalty, rules) {}
+
+  Design design_;
+  const Penalty penalty_;
+  Ladder ladder_;
+};
 
 }  // namespace ridgekit

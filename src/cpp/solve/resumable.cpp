@@ -1,5 +1,6 @@
 #include "solve/resumable.hpp"
 
+#include "solve/primal.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -18,12 +19,13 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
   if (q > kMostSummarisedColumns || !data.noise.empty() || data.weights.cols > 1 || data.omit_nan)
     return {solve(data, model), {}};
   ResumableFit fit{Solution(0, 0), {}};
-  if (prefers_dual(rows, model.feature_prior)) {
-    fit.solution = solve(data, model);
+  if (const Plan route = plan_for(rows, model, Need::coefficients); route.form == Form::primal) {
+    PrimalSystem system(Design(rows, model.fit_intercept), Penalty(model.feature_prior),
+                        route.rules);
+    fit.solution = solve(system, model);
+    fit.rows = Summary::from_gram(system.design().moments());
   } else {
-    Design design = checked_design(rows, model);
-    fit.solution = solve(design, model, Vector::Ones(1));
-    fit.rows = Summary::from_gram(design.moments());
+    fit.solution = solve(data, model);
   }
   if (!fit.rows && double(std::max(n, q)) * q * q <= kMostSecondPassWork)
     fit.rows.emplace(rows.n_features, rows.n_targets).add(rows);

@@ -1,5 +1,6 @@
 #include "solve/row_space.hpp"
 
+#include "factor/ladder.hpp"
 #include "gram/data_rows.hpp"
 #include "gram/design.hpp"
 #include "gram/shifted_rows.hpp"
@@ -11,7 +12,6 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 namespace {
@@ -77,16 +77,14 @@ Matrix RowSpace::find_coordinates(const ArrayView& rows, Basis need) {
   if (n == 0) return Matrix(0, 1);
   const DataRows features({rows.transposed(), {}});
   Design design(features, false);
-  const Semidefinite identity(n);
-  auto factor = checked_cholesky(design.moments(), Penalty(identity), 0, kRowGramLimit);
-  Matrix r = factor ? std::move(factor->r) : design.triangle().r;
-  zero_below_diagonal(r);
+  const GramRoot root(design, kRowGramLimit);
+  const Matrix& r = root.r;
   if (need == Basis::unwanted) return transpose_of(r);
 
   require_memory(4.0 * n * rows.cols, "the posterior of this wide problem",
                  "use solve, which needs no basis of the rows");
   Matrix whole = rows.to_matrix();
-  if (factor && factor->condition <= kDirectLimit) {
+  if (root.condition <= kDirectLimit) {
     basis = std::move(whole);
     solve_upper_transposed(r, basis);
     return transpose_of(r);

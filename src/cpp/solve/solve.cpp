@@ -5,20 +5,15 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "solve/coupled.hpp"
-#include "solve/dual.hpp"
-#include "solve/iterative.hpp"
 #include "solve/observed.hpp"
 #include "solve/primal.hpp"
 
 namespace ridgekit {
 namespace {
 
-using ShortestEquivalent = FunctionRef<Solution(ConstMatrixRef)>;
-
 // Each rotated column is the shortest of its kind, but the rotation is not orthogonal: the part of
 // W - W0 in null(A) (Kronecker) null(H) must still be removed.
-void remove_unseen_part(const Model& model, ShortestEquivalent shortest, MatrixRef coef,
-                        MatrixRef intercept) {
+void remove_unseen_part(const Model& model, System& system, MatrixRef coef, MatrixRef intercept) {
   const Index k = coef.cols(), n_free = k - model.target_prior.rank();
   const Matrix free = model.rotation.back.bottomRows(n_free);
   const Matrix coordinates =
@@ -26,13 +21,12 @@ void remove_unseen_part(const Model& model, ShortestEquivalent shortest, MatrixR
   Matrix deviation = coef;
   if (model.prior_mean.size()) deviation -= model.prior_mean;
   const Matrix along_free = product(deviation, coordinates.transpose());
-  const Solution seen = shortest(along_free);
+  const Solution seen = system.shortest_equivalent(along_free);
   add_product(1, Matrix(seen.coef - along_free), free, coef);
   add_product(1, seen.intercept, free, intercept);
 }
 
-void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent shortest,
-                 Solution& solution) {
+void rotate_back(const Model& model, const Vector& scales, System& system, Solution& solution) {
   const Matrix& back = model.rotation.back;
   const Index k = back.rows();
   if (k == 0) return;
@@ -43,30 +37,8 @@ void rotate_back(const Model& model, const Vector& scales, ShortestEquivalent sh
     coef = product(coef, back);
     intercept = product(intercept, back);
     if (scales[s] > 0 && model.target_prior.rank() < k && solution.is_rank_deficient[s * k + k - 1])
-      remove_unseen_part(model, shortest, coef, intercept);
+      remove_unseen_part(model, system, coef, intercept);
   }
-}
-
-Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef) {
-  const Matrix fitted = product(rows.data().x, coef);
-  const Vector weights = rows.all_weights();
-  const DataRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
-  return solve_columns(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())},
-                       fit_intercept);
-}
-
-Solution solve_together(const DataRows& rows, const Model& model, const Vector& scales) {
-  if (!prefers_dual(rows, model.feature_prior) && !needs_iteration(rows, model.feature_prior)) {
-    Design design = checked_design(rows, model);
-    return solve(design, model, scales);
-  }
-  Solution solution =
-      solve_columns(rows, model.feature_prior, columns_for(model, {}, scales), model.fit_intercept);
-  rotate_back(
-      model, scales,
-      [&](ConstMatrixRef coef) { return shortest_by_refit(rows, model.fit_intercept, coef); },
-      solution);
-  return solution;
 }
 
 Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
@@ -86,18 +58,16 @@ Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
 // Every target has data, or H ties it to one that has.
 Solution solve_observed(const Data& data, const Model& model, const Vector& scales) {
   const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.empty()) return CoupledSystem(data, model).solve(scales);
+  if (groups.empty()) return CoupledSystem(data, model, scales, Need::coefficients).solve();
   if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
-  return require_finite(solve_together(DataRows(data), model, scales));
+  const DataRows rows(data);
+  const Columns columns = columns_for(model, {}, scales);
+  const Plan route = plan(Job::of(rows, model.feature_prior, columns.shifts, Need::coefficients));
+  return solve(*System::of(rows, model.feature_prior, model.fit_intercept, route), model, columns,
+               scales);
 }
 
 }  // namespace
-
-Design checked_design(const DataRows& rows, const Model& model) {
-  Design design(rows, model.fit_intercept);
-  if (design.moments().n_samples == 0) throw NoData();
-  return design;
-}
 
 std::vector<Indices> separable_groups(const Data& data, const Model& model) {
   if (data.weights.cols > 1 && !(model.noise.is_diagonal() && data.noise.empty()))
@@ -131,31 +101,26 @@ Columns columns_for(const Model& model, const Indices& targets, const Vector& sc
   return columns;
 }
 
-bool prefers_dual(const RowSource& rows, const Semidefinite& prior) {
-  return rows.n_rows < rows.n_features && prior.is_diagonal();
-}
-
-Solution solve_columns(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
-                       bool fit_intercept) {
-  const auto solve_directly = [&](const Columns& some) {
-    if (prefers_dual(rows, prior)) return solve_dual(rows, prior, some, fit_intercept);
-    Design design(rows, fit_intercept);
-    if (design.moments().n_samples == 0) throw NoData();
-    return solve_primal(design, Penalty(prior), some);
-  };
-  return needs_iteration(rows, prior)
-             ? solve_iteratively(rows, prior, columns, fit_intercept, solve_directly)
-             : solve_directly(columns);
-}
-
-Solution solve(Design& design, const Model& model, const Vector& scales) {
-  if (design.moments().n_samples == 0) throw NoData();
-  Solution solution =
-      solve_primal(design, Penalty(model.feature_prior), columns_for(model, {}, scales));
-  rotate_back(
-      model, scales, [&](ConstMatrixRef coef) { return shortest_equivalent(design, coef); },
-      solution);
+Solution solve(System& system, const Model& model, const Columns& columns, const Vector& scales) {
+  Solution solution = system.fit(columns);
+  rotate_back(model, scales, system, solution);
   return require_finite(std::move(solution));
+}
+
+Solution solve(System& system, const Model& model) {
+  const Vector one = Vector::Ones(1);
+  return solve(system, model, columns_for(model, {}, one), one);
+}
+
+Solution solve(Design design, const Model& model, const Vector& scales) {
+  const Columns columns = columns_for(model, {}, scales);
+  PrimalSystem system(std::move(design), Penalty(model.feature_prior), columns.shifts,
+                      Need::coefficients);
+  return solve(system, model, columns, scales);
+}
+
+Plan plan_for(const DataRows& rows, const Model& model, Need need) {
+  return plan(Job::of(rows, model.feature_prior, model.rotation.shifts, need));
 }
 
 Solution solve(const Data& data, const Model& model, const Vector& scales, Index min_rows) {

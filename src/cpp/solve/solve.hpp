@@ -1,10 +1,8 @@
 // Data and model in, coefficients out: the choice between the primal, dual and coupled forms.
 #pragma once
 
-#include "gram/data_rows.hpp"
-#include "gram/design.hpp"
-#include "solve/columns.hpp"
 #include "solve/model.hpp"
+#include "solve/system.hpp"
 
 namespace ridgekit {
 
@@ -16,10 +14,14 @@ inline Solution solve(const Data& data, const Model& model) {
 }
 
 // The same from a summary, for rows that share one weight between their targets.
-Solution solve(Design& design, const Model& model, const Vector& scales);
+Solution solve(Design design, const Model& model, const Vector& scales);
 
-// Throws NoData if no row counts. `rows` must outlive the result.
-Design checked_design(const DataRows& rows, const Model& model);
+// The same on a system of the model's feature prior. `columns` come from columns_for().
+Solution solve(System& system, const Model& model, const Columns& columns, const Vector& scales);
+Solution solve(System& system, const Model& model);
+
+// For one fit of the model.
+Plan plan_for(const DataRows& rows, const Model& model, Need need);
 
 // How the targets can be solved: groups that each share their rows, or none if they are coupled.
 // One empty group stands for all the targets.
@@ -31,11 +33,5 @@ Columns columns_for(const Model& model, const Indices& targets, const Vector& sc
 // Throws BadInput at the first bad value, with its position. For callers that work on subsets,
 // whose errors would give a position in the subset.
 void check_whole(const Data& data, const Model& model);
-
-bool prefers_dual(const RowSource& rows, const Semidefinite& prior);
-
-// The primal or the dual, whichever is smaller. Throws NoData if no row has a weight.
-Solution solve_columns(const DataRows& rows, const Semidefinite& prior, const Columns& columns,
-                       bool fit_intercept);
 
 }  // namespace ridgekit

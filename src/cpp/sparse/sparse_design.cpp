@@ -96,19 +96,14 @@ Matrix SparseDesign::centred_targets() const {
 Moments SparseDesign::moments(Extent extent) const {
   const Index p = rows_.n_features, k = rows_.n_targets;
   const double total = of_targets.total_weight;
-  Moments whole = of_targets;
-  whole.n_features = p;
-  const Vector raw_squares =
-      (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs();
-  for (const auto& [field, of_features] :
-       {std::pair<Vector*, const Vector*>{&whole.origin, &origin},
-        {&whole.offset, &offset},
-        {&whole.summed_squares, &squares},
-        {&whole.raw_squares, &raw_squares}}) {
-    Vector joined = Vector::Zero(simd::padded(p + k));
-    joined.head(p + k) << *of_features, field->head(k);
-    *field = std::move(joined);
-  }
+  const Moments of_features{
+      .n_features = p,
+      .origin = origin,
+      .offset = offset,
+      .products = {},
+      .summed_squares = squares,
+      .raw_squares = (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs()};
+  Moments whole = of_features.beside(of_targets);
   if (extent == Extent::none) return whole;
   require_memory(2.0 * (extent == Extent::features ? p : p + k) * (p + k),
                  "the Gram matrix and its factor", "use fewer features");

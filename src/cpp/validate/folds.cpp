@@ -4,7 +4,6 @@
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
 #include "solve/dual.hpp"
-#include "solve/iterative.hpp"
 #include "solve/residuals.hpp"
 #include "solve/row_space.hpp"
 #include "solve/solve.hpp"
@@ -79,7 +78,7 @@ HeldOut validate_by_moments(const Data& data, const Model& model, const Vector& 
   const DataRows train_rows(train.data), test_rows(test.data);
   Design design(train_rows, moments.of(split.train));
   if (design.moments().n_samples == 0) throw NoData();
-  const Solution path = solve(design, model, scales);
+  const Solution path = solve(std::move(design), model, scales);
   if (std::ssize(split.test) <= data.n_features()) return score(test.data, path);
   Design held_out(test_rows, moments.of(split.test));
   const Index k = data.n_targets();
@@ -96,8 +95,7 @@ std::vector<HeldOut> validate_together(const Data& data, const Model& model, con
                                        const std::vector<Split>& splits, bool is_coupled) {
   const Index n = data.n_samples(), p = data.n_features();
   std::optional<BlockMoments> moments;
-  if (!is_coupled && !needs_iteration(DataRows(data), model.feature_prior) &&
-      (n > p || !model.feature_prior.is_diagonal())) {
+  if (!is_coupled && plan_for(DataRows(data), model, Need::coefficients).form == Form::primal) {
     const auto most = std::min<Index>(n / 4, kMostBlockMemory / (p * double(p + data.n_targets())));
     if (const auto blocks = common_blocks(n, splits, most); !blocks.empty())
       moments.emplace(data, blocks, model.fit_intercept);

@@ -15,11 +15,6 @@ namespace {
 
 constexpr Index kBlockRows = 240;
 
-// The condition up to which the dual's Gram matrix gives errors to nine digits.
-constexpr double kDualLimit = 1e7;
-// In the dual, a factor costs nothing for each row, so several are cheaper than the eigenvectors.
-constexpr size_t kFewDualShifts = 4;
-
 // Columns with one shift share their leverages.
 struct DistinctShifts {
   explicit DistinctShifts(const Vector& all) : of_column(all.size()) {
@@ -60,10 +55,12 @@ class LeaveOneOut {
     }
     sums_.is_fitted = true;
     const Columns columns = columns_for(model_, {}, scales_);
-    if (n_used <= data_.n_features() + model_.fit_intercept && model_.feature_prior.is_diagonal())
-      refit_from_rows(by_dual(columns));
+    Job job = Job::of(rows_, model_.feature_prior, columns.shifts, Need::leverages);
+    job.n_rows = n_used;
+    if (const Plan route = plan(job); route.form == Form::dual)
+      refit_from_rows(by_dual(columns, route.rules));
     else
-      refit_from_moments(by_primal(columns, n_used));
+      refit_from_moments(by_primal(columns, route.rules));
     return sums_;
   }
 
@@ -83,17 +80,14 @@ class LeaveOneOut {
   }
 
   // The residual over 1 - leverage.
-  Indices by_primal(const Columns& columns, Index n_used) {
+  Indices by_primal(const Columns& columns, const Ladder::Rules& rules) {
     const Index p = data_.n_features();
-    Design design(rows_, model_.fit_intercept);
-    const Moments& moments = design.moments();
-    const Penalty penalty(model_.feature_prior);
-    const Solution path = solve_primal(design, penalty, columns);
+    PrimalSystem system(Design(rows_, model_.fit_intercept), Penalty(model_.feature_prior), rules);
+    const Moments& moments = system.design().moments();
+    const Solution path = system.fit(columns);
     sums_.note(path);
     const DistinctShifts shifts(columns.shifts);
-    // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
-    const std::vector<Inverse> factors =
-        inverses(design, penalty, shifts.values, std::clamp(1e6 * (n_used - p) / p, 1e3, 1e8));
+    const std::vector<Inverse> factors = system.inverses(shifts.values);
     const double level = model_.fit_intercept ? 1 / moments.total_weight : 0;
 
     const Index n_parts = threads_for_pass(rows_, p + columns.size());
@@ -137,22 +131,20 @@ class LeaveOneOut {
 
   // With C the inverse of the dual's matrix and t the image of a row's unit vector in its space,
   // the error is t'C y / t'C t. Nothing cancels, however near 1 the leverage is.
-  Indices by_dual(const Columns& columns) {
+  Indices by_dual(const Columns& columns, const Ladder::Rules& rules) {
     const Index n = data_.n_samples();
-    const FeatureRows features(rows_, model_.feature_prior, model_.fit_intercept);
+    DualSystem system(rows_, model_.feature_prior, model_.fit_intercept, rules);
+    auto& [features, reduced] = system.reduction(true);
     const Index size = features.n_features;
     // Without a shift the shortest fit is Euclidean, which this form gives only for the identity.
     if (size == 0 || prior_mean_swamps(data_, model_.prior_mean) ||
         (!model_.feature_prior.is_identity() && columns.shifts.minCoeff() == 0))
       return features.samples();
-    Design design(features, false);
     const DistinctShifts shifts(columns.shifts);
-    const Semidefinite identity(size);
-    std::vector<Inverse> factors =
-        inverses(design, Penalty(identity), shifts.values, kDualLimit, kFewDualShifts);
+    std::vector<Inverse> factors = reduced->inverses(shifts.values);
     if (std::ranges::any_of(factors, [](const Inverse& factor) { return factor.null.rows() > 0; }))
       return features.samples();
-    sums_.is_rank_deficient = shifts.values[0] == 0;
+    sums_.is_rank_deficient = shifts.values[0] == 0 && size <= data_.n_features();
 
     // The same rotated target recurs at every scale.
     const Index k = data_.n_targets();
@@ -246,8 +238,7 @@ class LeaveOneOut {
       const Indices others = without(index_range(data_.n_samples()), row);
       const Subset subset = Subset::of_rows(data_, others);
       const DataRows rows(subset.data);
-      Design design(rows, std::move(moments));
-      record_refit(row, solve(design, model_, scales_));
+      record_refit(row, solve(Design(rows, std::move(moments)), model_, scales_));
     }
   }
 

@@ -1,7 +1,6 @@
 // Exact leave-one-row-out cross-validation.
 #pragma once
 
-#include "solve/inverse.hpp"
 #include "solve/model.hpp"
 #include "validate/held_out.hpp"
 

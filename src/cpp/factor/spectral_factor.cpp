@@ -1,16 +1,16 @@
-#include "solve/pencil.hpp"
+#include "factor/spectral_factor.hpp"
 
+#include "factor/cholesky_factor.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/ladder.hpp"
 
 namespace ridgekit {
 
-std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& penalty, double anchor,
-                                     double limit) {
+std::unique_ptr<SpectralFactor> SpectralFactor::of(const Moments& moments, const Penalty& penalty,
+                                                   double anchor, double limit) {
   const Index p = moments.n_features;
   require_memory(4.0 * p * p, "the tridiagonal form", "use fewer features or distinct alphas");
   Vector inverse_scales(p);
@@ -30,25 +30,25 @@ std::optional<Pencil> Pencil::reduce(const Moments& moments, const Penalty& pena
         reduced.row(i).tail(p - i) =
             factors[i] * moments.gram().row(i).cwiseProduct(factors).tail(p - i);
     });
-    Pencil pencil(std::move(reduced));
-    pencil.inverse_scales_ = inverse_scales;
-    pencil.scale_ = scale;
-    return pencil;
+    auto spectral = std::make_unique<SpectralFactor>(std::move(reduced));
+    spectral->inverse_scales_ = inverse_scales;
+    spectral->scale_ = scale;
+    return spectral;
   }
-  auto factor = checked_cholesky(moments, penalty, anchor, limit);
+  auto factor = CholeskyFactor::of(moments, penalty, anchor, limit);
   if (!factor) return {};
   Matrix root = transpose_of(penalty.root());
   solve_upper_transposed(factor->r, root);
   Matrix reduced = zeros(p, p);
   add_product(anchor, root, root.transpose(), reduced, Part::upper);
-  Pencil pencil(std::move(reduced));
-  pencil.anchor_factor_ = std::move(factor->r);
-  pencil.anchor_condition_ = factor->condition;
-  pencil.scale_ = anchor;
-  return pencil;
+  auto spectral = std::make_unique<SpectralFactor>(std::move(reduced));
+  spectral->anchor_factor_ = std::move(factor->r);
+  spectral->anchor_condition_ = factor->condition(anchor);
+  spectral->scale_ = anchor;
+  return spectral;
 }
 
-double Pencil::condition(double shift) const {
+double SpectralFactor::condition(double shift) const {
   const double least = form_.least_eigenvalue(), greatest = form_.greatest_eigenvalue();
   const double ratio = shift / scale_;
   const bool is_anchored = anchor_factor_.size() > 0;
@@ -60,7 +60,7 @@ double Pencil::condition(double shift) const {
                     : kInfinity;
 }
 
-void Pencil::solve(const Vector& shifts, MatrixRef columns) const {
+void SpectralFactor::solve(const Vector& shifts, MatrixRef columns) const {
   const Vector ones = Vector::Ones(shifts.size());
   if (anchor_factor_.size()) {
     solve_upper_transposed(anchor_factor_, columns);
@@ -73,7 +73,7 @@ void Pencil::solve(const Vector& shifts, MatrixRef columns) const {
   }
 }
 
-Pencil::Spectrum Pencil::spectrum() const {
+SpectralFactor::Spectrum SpectralFactor::spectrum() const {
   auto [values, vectors] = form_.eigensystem();
   values = values.cwiseMax(0);
   const Vector ones = Vector::Ones(values.size());
@@ -86,18 +86,18 @@ Pencil::Spectrum Pencil::spectrum() const {
           log_gram_determinant(anchor_factor_)};
 }
 
-double Pencil::take_served(const Moments& moments, const Penalty& penalty, const Vector& shifts,
-                           double limit, std::vector<Indices>& groups, Indices& columns) const {
-  double worst = 0;
-  std::erase_if(groups, [&](const Indices& group) {
-    const double shift = shifts[group[0]], own = condition(shift);
-    if (!(own <= std::min(limit, rank_limit(moments, penalty, shift)))) return false;
-    columns.insert(columns.end(), group.begin(), group.end());
-    worst = std::max(worst, own);
-    return true;
-  });
-  std::ranges::sort(columns);
-  return worst;
+Inverse SpectralFactor::inverse(const Penalty&, const Vector& shifts) const {
+  Spectrum found = spectrum();
+  const Index p = found.root.rows(), m = shifts.size();
+  Inverse inverse{{}, std::move(found.root), Matrix(p, m), Matrix(0, p), Vector(m), Vector(m), 0};
+  for (Index c = 0; c < m; ++c) {
+    const Vector prior = shifts[c] * found.prior, total = found.data + prior;
+    inverse.variances.col(c) = total.cwiseInverse();
+    inverse.log_determinant[c] = found.log_determinant + total.array().log().sum();
+    inverse.prior_share[c] = prior.cwiseQuotient(total).sum();
+    inverse.amplification = std::max(inverse.amplification, condition(shifts[c]));
+  }
+  return inverse;
 }
 
 }  // namespace ridgekit

@@ -1,0 +1,57 @@
+#include "bindings/register.hpp"
+#include "posterior/factorized.hpp"
+
+namespace ridgekit {
+
+void register_system(py::module_& module) {
+  using namespace py::literals;
+  // Local, since the modules of several instruction sets may be loaded together.
+  py::class_<Factorized>(module, "Factorized", py::module_local())
+      .def(py::init([](const py::tuple& rows, const py::tuple& model) {
+             return without_gil([data = data_from(rows), arguments = model_from(model)] {
+               return std::make_unique<Factorized>(data, arguments);
+             });
+           }),
+           py::keep_alive<1, 2>())
+      .def("solve",
+           [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {
+             const Solution solution =
+                 without_gil([&, targets = view_of(y), mean = view_of(prior_mean)] {
+                   return system.solve(targets, mean);
+                 });
+             if (is_single) require_single_range(solution);
+             return to_tuple(solution, is_vector(y));
+           })
+      .def("posterior",
+           [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {
+             const Posterior found =
+                 without_gil([&, targets = view_of(y), mean = view_of(prior_mean)] {
+                   return system.posterior(targets, mean);
+                 });
+             if (is_single) require_single_range(found.solution);
+             return to_tuple(found, is_vector(y));
+           })
+      .def("leverages", [](const Factorized& system) {
+        return to_array(without_gil([&] { return system.leverages(); }));
+      });
+  module.def("set_largest_direct_side", set_largest_direct_side);
+  module.def(
+      "plan",
+      [](Index n_rows, Index n_features, Index n_problems, Index n_shifts, const std::string& need,
+         bool is_sparse, bool has_diagonal_prior, bool is_penalised, bool has_rows) {
+        const Need needed = need == "leverages"   ? Need::leverages
+                            : need == "variances" ? Need::variances
+                                                  : Need::coefficients;
+        const Plan route = plan({n_rows, n_features, n_problems, n_shifts, needed, is_sparse,
+                                 has_diagonal_prior, is_penalised, has_rows});
+        constexpr const char* kForms[] = {"primal", "dual", "iterative"};
+        return py::dict("form"_a = kForms[static_cast<int>(route.form)],
+                        "gram_limit"_a = route.rules.gram_limit,
+                        "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost);
+      },
+      "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
+      "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
+      "has_rows"_a = true);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,41 @@
+#include "factor/cholesky_factor.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+
+namespace ridgekit {
+
+double rank_limit(const Moments& moments, const Penalty& penalty, double shift) {
+  double least_share = 1;
+  for (Index j = 0; j < moments.n_features; ++j) {
+    const double prior = shift * penalty.diagonal(j), squares = moments.summed_squares[j] + prior;
+    if (!(prior < 1e305)) throw out_of_range("alpha times the prior precision", "too large");
+    if (squares < kLeastSquare) return 0;
+    if (moments.raw_squares[j] > moments.summed_squares[j])
+      least_share = std::min(least_share, squares / (moments.raw_squares[j] + prior));
+  }
+  const double margin = 8 * rank_threshold(moments.n_samples, moments.n_features);
+  return least_share / (margin * margin);
+}
+
+std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const Penalty& penalty,
+                                                   double shift, double limit) {
+  const Index p = moments.n_features;
+  limit = std::min(limit, rank_limit(moments, penalty, shift));
+  if (limit < 1) return {};
+  Matrix r = uninitialised(p, p);
+  ArrayView(moments.gram()).copy_to(r.data(), p);
+  penalty.add_to(shift, r);
+  Vector scales(p);
+  for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
+  scales = scales.cwiseSqrt();
+  const double condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
+  if (!(condition <= limit)) return {};
+  return std::make_unique<CholeskyFactor>(std::move(r), condition);
+}
+
+void CholeskyFactor::solve(const Vector&, MatrixRef columns) const { solve_factored(r, columns); }
+
+}  // namespace ridgekit

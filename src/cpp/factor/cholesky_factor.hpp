@@ -1,0 +1,31 @@
+#pragma once
+
+#include "factor/factor.hpp"
+#include "gram/moments.hpp"
+
+namespace ridgekit {
+
+// The largest condition that still proves full rank on the scale of the uncentred columns.
+double rank_limit(const Moments& moments, const Penalty& penalty, double shift);
+
+class CholeskyFactor final : public Factor {
+ public:
+  // Null unless the condition is within `limit`, and full rank is beyond doubt.
+  static std::unique_ptr<CholeskyFactor> of(const Moments& moments, const Penalty& penalty,
+                                            double shift, double limit);
+  CholeskyFactor(Matrix triangle, double condition)
+      : Factor(kCholesky), r(std::move(triangle)), condition_(condition) {}
+
+  void solve(const Vector&, MatrixRef columns) const override;
+  Inverse inverse(const Penalty& penalty, const Vector& shifts) const override {
+    return inverse_of_triangle(r, penalty, shifts);
+  }
+  double condition(double) const override { return condition_; }
+
+  Matrix r;  // only the upper part is meaningful
+
+ private:
+  double condition_;
+};
+
+}  // namespace ridgekit

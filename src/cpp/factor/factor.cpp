@@ -1,0 +1,37 @@
+#include "factor/factor.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+
+namespace ridgekit {
+
+Matrix Inverse::quadratic_forms(const ArrayView& rows) const {
+  Matrix along = product(rows, root.transpose());
+  along = along.cwiseAbs2();
+  return product(along, variances);
+}
+
+Inverse Factor::inverse_of_triangle(ConstMatrixRef r, const Penalty& penalty, const Vector& shifts,
+                                    const Indices* columns) const {
+  const double shift = shifts[0];
+  require_memory(2.0 * r.rows() * penalty.size(), "an inverse for each distinct alpha",
+                 "use fewer alphas or features");
+  Inverse inverse{};
+  inverse.root = inverse_transposed(r);
+  if (columns) {
+    Matrix root = zeros(r.rows(), penalty.size());
+    put_columns(inverse.root, *columns, root);
+    inverse.root = std::move(root);
+  }
+  inverse.null.resize(0, penalty.size());
+  inverse.variances.setOnes(r.rows(), shifts.size());
+  inverse.log_determinant.setConstant(shifts.size(), log_gram_determinant(r));
+  inverse.prior_share.setConstant(shifts.size(),
+                                  shift > 0 ? shift * penalty.trace(inverse.root) : 0);
+  inverse.amplification = amplification(shift);
+  return inverse;
+}
+
+}  // namespace ridgekit

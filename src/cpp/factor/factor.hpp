@@ -1,0 +1,52 @@
+// One factorisation of A + shift * Penalty, for one shift or for many.
+#pragma once
+
+#include "solve/columns.hpp"
+#include "solve/penalty.hpp"
+
+namespace ridgekit {
+
+// For each of its columns c, the inverse is F' diag(variances.col(c)) F. That of a singular matrix
+// is a generalised inverse, which serves any vector that is orthogonal to `null`.
+struct Inverse {
+  // r' inverse r, for each row r and each column.
+  Matrix quadratic_forms(const ArrayView& rows) const;
+
+  Indices columns;  // rising
+  Matrix root, variances, null;
+  Vector log_determinant;  // of the matrix itself
+  Vector prior_share;      // shift tr(Penalty inverse): the degrees of freedom that the prior takes
+  double amplification;    // of rounding errors
+};
+
+// It owns its matrices and never changes, so any number of threads may use it.
+class Factor {
+ public:
+  explicit Factor(Method how) : method(how) {}
+  Factor(const Factor&) = delete;
+  virtual ~Factor() = default;
+
+  // Overwrites column c with the solution for shifts[c], which this factor must have been made for.
+  // Where there are many, it is the shortest.
+  virtual void solve(const Vector& shifts, MatrixRef columns) const = 0;
+  // With a column for each shift. The caller sets `columns`.
+  virtual Inverse inverse(const Penalty& penalty, const Vector& shifts) const = 0;
+  // Of the matrix with scaled columns, or of its independent part. Small ones may be overrated.
+  virtual double condition(double shift) const = 0;
+
+  bool is_orthogonal() const { return method == kQr || method == kPivotedQr; }
+  // How much it magnifies rounding: the condition, or for QR only its root.
+  double amplification(double shift) const {
+    return is_orthogonal() ? std::sqrt(condition(shift)) : condition(shift);
+  }
+
+  Method method;
+  std::optional<Index> rank;  // if it had to find that
+
+ protected:
+  // Of R'R for an upper triangular R, which has these columns of the matrix; all if none are given.
+  Inverse inverse_of_triangle(ConstMatrixRef r, const Penalty& penalty, const Vector& shifts,
+                              const Indices* columns = nullptr) const;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,120 @@
+#include "factor/ladder.hpp"
+
+#include <ranges>
+
+#include "factor/cholesky_factor.hpp"
+#include "factor/qr_factor.hpp"
+#include "factor/spectral_factor.hpp"
+#include "linalg/cholesky.hpp"
+
+namespace ridgekit {
+
+std::vector<Indices> group_by_shift(const Vector& shifts) {
+  Indices order = index_range(shifts.size());
+  std::vector<Indices> groups;
+  if ((shifts.array() == shifts[0]).all()) {
+    groups.push_back(std::move(order));
+    return groups;
+  }
+  std::ranges::stable_sort(order, {}, [&](Index c) { return shifts[c]; });
+  for (const Index c : order) {
+    if (groups.empty() || shifts[groups.back()[0]] != shifts[c]) groups.emplace_back();
+    groups.back().push_back(c);
+  }
+  return groups;
+}
+
+const Factor* Ladder::kept(double shift) const {
+  for (const auto& [own_shift, factor] : kept_ | std::views::reverse)
+    if (own_shift == shift) return factor.get();
+  return nullptr;
+}
+
+void Ladder::keep(double shift, std::unique_ptr<const Factor> factor) {
+  if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
+}
+
+void Ladder::try_spectral(Climb& climb) {
+  const Moments& moments = design_.moments();
+  std::vector<Indices>& groups = climb.groups;
+  if (!has_tried_spectral_) {
+    const double anchor = climb.shifts[groups[groups.size() / 2][0]];
+    spectral_ = SpectralFactor::of(moments, penalty_, anchor, rules_.gram_limit);
+    has_tried_spectral_ = true;
+  }
+  if (!spectral_) return;
+  const auto is_served = [&](const Indices& group) {
+    const double shift = climb.shifts[group[0]];
+    return spectral_->condition(shift) <=
+           std::min(rules_.gram_limit, rank_limit(moments, penalty_, shift));
+  };
+  const auto served = std::ranges::stable_partition(groups, std::not_fn(is_served));
+  Indices columns;
+  for (const Indices& group : served) columns.insert(columns.end(), group.begin(), group.end());
+  std::ranges::sort(columns);
+  if (!columns.empty() && climb.use({*spectral_, columns, nullptr}))
+    groups.erase(served.begin(), served.end());
+}
+
+bool Ladder::try_cholesky(const Climb& climb, const Indices& group) {
+  const double shift = climb.shifts[group[0]];
+  if (const Factor* known = kept(shift))
+    return !known->is_orthogonal() && climb.use({*known, group, nullptr});
+  auto factor = CholeskyFactor::of(design_.moments(), penalty_, shift, rules_.gram_limit);
+  if (!factor || !climb.use({*factor, group, nullptr})) return false;
+  keep(shift, std::move(factor));
+  return true;
+}
+
+bool Ladder::try_qr(const Climb& climb, const Indices& group, const Columns* fitted) {
+  const double shift = climb.shifts[group[0]];
+  const Factor* const known = kept(shift);
+  const bool is_known = known && known->is_orthogonal();
+  if (is_known && !fitted) return climb.use({*known, group, nullptr});
+  const auto own = fitted ? std::optional(fitted->subset(group)) : std::nullopt;
+  auto factor = std::make_unique<QrFactor>(design_, penalty_, shift, own ? &*own : nullptr);
+  const bool is_served = climb.use({*factor, group, own ? &factor->coefficients() : nullptr});
+  if (!is_known) keep(shift, std::move(factor));
+  return is_served;
+}
+
+std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Columns* fitted) {
+  Climb climb{shifts, use, group_by_shift(shifts)};
+  if (rules_.shares_shifts) try_spectral(climb);
+  std::erase_if(climb.groups, [&](const Indices& group) {
+    return try_cholesky(climb, group) || try_qr(climb, group, fitted);
+  });
+  return std::move(climb.groups);
+}
+
+std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
+  std::vector<Inverse> found;
+  climb(shifts, [&](const Rung& rung) {
+    found.push_back(rung.factor.inverse(penalty_, take_columns(shifts, rung.columns)));
+    found.back().columns = rung.columns;
+    return true;
+  });
+  return found;
+}
+
+std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector& shifts) {
+  std::vector<Indices> parts(2);
+  for (const Index c : rung.columns)
+    parts[rung.factor.condition(shifts[c]) > kDirectLimit].push_back(c);
+  std::erase(parts, Indices());
+  return parts;
+}
+
+GramRoot::GramRoot(Design& design, double limit) {
+  const Index p = design.moments().n_features;
+  const Semidefinite identity(p);
+  if (const auto cholesky = CholeskyFactor::of(design.moments(), Penalty(identity), 0, limit)) {
+    condition = cholesky->condition(0);
+    r = std::move(cholesky->r);
+    zero_below_diagonal(r);
+  } else {
+    r = design.triangle().r.topLeftCorner(p, p);
+  }
+}
+
+}  // namespace ridgekit

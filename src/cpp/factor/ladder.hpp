@@ -1,0 +1,73 @@
+// The accuracy ladder: which factorisation of A + shift * Penalty may be trusted.
+#pragma once
+
+#include "factor/factor.hpp"
+#include "gram/design.hpp"
+
+namespace ridgekit {
+
+// The columns of each distinct shift, by rising shift.
+std::vector<Indices> group_by_shift(const Vector& shifts);
+
+// Its rungs are one spectral factor for many shifts, Cholesky, QR and pivoted QR.
+class Ladder {
+ public:
+  struct Rules {
+    double gram_limit;   // the condition up to which a factor of the Gram matrix serves
+    bool shares_shifts;  // whether to start with the spectral factor
+    bool keeps_factors;  // for later climbs
+  };
+
+  struct Rung {
+    const Factor& factor;
+    const Indices& columns;
+    const Matrix* coefficients;  // of the columns, if the factorisation gave them
+  };
+  // Returns whether the rung served; if not, its columns go on to the next.
+  using Use = FunctionRef<bool(const Rung&)>;
+
+  // The design and the penalty's matrices must outlive this.
+  Ladder(Design& design, const Penalty& penalty, const Rules& rules)
+      : design_(design), penalty_(penalty), rules_(rules) {}
+
+  // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
+  // design's own targets, a QR rung comes with their coefficients. Without them, a climb for shifts
+  // whose factors are kept changes nothing.
+  std::vector<Indices> climb(const Vector& shifts, Use use, const Columns* fitted = nullptr);
+
+  std::vector<Inverse> inverses(const Vector& shifts);
+
+ private:
+  // One climb, whose groups leave as they are served.
+  struct Climb {
+    const Vector& shifts;
+    Use use;
+    std::vector<Indices> groups;
+  };
+
+  void try_spectral(Climb& climb);
+  bool try_cholesky(const Climb& climb, const Indices& group);
+  bool try_qr(const Climb& climb, const Indices& group, const Columns* fitted);
+  const Factor* kept(double shift) const;
+  void keep(double shift, std::unique_ptr<const Factor> factor);
+
+  Design& design_;
+  Penalty penalty_;
+  Rules rules_;
+  std::unique_ptr<const Factor> spectral_;
+  bool has_tried_spectral_ = false;
+  std::vector<std::pair<double, std::unique_ptr<const Factor>>> kept_;
+};
+
+// The rung's columns in one or two parts: a shared factor needs refinement only at some shifts.
+std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector& shifts);
+
+// A triangular R with R'R = A, from QR where Cholesky's would have a condition above `limit`.
+struct GramRoot {
+  GramRoot(Design& design, double limit);
+
+  Matrix r;
+  double condition = kInfinity;  // if it is Cholesky's
+};
+
+}  // namespace ridgekit

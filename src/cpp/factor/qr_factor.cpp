@@ -1,0 +1,122 @@
+#include "factor/qr_factor.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+
+namespace ridgekit {
+namespace {
+
+std::unique_ptr<ColumnBasis> basis_if_deficient(ConstMatrixRef triangle, const Vector& norms,
+                                                double threshold) {
+  const double singular = 1 / (threshold * threshold);
+  if (scaled_inverse_norm(triangle, norms, singular) < singular) return nullptr;
+  // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
+  for (;; threshold *= 2) {
+    auto basis = std::make_unique<ColumnBasis>(transpose_of(triangle), norms, threshold);
+    if (basis->rank() < triangle.rows()) return basis;
+  }
+}
+
+// Of R'R with unit columns.
+double condition_of_triangle(ConstMatrixRef r) {
+  Vector squares = Vector::Zero(r.rows());
+  for (Index i = 0; i < r.rows(); ++i) squares += r.row(i).cwiseAbs2();
+  return r.rows() ? r.rows() * scaled_inverse_norm(r, squares.cwiseSqrt(), 0) : 1;
+}
+
+// A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the
+// penalty's own rows show which directions it and the design both annul, and the root is made to
+// annul those exactly. That changes the penalty by no more than its rounding.
+void annul_common_null_space(Design& design, const Penalty& penalty, double threshold,
+                             Matrix& root) {
+  const Index p = penalty.size();
+  const Vector squares = design.moments().raw_squares.head(p),
+               diagonal = Vector::NullaryExpr(p, [&](Index j) { return penalty.diagonal(j); });
+  // At this shift, no column of the design hides the penalty's.
+  const double shift = (diagonal.array() > 0).select(squares.cwiseQuotient(diagonal), 0).maxCoeff();
+  if (!(shift > 0 && shift * diagonal.maxCoeff() < kGreatestSquare)) return;
+  const auto entry = [&](Index i, Index j) {
+    return diagonal[i] > 0 ? std::sqrt(shift / diagonal[i]) * penalty(i, j) : 0;
+  };
+  Matrix stacked = design.triangle().r.topLeftCorner(p, p);
+  absorb_rows(Matrix(Matrix::NullaryExpr(p, p, entry)), stacked);
+  if (const auto basis =
+          basis_if_deficient(stacked, (squares + shift * diagonal).cwiseSqrt(), threshold))
+    basis->impose_dependence(root);
+}
+
+// Throws BadInput for a column whose squares underflow although it varies.
+void require_no_faint_column(const Design& design, const Penalty& penalty, double shift) {
+  const Moments& moments = design.moments();
+  Indices faint;
+  for (Index j = 0; j < moments.n_features; ++j)
+    if (moments.summed_squares[j] + shift * penalty.diagonal(j) < kLeastSquare) faint.push_back(j);
+  if (design.source()) return require_constant(*design.source(), moments, faint);
+  for (const Index j : faint)
+    if (moments.summed_squares[j] > 0)
+      throw out_of_range("column " + std::to_string(j) + " of X", "too small");
+}
+
+}  // namespace
+
+QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted,
+                   const RankRule* rule)
+    : Factor(kQr) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features, m = fitted ? fitted->size() : 0;
+  require_no_faint_column(design, penalty, shift);
+  const double threshold = rule ? rule->threshold : rank_threshold(moments.n_samples, p);
+  const Vector& raw_squares = rule ? rule->raw_squares : moments.raw_squares;
+  raw_norms_ = Vector::NullaryExpr(
+      p, [&](Index j) { return std::sqrt(raw_squares[j] + shift * penalty.diagonal(j)); });
+
+  const Matrix& r = design.triangle().r;
+  system_ = uninitialised(p, p + m);
+  system_.leftCols(p) = r.topLeftCorner(p, p);
+  if (fitted) system_.rightCols(m) = fitted->from_targets(r.topRightCorner(p, moments.n_targets));
+  // Only the prior sees a constant feature, so its mean is kept out of the targets' rounding.
+  Matrix mean = fitted ? fitted->prior_mean : Matrix();
+  for (Index j = 0; j < mean.rows(); ++j)
+    if (moments.summed_squares[j] == 0) mean.row(j).setZero();
+  if (shift > 0) {
+    Matrix root = penalty.root();
+    if (penalty.has_rounded_null_space()) annul_common_null_space(design, penalty, threshold, root);
+    Matrix prior_rows = zeros(root.rows(), p + m);
+    prior_rows.leftCols(p) = std::sqrt(shift) * root;
+    if (mean.size()) add_product(1, prior_rows.leftCols(p), mean, prior_rows.rightCols(m));
+    absorb_rows(prior_rows, system_);
+  }
+
+  basis_ = basis_if_deficient(triangle(), raw_norms_, threshold);
+  if (basis_) method = kPivotedQr;
+  rank = basis_ ? basis_->rank() : p;
+  condition_ =
+      basis_ ? condition_of_triangle(basis_->triangle()) : condition_of_triangle(triangle());
+  if (!fitted) return;
+  coefficients_ = system_.rightCols(m);
+  if (basis_)
+    coefficients_ = basis_->least_squares(coefficients_, 0, mean);
+  else
+    solve_upper(triangle(), coefficients_);
+  if (mean.size()) coefficients_ += fitted->prior_mean - mean;
+}
+
+void QrFactor::solve(const Vector&, MatrixRef columns) const {
+  if (!basis_) return solve_factored(triangle(), columns);
+  basis_->solve_normal_equations(columns);
+  columns = basis_->shortest_equivalent(columns);
+}
+
+Inverse QrFactor::inverse(const Penalty& penalty, const Vector& shifts) const {
+  if (!basis_) return inverse_of_triangle(triangle(), penalty, shifts);
+  Inverse inverse = inverse_of_triangle(basis_->triangle(), penalty, shifts, &basis_->basis());
+  inverse.null = null_rows();
+  // A leverage of 1 cannot be told from one just below it.
+  inverse.amplification = kInfinity;
+  return inverse;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "factor/factor.hpp"
+#include "gram/design.hpp"
+#include "linalg/column_basis.hpp"
+
+namespace ridgekit {
+
+// The QR factor of the design with the prior's rows appended, pivoted if the rank rule calls for
+// it.
+class QrFactor final : public Factor {
+ public:
+  // The norms and the threshold by which rank is judged, where they are not the design's own.
+  struct RankRule {
+    Vector raw_squares;
+    double threshold;
+  };
+
+  // Q is not kept, so `fitted` problems of this shift are solved on the way.
+  QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted = nullptr,
+           const RankRule* rule = nullptr);
+
+  void solve(const Vector&, MatrixRef columns) const override;
+  Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;
+  double condition(double) const override { return condition_; }
+
+  auto triangle() const { return system_.leftCols(system_.rows()); }
+  // The independent columns, or null if all are.
+  const ColumnBasis* basis() const { return basis_.get(); }
+  // A row for each dependent column, which the design and the prior's rows annul.
+  Matrix null_rows() const { return basis_->null_rows(raw_norms_); }
+  // Of the `fitted` problems, each nearest its prior mean.
+  const Matrix& coefficients() const { return coefficients_; }
+
+ private:
+  Matrix system_, coefficients_;
+  Vector raw_norms_;  // of the columns before centring, the prior's rows included
+  std::unique_ptr<ColumnBasis> basis_;
+  double condition_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,50 @@
+#include "posterior/factorized.hpp"
+
+#include "solve/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+Data with_zero_target(const Data& data) {
+  static constexpr double kZero = 0;
+  return {data.x, ArrayView(&kZero, data.n_samples(), 1, 0, 0), data.weights};
+}
+
+}  // namespace
+
+Factorized::Factorized(const Data& data, const ModelArguments& arguments)
+    : model_(arguments, data.n_features(), 1), rows_(with_zero_target(data)) {
+  const bool iterates = plan_for(rows_, model_, Need::coefficients).form == Form::iterative;
+  const Plan route = plan_for(rows_, model_, iterates ? Need::coefficients : Need::variances);
+  form_ = route.form;
+  system_ = System::of(rows_, model_.feature_prior, model_.fit_intercept, route);
+  // The first fit makes every factor that later ones read.
+  if (iterates)
+    rows_.data().check_all();
+  else
+    system_->fit({model_.rotation.shifts});
+}
+
+Model Factorized::target_model(Index n_targets, const ArrayView& prior_mean) const {
+  const double alpha = shift();
+  ModelArguments arguments{ArrayView(&alpha, 1, 1, 1, 1)};
+  arguments.prior_mean = prior_mean;
+  arguments.fit_intercept = model_.fit_intercept;
+  return {arguments, rows_.n_features, n_targets};
+}
+
+Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
+  const Columns columns = columns_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
+  return require_finite(system_->fit(DataRows(with_targets(y)), columns));
+}
+
+Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean) const {
+  Model model = target_model(y.cols, prior_mean);
+  model.feature_prior = model_.feature_prior;
+  if (form_ != Form::primal)
+    return ridgekit::posterior(with_targets(y), model, NoiseCorrelation::wanted);
+  return ridgekit::posterior(static_cast<PrimalSystem&>(*system_), DataRows(with_targets(y)),
+                             model);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,103 @@
+#include "solve/plan.hpp"
+
+#include <atomic>
+
+#include "sparse/sparse_matrix.hpp"
+
+namespace ridgekit {
+namespace {
+
+std::atomic<Index> largest_direct_side{3000};
+
+// Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
+constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
+
+// With this many features for each problem, QR costs as much as dozens of steps of refinement, so
+// slower steps are worth a try.
+constexpr Index kFeaturesForSlowRefinement = 256;
+constexpr double kSlowRefinementLimit = 1e4 * kRefinementLimit;
+
+// The condition up to which the dual's Gram matrix gives leave-one-out errors to nine digits.
+constexpr double kDualLeverageLimit = 1e7;
+
+double gram_limit(const Job& job, Form form) {
+  if (!job.has_rows && job.need == Need::coefficients) return kDirectLimit;
+  switch (job.need) {
+    case Need::coefficients:
+      return form == Form::primal && job.n_features >= kFeaturesForSlowRefinement * job.n_problems
+                 ? kSlowRefinementLimit
+                 : kRefinementLimit;
+    case Need::variances:
+      return job.has_rows ? kVarianceLimit : kDirectLimit;
+    case Need::leverages:
+      if (form == Form::dual) return kDualLeverageLimit;
+      // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
+      return std::clamp(kVarianceLimit * (job.n_rows - job.n_features) / job.n_features, 1e3, 1e8);
+  }
+  return 0;
+}
+
+Plan plan_in(const Job& job, Form form) {
+  const double side = form == Form::dual ? job.n_rows : job.n_features,
+               length = form == Form::dual ? job.n_features : job.n_rows;
+  const double cholesky = side * side * side / 6, limit = gram_limit(job, form);
+  const bool inverts = job.need != Need::coefficients;
+  // Each inverse goes over the rows once more for their leverages; in the dual they are its
+  // diagonal.
+  const double pass = job.need == Need::leverages && form == Form::primal ? length * side * side
+                                                                          : inverts * cholesky;
+  const double each = cholesky * (1 + inverts * kInverseCost) + pass,
+               shared = cholesky * (kTridiagonalCost + inverts * kEigenvectorCost) + pass;
+  double factors = std::min(job.n_shifts * each, shared);
+  // So near a square, a primal's condition passes its limit and each shift needs QR.
+  if (job.need == Need::leverages && limit < kVarianceLimit / 4)
+    factors = job.n_shifts * (each + kQrCost * cholesky);
+  return {form,
+          {limit, shared < job.n_shifts * each, inverts},
+          length * side * side / 2 + factors + job.n_problems * side * (length + side)};
+}
+
+Index count_distinct(const Vector& shifts) {
+  return shifts.minCoeff() == shifts.maxCoeff() ? 1 : std::ssize(group_by_shift(shifts));
+}
+
+}  // namespace
+
+Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need) {
+  return {rows.n_rows,
+          rows.n_features,
+          shifts.size(),
+          count_distinct(shifts),
+          need,
+          sparse_of(rows.data().x) != nullptr,
+          prior.is_diagonal(),
+          shifts.minCoeff() > 0 && prior.rank() == prior.size()};
+}
+
+Job Job::of(const Design& design, const Vector& shifts, Need need) {
+  const Moments& moments = design.moments();
+  return {.n_rows = moments.n_samples,
+          .n_features = moments.n_features,
+          .n_problems = shifts.size(),
+          .n_shifts = count_distinct(shifts),
+          .need = need,
+          .has_diagonal_prior = false,
+          .has_rows = design.source() != nullptr};
+}
+
+Plan plan(const Job& job) {
+  Plan best = plan_in(job, Form::primal);
+  if (!job.has_diagonal_prior) return best;
+  // The dual of a tall problem is singular but for its shift.
+  const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
+  if (is_wide || job.is_penalised)
+    if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
+  if (job.is_sparse && job.need == Need::coefficients &&
+      std::min(job.n_rows, job.n_features) > largest_direct_side)
+    best.form = Form::iterative;
+  return best;
+}
+
+Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }
+
+}  // namespace ridgekit

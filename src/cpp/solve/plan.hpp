@@ -1,0 +1,43 @@
+// The choice of route: a pure function of sizes, which docs/architecture.md spells out.
+#pragma once
+
+#include "factor/ladder.hpp"
+#include "gram/data_rows.hpp"
+
+namespace ridgekit {
+
+enum class Form { primal, dual, iterative };
+
+// What the caller will ask of the factors.
+enum class Need {
+  coefficients,
+  variances,  // and coefficients, for these targets or for others
+  leverages,  // of every row at every shift, and coefficients
+};
+
+struct Job {
+  // For the problems that these shifts stand for.
+  static Job of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need);
+  static Job of(const Design& design, const Vector& shifts, Need need);
+
+  Index n_rows, n_features;
+  Index n_problems = 1, n_shifts = 1;
+  Need need = Need::coefficients;
+  bool is_sparse = false;
+  bool has_diagonal_prior = true;  // which the dual and the iteration need
+  bool is_penalised = false;       // every feature, at every shift
+  bool has_rows = true;            // and not just their summary
+};
+
+struct Plan {
+  Form form;
+  Ladder::Rules rules;
+  double cost;  // in multiply-adds, of the direct form
+};
+
+Plan plan(const Job& job);
+
+// Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
+Index set_largest_direct_side(Index side);
+
+}  // namespace ridgekit
