@@ -253,7 +253,9 @@ def maximize_evidence(draw):
         require_within(max(values) - values[0], 1e-5 * n, "evidence at the end of the search")
         return
     except ValueError:
-        if (X[0] != X).any():
+        # It may refuse an X that does not vary, and targets whose squares are nearly collinear.
+        centred = Y - Y.mean(axis=0) * model["fit_intercept"]
+        if np.ptp(X, axis=0).any() and np.linalg.cond(centred / norm(centred, axis=0)) < 1e6:
             raise
         return
     factors = np.array([1, 0.9, 1.1, 1e-2, 1e2, 1e-4, 1e4])
