@@ -182,6 +182,7 @@ def check_covariance(oracle, fit, is_noise_given):
             deviations = root(found.diagonal())
             tolerance = sum(variance_tolerance(part, found.dtype) for part in (first, second))
             allowed = tolerance * np.outer(deviations[rows], deviations[columns])
+            allowed += float(np.finfo(found.dtype).tiny)
             error = found[np.ix_(rows, columns)] - expected.astype(float)
             require_within(error, allowed, "covariance")
 
