@@ -180,7 +180,6 @@ GAPS = {
     "pandas Int64": lambda a: pd.DataFrame(a).astype("Int64"),
     "pandas Float64": lambda a: pd.DataFrame(a).astype("Float64"),
     "pandas objects": lambda a: pd.DataFrame(a).astype("Int64").astype(object),
-    "pandas categories": lambda a: pd.DataFrame(a).astype("category"),
     "pandas sparse": lambda a: pd.DataFrame(a).astype(pd.SparseDtype(float)),
     "polars Float64": lambda a: pl.DataFrame(a).fill_nan(None),
     "polars Int16": lambda a: pl.DataFrame(a).fill_nan(None).cast(pl.Int16),
@@ -238,12 +237,6 @@ def test_float32_stays_float32_in_a_container(rng, form):
     fit = rk.solve(form(X), Y, 1, nan_policy="omit")
     assert fit.coef.dtype == np.float32
     assert_same_fit(fit, *reference.solve(X, Y, 1), 1e-7)
-
-
-def test_rows_are_matched_by_position_and_not_by_index(rng):
-    X, Y = regression(rng, 20, 3, 1)
-    fit = rk.solve(pd.DataFrame(X), pd.Series(Y[:, 0], index=range(20, 0, -1)), 1)
-    assert_same_fit(fit, *reference.solve(X, Y[:, 0], 1))
 
 
 @pytest.mark.parametrize("fitted_on", [pd, pl])

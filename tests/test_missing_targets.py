@@ -219,3 +219,28 @@ def test_a_split_does_not_count_for_a_target_that_it_cannot_fit(rng):
     errors = rk.cross_validate(X, Y, [1, 2], cv=splits, **OMIT).errors
     assert_close(errors[:, :1], rk.cross_validate(X, Y[:, 0], [1, 2], cv=splits).errors)
     assert_close(errors[:, 1:], rk.cross_validate(X, Y[:, 1], [1, 2], cv=splits[1:], **OMIT).errors)
+
+
+@pytest.mark.parametrize("shape", [(40, 3, 3), (30, 45, 3)])
+def test_the_evidence_leaves_out_what_is_missing(rng, shape):
+    X, Y = regression(rng, *shape)
+    X[:, 3:] *= 0.01
+    weights = rng.uniform(0.5, 2, len(X))
+    X[3, 1] = Y[3, 0] = Y[7] = Y[:, 1] = Y[9, 2] = np.nan
+    weights[9] = 0
+    with pytest.raises(ValueError, match="NaN"):
+        rk.maximize_evidence(X, Y)
+    best = rk.maximize_evidence(X, Y, sample_weight=weights, fit_intercept=True, nan_policy="omit")
+    rows = np.delete(np.arange(len(X)), [3, 7, 9])
+    expected = rk.maximize_evidence(
+        X[rows], Y[rows][:, ::2], sample_weight=weights[rows], fit_intercept=True
+    )
+    assert_close(best.alpha, expected.alpha, 1e-8)
+    assert_close(best.log_evidence, expected.log_evidence, 1e-8)
+    assert_close(best.noise_precision[::2, ::2], expected.noise_precision, 1e-8)
+    for name in ("coef", "coef_std", "intercept"):
+        assert_close(getattr(best, name)[..., ::2], getattr(expected, name), 1e-8)
+        assert np.isnan(getattr(best, name)[..., 1]).all()
+    assert np.isnan([best.noise_precision[1], best.noise_precision[:, 1]]).all()
+    with pytest.raises(ValueError, match="row 9 of Y lacks only some of its targets"):
+        rk.maximize_evidence(X, Y, nan_policy="omit")

@@ -12,6 +12,10 @@ namespace {
 
 ScalarType scalar_type(const py::dtype& dtype) {
   using enum ScalarType;
+  // Other packages add types of these kinds and sizes, such as 8-bit floats.
+  constexpr int kLastBuiltIn = 23;
+  if (dtype.num() < 0 || dtype.num() > kLastBuiltIn)
+    throw py::type_error("the core cannot read arrays of this type");
   const int size = std::countr_zero(static_cast<unsigned>(dtype.itemsize()));
   if (dtype.kind() == 'f' && size <= 3) return std::array{float16, float32, float64}[size - 1];
   if (dtype.kind() == 'i') return std::array{int8, int16, int32, int64}[size];

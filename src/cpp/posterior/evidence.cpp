@@ -10,6 +10,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "solve/observed.hpp"
 #include "solve/row_space.hpp"
 #include "solve/solve.hpp"
 
@@ -122,6 +123,30 @@ BestEvidence search(const Profile& profile) {
   return {std::exp(best), profile.noise_precision(best), end};
 }
 
+// The profile has one triangle for all targets, so a row cannot count for only some of them.
+void require_whole_rows(const Data& data) {
+  if (!data.omit_nan || data.n_targets() == 1) return;
+  const std::vector<Indices> patterns = target_patterns(data);
+  if (patterns.size() == 1) return;
+  const Vector whole = DataRows(data).all_weights();
+  for (const Indices& targets : patterns) {
+    const Vector own = DataRows(data, targets).all_weights();
+    for (Index i = 0; i < own.size(); ++i)
+      if (own[i] != whole[i])
+        throw BadInput("row " + std::to_string(i) +
+                       " of Y lacks only some of its targets, but a full noise precision is learnt "
+                       "from whole rows; drop such rows, or fit the targets apart");
+  }
+}
+
+BestEvidence search_observed(const Data& data, const Model& model) {
+  require_whole_rows(data);
+  if (plan_for(DataRows(data), model, Need::variances).form == Form::primal)
+    return search(Profile(data, model));
+  const RowSpace space(data, model, RowSpace::Basis::unwanted);
+  return search(Profile(space.data, space.model));
+}
+
 }  // namespace
 
 BestEvidence maximize_evidence(const Data& data, const Model& model) {
@@ -129,10 +154,11 @@ BestEvidence maximize_evidence(const Data& data, const Model& model) {
     throw BadInput(std::string("there is no evidence to maximise: ") + kImproperPrior);
   if (data.weights.cols > 1)
     throw BadInput("sample_weight must have one weight per row to learn a full noise precision");
-  if (plan_for(DataRows(data), model, Need::variances).form == Form::primal)
-    return search(Profile(data, model));
-  const RowSpace space(data, model, RowSpace::Basis::unwanted);
-  return search(Profile(space.data, space.model));
+  const auto observed = ObservedTargets::of(data, model, 1);
+  if (!observed) return search_observed(data, model);
+  BestEvidence best = search_observed(observed->data, observed->model);
+  best.noise_precision = observed->spread(transpose_of(observed->spread(best.noise_precision)));
+  return best;
 }
 
 }  // namespace ridgekit

@@ -8,7 +8,7 @@ namespace ridgekit {
 
 struct BestEvidence {
   double alpha;
-  Matrix noise_precision;
+  Matrix noise_precision;  // NaN in the row and the column of a target without data
   int end;  // -1 or 1 if alpha is the least or the greatest that was searched, and otherwise 0
 };
 

@@ -11,6 +11,7 @@ from . import _native
 from ._archive import read_archive, write_archive
 from ._fits import BatchFit, path_result
 from ._input import (
+    ColumnNames,
     Data,
     Layout,
     Model,
@@ -19,7 +20,10 @@ from ._input import (
     argument_shapes,
     as_array,
     check_columns,
+    check_rows,
+    check_targets,
     column_names,
+    is_polars,
     is_single,
     omits_nan,
     read_alphas,
@@ -48,17 +52,23 @@ def _joined_layout(old: _Contents, p: int, k: int, new: Layout) -> Layout:
     check_columns(new.feature_names, p, state.n_features, layout.feature_names, "the rows so far")
     if k != state.n_targets:
         raise ValueError(f"Y has {k} targets, but the rows so far have {state.n_targets}")
-    if layout.target_names and new.target_names and layout.target_names != new.target_names:
-        raise ValueError(
-            f"Y has the columns {new.target_names}, but the rows so far have {layout.target_names}"
-        )
+    # A lone series cannot be swapped, and its name may be a date or a file's.
+    if not (layout.vector_target or new.vector_target):
+        check_targets(new.target_names, layout.target_names)
     return Layout(
         layout.vector_target and new.vector_target,
         layout.single_precision and new.single_precision,
         layout.feature_names or new.feature_names,
         layout.omit_nan or new.omit_nan,
         layout.target_names or new.target_names,
+        is_polars=layout.is_polars if layout.feature_names else new.is_polars,
     )
+
+
+def _target_names(Y: Any, n_axes: int) -> ColumnNames:
+    """Of a series, only a name that a file can hold."""
+    names = column_names(Y)
+    return names if n_axes == 2 or (names and isinstance(names[0], str | int)) else None
 
 
 class Accumulator:
@@ -106,17 +116,22 @@ class Accumulator:
                 f"X has shape {x.shape} and Y {y.shape}, but they must be (n, n_features) and "
                 "(n,) or (n, n_targets), with at least one feature and one target"
             )
+        check_rows(X=X, Y=Y, sample_weight=sample_weight)
         weights = None
         if sample_weight is not None:
             shapes = {"a scalar": (), "one weight for each row": (n,)}
             weights = np.broadcast_to(with_shape(sample_weight, "sample_weight", shapes), n)
         k, data = (*y.shape, 1)[1], Data(x, y, weights, None, omits_nan(nan_policy))
-        layout = Layout(y.ndim == 1, is_single(x), column_names(X), data.omit_nan, column_names(Y))
+        names, targets = column_names(X), _target_names(Y, y.ndim)
+        layout = Layout(
+            y.ndim == 1, is_single(x), names, data.omit_nan, targets, is_polars=is_polars(X)
+        )
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             old = self._contents or _Contents(_no_rows(p, k), layout)
             layout = _joined_layout(old, p, k, layout)
             if n > 0:
-                self._contents = _Contents(State(*_native.core.add_rows(old.state, data)), layout)
+                state = State(*layout.call(_native.core.add_rows, old.state, data))
+                self._contents = _Contents(state, layout)
         return self
 
     def __add__(self, other: "Accumulator") -> "Accumulator":
@@ -142,8 +157,9 @@ class Accumulator:
         if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
             raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
         coef_shape = (state.n_features,) if layout.vector_target else state[:2]
-        model = read_model(alpha, arguments, state.n_targets, argument_shapes(coef_shape, None))
-        return state, model, layout
+        shapes = argument_shapes(coef_shape, None)
+        model = read_model(alpha, arguments, state.n_targets, shapes, layout.axes())
+        return state, model, layout._replace(has_intercept=model.fit_intercept)
 
     def solve(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Fit:
         """`ridgekit.solve` on all the rows so far, with the arguments that need no rows."""
@@ -167,11 +183,8 @@ class Accumulator:
         """`ridgekit.solve_path` on all the rows so far."""
         scales = read_alphas(alphas)
         state, arguments, layout = self._problem(1.0, model)
-        return path_result(
-            _native.core.solve_state(state, arguments, scales, layout.single_precision),
-            len(scales),
-            layout,
-        )
+        path = _native.core.solve_state(state, arguments, scales, layout.single_precision)
+        return path_result([(slice(None), path, layout)], scales)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
@@ -187,13 +200,13 @@ class Accumulator:
         if self._contents is None:
             return {"format": PICKLE_FORMAT}
         state, layout = self._contents
-        return {"format": PICKLE_FORMAT, "state": state._asdict(), "layout": layout._asdict()}
+        return {"format": PICKLE_FORMAT, "state": state._asdict(), "layout": layout.to_plain()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         check_pickle_format(saved["format"], "Accumulator")
         Accumulator.__init__(self)
         if "state" in saved:
-            self._contents = _Contents(State(**saved["state"]), Layout(**saved["layout"]))
+            self._contents = _Contents(State(**saved["state"]), Layout.from_plain(saved["layout"]))
 
     def __repr__(self) -> str:
         p, k = self._contents.state[:2] if self._contents else (None, None)

@@ -12,15 +12,20 @@ from ._input import (
     Floats,
     Layout,
     Rows,
-    as_array,
     check_columns,
+    check_names,
+    check_rows,
     column_names,
+    dense_features,
     find_labels,
+    is_sparse,
+    library_of,
     read_count,
     read_labels,
     read_only,
 )
-from ._results import Path, Result, warn_about
+from ._long_frame import Key, coefficient_frame
+from ._results import Path, Result, warn_about, worst_method
 
 
 class Status(enum.IntEnum):
@@ -45,7 +50,7 @@ class Fits(Result):
 
     __slots__ = ("_fields",)
 
-    def __init__(self, fields: dict[str, Array], layout: Layout) -> None:
+    def __init__(self, fields: dict[str, Any], layout: Layout) -> None:
         self._fields, self._layout = fields, layout
 
     def _field(self, name: str) -> Any:
@@ -100,13 +105,32 @@ class Fits(Result):
         return self._field("residual_dof")
 
     def _read_new_rows(self, X: ArrayLike) -> Rows:
-        return self._layout.read_new_rows(X, self._fields["coef"].shape[1])
+        return self._layout.read_new_rows(X, self._fields["coef"].shape[1]).x
 
     def _predict_chosen(self, x: Rows, choices: Array) -> Floats:
         coef, intercept = self._fields["coef"], self._fields["intercept"]
         out = np.empty((len(x), coef.shape[2]))
-        _native.core.predict_chosen(x, choices, coef, intercept, self._layout.omit_nan, out)
+        self._layout.call(
+            _native.core.predict_chosen, x, choices, coef, intercept, self._layout.omit_nan, out
+        )
         return self._layout.present_predictions(out, x)
+
+    def _problem_keys(self) -> list[Key]:
+        if "alphas" in self._fields:
+            return [Key("alpha", self._fields["alphas"])]
+        return [Key("problem", np.arange(len(self)))]
+
+    def to_frame(self) -> Any:
+        """A row for each estimate of each problem, as in `Fit.to_frame`.
+
+        The problem is given by `alpha` on a path, `problem` in a batch, `group` for groups, and
+        `row`, with any `group` and `time`, for windows. `return_std` adds `std_error`.
+        """
+        own = self._fields
+        fields = {"estimate": (own["coef"], own["intercept"])}
+        if "coef_std" in own:
+            fields["std_error"] = own["coef_std"], own["intercept_std"]
+        return coefficient_frame(self._problem_keys(), fields, self._layout)
 
     def __len__(self) -> int:
         return len(self.status)
@@ -126,16 +150,29 @@ class BatchFit(Fits):
         The last axis is dropped for a 1-D Y. A problem without data predicts NaN.
         """
         coef, intercept = self._fields["coef"], self._fields["intercept"]
-        x = as_array(X, "X")
+        layout, rows = self._layout, None
+        if is_sparse(X) or (library_of(X) and getattr(X, "ndim", 2) < 3):
+            rows = layout.read_new_rows(X, coef.shape[1])
+        x = rows.x if rows else self._read_stack(X)
+        out = np.empty((len(self), x.shape[-2], coef.shape[2]))
+        layout.call_on_new_rows(
+            _native.core.predict_batch, x, coef, intercept, layout.omit_nan, out
+        )
+        if rows:
+            rows.add_new_levels(out)
+        return layout.present_predictions(out, x)
+
+    def _read_stack(self, X: ArrayLike) -> Array:
+        x = dense_features(X, "X")
         if x.ndim not in (2, 3) or (x.ndim == 3 and len(x) not in (1, len(self))):
             raise ValueError(
                 f"X has shape {x.shape}, but it must be (n_rows, n_features) or "
                 f"({len(self)}, n_rows, n_features)"
             )
-        check_columns(column_names(X), x.shape[-1], coef.shape[1], self._layout.feature_names)
-        out = np.empty((len(self), x.shape[-2], coef.shape[2]))
-        _native.core.predict_batch(x, coef, intercept, self._layout.omit_nan, out)
-        return self._layout.present_predictions(out, x)
+        check_columns(
+            column_names(X), x.shape[-1], self._fields["coef"].shape[1], self.feature_names
+        )
+        return x
 
 
 class GroupFit(Fits):
@@ -151,7 +188,13 @@ class GroupFit(Fits):
     def predict(self, X: ArrayLike, groups: Any) -> Floats:
         """One prediction for each row of X (m, p), by the fit of its label in `groups` (m,)."""
         x = self._read_new_rows(X)
-        return self._predict_chosen(x, find_labels(read_labels(groups, len(x)), self.groups))
+        check_rows(X=X, groups=groups)
+        labels = read_labels(groups, len(x))
+        check_names(labels.parts, self._fields.get("group_parts"), "groups", "the fit")
+        return self._predict_chosen(x, find_labels(labels, self.groups))
+
+    def _problem_keys(self) -> list[Key]:
+        return [Key("group", self.groups, parts=self._fields.get("group_parts"))]
 
     def __repr__(self) -> str:
         return self._describe("groups", "coef", "intercept", "status")
@@ -177,6 +220,15 @@ class RollingFit(Fits):
         earlier = _native.core.lagged_rows((codes, groups), is_tied, read_count(lag, "lag", 0))
         return self._predict_chosen(x, earlier)
 
+    def _problem_keys(self) -> list[Key]:
+        own, keys = self._fields, [Key("row", np.arange(len(self)))]
+        if "groups" in own:
+            labels = own["groups"][own["codes"]]
+            keys.append(Key("group", labels, parts=own["group_parts"]))
+        if "times" in own:
+            keys.append(Key("time", own["times"], own["time_zone"]))
+        return keys
+
 
 def report_status(
     is_deficient: Array, n_samples: Array, min_periods: int, noun: str, method: str = ""
@@ -195,14 +247,23 @@ def report_status(
     return status
 
 
-def path_result(path: Path, n_alphas: int, layout: Layout) -> BatchFit:
-    coef, intercept, by_column, method, counts = path
-    n_samples = np.full((n_alphas, len(intercept) // n_alphas), counts)
-    is_deficient = np.asarray(by_column.reshape(n_alphas, -1).any(axis=1))
-    fields = {
-        "coef": np.ascontiguousarray(coef.reshape(len(coef), n_alphas, -1).swapaxes(0, 1)),
-        "intercept": intercept.reshape(n_alphas, -1),
-        "status": report_status(is_deficient, n_samples, 1, "fits", method),
-        "n_samples": n_samples,
-    }
-    return BatchFit(fields, layout)
+def path_result(parts: list[tuple[Any, Path, Layout]], alphas: Floats) -> BatchFit:
+    """From the path on each selection of the alphas. The first layout is that of the result."""
+    size, methods = len(alphas), []
+    fields: dict[str, Array] = {}
+    for chosen, (coef, intercept, by_column, method, counts), layout in parts:
+        count = len(alphas[chosen])
+        own = {
+            "coef": layout.spread(coef.reshape(len(coef), count, -1)).swapaxes(0, 1),
+            "intercept": intercept.reshape(count, -1),
+            "is_deficient": np.asarray(by_column.reshape(count, -1).any(axis=1)),
+            "n_samples": np.full((count, len(intercept) // count), counts),
+        }
+        for name, values in own.items():
+            if name not in fields:
+                fields[name] = np.empty((size, *values.shape[1:]), values.dtype)
+            fields[name][chosen] = values
+        methods.append(method)
+    method = worst_method(methods)
+    status = report_status(fields.pop("is_deficient"), fields["n_samples"], 1, "fits", method)
+    return BatchFit({**fields, "status": status, "alphas": alphas}, parts[0][2])

@@ -9,13 +9,14 @@ from . import _native
 from ._input import (
     Array,
     Data,
+    Lasso,
     Model,
     ModelArguments,
     as_flag,
+    build_problem,
     is_finite,
     read_count,
-    read_problem,
-    with_shape,
+    read_fit_table,
 )
 from ._results import ONE_SCALE, Fit, Path, fit_of_path, warn_about
 
@@ -79,17 +80,22 @@ def solve_lasso(
     max_iter : int
         The most sweeps of coordinate descent. Reaching it gives a `ConvergenceWarning`.
     """
-    data, arguments, layout = read_problem(X, Y, alpha, model)
-    penalties = with_shape(l1, "l1", {"a scalar": (), "(n_features,)": (data.x.shape[1],)})
+    lasso = Lasso(l1, as_flag(positive, "positive"))
+    table = read_fit_table(X, Y, model.get("sample_weight"))
+    (data, arguments, layout), penalties = build_problem(table, alpha, model, lasso)
+    assert penalties is not None
     if not isinstance(tol, numbers.Real) or not (is_finite(tol) and float(tol) >= 0):
         raise ValueError(f"tol is {tol!r}, but it must be a finite number of at least 0")
-    result = lasso_path(
-        data,
-        arguments,
-        penalties.reshape(-1),
-        positive=as_flag(positive, "positive"),
-        tol=float(tol),
-        max_iter=read_count(max_iter, "max_iter", 1),
+    sweeps = read_count(max_iter, "max_iter", 1)
+    result = layout.call(
+        lambda: lasso_path(
+            data,
+            arguments,
+            penalties.reshape(-1),
+            positive=lasso.positive,
+            tol=float(tol),
+            max_iter=sweeps,
+        )
     )
     fit = fit_of_path(result.path, layout)
     warn_about(fit.rank_deficient, fit.method)

@@ -11,26 +11,35 @@ from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
 from ._input import (
     ENDLESS,
     Array,
+    Axes,
+    Axis,
     Data,
+    GroupAxis,
     Layout,
     Model,
     ModelArguments,
     Rows,
     Shape,
+    Table,
     argument_shapes,
     as_array,
     as_flag,
+    check_stacks,
     column_names,
+    dense_features,
     is_single,
     is_sparse,
+    layout_of,
     omits_nan,
     one_group,
     read_count,
+    read_dense_design,
+    read_design,
     read_labels,
     read_model,
-    read_rows,
-    read_span,
-    read_weights,
+    read_table,
+    read_times,
+    rows_of,
     with_shape,
 )
 
@@ -58,11 +67,18 @@ def _shapes_per_problem(
 
 
 def _read_stacked_model(
-    alpha: Any, arguments: ModelArguments, coef_shape: Shape, n: int, size: int, is_stacked: bool
+    alpha: Any,
+    arguments: ModelArguments,
+    coef_shape: Shape,
+    n: int,
+    size: int,
+    is_stacked: bool,
+    axes: Axes,
 ) -> tuple[Model, Array | None]:
     """The model with three axes in every array, and the noise if each row has its own."""
     k = (*coef_shape, 1)[1]
-    model = read_model(alpha, arguments, k, _shapes_per_problem(coef_shape, n, size, is_stacked))
+    shapes = _shapes_per_problem(coef_shape, n, size, is_stacked)
+    model = read_model(alpha, arguments, k, shapes, axes)
     noise, row_noise, mean = model.noise, None, model.prior_mean
     if noise is not None and noise.ndim == 4 and noise.shape[1] == 1:
         noise = noise[:, 0]
@@ -157,7 +173,7 @@ def solve_batch(
         `sample_weight` (B, n) or (B, n, k), `prior_mean` in the shape of `coef`, `prior_precision`
         (B, p, p), `prior_target_precision` (B, k, k), and noise (B, 1, k, k) or (B, n, k, k).
     """
-    x, y = as_array(X, "X"), as_array(Y, "Y")
+    x, y = dense_features(X, "X"), as_array(Y, "Y")
     if x.ndim != 3 or 0 in x.shape[1:]:
         raise ValueError(
             f"X has shape {x.shape}, but it must be (n_problems, n_samples, n_features) with at "
@@ -177,7 +193,17 @@ def solve_batch(
     size = _count_problems(x, y, alpha, model) if len(x) and len(y) else 0
     targets = np.atleast_3d(y)
     k = targets.shape[2]
-    stacked, row_noise = _read_stacked_model(alpha, model, (p, *y.shape[2:]), n, size, True)
+    layout = Layout(
+        y.ndim == 2,
+        is_single(x),
+        column_names(X),
+        omits_nan(model.get("nan_policy", "raise")),
+        column_names(Y) if y.ndim == 3 else None,
+        model.get("fit_intercept", False),
+    )
+    check_stacks(X=X, Y=Y, sample_weight=model.get("sample_weight"))
+    axes = layout.axes()._replace(problems=rows_of(X, Y))
+    stacked, row_noise = _read_stacked_model(alpha, model, (p, *y.shape[2:]), n, size, True, axes)
     weights = None
     if (given := model.get("sample_weight")) is not None:
         shapes = {
@@ -192,10 +218,12 @@ def solve_batch(
         }
         weights = with_shape(given, "sample_weight", shapes)
         weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
-    data = Data(x, targets, weights, row_noise, omits_nan(model.get("nan_policy", "raise")))
+    data = Data(x, targets, weights, row_noise, layout.omit_nan)
     least = _read_min_periods(min_periods)
     fields = _fill(
-        lambda out: _native.core.solve_batch(data, stacked, out, least) if size else None,
+        lambda out: (
+            layout.call(_native.core.solve_batch, data, stacked, out, least) if size else None
+        ),
         data,
         stacked,
         (size, p, k),
@@ -203,17 +231,18 @@ def solve_batch(
         least,
         "problems",
     )
-    return BatchFit(fields, Layout(y.ndim == 2, is_single(x), None, data.omit_nan))
+    return BatchFit(fields, layout)
 
 
-def _read_table(
-    X: Any, x: Rows, y: Array, alpha: Any, arguments: ModelArguments, size: int
+def _read_long_table(
+    x: Rows, table: Table, alpha: Any, arguments: ModelArguments, size: int, problems: Axis
 ) -> tuple[Data, Model, Layout, Shape]:
-    (n, p), k = x.shape, y.size // len(y)
-    model, row_noise = _read_stacked_model(alpha, arguments, (p, *y.shape[1:]), n, size, False)
+    (n, p), y = x.shape, table.y
     omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
-    data = Data(x, y, read_weights(arguments.get("sample_weight"), n, k), row_noise, omit_nan)
-    return data, model, Layout(y.ndim == 1, is_single(x), column_names(X), omit_nan), (size, p, k)
+    layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
+    axes, coef_shape = layout.axes()._replace(problems=problems), (p, *y.shape[1:])
+    model, row_noise = _read_stacked_model(alpha, arguments, coef_shape, n, size, False, axes)
+    return Data(x, y, table.weights, row_noise, omit_nan), model, layout, (size, p, y.size // n)
 
 
 def solve_groups(
@@ -232,17 +261,21 @@ def solve_groups(
     ----------
     X : (n, p)
     Y : (n,) or (n, k)
-    groups : (n,)
+    groups : (n,), or a frame of several columns
         Labels of any sortable type, in any order. Problems follow the sorted labels.
     alpha, min_periods, return_std, **model
         As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
+        A frame indexed by group gives a value for each group.
     """
-    x, y = read_rows(X, Y)
+    x = read_design(X)
+    table = read_table(x, X, Y, model.get("sample_weight"), groups=groups)
     labels = read_labels(groups, len(x))
-    data, stacked, layout, shape = _read_table(X, x, y, alpha, model, len(labels.names))
+    data, stacked, layout, shape = _read_long_table(
+        x, table, alpha, model, len(labels.names), GroupAxis(labels.names)
+    )
     least = _read_min_periods(min_periods)
     fields = _fill(
-        lambda out: _native.core.solve_groups(data, stacked, out, least, labels),
+        lambda out: layout.call(_native.core.solve_groups, data, stacked, out, least, labels),
         data,
         stacked,
         shape,
@@ -250,7 +283,7 @@ def solve_groups(
         least,
         "groups",
     )
-    return GroupFit({**fields, "groups": labels.names}, layout)
+    return GroupFit({**fields, "groups": labels.names, "group_parts": labels.parts}, layout)
 
 
 def solve_rolling(
@@ -275,8 +308,9 @@ def solve_rolling(
         A number of rows, or with `times` a span: fit i uses the rows j ≤ i with
         `times[j] > times[i] - window`. None uses all rows so far.
     times : (n,)
-        Numbers or datetimes, sorted within each group.
-    groups : (n,)
+        Numbers, datetimes or periods, sorted within each group. The span of datetimes is a
+        timedelta or a string such as "30D", and that of periods a count.
+    groups : (n,), or a frame of several columns
         Labels. A window holds only rows of its own group.
     min_periods : int
         A target with fewer usable rows in a window gets NaN there. By default `window` for a
@@ -286,13 +320,15 @@ def solve_rolling(
     """
     if is_sparse(X):
         raise TypeError("X is sparse, but it must be dense for rolling fits; pass X.toarray()")
-    x, y = read_rows(X, Y)
+    x = read_dense_design(X, "X")
+    table = read_table(x, X, Y, model.get("sample_weight"), times=times, groups=groups)
     n = len(x)
+    shown: dict[str, Any] = {}
     labels = one_group(n) if groups is None else read_labels(groups, n)
     span: float
     keys, least = None, 1
     if times is not None:
-        keys, span = read_span(times, window, n)
+        keys, span, shown["times"], shown["time_zone"] = read_times(times, window, n)
     else:
         span = (
             ENDLESS if window is None else (least := read_count(window, "window without times", 1))
@@ -301,13 +337,15 @@ def solve_rolling(
         least = _read_min_periods(min_periods)
         if times is None and least > span:
             raise ValueError(f"min_periods is {least}, but a window holds only {window} rows")
-    data, stacked, layout, shape = _read_table(X, x, y, alpha, model, n)
+    data, stacked, layout, shape = _read_long_table(x, table, alpha, model, n, rows_of(X, Y))
+    if groups is not None:
+        shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
     order = {} if groups is None else {"codes": labels.codes}
     if times is not None:
         order["is_tied"] = np.zeros(n, bool)
     fields = _fill(
-        lambda out: _native.core.solve_rolling(
-            data, stacked, out | order, least, labels, keys, span
+        lambda out: layout.call(
+            _native.core.solve_rolling, data, stacked, out | order, least, labels, keys, span
         ),
         data,
         stacked,
@@ -316,4 +354,4 @@ def solve_rolling(
         least,
         "windows",
     )
-    return RollingFit(fields | order, layout)
+    return RollingFit(fields | order | shown, layout)

@@ -7,11 +7,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import Floats, Layout, as_flag, read_only
-from ._results import Fit, Solution
+from ._input import Floats, Layout, Model, as_flag, read_only, unknown_prior
+from ._results import Fit, Solution, spread_solution
 
 # From the core: the solution, the covariance's factors, and the statistics by their public names.
 PosteriorState = tuple[Solution, dict[str, Any], dict[str, Any]]
+
+
+def prior_variances(model: Model, noise_variance: Floats | None) -> Floats:
+    """For each target, of a coefficient that no row bears on and whose entry of Λ is 1."""
+    ties = model.prior_target_precision
+    if ties is not None and ties.ndim == 2:
+        variances = np.diag(np.linalg.inv(ties.astype(np.float64)))
+    else:
+        variances = np.ones(1) if ties is None else 1 / ties.astype(np.float64)
+    if model.noise is None and noise_variance is not None:
+        variances = variances * noise_variance
+    return np.asarray(variances / model.alpha)
+
+
+def note_prior_variances(state: PosteriorState, model: Model, layout: Layout) -> PosteriorState:
+    """Adds what `predict_std` needs for a new level."""
+    if layout.categories and layout.categories.takes_new_levels():
+        state[2]["prior_variances"] = prior_variances(model, state[2]["noise_variance"])
+    return state
 
 
 class Posterior(Fit):
@@ -25,8 +44,9 @@ class Posterior(Fit):
     __slots__ = ("_factors", "_statistics")
 
     def __init__(self, state: PosteriorState, layout: Layout) -> None:
-        super().__init__(state[0], layout)
-        self._factors, self._statistics = state[1:]
+        solution, self._factors, statistics = state
+        super().__init__(spread_solution(solution, layout), layout)
+        self._statistics = {**statistics, "coef_std": layout.spread(statistics["coef_std"])}
 
     def _statistic(self, name: str) -> Any:
         value = self._statistics[name]
@@ -90,6 +110,11 @@ class Posterior(Fit):
         With `intercept=True`, the intercept is one more row of `coef`, the last.
         """
         whole = _native.core.covariance(self._factors, as_flag(intercept, "intercept"))
+        if self._layout.categories:
+            k = len(self._solution[1])
+            blocks = self._layout.spread(whole.reshape(len(whole) // k, k, -1, k))
+            blocks = self._layout.spread(blocks, axis=2)
+            whole = blocks.reshape(len(blocks) * k, -1).copy()
         return self._layout.round(whole)
 
     def predict_std(self, X: ArrayLike, include_noise: bool = False) -> Floats:
@@ -97,9 +122,15 @@ class Posterior(Fit):
         noise = self._statistics["noise_variance"] if include_noise else None
         if include_noise and noise is None:
             raise ValueError("include_noise needs one noise for all rows, but each row had its own")
-        x = self._layout.read_new_rows(X, len(self._solution[0]))
-        deviations = _native.core.predict_std(self._factors, x, noise, self._layout.omit_nan)
-        return self._layout.present_predictions(deviations, x)
+        layout = self._layout
+        x, levels = layout.read_new_rows(X, len(self._solution[0]), for_core=True)
+        deviations = layout.call(_native.core.predict_std, self._factors, x, noise, layout.omit_nan)
+        for rows, subject, prior in levels:
+            if np.isnan(prior.precision):
+                raise unknown_prior(subject, "prior_precision")
+            spread = np.sqrt(self._statistics["prior_variances"] / prior.precision)
+            deviations[rows] = np.hypot(deviations[rows], spread)
+        return layout.present_predictions(deviations, x)
 
     def sample(self, size: int, rng: Any = None, *, intercept: bool = False) -> Floats:
         """Draws of `coef`, of shape (size, *coef.shape). `rng` is a NumPy generator or a seed.
@@ -114,7 +145,13 @@ class Posterior(Fit):
         shape = size, _native.core.n_normals(self._factors)
         normals = np.random.default_rng(rng).standard_normal(shape)
         draws = _native.core.draw(self._factors, normals, with_intercept)
-        return self._layout.round(mean + draws.reshape(size, *mean.shape))
+        n_rows = draws.shape[1] // len(levels)
+        draws = self._layout.spread(draws.reshape(size, n_rows, *mean.shape[1:]), axis=1)
+        return self._layout.round(mean + draws)
+
+    def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
+        errors = self._statistics["coef_std"], self._statistics["intercept_std"]
+        return {**super()._frame_fields(), "std_error": errors}
 
     @classmethod
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +184,7 @@ class BestPosterior(Posterior):
 
     @property
     def noise_precision(self) -> Floats:
-        """G, of shape (n_targets, n_targets), in float64."""
+        """G, of shape (n_targets, n_targets), in float64. NaN for a target without data."""
         return read_only(self._statistics["noise_precision"])
 
     def __repr__(self) -> str:

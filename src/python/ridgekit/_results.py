@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._input import (
     Array,
+    ColumnNames,
     Floats,
     Layout,
     read_only,
 )
+from ._long_frame import coefficient_frame
 
 # From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient, method, and the
 # usable rows of each target or of all.
@@ -57,6 +59,11 @@ def warn_about(rank_deficient: bool, method: str = "", subject: str = "the desig
         warn(f"the iteration stopped before it met its tolerance; {remedy}", ConvergenceWarning)
 
 
+def worst_method(methods: list[str]) -> str:
+    """Of several calls, the one to warn about."""
+    return max(methods, key=lambda method: method.endswith("unconverged"))
+
+
 def check_pickle_format(found: int, name: str) -> None:
     if found > PICKLE_FORMAT:
         raise ValueError(
@@ -71,16 +78,26 @@ class Result:
     __slots__ = ("_layout",)
     _layout: Layout
 
+    @property
+    def feature_names(self) -> ColumnNames:
+        """A name for each coefficient, such as `"firm=A"` for a level. None if X had no names."""
+        return self._layout.feature_names
+
+    @property
+    def target_names(self) -> ColumnNames:
+        """A name for each target. None if Y had no names."""
+        return self._layout.target_names
+
     def __getstate__(self) -> dict[str, Any]:
         names = [name for cls in type(self).__mro__[:-1] for name in vars(cls)["__slots__"]]
         state = {name: getattr(self, name) for name in names}
-        return {**state, "_layout": self._layout._asdict(), "format": PICKLE_FORMAT}
+        return {**state, "_layout": self._layout.to_plain(), "format": PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_pickle_format(state["format"], type(self).__name__)
         for name, value in (self._from_format_1(state) if state["format"] == 1 else state).items():
             if name != "format":
-                setattr(self, name, Layout(**value) if name == "_layout" else value)
+                setattr(self, name, Layout.from_plain(value) if name == "_layout" else value)
 
     @classmethod
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
@@ -140,12 +157,25 @@ class Fit(Result):
         """`X @ coef + intercept`, for X of shape (n_rows, n_features), summed in float64.
 
         NaN in X is an error, unless the fit had `nan_policy="omit"`: that row then predicts NaN.
+        A new level of a category takes the prior mean, and is an error if it is unpenalised.
         """
         coef, intercept = self._solution[:2]
-        x = self._layout.read_new_rows(X, len(coef))
-        out = np.empty((len(x), len(intercept)))
-        _native.core.predict(x, coef, intercept, self._layout.omit_nan, out)
-        return self._layout.present_predictions(out, x)
+        layout = self._layout
+        rows = layout.read_new_rows(X, len(coef))
+        out = np.empty((len(rows.x), len(intercept)))
+        layout.call_on_new_rows(_native.core.predict, rows.x, coef, intercept, layout.omit_nan, out)
+        rows.add_new_levels(out)
+        return layout.present_predictions(out, rows.x)
+
+    def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
+        coef, intercept = self._solution[:2]
+        return {"estimate": (coef.reshape(len(coef), -1), intercept)}
+
+    def to_frame(self) -> Any:
+        """A row for each coefficient and a fitted intercept: `term`, `estimate` and, for a 2-D Y,
+        `target`. It is a polars frame if X was one, and otherwise a pandas frame.
+        """
+        return coefficient_frame(None, self._frame_fields(), self._layout)
 
     @classmethod
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
@@ -160,8 +190,12 @@ class Fit(Result):
         return self._describe("coef", "intercept", "rank_deficient", "method")
 
 
+def spread_solution(solution: Solution, layout: Layout) -> Solution:
+    return (layout.spread(solution[0]), *solution[1:])
+
+
 def fit_of_path(path: Path, layout: Layout) -> Fit:
     """From a path with one scale."""
     coef, intercept, is_deficient, method, counts = path
-    coef = coef[:, 0] if layout.vector_target else coef
+    coef = layout.spread(coef[:, 0] if layout.vector_target else coef)
     return Fit((coef, intercept, bool(is_deficient.any()), method, counts), layout)

@@ -3,11 +3,25 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import Layout, ModelArguments, NanPolicy, is_dask, read_problem
-from ._results import Fit, warn_about
+from ._input import (
+    Layout,
+    ModelArguments,
+    NanPolicy,
+    build_problem,
+    is_dask,
+    layout_of,
+    read_fit_table,
+)
+from ._results import Fit, spread_solution, warn_about
 
-# By Y.ndim and X.itemsize.
-_PLAIN_LAYOUTS = {ndim: {size: Layout(ndim == 1, size == 4) for size in (4, 8)} for ndim in (1, 2)}
+# By Y.ndim, X.itemsize and fit_intercept.
+_PLAIN_LAYOUTS = {
+    ndim: {
+        size: [Layout(ndim == 1, size == 4, has_intercept=flag) for flag in (False, True)]
+        for size in (4, 8)
+    }
+    for ndim in (1, 2)
+}
 
 
 def solve(
@@ -26,12 +40,14 @@ def solve(
 ) -> Fit:
     """Minimise `tr(M R G Rᵀ) + tr(Λ D H Dᵀ)`, with `R = X W + b − Y` and `D = W − W₀`.
 
-    Each matrix defaults to the identity, and a vector stands for a diagonal matrix.
+    Each matrix defaults to the identity, and a vector stands for a diagonal matrix. A Series or
+    a frame given for the prior, the noise or alpha is matched to the names of X and Y.
 
     Parameters
     ----------
     X : (n, p) array, data frame, SciPy sparse matrix, or Dask array or frame
         Arrays are read in place. float32 gives float32 results, and every other type float64.
+        A categorical column of a frame gets a coefficient for each level.
     Y : (n,) or (n, k)
     alpha : scalar or (k,)
         The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`.
@@ -57,8 +73,7 @@ def solve(
     Fit
         Where the minimiser is not unique, the one nearest W₀, with a `RankWarning`.
     """
-    solution = None
-    if (
+    is_plain = (
         noise_precision is None
         and noise_covariance is None
         and prior_mean is None
@@ -66,12 +81,13 @@ def solve(
         and prior_target_precision is None
         and type(nan_policy) is str
         and nan_policy == "raise"
+    )
+    if is_plain and (
+        solution := _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
     ):
-        solution = _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
-    if solution is not None:
         if solution[2]:
             warn_about(rank_deficient=True)
-        return Fit(solution, _PLAIN_LAYOUTS[Y.ndim][X.itemsize])
+        return Fit(solution, _PLAIN_LAYOUTS[Y.ndim][X.itemsize][fit_intercept])
     arguments: ModelArguments = {
         "sample_weight": sample_weight,
         "noise_precision": noise_precision,
@@ -87,7 +103,14 @@ def solve(
 
         summary, rest = accumulate(X, Y, alpha, arguments)
         return summary.solve(alpha, **rest)
-    data, model, layout = read_problem(X, Y, alpha, arguments)
-    solution = _native.core.solve(data, model)
-    warn_about(*solution[2:4])
+    table, solution = read_fit_table(X, Y, sample_weight), None
+    if is_plain:
+        # Frames of floats are plain arrays by now.
+        layout = layout_of(table, False, fit_intercept)
+        x, y, weights = table[:3]
+        solution = layout.call(_native.core.solve_plain, x, y, alpha, weights, fit_intercept)
+    if solution is None:
+        data, model, layout = build_problem(table, alpha, arguments)[0]
+        solution = spread_solution(layout.call(_native.core.solve, data, model), layout)
+    warn_about(solution[2], solution[3])
     return Fit(solution, layout)

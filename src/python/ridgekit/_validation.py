@@ -13,12 +13,16 @@ from ._input import (
     Floats,
     Layout,
     ModelArguments,
+    Problem,
+    build_problem,
     is_dask,
+    object_vector,
     read_alphas,
+    read_fit_table,
     read_only,
-    read_problem,
 )
-from ._results import Result, warn_about
+from ._long_frame import Key, long_frame
+from ._results import Result, warn_about, worst_method
 
 Splits = list[tuple[Array, Array]]
 
@@ -64,6 +68,14 @@ class CrossValidation(Result):
         """The alpha with the least error for each target, or `best_alpha` if it has no errors."""
         own = self._alphas[self._errors.argmin(axis=0)]
         return read_only(np.where(np.isnan(self._errors[0]), self.best_alpha, own))
+
+    def to_frame(self) -> Any:
+        """`errors` as a long frame of `alpha`, `estimate` and, for a 2-D Y, `target`.
+
+        Its `term` is "mean_squared_error". It is polars if X was, and otherwise pandas.
+        """
+        axes = [[Key("alpha", self._alphas)], [Key("term", object_vector(["mean_squared_error"]))]]
+        return long_frame(axes, {"estimate": self._errors[:, None]}, self._layout)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the errors against alpha, and return the axes. Needs `ridgekit[plot]`."""
@@ -129,6 +141,22 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
     return splits
 
 
+def _read_path(
+    X: Any, Y: Any, alphas: Floats, model: ModelArguments
+) -> list[tuple[Any, Problem, Floats]]:
+    """Selections of the alphas, each with a problem and the scales of its prior.
+
+    Categories give up a level where they are unpenalised, so alphas of 0 are a problem apart.
+    """
+    table = read_fit_table(X, Y, model.get("sample_weight"))
+    problem, is_zero = build_problem(table, 1.0, model)[0], alphas == 0
+    is_valid = (np.isfinite(alphas) & (alphas >= 0)).all()
+    if not (problem.layout.categories and is_zero.any() and is_valid):
+        return [(slice(None), problem, alphas)]
+    parts = [(is_zero, build_problem(table, 0.0, model)[0], np.ones(is_zero.sum()))]
+    return parts if is_zero.all() else [*parts, (~is_zero, problem, alphas[~is_zero])]
+
+
 def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments]) -> BatchFit:
     """`solve` for each of `alphas` (n_alphas,), which share their passes over X.
 
@@ -140,8 +168,11 @@ def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments
 
         summary, rest = accumulate(X, Y, 1.0, model)
         return summary.solve_path(scales, **rest)
-    data, arguments, layout = read_problem(X, Y, 1.0, model)
-    return path_result(_native.core.solve_path(data, arguments, scales), len(scales), layout)
+    paths = [
+        (chosen, layout.call(_native.core.solve_path, data, arguments, own), layout)
+        for chosen, (data, arguments, layout), own in _read_path(X, Y, scales, model)
+    ]
+    return path_result(paths, scales)
 
 
 def cross_validate(
@@ -159,17 +190,22 @@ def cross_validate(
         splitter, or (train, test) pairs of row numbers, such as `splitter.split(X, groups=...)`.
     """
     scales = read_alphas(alphas)
-    data, arguments, layout = read_problem(X, Y, 1.0, model)
-    if cv is None:
-        sums = _native.core.leave_one_out(data, arguments, scales, None)
-    else:
-        splits = read_splits(cv, X, Y, len(data.y))
-        sums = _native.core.validate_splits(data, arguments, scales, splits)
-    squares, weights = sums[0].sum(axis=0), sums[1].sum(axis=0)
-    if not weights.any():
-        raise ValueError("cv holds out no row of positive weight")
-    if not np.isfinite(squares).all():
-        raise ValueError("the held-out errors are too large for float64; rescale Y")
-    warn_about(sums[2], sums[3], "some training sets are")
-    errors = squares.reshape(len(scales), -1) / np.where(weights > 0, weights, np.nan)
+    parts = _read_path(X, Y, scales, model)
+    y = parts[0][1].data.y
+    splits = None if cv is None else read_splits(cv, X, Y, len(y))
+    errors, is_deficient, methods = np.empty((len(scales), y.size // len(y))), False, []
+    for chosen, (data, arguments, layout), own in parts:
+        if splits is None:
+            sums = layout.call(_native.core.leave_one_out, data, arguments, own, None)
+        else:
+            sums = layout.call(_native.core.validate_splits, data, arguments, own, splits)
+        squares, weights = sums[0].sum(axis=0), sums[1].sum(axis=0)
+        if not weights.any():
+            raise ValueError("cv holds out no row of positive weight")
+        if not np.isfinite(squares).all():
+            raise ValueError("the held-out errors are too large for float64; rescale Y")
+        errors[chosen] = squares.reshape(len(own), -1) / np.where(weights > 0, weights, np.nan)
+        is_deficient |= sums[2]
+        methods.append(sums[3])
+    warn_about(is_deficient, worst_method(methods), "some training sets are")
     return CrossValidation(scales, errors, _native.core.usable_counts(data, arguments), layout)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import dask
@@ -15,7 +16,11 @@ from .._input import (
     PriorArguments,
     argument_shapes,
     as_array,
+    check_rows,
+    dataset_as_array,
+    is_instance,
     is_sparse,
+    library_of,
     omits_nan,
     read_model,
 )
@@ -37,6 +42,8 @@ class _Options(NamedTuple):
     weight: Any
     # The argument whose labels are to be summarised, if any.
     labelled: str | None
+    # For each DataArray, what gives one of its blocks its names again.
+    namers: dict[str, Callable[[Any], Any]]
 
 
 class _Part(NamedTuple):
@@ -60,8 +67,9 @@ def _summarise(blocks: dict[str, Any], options: _Options, index: int, start: int
             raise _MisalignedError(mismatch)
         return _Part(Accumulator(), [], mismatch)
     rows, weights = Accumulator(), blocks.get("sample_weight", options.weight)
+    named = blocks | {name: namer(blocks[name]) for name, namer in options.namers.items()}
     try:
-        rows.update(blocks["X"], blocks["Y"], weights, nan_policy=options.nan_policy)
+        rows.update(named["X"], named["Y"], weights, nan_policy=options.nan_policy)
     except (ValueError, TypeError) as error:
         raise type(error)(f"in {place}: {error}") from None
     labels = summarise_labels(labels_of(blocks[options.labelled])) if options.labelled else []
@@ -118,6 +126,36 @@ def _read(value: Any, name: str) -> Input:
     return read_input(as_array(source.value, name), name)
 
 
+def _with_names(block: Any, columns: Any, name: Any) -> Any:
+    import xarray as xr
+
+    if is_sparse(block):
+        return block
+    coords = {} if columns is None else {"column": np.asarray(columns)}
+    return xr.DataArray(block, coords, ("row", "column")[: block.ndim], name)
+
+
+def _namers(**arguments: Any) -> dict[str, Callable[[Any], Any]]:
+    return {
+        name: functools.partial(
+            _with_names,
+            columns=value.indexes.get(value.dims[1]) if value.ndim == 2 else None,
+            name=value.name,
+        )
+        for name, value in arguments.items()
+        if is_instance(value, "xarray", "DataArray")
+    }
+
+
+def _as_matrix(X: Any) -> Any:
+    """A series is one feature."""
+    if is_instance(X, "dask.dataframe", "Series"):
+        return X.to_frame()
+    if is_instance(X, "xarray", "DataArray") and X.ndim == 1:
+        return X.expand_dims({"feature": 1 if X.name is None else [X.name]}, axis=1)
+    return X
+
+
 def _check_axes(inputs: list[Input]) -> None:
     for source in inputs:
         axes = {"X": (2,), "Y": (1, 2), "sample_weight": (1,)}[source.name]
@@ -135,6 +173,12 @@ def accumulate(
     rest: dict[str, Any] = dict(arguments)
     nan_policy, weights = rest.pop("nan_policy", "raise"), rest.pop("sample_weight", None)
     omits_nan(nan_policy)
+    X, Y = (dataset_as_array(value, name) for value, name in ((X, "X"), (Y, "Y")))
+    X = _as_matrix(X)
+    # The index of a DataArray is in memory, and its blocks do not carry it.
+    given = {"X": X, "Y": Y, "sample_weight": weights}
+    if any(library_of(value) == "xarray" for value in given.values()):
+        check_rows(**given)
     inputs = [_read(X, "X"), _read(Y, "Y")]
     if weights is not None:
         source = _read(weights, "sample_weight")
@@ -145,7 +189,8 @@ def accumulate(
     read_model(alpha, cast(PriorArguments, rest), (*y, 1)[0], argument_shapes((*x, *y), None))
     pairs = pairs_to_check(inputs)
     labelled = next(source.name for source in inputs if source.has_labels) if pairs else None
-    (rows, labels, mismatch), cuts = _summarise_all(inputs, _Options(nan_policy, weights, labelled))
+    options = _Options(nan_policy, weights, labelled, _namers(X=X, Y=Y))
+    (rows, labels, mismatch), cuts = _summarise_all(inputs, options)
     if mismatch:
         raise ValueError(mismatch)
     if labelled:

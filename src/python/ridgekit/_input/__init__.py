@@ -1,5 +1,6 @@
 """From whatever users hold to arrays, names, codes and times. Every entry point reads here."""
 
+from .alignment import Axes, Axis, GroupAxis, rows_of
 from .arrays import (
     Array,
     ColumnNames,
@@ -7,14 +8,17 @@ from .arrays import (
     Lazy,
     Rows,
     Shape,
-    as_array,
-    column_names,
+    is_core_type,
+    is_foreign,
     is_single,
+    object_vector,
     read_only,
-    with_shape,
 )
-from .kinds import is_dask, is_frame, is_instance, is_sparse
-from .labels import ENDLESS, Labels, find_labels, one_group, read_labels, read_span
+from .categories import unknown_prior
+from .design import dense_features, read_dense_design, read_design
+from .frames import column_names, dataset_as_array, is_polars, row_index
+from .kinds import is_dask, is_instance, is_masked, is_sparse, library_of
+from .labels import Labels, find_labels, one_group, read_labels, text_labels
 from .layout import Layout
 from .model import (
     Model,
@@ -22,59 +26,87 @@ from .model import (
     NanPolicy,
     PriorArguments,
     argument_shapes,
+    read_alphas,
     read_model,
-    read_problem,
 )
+from .problem import Lasso, Problem, build_problem, layout_of, read_fit_table, read_problem
 from .rows import (
     Data,
+    Table,
     check_columns,
-    read_alphas,
-    read_dense_design,
-    read_design,
-    read_rows,
-    read_weights,
+    check_names,
+    check_rows,
+    check_stacks,
+    check_targets,
+    read_table,
 )
 from .scalars import as_flag, is_finite, omits_nan, read_count
+from .times import ENDLESS, read_times
+from .values import as_array, refuse_dates, with_shape
 
 __all__ = [
     "ENDLESS",
     "Array",
+    "Axes",
+    "Axis",
     "ColumnNames",
     "Data",
     "Floats",
+    "GroupAxis",
     "Labels",
+    "Lasso",
     "Layout",
     "Lazy",
     "Model",
     "ModelArguments",
     "NanPolicy",
     "PriorArguments",
+    "Problem",
     "Rows",
     "Shape",
+    "Table",
     "argument_shapes",
     "as_array",
     "as_flag",
+    "build_problem",
     "check_columns",
+    "check_names",
+    "check_rows",
+    "check_stacks",
+    "check_targets",
     "column_names",
+    "dataset_as_array",
+    "dense_features",
     "find_labels",
+    "is_core_type",
     "is_dask",
     "is_finite",
-    "is_frame",
+    "is_foreign",
     "is_instance",
+    "is_masked",
+    "is_polars",
     "is_single",
     "is_sparse",
+    "layout_of",
+    "library_of",
+    "object_vector",
     "omits_nan",
     "one_group",
     "read_alphas",
     "read_count",
     "read_dense_design",
     "read_design",
+    "read_fit_table",
     "read_labels",
     "read_model",
     "read_only",
     "read_problem",
-    "read_rows",
-    "read_span",
-    "read_weights",
+    "read_table",
+    "read_times",
+    "refuse_dates",
+    "row_index",
+    "rows_of",
+    "text_labels",
+    "unknown_prior",
     "with_shape",
 ]

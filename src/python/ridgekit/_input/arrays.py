@@ -1,23 +1,25 @@
-"""Whatever users hold, as NumPy arrays that the core reads in place."""
+"""The NumPy arrays that the core reads in place, from anything that has no labels."""
 
 import decimal
 import numbers
 import sys
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .kinds import is_dask, is_frame, is_instance, is_sparse, loaded_class
+from .kinds import is_dask, is_sparse
 
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Shape = tuple[int, ...]
 ColumnNames = tuple[Hashable, ...] | None
 
-
 _REAL = (numbers.Real, decimal.Decimal, np.bool_)
+
+# By number, as other packages add types of the same kind and size, such as 8-bit floats.
+_CORE_TYPES = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefd")
 
 
 class Lazy:
@@ -35,40 +37,17 @@ class Lazy:
 Rows = Array | Lazy
 
 
-def is_single(array: Rows) -> bool:
-    return array.dtype.char == "f"
+def is_core_type(dtype: np.dtype[Any]) -> bool:
+    return dtype.num in _CORE_TYPES
 
 
-def column_names(value: Any) -> ColumnNames:
-    if not is_frame(value):
-        return None
-    # NaN would not equal itself at the next frame.
-    return tuple(
-        None if isinstance(name, float) and name != name else name for name in value.columns
-    )
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether a package other than NumPy defines it."""
+    return dtype.isbuiltin == 2
 
 
-def as_array(value: Any, name: str) -> Array:
-    """Real numbers of at most 64 bits, with NaN for what is missing. Copies only where it must."""
-    if type(value) is not np.ndarray:
-        value = _unwrap(value, name)
-    array: Array = value
-    if array.dtype.kind in "fiub":
-        return array if array.itemsize <= 8 else _narrow(array)
-    if array.dtype.kind == "O":
-        return _from_objects(array, name)
-    raise _not_real(name, array.dtype)
-
-
-def with_shape(value: Any, name: str, shapes: dict[str, Shape]) -> Array:
-    """`as_array`, for an argument that must have one of these described shapes."""
-    array = as_array(value, name)
-    if array.shape not in shapes.values():
-        allowed = " or ".join(
-            f"{label} = {shape}" if shape else label for label, shape in shapes.items()
-        )
-        raise ValueError(f"{name} has shape {array.shape}, but it must be {allowed}")
-    return array
+def is_single(array: Any) -> bool:
+    return array.dtype.type is np.float32
 
 
 def read_only(array: Array) -> Array:
@@ -77,83 +56,51 @@ def read_only(array: Array) -> Array:
     return array.view()
 
 
-def _not_real(name: str, found: object) -> TypeError:
-    return TypeError(f"{name} must hold real numbers, but its type is {found}")
+def object_vector(items: Collection[Any]) -> Array:
+    """NumPy alone would turn a number among strings into a string, and tuples into a table."""
+    return np.fromiter(items, object, len(items))
 
 
-def _narrow(array: Array) -> Array:
+def not_real(name: str, found: str, is_text: bool = False) -> TypeError:
+    hint = '; to fit text as levels, give X a frame column with .astype("category")'
+    return TypeError(f"{name} must hold real numbers, but {found}{hint if is_text else ''}")
+
+
+def real_values(array: Array, name: str) -> Array:
+    """In a type that the core knows, with NaN for what is missing."""
+    if array.dtype.num in _CORE_TYPES:
+        return array
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise not_real(name, f"its type is {array.dtype}", array.dtype.kind in "SUT")
     # What overflows becomes infinity, which the core reports with its position.
     with np.errstate(over="ignore"):
         return array.astype(np.float64)
 
 
-def _unwrap(value: Any, name: str) -> Array:
-    if is_frame(value):
-        return _from_frame(value, name)
-    if is_instance(value, "pandas", "Series", "Index") or is_instance(
-        value, "pandas.api.extensions", "ExtensionArray"
-    ):
-        return _from_pandas_column(value, name)
-    if is_instance(value, "polars", "Series"):
-        return _from_polars_column(value, name)
-    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
-        array = as_array(np.asarray(value.filled(0)), name)
-        return np.where(value.mask, np.nan, array if is_single(array) else _narrow(array))
+def require_in_memory(value: Any, name: str) -> None:
     if is_dask(value):
         raise TypeError(
             f"{name} is a Dask collection, but it must be in memory here; compute it first"
         )
+
+
+def to_numpy(value: Any, name: str) -> Array:
+    """A sequence, a buffer or a tensor as an array of whatever type it has."""
+    require_in_memory(value, name)
     if is_sparse(value):
         raise TypeError(f"{name} is sparse, but it must be dense here; pass {name}.toarray()")
-    if value is None:
-        raise TypeError(f"{name} must hold real numbers, but it is None")
-    if (
-        isinstance(value, list | tuple)
-        and (masked := loaded_class("numpy.ma", "MaskedArray"))
-        and any(issubclass(kind, masked) for kind in set(map(type, value)))
-    ):
-        return _unwrap(np.ma.array(value), name)
+    if getattr(value, "requires_grad", False) is True:
+        value = value.detach()
     try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
-
-
-def _from_frame(frame: Any, name: str) -> Array:
-    types = {str(dtype) for dtype in frame.dtypes}
-    is_pandas = is_instance(frame, "pandas", "DataFrame")
-    if types in ([{"float64"}, {"float32"}] if is_pandas else [{"Float64"}, {"Float32"}]):
-        return np.asarray(frame.to_numpy())
-    columns = frame.items() if is_pandas else frame.to_dict().items()
-    all_single = all(label.lower() in ("float32", "float[pyarrow]") for label in types)
-    array = np.empty(frame.shape, np.float32 if all_single else np.float64, order="F")
-    for j, (label, column) in enumerate(columns):
-        values = as_array(column, f"column {label!r} of {name}")
-        if values.ndim != 1:
-            raise _not_real(f"column {label!r} of {name}", column.dtype)
-        array[:, j] = values
-    return array
-
-
-def _from_pandas_column(column: Any, name: str) -> Array:
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype):
-        return np.asarray(column)
-    if dtype.kind in "mMc":
-        raise _not_real(name, dtype)
-    if dtype.kind not in "fiub":
-        return np.asarray(column.astype(object))
-    single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
-    return np.asarray(column.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
-
-
-def _from_polars_column(column: Any, name: str) -> Array:
-    dtype = column.dtype
-    if dtype.is_float() or dtype.is_nested():
-        return np.asarray(column.to_numpy())
-    if not dtype.is_numeric() and str(dtype) not in ("Boolean", "Null"):
-        raise _not_real(name, dtype)
-    return np.asarray(column.cast(float).to_numpy())
+    except (TypeError, BufferError, RuntimeError) as error:
+        raise TypeError(f"{name} cannot be read as an array in main memory: {error}") from error
 
 
 def _from_objects(array: Array, name: str) -> Array:
@@ -170,5 +117,5 @@ def _from_objects(array: Array, name: str) -> Array:
         else:
             position = ", ".join(map(str, np.unravel_index(i, array.shape)))
             where = f" at [{position}]" if position else ""
-            raise TypeError(f"{name} must hold real numbers, but it holds {item!r:.80}{where}")
+            raise not_real(name, f"it holds {item!r:.80}{where}", isinstance(item, str | bytes))
     return values.reshape(array.shape)

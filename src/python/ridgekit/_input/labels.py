@@ -1,32 +1,35 @@
-"""Group labels and times, as users hold them."""
+"""The labels of groups and the levels of categories: numbered, sorted and looked up exactly."""
 
 import datetime
-import math
-import numbers
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .arrays import Array, as_array
-from .kinds import is_instance
-from .scalars import is_finite
+from .arrays import Array, is_foreign, object_vector, real_values, to_numpy
+from .clock import exact_time, numpy_time
+from .frames import as_column, split
+from .kinds import is_instance, is_masked
 
-ENDLESS = 2**64 - 1
-
-_MONTHS = {"Y": 12, "M": 1}
-_ATTOSECONDS = {unit: 1000**i for i, unit in enumerate(["as", "fs", "ps", "ns", "us", "ms", "s"])}
-_ATTOSECONDS |= {
-    unit: s * 10**18 for unit, s in {"m": 60, "h": 3600, "D": 86400, "W": 604800}.items()
-}
+if TYPE_CHECKING:
+    from .columns import Column
 
 
 class Labels(NamedTuple):
-    """Row i has the label `names[ranks[codes[i]]]`. The core reads the first two by position."""
+    """Row i has the label `names[ranks[codes[i]]]`. The core reads the first two by position.
+
+    Only among the levels of a category can a rank be repeated, or be -1 for a missing value.
+    """
 
     codes: Array
     ranks: Array
     names: Array
+    parts: tuple[Hashable, ...] | None = None  # the columns of a key that has several
+
+    def places(self) -> Array:
+        """Of each row's label among the names."""
+        return np.asarray(self.ranks[self.codes])
 
 
 def one_group(n_rows: int) -> Labels:
@@ -34,134 +37,188 @@ def one_group(n_rows: int) -> Labels:
     return Labels(np.zeros(n_rows, np.intp), zero, zero)
 
 
-def _per_row(values: Any, name: str, n_rows: int) -> Array:
-    if isinstance(values, list | tuple) and any(isinstance(v, str | bytes | tuple) for v in values):
-        # NumPy would turn a number among strings into a string, and tuples into a table.
-        array = np.fromiter(values, object, len(values))
-    else:
-        array = np.asarray(values)
-    if array.shape != (n_rows,):
-        raise ValueError(
-            f"{name} has shape {array.shape}, but X has {n_rows} rows, so it must be ({n_rows},)"
-        )
-    if is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
-        raise _missing(name, values.mask.argmax())
-    return array
-
-
-def _missing(name: str, row: object) -> ValueError:
+def missing_error(name: str, row: object) -> ValueError:
     return ValueError(f"{name} is missing at row {row}; drop that row or give it a value")
 
 
-def _is_missing(label: Any) -> bool:
-    is_na = is_instance(label, "pandas.api.typing", "NAType")
-    return label is None or is_na or bool(label != label)
+def is_missing(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return any(map(is_missing, label))
+    return (
+        label is None or is_instance(label, "pandas.api.typing", "NAType") or bool(label != label)
+    )
+
+
+def missing_among(values: Array) -> Array:
+    if values.dtype.kind != "O":
+        return np.asarray(values != values)
+    if set(map(type, values)) <= {str, int}:
+        return np.zeros(len(values), bool)
+    return np.fromiter(map(is_missing, values), bool, len(values))
+
+
+def check_length(shape: tuple[int, ...], name: str, n_rows: int) -> None:
+    if shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {shape}, but X has {n_rows} rows, so it must be ({n_rows},)"
+        )
+
+
+def exact_vector(values: Any, name: str, n_rows: int) -> Array:
+    """A sequence, an array or a tensor with an entry for each row, none rounded or promoted."""
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
+    if any(issubclass(kind, str | bytes | tuple) for kind in kinds):
+        array = object_vector(values)
+    else:
+        array = to_numpy(values, name)
+    check_length(array.shape, name, n_rows)
+    if is_masked(values):
+        raise missing_error(name, values.mask.argmax())
+    if array.dtype.kind == "f" and any(issubclass(kind, int | np.integer) for kind in kinds):
+        return object_vector([v.item() if isinstance(v, np.generic) else v for v in values])
+    return real_values(array, name) if is_foreign(array.dtype) else array
+
+
+def _number(keys: Array) -> tuple[Array, Array]:
+    """A code for each row, in order of first appearance, and the rows of those appearances."""
+    if keys.dtype.kind in "iub" and keys.itemsize < 4:
+        keys = keys.astype(np.int32)  # which the core numbers without hashing
+    elif keys.dtype.kind not in "fiumMSU":
+        keys = keys.astype(object, copy=False)
+    codes = np.empty(len(keys), np.intp)
+    return codes, _native.core.number_labels(np.ascontiguousarray(keys), codes)
+
+
+def _sort(found: Array) -> tuple[Array, Array]:
+    """The rank of each label among the distinct ones, and those in order."""
+    if found.dtype.kind == "O":
+        # Python's sort knows strings and integers, and is twice as fast on them.
+        order = np.array(sorted(range(len(found)), key=found.tolist().__getitem__), np.intp)
+    else:
+        order = np.argsort(found)
+    names, is_new, ranks = found[order], np.ones(len(found), bool), np.empty_like(order)
+    is_new[1:] = names[1:] != names[:-1]
+    ranks[order] = np.cumsum(is_new) - 1
+    return ranks, names[is_new]
+
+
+def _levels_of_array(values: Array) -> Labels:
+    codes, firsts = _number(values)
+    found = values[firsts] if values.dtype.kind in "fiubmMSU" else values[firsts].astype(object)
+    is_known, ranks = ~missing_among(found), np.full(len(firsts), -1)
+    ranks[is_known], names = _sort(found[is_known])
+    return Labels(codes, ranks, names)
+
+
+def _levels_of_column(column: "Column") -> Labels:
+    if (coded := column.codes()) is None:
+        if column.library != "pandas" and column.series.null_count():
+            raise missing_error(column.name, column.is_null().argmax())
+        return _levels_of_array(column.exact_values())
+    codes, firsts = _number(coded.keys)
+    # Categories mostly come sorted, and sorting them again in that order takes one pass.
+    known = np.argsort(coded.keys[firsts])
+    values = as_column(coded.look_up(firsts[known]), column.name)
+    if (is_null := values.is_null()).any():
+        known = known[~is_null]
+        values = as_column(coded.look_up(firsts[known]), column.name)
+    found, ranks = values.exact_values(), np.full(len(firsts), -1)
+    is_known = ~missing_among(found)
+    ranks[known[is_known]], names = _sort(found[is_known])
+    return Labels(codes, ranks, names)
+
+
+def read_levels(values: "Column | Array", name: str) -> Labels:
+    """Missing values get the rank -1."""
+    try:
+        if isinstance(values, np.ndarray):
+            return _levels_of_array(values)
+        return _levels_of_column(values)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold labels that can be hashed and sorted: {error}") from None
+
+
+def complete_labels(values: "Column | Array", name: str) -> Labels:
+    labels = read_levels(values, name)
+    if (labels.ranks < 0).any():
+        raise missing_error(name, labels.places().argmin())
+    if len(labels.ranks) > len(labels.names):
+        return Labels(labels.places(), np.arange(len(labels.names)), labels.names)
+    return labels
+
+
+def _joined(parts: list[Labels], part_names: tuple[Hashable, ...]) -> Labels:
+    """The labels of a key of several columns, as tuples."""
+    codes = parts[0].codes
+    for part in parts[1:]:
+        codes, firsts = _number(codes * len(part.names) + part.codes)
+    places = [part.ranks[part.codes[firsts]] for part in parts]
+    order = np.lexsort(places[::-1])
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    values = [part.names[own[order]] for part, own in zip(parts, places, strict=True)]
+    # `tolist` would turn nanoseconds into integers.
+    items = [list(own) if own.dtype.kind in "mM" else own.tolist() for own in values]
+    return Labels(codes, ranks, object_vector(list(zip(*items, strict=True))), part_names)
 
 
 def read_labels(groups: Any, n_rows: int) -> Labels:
-    labels = _per_row(groups, "groups", n_rows)
-    if labels.dtype.kind == "f" and labels.itemsize <= 8:
-        labels = labels + 0.0  # equal labels need equal bytes, and -0.0 + 0.0 is 0.0
-    elif labels.dtype.kind not in "iubmMSU":
-        labels = labels.astype(object, copy=False)
-    codes = np.empty(n_rows, np.intp)
+    found = split(groups, "groups")
+    if found is None:
+        return complete_labels(exact_vector(groups, "groups", n_rows), "groups")
+    columns = found if isinstance(found, list) else found.fields()
+    if not columns:
+        raise ValueError("groups has no columns, but it needs at least one")
+    check_length((len(columns[0]),), "groups", n_rows)
+    parts = [complete_labels(column, column.name) for column in columns]
+    return parts[0] if len(parts) == 1 else _joined(parts, tuple(c.label for c in columns))
+
+
+def text_labels(values: Any) -> Labels | None:
+    """Of a column or a vector of strings with none missing. None for anything else."""
+    column = values if isinstance(values, np.ndarray) else split(values, "y")
+    if isinstance(column, np.ndarray):
+        if type(column) is not np.ndarray or column.ndim != 1 or column.dtype.kind not in "OU":
+            return None
+    elif column is None or isinstance(column, list) or not column.may_hold_text:
+        return None
     try:
-        firsts = _native.core.number_labels(np.ascontiguousarray(labels), codes)
-        names = labels[firsts]
-        missing = [_is_missing(name) for name in names] if names.dtype == object else names != names
-        if np.any(missing):
-            raise _missing("groups", firsts[np.argmax(missing)])
-        order = np.argsort(names)
-    except TypeError as error:
-        raise TypeError(f"groups must hold labels that can be hashed and sorted: {error}") from None
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order))
-    return Labels(codes, ranks, names[order])
+        labels = complete_labels(column, "y")
+    except (TypeError, ValueError):
+        return None
+    return labels if all(isinstance(name, str) for name in labels.names) else None
+
+
+def exact_label(label: Any) -> Any:
+    """Equal, and of equal hash, for equal labels of any type. NumPy would compare by rounding."""
+    if type(label) is str or type(label) is int:
+        return label
+    if isinstance(label, tuple):
+        return tuple(map(exact_label, label))
+    if is_missing(label):
+        return None
+    if isinstance(label, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        return exact_time(numpy_time(label))
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def places_among(labels: Array | Sequence[Any], known: Array) -> Array:
+    """The place of each label among the sorted `known` ones, or -1."""
+    if isinstance(labels, np.ndarray) and labels.dtype == known.dtype != object and len(known):
+        places = np.minimum(np.searchsorted(known, labels), len(known) - 1)
+        return np.where(known[places] == labels, places, -1)
+    by_label = {exact_label(label): place for place, label in enumerate(known)}
+    return np.array([by_label.get(exact_label(label), -1) for label in labels], np.intp)
+
+
+def show_label(label: Any) -> str:
+    return repr(str(label)) if isinstance(label, str) else str(label)
 
 
 def find_labels(labels: Labels, known: Array) -> Array:
     """The place among the sorted `known` labels of each row's label."""
-    names = labels.names
-    try:
-        if "M" in (known.dtype.kind, names.dtype.kind):
-            known, names = (_as_datetimes(values, len(values)) for values in (known, names))
-        elif known.dtype.kind != names.dtype.kind:
-            # Python compares integers and floats exactly, where NumPy would round.
-            known, names = known.astype(object), names.astype(object)
-        places = np.minimum(np.searchsorted(known, names), len(known) - 1)
-        is_unknown = known[places] != names
-    except TypeError:
-        places, is_unknown = np.zeros(len(labels.names), np.intp), np.ones(len(labels.names), bool)
-    if is_unknown.any():
-        group = is_unknown.argmax()
-        label, row = labels.names[group], (labels.ranks[labels.codes] == group).argmax()
-        shown = repr(str(label)) if isinstance(label, str) else str(label)
+    places: Array = places_among(labels.names, known)[labels.ranks][labels.codes]
+    if len(places) and places[row := places.argmin()] < 0:
+        shown = show_label(labels.names[labels.ranks[labels.codes[row]]])
         raise ValueError(f"groups holds {shown} at row {row}, a label that the fit has not seen")
-    return np.asarray(places[labels.ranks][labels.codes])
-
-
-def _as_datetimes(times: Any, n_rows: int) -> Array:
-    """The times as an array, with time zones turned into UTC."""
-    if getattr(getattr(times, "dtype", None), "tz", None) is not None:
-        times = np.asarray(times, dtype=f"datetime64[{times.dtype.unit}]")
-    array = _per_row(times, "times", n_rows)
-    if array.dtype != object or not any(isinstance(item, datetime.date) for item in array):
-        return array
-    naive = [
-        item.astimezone(datetime.UTC).replace(tzinfo=None)
-        if getattr(item, "tzinfo", None)
-        else item
-        for item in array
-    ]
-    return np.array([None if _is_missing(item) else item for item in naive], "datetime64[us]")
-
-
-def _length_of(span: Any) -> tuple[int, bool]:
-    """In attoseconds or else in months, as a Python integer, which cannot overflow."""
-    if isinstance(span, datetime.timedelta):
-        return span // datetime.timedelta(microseconds=1) * _ATTOSECONDS["us"], False
-    unit, count = np.datetime_data(span.dtype)
-    if unit == "generic":
-        raise ValueError(f"window is {span!r}, which has no unit")
-    return int(span.astype(np.int64)) * count * (_ATTOSECONDS | _MONTHS)[unit], unit in _MONTHS
-
-
-def _dated_span(times: Array, window: Any) -> tuple[Array, int]:
-    if np.isnat(times).any():
-        raise _missing("times", np.isnat(times).argmax())
-    if window is None:
-        return times.astype(np.int64), ENDLESS
-    if not isinstance(window, datetime.timedelta | np.timedelta64):
-        raise TypeError(f"times are dates, so window must be a timedelta, not {window!r}")
-    unit = np.datetime_data(times.dtype)[0]
-    length, is_months = _length_of(window.to_numpy() if hasattr(window, "to_numpy") else window)
-    if is_months and unit not in _MONTHS:
-        raise ValueError(f"window is {window!r}, which has no fixed length; give days or less")
-    if length <= 0:
-        raise ValueError(f"window is {window!r}, but it must be positive")
-    if unit in _MONTHS and not is_months:
-        times = times.astype("datetime64[D]")
-    tick = _length_of(np.ones((), times.dtype.str.replace("M", "m", 1))[()])[0]
-    return times.astype(np.int64), min(-(-length // tick), ENDLESS)
-
-
-def read_span(times: Any, window: Any, n_rows: int) -> tuple[Array, int | float]:
-    """Times and the window on one scale: int64 with a whole span, or float64 with a real one."""
-    array = _as_datetimes(times, n_rows)
-    if array.dtype.kind in "mM":
-        return _dated_span(array, window)
-    array = as_array(array, "times")
-    if window is not None:
-        if isinstance(window, bool | np.timedelta64) or not isinstance(window, numbers.Real):
-            raise TypeError(f"times are numbers, so window must be a number, not {window!r}")
-        if window <= 0 or window != window:
-            raise ValueError(f"window is {window}, but it must be positive")
-    span = window if window is not None and is_finite(window) else math.inf
-    if array.dtype.kind != "f":
-        # Only differences count, so unsigned times may move to the signed range.
-        whole = (array - np.uint64(2**63) if array.dtype == np.uint64 else array).astype(np.int64)
-        return whole, ENDLESS if span >= ENDLESS else math.ceil(span)
-    if not np.isfinite(array).all():
-        row = np.isfinite(array).argmin()
-        raise ValueError(f"times holds {array[row]} at row {row}; times must be finite")
-    return np.require(array, np.float64, ["C", "A"]), float(span)
+    return places

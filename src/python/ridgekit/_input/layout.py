@@ -1,11 +1,34 @@
 """What a fit remembers of its inputs."""
 
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
-from .arrays import Array, ColumnNames, Floats, Rows, column_names, is_single, read_only
-from .rows import check_columns, read_design
+from .alignment import Axes, NamedAxis
+from .arrays import Array, ColumnNames, Floats, Rows, is_single, read_only
+from .categories import Categories, NewLevel, changed_kind
+from .design import MixedColumns, read_features
+from .frames import column_names
+from .labels import Labels
+from .rows import check_columns
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+# The two ways in which the core's messages point at a column.
+_COLUMN = re.compile(r"(?:^([XY]) holds \S+ at row \d+, column |\bcolumn (?=\d+ of ([XY])\b))(\d+)")
+
+
+class NewRows(NamedTuple):
+    x: Rows
+    levels: list[NewLevel]  # that the fit has not seen
+
+    def add_new_levels(self, predictions: Floats) -> None:
+        """To predictions whose last two axes run over the rows and the targets."""
+        for level in self.levels:
+            predictions[..., level.rows, :] += level.prior.mean
 
 
 class Layout(NamedTuple):
@@ -16,6 +39,55 @@ class Layout(NamedTuple):
     feature_names: ColumnNames = None
     omit_nan: bool = False
     target_names: ColumnNames = None
+    has_intercept: bool | None = None  # None in what 0.1 stored
+    is_polars: bool = False  # whether X was, and so the frames that results make are
+    categories: Categories | None = None
+
+    @classmethod
+    def from_plain(cls, state: dict[str, Any]) -> Self:
+        categories = state.get("categories")
+        return cls(**{**state, "categories": categories and Categories.from_plain(categories)})
+
+    def to_plain(self) -> dict[str, Any]:
+        """Without a private class, so that a pickle outlives changes to them."""
+        return {**self._asdict(), "categories": self.categories and self.categories.to_plain()}
+
+    def axes(self) -> Axes:
+        """The names to which labelled arguments are matched."""
+        columns: dict[int, Hashable] = {}
+        if self.categories:
+            for j, block in self.categories.categorical():
+                name = self.categories.column_name(j)
+                columns |= dict.fromkeys(range(block.start, block.stop), name)
+        features = NamedAxis(self.feature_names, "X", columns)
+        return Axes(features, NamedAxis(self.target_names, "Y"), self.vector_target)
+
+    def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Calls the core, and adds names to the columns that its errors count."""
+        try:
+            return function(*arguments)
+        except ValueError as error:
+            error.args = (_COLUMN.sub(self._name_column, str(error)),)
+            raise
+
+    def call_on_new_rows(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """`call`, for rows that have a column for each coefficient."""
+        layout = self._replace(categories=self.categories.unfixed()) if self.categories else self
+        return layout.call(function, *arguments)
+
+    def _name_column(self, found: re.Match[str]) -> str:
+        j, names = int(found[3]), self.target_names
+        if "X" in found.groups():
+            names = self.feature_names
+            if self.categories:
+                j, names = self.categories.column_of(j), self.categories.column_names
+        is_named = names is not None and j < len(names) and names[j] != j
+        lead = found[0].removesuffix(found[3])
+        return f"{lead}{j} ({names[j]!r})" if names and is_named else f"{lead}{j}"
+
+    def spread(self, values: Floats, axis: int = 0) -> Floats:
+        """From the core's columns to the coefficients, with zeros for the levels that are fixed."""
+        return read_only(self.categories.spread(values, axis)) if self.categories else values
 
     def round(self, values: Floats) -> Floats:
         """From float64 to the type of the results."""
@@ -37,10 +109,20 @@ class Layout(NamedTuple):
             return None
         return read_only(per_target[..., 0] if self.vector_target else per_target)[()]
 
-    def read_new_rows(self, X: Any, n_features: int) -> Rows:
-        x = read_design(X)
-        check_columns(column_names(X), x.shape[1], n_features, self.feature_names)
-        return x
+    def read_new_rows(self, X: Any, n_features: int, for_core: bool = False) -> NewRows:
+        """With a column for each coefficient, or with `for_core` for each that is not fixed."""
+        categories, names, x = self.categories, column_names(X), read_features(X)
+        is_mixed = isinstance(x, MixedColumns)
+        if categories and (is_mixed or names not in (None, self.feature_names)):
+            check_columns(names, x.shape[1], len(categories.levels), categories.column_names)
+            columns = categories.require_same_kinds(x)
+            levels = categories.new_levels(columns)
+            return NewRows(categories.encode(columns, for_core, self.omit_nan), levels)
+        check_columns(names, x.shape[1], n_features, self.feature_names)
+        if isinstance(x, MixedColumns):
+            j = [isinstance(part, Labels) for part in x.parts].index(True)
+            raise changed_kind(names[j] if names else j, is_categorical=True)
+        return NewRows(categories.without_fixed(X) if categories and for_core else x, [])
 
     def present_predictions(self, per_target: Floats, x: Rows) -> Floats:
         values = per_target[..., 0] if self.vector_target else per_target

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Array, Shape, column_names, is_single, with_shape
-from .layout import Layout
-from .rows import Data, read_rows, read_weights
-from .scalars import as_flag, omits_nan
+from .alignment import Axes, align
+from .arrays import Array, Floats, Shape
+from .scalars import as_flag
+from .values import as_array, with_shape
 
 NanPolicy = Literal["raise", "omit"]
 
@@ -43,12 +43,6 @@ class Model(NamedTuple):
     fit_intercept: bool
 
 
-class Problem(NamedTuple):
-    data: Data
-    model: Model
-    layout: Layout
-
-
 def argument_shapes(coef_shape: Shape, n_samples: int | None) -> dict[str, dict[str, Shape]]:
     """The shapes that each argument of the model may have, with their descriptions."""
     p, k = coef_shape[0], (*coef_shape, 1)[1]
@@ -67,12 +61,17 @@ def argument_shapes(coef_shape: Shape, n_samples: int | None) -> dict[str, dict[
 
 
 def read_model(
-    alpha: Any, arguments: PriorArguments, n_targets: int, shapes: dict[str, dict[str, Shape]]
+    alpha: Any,
+    arguments: PriorArguments,
+    n_targets: int,
+    shapes: dict[str, dict[str, Shape]],
+    axes: Axes | None = None,
 ) -> Model:
+    """Labelled arguments are matched to `axes`, and without them by position."""
     if unknown := arguments.keys() - ModelArguments.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     arrays = {
-        name: with_shape(value, name, shapes[name])
+        name: with_shape(align(value, name, axes), name, shapes[name])
         for name, value in arguments.items()
         if value is not None and name in shapes
     }
@@ -80,7 +79,7 @@ def read_model(
     if is_covariance and "noise_precision" in arrays:
         raise ValueError("give noise_precision or noise_covariance, not both")
     noise = arrays.get("noise_covariance" if is_covariance else "noise_precision")
-    alphas = with_shape(alpha, "alpha", shapes["alpha"])
+    alphas = with_shape(align(alpha, "alpha", axes), "alpha", shapes["alpha"])
     return Model(
         alphas if alphas.ndim else alphas.reshape(1),
         noise if noise is None or noise.ndim else np.broadcast_to(noise, n_targets),
@@ -92,14 +91,8 @@ def read_model(
     )
 
 
-def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Problem:
-    x, y = read_rows(X, Y)
-    (n, p), k = x.shape, y.size // len(y)
-    model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n))
-    row_noise = None
-    if model.noise is not None and model.noise.ndim == 3:
-        row_noise, model = model.noise, model._replace(noise=None)
-    omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
-    weights = read_weights(arguments.get("sample_weight"), n, k)
-    layout = Layout(y.ndim == 1, is_single(x), column_names(X), omit_nan)
-    return Problem(Data(x, y, weights, row_noise, omit_nan), model, layout)
+def read_alphas(alphas: Any, name: str = "alphas") -> Floats:
+    values = as_array(alphas, name)
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"{name} has shape {values.shape}, but it must be a non-empty vector")
+    return values.astype(np.float64)

@@ -1,12 +1,16 @@
-"""The arguments that have a row for each sample."""
+"""The arguments that have a row for each sample, and the check that their rows are paired."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
-from .arrays import Array, ColumnNames, Floats, Lazy, Rows, as_array, with_shape
-from .kinds import is_sparse
+from .arrays import Array, ColumnNames, Rows
+from .design import MixedColumns
+from .frames import axis_labels, column_names, is_polars, row_index
+from .kinds import is_instance, library_of
+from .labels import exact_label, show_label
+from .values import as_array, with_shape
 
 
 class Data(NamedTuple):
@@ -19,65 +23,110 @@ class Data(NamedTuple):
     omit_nan: bool
 
 
-def _read_sparse(X: Any) -> Lazy:
-    if X.ndim != 2:
-        raise ValueError(f"X has shape {X.shape}, but it must be (n_samples, n_features)")
-    formats = ("csr", "csc", "coo")
-    matrix = X if X.format in formats else X.tocsr()
-    indices = (
-        (matrix.row, matrix.col) if matrix.format == "coo" else (matrix.indptr, matrix.indices)
-    )
-    values, outer, inner = (as_array(part, "X") for part in (matrix.data, *indices))
-    if {values.ndim, outer.ndim, inner.ndim} != {1} or "f" in (outer.dtype.kind, inner.dtype.kind):
-        raise ValueError("the sparse X is malformed: it needs vectors of values and of integers")
-    n, p = matrix.shape
-    return Lazy(
-        _native.core.sparse(formats.index(matrix.format), n, p, values, outer, inner),
-        (n, p),
-        values.dtype,
-    )
+class Table(NamedTuple):
+    """X, Y and the weights, whose rows are known to be paired."""
+
+    x: Rows | MixedColumns
+    y: Array
+    weights: Array | None
+    column_names: ColumnNames
+    target_names: ColumnNames
+    is_polars: bool
 
 
-def read_design(X: Any) -> Rows:
-    if type(X) is np.ndarray:
-        return read_dense_design(X, "X")
-    return (
-        _read_sparse(X) if is_sparse(X) else X if isinstance(X, Lazy) else read_dense_design(X, "X")
-    )
+def check_indexes(name: str, index: Any, other_name: str, other: Any) -> None:
+    # Unequal lengths are reported as shapes.
+    if index is other or len(index) != len(other) or index.equals(other):
+        return
+    for row, labels in enumerate(zip(index, other, strict=True)):
+        if exact_label(labels[0]) != exact_label(labels[1]):
+            raise ValueError(
+                f"the indexes of {name} and {other_name} differ, first at row {row}: "
+                f"{show_label(labels[0])} and {show_label(labels[1])}; put the rows in one order, "
+                f"or pass {other_name}.to_numpy() to match them by position"
+            )
 
 
-def read_dense_design(X: Any, name: str) -> Array:
-    x = as_array(X, name)
-    if x.ndim != 2:
-        hint = (
-            f"; pass {name}.reshape(-1, 1) for one feature, {name}[None] for one row"
-            if x.ndim == 1
-            else ""
-        )
-        raise ValueError(
-            f"{name} has shape {x.shape}, but it must be (n_samples, n_features){hint}"
-        )
-    return x
+def _check_dimensions(name: str, value: Any, other_name: str, other: Any) -> None:
+    if is_instance(value, "xarray", "DataArray") and is_instance(other, "xarray", "DataArray"):
+        firsts = {*value.dims[:1], *other.dims[:1]}
+        if len(firsts) == 2 and firsts & {*value.dims[1:], *other.dims[1:]}:
+            raise ValueError(
+                f"{name} has the dimensions {value.dims} and {other_name} has {other.dims}; "
+                "transpose them so that the one they share comes first"
+            )
 
 
-def read_rows(X: Any, Y: Any) -> tuple[Rows, Array]:
-    x, y = read_design(X), as_array(Y, "Y")
-    if 0 in x.shape:
-        raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
-    if y.ndim not in (1, 2) or len(y) != len(x) or y.size == 0:
-        raise ValueError(
-            f"Y has shape {y.shape}, but X has {len(x)} rows, so it must be ({len(x)},) or "
-            f"({len(x)}, n_targets) with at least one target"
-        )
-    return x, y
+def check_rows(**arguments: Any) -> None:
+    """Refuse arguments whose rows are labelled, but not alike."""
+    first = None
+    for name, value in arguments.items():
+        if value is None:
+            continue
+        if name != "X" and library_of(value) == "xarray":
+            _check_dimensions("X", arguments.get("X"), name, value)
+        if (index := row_index(value)) is not None:
+            if first:
+                check_indexes(*first, name, index)
+            first = first or (name, index)
 
 
-def read_weights(sample_weight: Any, n: int, k: int) -> Array | None:
+def check_stacks(**arguments: Any) -> None:
+    """The same for a batch, whose first axis runs over the problems and whose second over rows."""
+    stacks = {name: own for name, own in arguments.items() if library_of(own) and np.ndim(own) > 1}
+    check_rows(**stacks)
+    samples = {
+        name: index
+        for name, own in arguments.items()
+        if library_of(own) == "xarray" and own.ndim
+        if (index := axis_labels(own)[min(own.ndim - 1, 1)]) is not None
+    }
+    for first, second in itertools.pairwise(samples.items()):
+        check_indexes(*first, *second)
+
+
+def read_weights(sample_weight: Any, n: int, k: int, target_names: ColumnNames) -> Array | None:
     if sample_weight is None:
         return None
     shapes = {"a scalar": (), "(n_samples,)": (n,), "(n_samples, n_targets)": (n, k)}
     weights = with_shape(sample_weight, "sample_weight", shapes)
+    # Columns of weights may have names of their own, so only the targets' names move them.
+    names = column_names(sample_weight) if weights.ndim == 2 and target_names else None
+    places = {name: t for t, name in enumerate(names or ())}
+    if target_names and len(places) == k and places.keys() == set(target_names):
+        return weights[:, [places[name] for name in target_names]]
     return weights if weights.ndim else np.broadcast_to(weights, n)
+
+
+def read_table(x: Rows | MixedColumns, X: Any, Y: Any, sample_weight: Any, **more: Any) -> Table:
+    """From X as given and as read. `more` are the other arguments that follow the rows."""
+    y, n = as_array(Y, "Y"), x.shape[0]
+    if 0 in x.shape:
+        raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
+    if library_of(X) or library_of(Y) or more:
+        check_rows(X=X, Y=Y, sample_weight=sample_weight, **more)
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(
+            f"Y has shape {y.shape}, but X has {n} rows, so it must be ({n},) or "
+            f"({n}, n_targets) with at least one target"
+        )
+    targets = column_names(Y)
+    weights = read_weights(sample_weight, n, y.size // n, targets)
+    return Table(x, y, weights, column_names(X), targets, is_polars(X))
+
+
+def check_names(names: ColumnNames, known: ColumnNames, name: str, owner: str) -> None:
+    if names is None or known is None or names == known:
+        return
+    old, new = set(known), set(names)
+    missing = [label for label in known if label not in new]
+    unknown = [label for label in names if label not in old]
+    fault = (
+        f"missing {missing[:10]}, unexpected {unknown[:10]}"
+        if missing or unknown
+        else f"expected the order {list(known[:10])}, got {list(names[:10])}"
+    )
+    raise ValueError(f"the columns of {name} differ from those of {owner}: {fault}")
 
 
 def check_columns(
@@ -88,22 +137,11 @@ def check_columns(
     owner: str = "the fit",
 ) -> None:
     """Refuse new rows whose columns are not those of `owner`."""
-    if names is not None and fitted_names is not None and names != fitted_names:
-        known, given = set(fitted_names), set(names)
-        missing = [name for name in fitted_names if name not in given]
-        unknown = [name for name in names if name not in known]
-        fault = (
-            f"missing {missing[:10]}, unexpected {unknown[:10]}"
-            if missing or unknown
-            else f"expected the order {list(fitted_names[:10])}, got {list(names[:10])}"
-        )
-        raise ValueError(f"the columns of X differ from those of {owner}: {fault}")
+    check_names(names, fitted_names, "X", owner)
     if n_found != n_features:
         raise ValueError(f"X has {n_found} columns, but there are {n_features} features in {owner}")
 
 
-def read_alphas(alphas: Any, name: str = "alphas") -> Floats:
-    values = as_array(alphas, name)
-    if values.ndim != 1 or values.size == 0:
-        raise ValueError(f"{name} has shape {values.shape}, but it must be a non-empty vector")
-    return values.astype(np.float64)
+def check_targets(names: ColumnNames, known: ColumnNames) -> None:
+    if names and known and names != known:
+        raise ValueError(f"Y has the columns {names}, but the rows so far have {known}")

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from .._input import Array, as_array, is_sparse
+from .._input import Array, as_array, is_core_type, is_foreign, is_masked, is_sparse, refuse_dates
 from .._results import warn
 from ._rules import InvalidParameterError, Rule
 
@@ -23,20 +23,18 @@ T = TypeVar("T")
 
 
 def _is_numeric(value: Any) -> bool:
-    return value.dtype.kind in "fiub" and value.dtype.itemsize <= 8
+    return is_core_type(value.dtype)
 
 
 def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.size > 0 and _is_numeric(value)
 
 
-def _unmasked(value: Any) -> Any:
-    """scikit-learn would read the values under a mask, which count as NaN."""
-    return (
-        as_array(value, "a masked array")
-        if isinstance(value, np.ma.MaskedArray) and value.mask.any()
-        else value
-    )
+def _readable(value: Any) -> Any:
+    """scikit-learn would read what a mask hides, and fail on number types from other packages."""
+    if isinstance(value, np.ndarray) and (is_masked(value) or is_foreign(value.dtype)):
+        return as_array(value, "the array")
+    return value
 
 
 def _read_weights(sample_weight: Any, n: int) -> Any:
@@ -97,6 +95,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _validate(self, X: Any, *y: Any, reset: bool, finite: bool) -> Any:
         is_readable = (isinstance(X, np.ndarray) or is_sparse(X)) and _is_numeric(X)
+        if not is_readable:
+            refuse_dates(X)
         return validate_data(
             self,
             X,
@@ -143,7 +143,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         reset: bool,
     ) -> T:
         self._check_parameters()
-        X, y, sample_weight = _unmasked(X), _unmasked(y), _unmasked(sample_weight)
+        X, y, sample_weight = _readable(X), _readable(y), _readable(sample_weight)
         if (
             _is_plain(X)
             and _is_plain(y)
@@ -172,7 +172,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _with_new_rows(self, action: Callable[[Any], T], X: Any) -> T:
         """Check that the estimator is fitted and that X suits it, and return `action(x)`."""
-        X = _unmasked(X)
+        X = _readable(X)
         is_plain = _is_plain(X) and X.ndim == 2 and self._fits_plainly(X)
         if not (is_plain and self.__sklearn_is_fitted__()):
             check_is_fitted(self)

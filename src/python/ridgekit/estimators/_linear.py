@@ -14,6 +14,7 @@ from .._input import (
     Array,
     Data,
     Floats,
+    Labels,
     Layout,
     Model,
     ModelArguments,
@@ -21,6 +22,7 @@ from .._input import (
     is_single,
     read_design,
     read_problem,
+    text_labels,
     with_shape,
 )
 from .._lasso import lasso_path
@@ -187,18 +189,60 @@ def _plain_classes(y: Any) -> Array | None:
     return classes if 2 <= len(classes) <= len(y) / 2 and not is_continuous else None
 
 
+def _indicators(y: Array, classes: Array) -> Array:
+    is_member: Array = y[:, None] == (classes[1:] if len(classes) == 2 else classes)
+    return 2 * is_member.view(np.int8) - 1
+
+
 class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
     """Regresses on targets of −1 and 1: one column for two classes, and otherwise one for each."""
 
     class_weight: Any
+    classes_: Any
     _has_numeric_targets = False
+
+    def _with_rows(
+        self,
+        action: Callable[[Any, Any, Array | None], T],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        reset: bool = True,
+    ) -> T:
+        """Strings pass the checks as codes, since scikit-learn would sort them several times."""
+        labels = text_labels(y)
+        if labels is None or not 2 <= len(labels.names) <= len(labels.codes) / 2:
+            return super()._with_rows(action, X, y, sample_weight, reset=reset)
+        labels = labels._replace(names=labels.names.astype(str))  # as scikit-learn has them
+        return super()._with_rows(
+            lambda x, _, weights: action(x, labels, weights),
+            X,
+            labels.codes,
+            sample_weight,
+            reset=reset,
+        )
+
+    def _encode_text(
+        self, labels: Labels, weights: Array | None
+    ) -> tuple[Any, Array, Array | None]:
+        places, self.classes_ = labels.places(), labels.names
+        if self.class_weight:
+            by_class = (
+                compute_sample_weight(self.class_weight, labels.names)[places]
+                if isinstance(self.class_weight, dict)
+                else compute_sample_weight(self.class_weight, places)
+            )
+            weights = by_class if weights is None else weights * by_class
+        return labels.names[places], _indicators(places, np.arange(len(labels.names))), weights
 
     def _encode(self, y: Any, weights: Array | None) -> tuple[Any, Array, Array | None]:
         """The labels, the targets, and the weights with the classes' own."""
         self._multilabel: LabelBinarizer | None = None
+        if isinstance(y, Labels):
+            return self._encode_text(y, weights)
         if (classes := _plain_classes(y)) is not None:
-            is_member = y[:, None] == (classes[1:] if len(classes) == 2 else classes)
-            targets = 2 * is_member.view(np.int8) - 1
+            targets = _indicators(y, classes)
         else:
             binarizer = LabelBinarizer(neg_label=-1, pos_label=1)
             targets, classes = binarizer.fit_transform(y), binarizer.classes_
@@ -206,7 +250,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
                 self._multilabel = binarizer
             else:
                 y = column_or_1d(y, warn=True)
-        self.classes_: Any = classes
+        self.classes_ = classes
         if self.class_weight:
             by_class = compute_sample_weight(self.class_weight, y)
             weights = by_class if weights is None else weights * by_class

@@ -9,7 +9,16 @@ from sklearn.utils.metaestimators import available_if
 
 from .. import _native
 from .._accumulator import Accumulator
-from .._input import Array, Layout, PriorArguments, as_array, is_single
+from .._input import (
+    Array,
+    ColumnNames,
+    Layout,
+    PriorArguments,
+    as_array,
+    check_targets,
+    column_names,
+    is_single,
+)
 from .._results import ONE_SCALE, Solution
 from .._storage import State
 from ._base import warn_if_unconverged
@@ -74,6 +83,11 @@ class _RidgeModel(LinearModel):
         self._set_coefficients(solution[0], solution[1], y.ndim, is_single(x))
 
 
+def _names_of_targets(y: Any) -> ColumnNames:
+    """Of a frame. A lone series cannot be swapped with another."""
+    return column_names(y) if len(getattr(y, "shape", ())) == 2 else None
+
+
 class Ridge(LinearRegressor, _RidgeModel):
     """Minimise the weighted squared error plus `alpha` times the squared coefficients.
 
@@ -104,6 +118,8 @@ class Ridge(LinearRegressor, _RidgeModel):
     _rules: ClassVar[dict[str, Rule]] = _RULES | PRIOR_RULES
     _rows: Accumulator | None = None
     _lacks_mean = False
+
+    _target_names: ColumnNames = None
 
     def __init__(
         self,
@@ -140,6 +156,7 @@ class Ridge(LinearRegressor, _RidgeModel):
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (n, p), dense or sparse, to y (n,) or (n, k), with a weight for each row."""
         self._with_rows(self._fit, X, y, sample_weight)
+        self._target_names = _names_of_targets(y)
         return self
 
     def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
@@ -164,7 +181,11 @@ class Ridge(LinearRegressor, _RidgeModel):
         Parameters may change between calls. A call that fails adds nothing. It goes on from `fit`
         too, or raises `ValueError` if that could not keep a summary of its rows.
         """
-        self._with_rows(self._add_rows, X, y, sample_weight, reset=not hasattr(self, "coef_"))
+        is_first, names = not hasattr(self, "coef_"), _names_of_targets(y)
+        known = None if is_first else self._target_names
+        check_targets(names, known)
+        self._with_rows(self._add_rows, X, y, sample_weight, reset=is_first)
+        self._target_names = known or names
         return self
 
     def _rows_so_far(self) -> Accumulator:

@@ -1,0 +1,119 @@
+"""From the arguments of one fit to what the core takes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .alignment import align
+from .arrays import Array, is_single
+from .categories import Categories, incomplete_rows
+from .design import MixedColumns, read_features
+from .layout import Layout
+from .level_priors import Prior, fix_first_levels, new_level_priors
+from .model import Model, ModelArguments, argument_shapes, read_model
+from .rows import Data, Table, read_table
+from .scalars import omits_nan
+from .values import with_shape
+
+
+class Problem(NamedTuple):
+    data: Data
+    model: Model
+    layout: Layout
+
+
+class Lasso(NamedTuple):
+    """What `solve_lasso` adds to the model."""
+
+    l1: Any
+    positive: bool
+
+
+def read_fit_table(X: Any, Y: Any, sample_weight: Any) -> Table:
+    """For a single fit, whose X may have categories."""
+    return read_table(read_features(X), X, Y, sample_weight)
+
+
+def layout_of(table: Table, omit_nan: bool, has_intercept: bool) -> Layout:
+    x, y, _, names, target_names, is_polars = table
+    return Layout(
+        y.ndim == 1, is_single(x), names, omit_nan, target_names, has_intercept, is_polars
+    )
+
+
+def _complete_rows(columns: MixedColumns, y: Array) -> Array:
+    """Those that `nan_policy="omit"` keeps."""
+    is_complete = ~incomplete_rows(columns) & ~np.isnan(y).reshape(len(y), -1).all(axis=1)
+    return np.asarray(is_complete)
+
+
+def _find_levels(columns: MixedColumns, is_kept: Array | None, layout: Layout) -> Layout:
+    categories = Categories.of(columns, layout.feature_names, is_kept)
+    for j, block in categories.categorical():
+        if block.start == block.stop:
+            raise ValueError(
+                f"there is no row to fit: column {categories.column_name(j)!r} of X is missing "
+                "in every row that has the other values"
+            )
+    return layout._replace(feature_names=categories.feature_names(), categories=categories)
+
+
+def _without_fixed(model: Model, l1: Array | None, is_kept: Array) -> tuple[Model, Array | None]:
+    if is_kept.all():
+        return model, l1
+    if not is_kept.any():
+        # The core needs a column, so it gets an empty one with a prior.
+        unit = {"alpha": np.ones(1), "prior_precision": None, "prior_target_precision": None}
+        return model._replace(prior_mean=None, **unit), None if l1 is None else np.zeros(1)  # type: ignore[arg-type]
+    mean, precision = model.prior_mean, model.prior_precision
+    model = model._replace(
+        prior_mean=None if mean is None else mean[is_kept],
+        prior_precision=None
+        if precision is None
+        else precision[np.ix_(*[is_kept] * precision.ndim)],
+    )
+    return model, l1[is_kept] if l1 is not None and l1.ndim else l1
+
+
+def build_problem(
+    table: Table, alpha: Any, arguments: ModelArguments, lasso: Lasso | None = None
+) -> tuple[Problem, Array | None]:
+    """The problem, and the lasso's l1 for the columns that the core sees."""
+    x, y, weights = table[:3]
+    omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
+    layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
+    (n, p), k, is_kept = x.shape, y.size // len(y), None
+    if isinstance(x, MixedColumns):
+        is_kept = _complete_rows(x, y) if omit_nan else None
+        layout = _find_levels(x, is_kept, layout)
+        p = len(layout.feature_names or ())
+    axes = layout.axes()
+    model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n), axes)
+    l1 = row_noise = None
+    if lasso:
+        l1 = with_shape(align(lasso.l1, "l1", axes), "l1", {"a scalar": (), "(n_features,)": (p,)})
+    if model.noise is not None and model.noise.ndim == 3:
+        row_noise, model = model.noise, model._replace(noise=None)
+    if isinstance(x, MixedColumns):
+        assert layout.categories
+        prior = Prior(
+            model.alpha, model.prior_mean, model.prior_precision, model.prior_target_precision, l1
+        )
+        given = {**arguments, "l1": lasso and lasso.l1}
+        is_positive = bool(lasso and lasso.positive)
+        priors = new_level_priors(layout.categories, prior, given, axes, k, is_positive)
+        categories = layout.categories._replace(priors=priors)
+        # Under a bound, a level fixed at 0 would also keep the others from lying below it.
+        if not is_positive:
+            is_used = np.ones(n, bool) if is_kept is None else is_kept
+            if weights is not None:
+                is_used = is_used & (weights > 0).reshape(n, -1).any(axis=1)
+            categories = fix_first_levels(categories, x, is_used, prior, model.fit_intercept)
+        model, l1 = _without_fixed(model, l1, categories.sources >= 0)
+        x, layout = categories.encode(x, True, omit_nan), layout._replace(categories=categories)
+    return Problem(Data(x, y, weights, row_noise, omit_nan), model, layout), l1
+
+
+def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Problem:
+    table = read_fit_table(X, Y, arguments.get("sample_weight"))
+    return build_problem(table, alpha, arguments)[0]

@@ -1,0 +1,102 @@
+"""Results as long frames of pandas or polars, with a row for each estimate."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._input import Array, ColumnNames, Floats, Layout, object_vector
+
+# The coarser units of NumPy that polars lacks.
+_POLARS_UNITS = dict.fromkeys("YMW", "D") | dict.fromkeys("hms", "ms")
+
+
+class Key(NamedTuple):
+    """A column that says what an estimate is of, with a value for each place on one axis."""
+
+    name: str
+    values: Any
+    zone: Any = None  # of times, whose values are in UTC
+    parts: tuple[Hashable, ...] | None = None  # of tuples
+
+
+def _pandas_column(key: Key, places: Array) -> Any:
+    import pandas as pd
+
+    column = pd.Series(key.values)
+    if key.zone is not None:
+        column = column.dt.tz_localize("UTC").dt.tz_convert(key.zone)
+    return column.array.take(places)
+
+
+def _polars_series(values: Any, parts: tuple[Hashable, ...] | None = None) -> Any:
+    import polars as pl
+
+    if not isinstance(values, np.ndarray):
+        return pl.Series(list(map(str, values)))  # periods
+    if values.dtype.kind in "mM":
+        unit = np.datetime_data(values.dtype)[0]
+        unit = _POLARS_UNITS.get(unit, unit)
+        unit = "ms" if values.dtype.kind == "m" and unit == "D" else unit
+        return pl.Series(values.astype(f"{values.dtype.kind}8[{unit}]"))
+    if values.dtype.kind != "O":
+        return pl.Series(values.astype(values.dtype.newbyteorder("=")))
+    if all(isinstance(item, tuple) for item in values) and len(set(map(len, values))) == 1:
+        fields = [_polars_series(object_vector(own)) for own in zip(*values, strict=True)]
+        is_named = parts is not None and len(set(map(str, parts))) == len(fields)
+        names = parts if parts and is_named else [f"field_{i}" for i in range(len(fields))]
+        return pl.DataFrame(dict(zip(map(str, names), fields, strict=True))).to_struct()
+    if all(isinstance(item, np.generic) for item in values):
+        return _polars_series(np.array(values.tolist()))
+    return pl.Series(values.tolist(), strict=False)
+
+
+def _polars_column(key: Key, places: Array) -> Any:
+    column = _polars_series(key.values, key.parts)
+    if key.zone is not None:
+        column = column.dt.replace_time_zone("UTC").dt.convert_time_zone(str(key.zone))
+    return column.gather(places)
+
+
+def long_frame(axes: list[list[Key]], values: dict[str, Floats], layout: Layout) -> Any:
+    """From arrays of one shape, whose last axis runs over the targets, and the other axes' keys."""
+    shape = next(iter(values.values())).shape
+    if not layout.vector_target:
+        names = layout.target_names
+        axes = [*axes, [Key("target", object_vector(names) if names else np.arange(shape[-1]))]]
+    make_column = _polars_column if layout.is_polars else _pandas_column
+    columns: dict[str, Any] = {}
+    for axis, keys in enumerate(axes):
+        places = np.arange(shape[axis]).repeat(math.prod(shape[axis + 1 :]))
+        places = np.tile(places, math.prod(shape[:axis]))
+        columns |= {key.name: make_column(key, places) for key in keys}
+    columns |= {name: array.flatten() for name, array in values.items()}
+    if layout.is_polars:
+        import polars as pl
+
+        return pl.DataFrame(columns)
+    import pandas as pd
+
+    return pd.DataFrame(columns)
+
+
+def _terms(names: ColumnNames, count: int, has_intercept: bool) -> Key:
+    features = names or [f"x{j}" for j in range(count)]
+    return Key("term", object_vector([*features, *["intercept"] * has_intercept]))
+
+
+def coefficient_frame(
+    problems: list[Key] | None, fields: dict[str, tuple[Floats, Floats]], layout: Layout
+) -> Any:
+    """Each field pairs values for coef (..., p, k) with values for the intercept (..., k)."""
+    coef, intercept = fields["estimate"]
+    has_intercept = layout.has_intercept
+    if has_intercept is None:
+        has_intercept = bool(np.nan_to_num(intercept).any())
+    values = {
+        name: layout.round(np.concatenate([own, level[..., None, :]], -2) if has_intercept else own)
+        for name, (own, level) in fields.items()
+    }
+    terms = [_terms(layout.feature_names, coef.shape[-2], bool(has_intercept))]
+    return long_frame([terms] if problems is None else [problems, terms], values, layout)

@@ -1,0 +1,333 @@
+"""Frames, columns and tensors of every kind, their rows, and results as frames."""
+
+import datetime
+import pickle
+import tracemalloc
+
+import ml_dtypes
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+
+import ridgekit as rk
+from problems import assert_close, regression
+
+
+def test_a_target_sorted_the_other_way_is_refused(table):
+    returns = table("french_monthly")
+    X, y = returns.iloc[:, 1:4], returns.iloc[:, -1]
+    with pytest.raises(ValueError, match=r"first at row 0: .*Y\.to_numpy\(\)"):
+        rk.solve(X, y[::-1], 0)
+    assert_close(
+        rk.solve(X, y[::-1].to_numpy(), 0).coef, rk.solve(X.values, y.values[::-1], 0).coef
+    )
+
+
+@pytest.mark.parametrize(
+    "indexes",
+    [
+        (pd.RangeIndex(3), pd.Index([0, 1, 2], "Int64")),
+        (pd.Index([1.0, np.nan, 3.0]), pd.Index([1, None, 3], object)),
+        (pd.date_range("2020", periods=3, unit="s"), pd.date_range("2020", periods=3, unit="ns")),
+        (pd.CategoricalIndex(list("aab")), pd.Index(list("aab"))),
+    ],
+)
+def test_equal_indexes_of_different_types(indexes):
+    X, y = pd.Series([1, 2, 3], indexes[0]), pd.Series([2, 4, 6], indexes[1])
+    assert_close(rk.solve(X, y, 0).coef, [2])
+
+
+def test_any_two_indexes_are_compared(rng):
+    X, Y = regression(rng, 6, 2, 1)
+    y, shifted = pd.Series(Y[:, 0]), pd.Series(np.ones(6), range(1, 7))
+    with pytest.raises(ValueError, match="indexes of Y and sample_weight"):
+        rk.solve(X, y, 1, sample_weight=shifted)
+    with pytest.raises(ValueError, match="indexes of X and Y"):
+        rk.solve(nw.from_native(pd.DataFrame(X)), shifted, 1)
+    with pytest.raises(ValueError, match="indexes of X and groups"):
+        rk.solve_groups(X, y, np.ones(6), 1).predict(pd.DataFrame(X), shifted)
+    with pytest.raises(ValueError, match="indexes of X and alpha"):
+        rk.solve_rolling(pd.DataFrame(X), y, 3, shifted.to_frame())
+    frame = pd.DataFrame(np.ones((2, 6)), list("ab"))
+    with pytest.raises(ValueError, match="indexes of Y and sample_weight"):
+        rk.solve_batch(X[None], frame, 1, sample_weight=frame[::-1])
+
+
+def test_xarray_dimensions_and_batches(rng):
+    X = xr.DataArray(rng.standard_normal((4, 4)), dims=["time", "feature"])
+    with pytest.raises(ValueError, match="transpose"):
+        rk.solve(X, xr.DataArray(np.ones((4, 4)), dims=["site", "time"]), 1)
+    coords = {"site": list("pq"), "time": range(5), "feature": list("ab")}
+    stack = xr.DataArray(rng.standard_normal((2, 5, 2)), coords)
+    y = stack.sum("feature")
+    fits = rk.solve_batch(stack, y, 0)
+    assert fits.feature_names == ("a", "b")
+    assert_close(fits.predict(stack), y.values)
+    for other in (y[::-1], y[:, ::-1]):
+        with pytest.raises(ValueError, match="indexes of X and Y"):
+            rk.solve_batch(stack, other, 0)
+
+
+def test_weights_that_are_named_after_the_targets_follow_them(rng):
+    X, Y = regression(rng, 9, 2, 2)
+    Y, weights = (pd.DataFrame(a, columns=["y", "z"]) for a in (Y, rng.random((9, 2))))
+    expected = rk.solve(X, Y, 1, sample_weight=weights.values).coef
+    for given in (weights[["z", "y"]], weights.add_prefix("w_")):
+        assert_close(rk.solve(X, Y, 1, sample_weight=given).coef, expected)
+
+
+def test_swapped_arrow_columns(rng):
+    X, Y = regression(rng, 9, 2, 1)
+    rows, y = pa.table({"a": X[:, 0], "b": X[:, 1]}), Y[:, 0]
+    for use in (
+        rk.solve(rows, y, 1).predict,
+        lambda X: rk.Accumulator().update(rows, y).update(X, y),
+    ):
+        with pytest.raises(ValueError, match="columns of X differ"):
+            use(rows.select(["b", "a"]))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1, None, 2**60 + 1]),
+        pa.array([1, None, 2**60 + 1]).dictionary_encode(null_encoding="encode"),
+        pa.array([1, None, 2**60 + 1], pa.decimal128(25, 2)),
+        pd.Series([1, None, 2**60 + 1], dtype="Int64").astype("category"),
+        pd.array([1, None, 2**60 + 1], "int64[pyarrow]"),
+        pl.Series([1, None, 2**60 + 1], dtype=pl.Int128),
+        pd.Index([1, None, 2**60 + 1]),
+    ],
+)
+def test_targets_with_nulls_and_large_integers(column):
+    fit = rk.solve(np.eye(3), column, 1, nan_policy="omit")
+    np.testing.assert_allclose(fit.coef, [0.5, 0, 2.0**59])
+
+
+@pytest.mark.parametrize("frame", [pa.table, pl.DataFrame])
+def test_a_column_of_nothing_but_nulls_is_missing(frame):
+    fit = rk.solve([[1], [2]], frame({"y": [2, 4], "z": [None, None]}), 0, nan_policy="omit")
+    assert_close(fit.coef, [[2, np.nan]])
+
+
+def test_a_polars_column_of_arrays_is_a_matrix(rng):
+    X, Y = regression(rng, 9, 2, 1)
+    fit = rk.solve(pl.Series("embedding", X), Y, 1)
+    assert fit.feature_names is None
+    assert_close(fit.coef, rk.solve(X, Y, 1).coef)
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn", "bfloat16", "int4"])
+def test_foreign_number_types_are_converted(rng, name):
+    X, Y = (a.astype(getattr(ml_dtypes, name)) for a in regression(rng, 30, 3, 1))
+    expected = rk.solve(X.astype(float), Y.astype(float), 1)
+    assert_close(rk.solve(X, Y, 1).coef, expected.coef)
+    assert_close(expected.predict(X), X.astype(float) @ expected.coef)
+    assert_close(rk.solve_batch(X[None], Y[None], 1).coef[0], expected.coef)
+    assert_close(rk.Ridge(fit_intercept=False).fit(X, Y).coef_, expected.coef[:, 0])
+    assert len(rk.solve_groups(X, Y, Y[:, 0], 1)) == len(np.unique(Y.astype(float)))
+
+
+class Capsule:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class Tensor:
+    def __init__(self, array, requires_grad=True):
+        self.array, self.requires_grad = array, requires_grad
+
+    def detach(self):
+        return Tensor(self.array, False)
+
+    def __array__(self, dtype=None, copy=None):
+        if self.requires_grad or self.array is None:
+            raise RuntimeError("not here")
+        return self.array
+
+
+@pytest.mark.parametrize("tensor", [Capsule, Tensor])
+def test_tensors(rng, tensor):
+    X, Y = regression(rng, 12, 2, 1)
+    arrays = {"X": X, "Y": Y, "times": np.arange(12), "groups": np.arange(12) % 2}
+    fits = rk.solve_rolling(window=5, alpha=1, **{k: tensor(a) for k, a in arrays.items()})
+    assert_close(fits.coef, rk.solve_rolling(window=5, alpha=1, **arrays).coef)
+
+
+def test_a_tensor_elsewhere_is_refused():
+    with pytest.raises(TypeError, match="X cannot be read as an array in main memory: not here"):
+        rk.solve(Tensor(None), [1], 1)
+
+
+@pytest.mark.parametrize(
+    "X", [[["a"], ["b"]], np.array([["a"], [1]], object), pd.Series(["a", "b"])]
+)
+def test_strings_point_to_categories(X):
+    with pytest.raises(TypeError, match=r'\.astype\("category"\)'):
+        rk.solve(X, [1, 2], 1)
+
+
+@pytest.mark.parametrize("kind", ["dummies", "beside numbers", "categorical"])
+def test_no_dense_copy_of_dummies(rng, kind):
+    table = pd.DataFrame({"firm": pd.Categorical(np.arange(20_000) % 500)})
+    y = rng.standard_normal(len(table))
+    if kind == "beside numbers":
+        table["empty"] = 0.0
+    X = table if kind == "categorical" else pd.get_dummies(table, sparse=True)
+    rk.solve(X.iloc[:5], y[:5], 1)
+    tracemalloc.start()
+    fit = rk.solve(X, y, 1)
+    predictions = fit.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+    assert_close(predictions, np.tile(y.reshape(40, 500).sum(axis=0) / 41, 40))
+
+
+def test_an_error_of_range_names_its_column():
+    X = pd.DataFrame({"kind": pd.Categorical(list("aab")), "size": [1e300, 0, -1e300]})
+    with pytest.raises(ValueError, match=r"column 1 \('size'\) of X is too large"):
+        rk.solve(X, [1, 2, 3], 1)
+
+
+DATES = pd.date_range("2020", periods=4, unit="s")
+
+
+@pytest.mark.parametrize("estimator", [rk.LinearRegression, rk.RidgeCV, rk.Lasso, rk.KernelRidge])
+@pytest.mark.parametrize(
+    "X",
+    [
+        DATES.to_numpy()[:, None],
+        (DATES - DATES[0]).to_numpy()[:, None],
+        [[date] for date in DATES.to_numpy()],
+        pd.DataFrame({"date": DATES}),
+        pd.DataFrame({"date": DATES.tz_localize("UTC")}),
+        pd.DataFrame({"date": pd.Categorical(DATES)}),
+        pl.DataFrame({"date": DATES.date.tolist()}),
+        pa.table({"date": DATES.to_numpy()}),
+        xr.DataArray(DATES.to_numpy()[:, None]),
+    ],
+)
+def test_estimators_refuse_dates(estimator, X):
+    with pytest.raises(TypeError, match="holds dates"):
+        estimator().fit(X, [1, 2, 3, 4])
+    with pytest.raises(TypeError, match="holds dates"):
+        estimator().fit(np.arange(4.0)[:, None], [1, 2, 3, 4]).predict(X)
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+@pytest.mark.parametrize("library", [pd, pl])
+def test_partial_fit_checks_the_names_of_the_targets(rng, library, first):
+    X, values = regression(rng, 20, 3, 2)
+    Y = library.DataFrame({"y": values[:, 0], "z": values[:, 1]})
+    model = pickle.loads(pickle.dumps(getattr(rk.Ridge(), first)(X, Y)))
+    with pytest.raises(ValueError, match="Y has the columns"):
+        model.partial_fit(X, Y[["z", "y"]])
+    assert_close(model.partial_fit(X, Y).coef_, rk.Ridge(0.5).fit(X, Y).coef_)
+    assert_close(model.fit(X, Y[["z", "y"]]).coef_, rk.Ridge().fit(X, Y).coef_[::-1])
+
+
+def test_an_accumulator_takes_series_that_are_named_by_date(tmp_path):
+    returns = pd.DataFrame(np.arange(8.0).reshape(4, 2), DATES)
+    rows = sum(rk.Accumulator().update(np.eye(2), returns.loc[date]) for date in DATES)
+    rows.save(tmp_path / "rows")
+    assert_close(rk.Accumulator.load(tmp_path / "rows").solve(0).coef, [3, 4])
+
+
+@pytest.mark.parametrize("weight", [None, "balanced", {"b": 3}])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "column",
+    [pd.Series, pd.Categorical, pl.Series, np.array, lambda y: np.array(y, object)],
+    ids=["pandas", "categorical", "polars", "NumPy", "objects"],
+)
+def test_classifiers_on_strings_equal_scikit_learn(rng, column, n_classes, weight):
+    from sklearn import linear_model
+
+    X, y = rng.standard_normal((40, 3)), column(rng.choice(list("cba")[:n_classes], 40).tolist())
+    for name, more in [("RidgeClassifier", {}), ("RidgeClassifierCV", {"cv": 3})]:
+        ours, peer = (
+            getattr(module, name)(class_weight=weight, **more).fit(X, y)
+            for module in (rk, linear_model)
+        )
+        assert_close(ours.coef_, peer.coef_, 1e-9)
+        np.testing.assert_array_equal(ours.predict(X), peer.predict(X), strict=True)
+
+
+def test_the_frame_of_a_fit(rng):
+    X, Y = regression(rng, 20, 2, 2)
+    named = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(Y, columns=["y", "z"])
+    post = rk.posterior(*named, 1, fit_intercept=True)
+    assert post.to_frame().to_dict("list") == {
+        "term": ["a", "a", "b", "b", "intercept", "intercept"],
+        "target": ["y", "z"] * 3,
+        "estimate": [*post.coef.ravel(), *post.intercept],
+        "std_error": [*post.coef_std.ravel(), *post.intercept_std],
+    }
+    fit = rk.solve(X.astype(np.float32), Y[:, 0], 1.0)
+    assert fit.to_frame().to_dict("list") == {"term": ["x0", "x1"], "estimate": list(fit.coef)}
+    assert fit.to_frame().estimate.dtype == np.float32
+    assert (
+        list(rk.solve(X, 0 * Y[:, 0], 1.0, fit_intercept=True).to_frame().term)[-1] == "intercept"
+    )
+    frame = fit.to_frame()
+    frame.loc[0, "estimate"] = 0
+    assert fit.coef[0] != 0
+
+
+def test_the_frames_of_batches_paths_and_errors(rng):
+    X, Y = regression(rng, 20, 2, 2)
+    batch = rk.solve_batch(X.reshape(2, 10, 2), Y.reshape(2, 10, 2), 1, return_std=True)
+    row = batch.to_frame().set_index(["problem", "term", "target"]).loc[1, "x0", 1]
+    assert row.to_dict() == {"estimate": batch.coef[1, 0, 1], "std_error": batch.coef_std[1, 0, 1]}
+    path = rk.solve_path(X, Y[:, 0], [3, 1])
+    assert_close(path.to_frame().set_index(["alpha", "term"]).loc[1.0].estimate, path.coef[1])
+    search = rk.cross_validate(X, Y, [3, 1])
+    assert search.to_frame().to_dict("list") == {
+        "alpha": [3, 3, 1, 1],
+        "term": ["mean_squared_error"] * 4,
+        "target": [0, 1, 0, 1],
+        "estimate": list(search.errors.ravel()),
+    }
+
+
+@pytest.mark.parametrize("convert", [lambda table: table, pl.from_pandas], ids=["pandas", "polars"])
+def test_the_frames_of_groups_and_windows(convert):
+    times = pd.date_range("2020", periods=4, tz="Europe/Oslo")
+    table = convert(pd.DataFrame({"x": 1.0, "y": [1, 2, 3, 4], "g": list("baba"), "t": times}))
+    fits = rk.solve_rolling(table[["x"]], table["y"], None, 0, times=table["t"], groups=table["g"])
+    frame = fits.to_frame()
+    assert {name: list(frame[name]) for name in frame.columns} == {
+        "row": [0, 1, 2, 3],
+        "group": list("baba"),
+        "time": list(times),
+        "term": ["x"] * 4,
+        "estimate": pytest.approx([1, 2, 2, 3]),
+    }
+    keys = list(rk.solve_groups(table[["x"]], table["y"], table[["g", "y"]], 0).to_frame()["group"])
+    assert keys[0] in [("a", 2), {"g": "a", "y": 2}]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["2020", "2021"], "datetime64[Y]"),
+        np.array([1, 2], "timedelta64[D]"),
+        np.array([1, 2], ">i2"),
+        np.array(["a", "b"]),
+        [1, 2.5],
+        [5, 2**70],
+        [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)],
+        pd.period_range("2020", periods=2, freq="M"),
+        pd.DataFrame({"a": DATES[:2], "b": ["x", "y"]}),
+    ],
+)
+@pytest.mark.parametrize("library", [pd, pl])
+def test_any_label_reaches_a_frame(library, labels):
+    frame = rk.solve_groups(library.Series([1, 1]), [3, 4], labels, 0).to_frame()
+    assert list(frame["estimate"]) == [3, 4]
+    assert frame["group"][0] != frame["group"][1]
