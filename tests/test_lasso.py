@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 import reference
 import ridgekit as rk
+from lasso_oracle import minimiser
 from problems import MODELS, assert_close, model_arguments, regression
 
 
@@ -111,9 +112,8 @@ def test_positive_least_squares_on_nearly_collinear_columns(rng, noise):
         flat = rng.standard_normal((200, 3)) @ rng.standard_normal((3, 20))
         X = flat + noise * rng.standard_normal((200, 20))
         y = X[:, 0] + rng.standard_normal(200)
-        fit = rk.solve_lasso(X, y, 0, positive=True, tol=1e-12)
-        # Descent resolves directions down to about 1e-7 of a column, and must survive smaller ones.
-        if noise > 1e-7:
+        fit = rk.solve_lasso(X, y, 0, positive=True)
+        if noise:
             least = scipy.optimize.nnls(X, y)[1]
         else:
             least = np.linalg.norm(y - flat @ scipy.optimize.lsq_linear(flat, y, (0, 1e3)).x)
@@ -128,5 +128,6 @@ def test_a_prior_mean_on_a_large_column_does_not_loosen_the_tolerance(rng, n, p,
     expected = rk.solve(X, y, 1.0, prior_mean=mean).coef
     assert_close(rk.solve_lasso(form(X), y, 1e-12, 1.0, prior_mean=mean).coef, expected, 1e-8)
     X[:, 3] *= 1e8
-    with pytest.warns(rk.ConvergenceWarning):
-        rk.solve_lasso(form(X), y, 1e-12, 1.0, prior_mean=mean)
+    coef = rk.solve_lasso(form(X), y, 1e-12, 1.0, prior_mean=mean).coef
+    expected, _ = minimiser(X, y[:, None], 1e-12, coef, alpha=1.0, prior_mean=mean)
+    np.testing.assert_allclose(coef, expected[:, 0], rtol=1e-8)

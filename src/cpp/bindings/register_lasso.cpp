@@ -6,12 +6,12 @@ namespace ridgekit {
 void register_lasso(py::module_& module) {
   module.def("solve_lasso", [](const py::tuple& rows, const py::tuple& model, py::handle l1,
                                py::handle scales, py::handle start, bool is_positive,
-                               double tolerance, Index max_sweeps, bool bounds_gap) {
+                               double tolerance, Index max_sweeps) {
     LassoArguments arguments{read_alphas(row_view_of(l1), "l1"),
                              read_alphas(row_view_of(scales), "alphas"),
                              matrix_from(start),
                              is_positive,
-                             {tolerance, max_sweeps, bounds_gap}};
+                             {tolerance, max_sweeps}};
     const LassoPath path =
         fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
           if (arguments.l1.size() == 1)

@@ -1,34 +1,22 @@
 // Coordinate descent on a working set, with Newton steps on the coefficients that are not at a
-// kink.
+// kink. It is the fast method, and gives up where rounding keeps it from showing its answer.
 #pragma once
 
 #include "lasso/quadratic.hpp"
+#include "lasso/terms.hpp"
 
 namespace ridgekit {
 
-// Adds ridge d^2 + l1 |d| to the quadratic, for each coordinate, and keeps d >= lower.
-struct SeparableTerms {
-  Vector ridge, l1, lower;
-  Vector mean;  // the coefficients are mean + d
+// What sets the rounding of a quadratic's pull.
+struct Magnitudes {
+  double target_norm;
+  double cancellation;  // the most by which centring has shrunk a column's squares
+  Index n_samples;
 };
 
-struct Stopping {
-  double tolerance;
-  Index max_sweeps;
-  // Whether the tolerance is on the duality gap over the objective at zero. Otherwise it is on the
-  // largest violation of the optimality conditions over the largest pull at d = 0 or, if that is
-  // less, at d = -mean, with unit columns.
-  bool bounds_gap;
-};
-
-struct Progress {
-  Index sweeps = 0;
-  double gap = 0;
-  bool is_converged = false;
-};
-
-// Improves `d` from where it stands.
-Progress descend(Quadratic& quadratic, const SeparableTerms& terms, const Stopping& stopping,
-                 Vector& d);
+// Improves `coef` from where it stands, with ridge (w - mean)^2 added for each coefficient. If it
+// stops unconverged before the last sweep, another method must finish.
+Progress descend(Quadratic& quadratic, const Vector& ridge, const Kinks& kinks,
+                 const Magnitudes& magnitudes, const Stopping& stopping, Vector& coef);
 
 }  // namespace ridgekit

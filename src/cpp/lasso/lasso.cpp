@@ -1,6 +1,7 @@
 #include "lasso/lasso.hpp"
 
-#include "factor/cholesky_factor.hpp"
+#include "lasso/active_set.hpp"
+#include "lasso/descent.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
@@ -45,9 +46,9 @@ class Lasso {
   }
 
  private:
-  // Descends for each scale, on the coefficients of `targets` flattened by rows. `ridge` and the
-  // gaps are in units of `variance`.
-  void follow_path(const Indices& targets, double variance, const Vector& ridge,
+  // Fits each scale, on the coefficients of `targets` flattened by rows. `loss` is that of scale 1.
+  // It, `ridge` and the gaps are in units of `variance`.
+  void follow_path(const Indices& targets, double variance, const Vector& ridge, ExactLoss loss,
                    FunctionRef<Quadratic&(double)> quadratic_at) {
     const Index m = std::ssize(targets);
     const auto flat = [&](const Matrix& by_target) {
@@ -55,23 +56,37 @@ class Lasso {
     };
     const Vector mean = flat(prior_mean_),
                  l1 = variance * arguments_.l1.replicate(m, 1).reshaped<Eigen::ColMajor>();
-    const Vector lower =
-        arguments_.is_positive ? Vector(-mean) : Vector::Constant(p_ * m, -kInfinity);
-    Vector d =
-        arguments_.start.size() ? Vector(flat(arguments_.start) - mean) : Vector::Zero(p_ * m);
+    const Stopping& stopping = arguments_.stopping;
+    const double shift = loss.shift;
+    loss.shift *= arguments_.scales.minCoeff();
+    const Magnitudes magnitudes{loss.target_norm(), loss.cancellation(),
+                                loss.design.moments().n_samples};
+    Vector coef = arguments_.start.size() ? flat(arguments_.start) : mean;
     for (Index s = 0; s < n_fits_; ++s) {
       const double scale = arguments_.scales[s];
-      const Progress progress = descend(
-          quadratic_at(scale), {scale * ridge, scale * l1, lower, mean}, arguments_.stopping, d);
-      path_.solution.methods |= kCoordinateDescent | (progress.is_converged ? 0u : kUnconverged);
+      loss.shift = scale * shift;
+      const Kinks kinks{scale * l1, mean, arguments_.is_positive};
+      Progress progress =
+          descend(quadratic_at(scale), scale * ridge, kinks, magnitudes, stopping, coef);
+      path_.solution.methods |= kCoordinateDescent;
+      if (!progress.is_converged && progress.sweeps < stopping.max_sweeps && coef.allFinite()) {
+        finish_by_active_set(loss, kinks, stopping.max_sweeps, coef, progress);
+        path_.solution.methods |= kRefinement;
+      }
+      if (!progress.is_converged) path_.solution.methods |= kUnconverged;
       for (Index t = 0; t < m; ++t) {
         const Index column = s * k_ + targets[t];
-        for (Index j = 0; j < p_; ++j)
-          path_.solution.coef(j, column) = mean[j * m + t] + d[j * m + t];
+        for (Index j = 0; j < p_; ++j) path_.solution.coef(j, column) = coef[j * m + t];
+        path_.solution.is_rank_deficient[column] = progress.is_rank_deficient;
         path_.sweeps[column] = progress.sweeps;
         path_.gaps[column] = progress.gap / variance;
       }
     }
+  }
+
+  // Of target t, which is number c in `design`.
+  ExactLoss separate_loss(Design& design, Index c, Index t) const {
+    return {design, {c}, one_, model_.feature_prior, nullptr, model_.rotation.shifts[t]};
   }
 
   static Matrix whole_gram(const Moments& moments) {
@@ -90,31 +105,18 @@ class Lasso {
     }
   }
 
-  void descend_on_residuals(ResidualQuadratic& quadratic, const Indices& targets,
-                            const Vector& precisions, const Vector& unexplained) {
+  void solve_on_residuals(const DataRows& rows, const Indices& targets, const Vector& precisions) {
+    const auto quadratic =
+        (sparse_of(data_.x) ? quadratic_on_sparse : quadratic_on_dense)(rows, model_.fit_intercept);
+    if (!quadratic) return;
+    Design design(rows, quadratic->moments());
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const Index t = targets[c];
-      quadratic.set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
-      quadratic.constant += unexplained[c];
+      quadratic->set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
       follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
-                  [&](double) -> Quadratic& { return quadratic; });
+                  separate_loss(design, c, t), [&](double) -> Quadratic& { return *quadratic; });
     }
-  }
-
-  // Whether l1, or else the curvature, keeps the coefficients off directions that rounding has
-  // spoilt.
-  bool trusts_gram(const Moments& moments, const Indices& targets) const {
-    const double scale = arguments_.scales.minCoeff();
-    const double largest_target = moments.summed_squares.segment(p_, moments.n_targets)
-                                      .cwiseQuotient(take_columns(variances_, targets).cwiseAbs2())
-                                      .maxCoeff();
-    if ((scale * arguments_.l1.array() >=
-         1e-5 * (largest_target * moments.summed_squares.head(p_).array()).sqrt())
-            .all())
-      return true;
-    return CholeskyFactor::of(moments, Penalty(model_.feature_prior),
-                              scale * take_columns(model_.rotation.shifts, targets).minCoeff(),
-                              kVarianceLimit) != nullptr;
+    set_intercepts(design.moments(), targets);
   }
 
   void solve_separable(const DataRows& rows, const Indices& targets) {
@@ -125,29 +127,12 @@ class Lasso {
       put_columns(take_columns(prior_mean_, targets), targets,
                   path_.solution.coef.middleCols(s * k_, k_));
     const bool is_sparse = sparse_of(data_.x);
-    if (prior.is_diagonal() && (p_ > rows.n_rows || p_ > kMostGramFeatures / (is_sparse ? 3 : 1))) {
-      const auto quadratic =
-          (is_sparse ? quadratic_on_sparse : quadratic_on_dense)(rows, model_.fit_intercept);
-      if (!quadratic) return;
-      descend_on_residuals(*quadratic, targets, precisions, Vector::Zero(std::ssize(targets)));
-      for (Index c = 0; c < std::ssize(targets); ++c)
-        for (Index column = targets[c]; column < n_fits_ * k_; column += k_)
-          path_.solution.intercept[column] =
-              quadratic->intercept(c, path_.solution.coef.col(column));
-      return;
-    }
+    if (prior.is_diagonal() && (p_ > rows.n_rows || p_ > kMostGramFeatures / (is_sparse ? 3 : 1)))
+      return solve_on_residuals(rows, targets, precisions);
     Design design(rows, model_.fit_intercept);
     const Moments& moments = design.moments();
     if (moments.n_samples == 0) return;
-    if (prior.is_diagonal() && !trusts_gram(moments, targets)) {
-      const Triangle& triangle = design.triangle();
-      const DataRows reduced({triangle.r.leftCols(p_), triangle.r.rightCols(rows.n_targets)});
-      descend_on_residuals(*quadratic_on_dense(reduced, false), targets, precisions,
-                           triangle.residual_squares);
-      return set_intercepts(moments, targets);
-    }
-    const Matrix gram = whole_gram(moments), one = Matrix::Ones(1, 1),
-                 means = take_columns(prior_mean_, targets),
+    const Matrix gram = whole_gram(moments), means = take_columns(prior_mean_, targets),
                  pulls = moments.cross() - product(gram, means);
     const Vector constants = moments.centred_squares().segment(p_, pulls.cols()) -
                              column_sums(means.cwiseProduct(moments.cross() + pulls));
@@ -156,40 +141,45 @@ class Lasso {
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const double shift = model_.rotation.shifts[targets[c]];
       follow_path({targets[c]}, variances_[targets[c]], shift * precisions,
-                  [&](double scale) -> Quadratic& {
+                  separate_loss(design, c, targets[c]), [&](double scale) -> Quadratic& {
                     return *(quadratic = quadratic_on_gram(
-                                 gram, one, prior.is_diagonal() ? nullptr : &penalty, scale * shift,
-                                 pulls.col(c), constants[c]));
+                                 gram, one_, prior.is_diagonal() ? nullptr : &penalty,
+                                 scale * shift, pulls.col(c), constants[c]));
                   });
     }
     set_intercepts(moments, targets);
   }
 
-  // All the coefficients together. `cross` is p x k, or flattened where `noise` is 1 x 1.
-  void solve_tied(const Moments& moments, const Matrix& noise) {
+  // All the coefficients together. `design` is of the flattened ones where `noise_root` is 1 x 1.
+  void solve_tied(Design& design, const Matrix& noise_root) {
+    const Moments& moments = design.moments();
+    const Matrix noise = product(noise_root.transpose(), noise_root);
     const Matrix gram = whole_gram(moments);
     const Matrix misfit =
         moments.cross() - product(gram, Matrix::Map(prior_mean_.data(), gram.rows(), noise.rows()));
     const Vector pull = product(misfit, noise).reshaped<Eigen::RowMajor>();
-    const Penalty penalty(model_.feature_prior, &model_.target_prior);
+    const ExactLoss loss{
+        design, index_range(noise.rows()), noise_root, model_.feature_prior, &model_.target_prior,
+        1};
+    const Penalty penalty = loss.penalty();
     std::unique_ptr<Quadratic> quadratic;
-    follow_path(index_range(k_), 1, Vector::Zero(p_ * k_), [&](double scale) -> Quadratic& {
+    follow_path(index_range(k_), 1, Vector::Zero(p_ * k_), loss, [&](double scale) -> Quadratic& {
       return *(quadratic = quadratic_on_gram(gram, noise, &penalty, scale, pull, kNaN));
     });
   }
 
   void solve_kronecker() {
-    const Moments moments = summarise(DataRows(data_), model_.fit_intercept);
-    if (moments.n_samples == 0) throw NoData();
-    const Matrix root = NoiseRoot(model_.noise, model_.noise_is_covariance).root;
-    solve_tied(moments, product(root.transpose(), root));
-    set_intercepts(moments, index_range(k_));
+    const DataRows rows(data_);
+    Design design(rows, model_.fit_intercept);
+    if (design.moments().n_samples == 0) throw NoData();
+    solve_tied(design, NoiseRoot(model_.noise, model_.noise_is_covariance).root);
+    set_intercepts(design.moments(), index_range(k_));
     path_.solution.methods |= kKronecker;
   }
 
   void solve_coupled() {
     CoupledSystem system(data_, model_, arguments_.scales, Need::coefficients);
-    solve_tied(system.flat.design().moments(), Matrix::Ones(1, 1));
+    solve_tied(system.flat.design(), one_);
     for (Index s = 0; s < n_fits_; ++s) {
       const Matrix coef = path_.solution.coef.middleCols(s * k_, k_);
       path_.solution.intercept.segment(s * k_, k_) =
@@ -202,7 +192,7 @@ class Lasso {
   const Model& model_;
   const LassoArguments& arguments_;
   const Index p_, k_, n_fits_;
-  const Matrix prior_mean_;
+  const Matrix prior_mean_, one_ = Matrix::Ones(1, 1);
   const Vector variances_;
   LassoPath path_;
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gram/data.hpp"
-#include "lasso/descent.hpp"
+#include "lasso/terms.hpp"
 #include "solve/columns.hpp"
 #include "solve/model.hpp"
 

@@ -42,10 +42,7 @@ class OnDense final : public ResidualQuadratic {
     constant = y_.squaredNorm();
   }
 
-  double intercept(Index t, const Vector& coef) const override {
-    const Vector mean = moments_.mean();
-    return mean[coef.size() + t] - mean.head(coef.size()).dot(coef);
-  }
+  Moments moments() const override { return moments_; }
 
   Vector restart(const Vector& d) override {
     Indices active;
@@ -83,6 +80,7 @@ class OnDense final : public ResidualQuadratic {
   }
 
   double block_cost(Index m) const override { return 0.25 * m * m * y_.size(); }
+  double misfit() const override { return residuals_.norm(); }
 
  private:
   void gather(Indices wanted) {

@@ -24,9 +24,7 @@ class OnSparse final : public ResidualQuadratic {
     constant = y_.cwiseAbs2().dot(design.weights);
   }
 
-  double intercept(Index t, const Vector& coef) const override {
-    return design.of_targets.mean()[t] - (design.origin + design.offset).dot(coef);
-  }
+  Moments moments() const override { return design.moments(Extent::none); }
 
   Vector restart(const Vector& d) override {
     residuals_ = y_.cwiseProduct(design.weights);
@@ -67,6 +65,13 @@ class OnSparse final : public ResidualQuadratic {
 
   double block_cost(Index m) const override {
     return 16.0 * (double(m) * m + n_entries_ * (8 + n_entries_ / y_.size()));
+  }
+
+  double misfit() const override {
+    const auto weights = design.weights.array();
+    const Vector centred =
+        residuals_ - residual_sum_ / total() * design.of_targets.is_centred * design.weights;
+    return (weights > 0).select(centred.array() * weights.rsqrt(), 0).matrix().norm();
   }
 
   const SparseDesign design;

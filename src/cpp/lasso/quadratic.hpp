@@ -22,6 +22,8 @@ class Quadratic {
   // The upper part of Q at these places, and what that costs.
   virtual Matrix block(const Indices& places) const = 0;
   virtual double block_cost(Index n_places) const = 0;
+  // The norm of the residuals, if they are kept.
+  virtual double misfit() const { return kNaN; }
 
   Vector diagonal;
   double constant = kNaN;  // NaN if unknown
@@ -38,7 +40,8 @@ class ResidualQuadratic : public Quadratic {
  public:
   // Takes one of the targets, less what `prior_mean` predicts.
   virtual void set_target(Index t, const Vector& prior_mean) = 0;
-  virtual double intercept(Index t, const Vector& coef) const = 0;
+  // Of all the rows, without products.
+  virtual Moments moments() const = 0;
 };
 
 // `rows` must outlive it. Null if no row has a weight.

@@ -138,7 +138,8 @@ std::vector<Exact> exact_product(Index n_rows, const Entry& entry,
   return result;
 }
 
-// The penalty times (w - w0), for column c. `root` is the penalty's, if that defines it.
+}  // namespace
+
 std::vector<Exact> prior_pull(const Penalty& penalty, const Matrix& root, const Columns& columns,
                               ConstMatrixRef coef, Index c) {
   const Index p = penalty.size();
@@ -156,8 +157,6 @@ std::vector<Exact> prior_pull(const Penalty& penalty, const Matrix& root, const 
   for (Index j = 0; j < p; ++j) pull[j].add_product(penalty.diagonal(j), deviation[j]);
   return pull;
 }
-
-}  // namespace
 
 std::vector<Exact> intercepts_for(const Moments& moments, const Columns& columns,
                                   ConstMatrixRef coef) {

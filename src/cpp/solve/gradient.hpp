@@ -17,6 +17,10 @@ struct Gradient {
 std::vector<DoubleDouble<>> intercepts_for(const Moments& moments, const Columns& columns,
                                            ConstMatrixRef coef);
 
+// The penalty times (w - w0), for column c. `root` is the penalty's, if that defines it.
+std::vector<DoubleDouble<>> prior_pull(const Penalty& penalty, const Matrix& root,
+                                       const Columns& columns, ConstMatrixRef coef, Index c);
+
 // Double-double sums are free beside a few passes over X only for few columns or few values.
 bool affords_exact_sums(const Design& design, const Columns& columns);
 

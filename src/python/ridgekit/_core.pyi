@@ -80,7 +80,6 @@ def solve_lasso(
     positive: bool,
     tol: float,
     max_iter: int,
-    bounds_gap: bool,
     /,
 ) -> tuple[Path, Floats, Floats]: ...
 def kernel(

@@ -18,7 +18,7 @@ from ._input import (
     read_count,
     read_fit_table,
 )
-from ._results import ONE_SCALE, Fit, Path, fit_of_path, warn_about
+from ._results import ONE_SCALE, Fit, Path, RankWarning, fit_of_path, warn, warn_about
 
 
 class LassoPath(NamedTuple):
@@ -39,17 +39,13 @@ def lasso_path(
     max_iter: int,
     scales: Array = ONE_SCALE,
     start: Array | None = None,
-    bounds_gap: bool = False,
 ) -> LassoPath:
     """A fit for each scale of `l1` (1,) or (p,) and alpha together, each from the one before.
 
-    The first starts from the finite `start` (p, k). With `bounds_gap`, `tol` bounds the duality gap
-    over the objective at zero. It does not warn.
+    The first starts from the finite `start` (p, k). It does not warn.
     """
     return LassoPath(
-        *_native.core.solve_lasso(
-            data, model, l1, scales, start, positive, tol, max_iter, bounds_gap
-        )
+        *_native.core.solve_lasso(data, model, l1, scales, start, positive, tol, max_iter)
     )
 
 
@@ -75,10 +71,9 @@ def solve_lasso(
     positive : bool
         Whether to keep every coefficient at or above zero.
     tol : float
-        Bounds the largest violation of the optimality conditions, over the largest slope of L at
-        W₀, with each coefficient scaled to unit curvature.
+        Bounds the relative error of each coefficient, down to the accuracy of `solve`.
     max_iter : int
-        The most sweeps of coordinate descent. Reaching it gives a `ConvergenceWarning`.
+        The most sweeps over the coefficients. Reaching it gives a `ConvergenceWarning`.
     """
     lasso = Lasso(l1, as_flag(positive, "positive"))
     table = read_fit_table(X, Y, model.get("sample_weight"))
@@ -98,5 +93,11 @@ def solve_lasso(
         )
     )
     fit = fit_of_path(result.path, layout)
-    warn_about(fit.rank_deficient, fit.method)
+    if fit.rank_deficient:
+        warn(
+            "the design is rank-deficient in spite of alpha, so one of many minimisers is "
+            "returned; drop dependent columns or raise alpha for a unique fit",
+            RankWarning,
+        )
+    warn_about(False, fit.method)
     return fit

@@ -55,7 +55,7 @@ def warn_about(rank_deficient: bool, method: str = "", subject: str = "the desig
             RankWarning,
         )
     if method.endswith("unconverged"):
-        remedy = "raise max_iter or tol" if "descent" in method else "scale X or raise alpha"
+        remedy = "raise max_iter" if "descent" in method else "scale X or raise alpha"
         warn(f"the iteration stopped before it met its tolerance; {remedy}", ConvergenceWarning)
 
 

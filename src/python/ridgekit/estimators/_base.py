@@ -67,7 +67,7 @@ def _check_weight_values(weights: Array) -> None:
 
 def warn_if_unconverged(method: str) -> None:
     if method.endswith("unconverged"):
-        remedy = "raise max_iter or tol" if "descent" in method else "scale X or raise alpha"
+        remedy = "raise max_iter" if "descent" in method else "scale X or raise alpha"
         warn(f"Objective did not converge; {remedy}.", ConvergenceWarning)
 
 

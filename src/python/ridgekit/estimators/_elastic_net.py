@@ -42,7 +42,8 @@ class ElasticNet(LinearRegressor):
     max_iter : int
         The most sweeps of coordinate descent.
     tol : float
-        Bounds the duality gap, as a share of the objective at zero.
+        Bounds the relative error of each coefficient, and the duality gap as a share of the
+        objective at zero.
     warm_start : bool
         Whether to start from the last `coef_`.
     precompute, copy_X, random_state, selection
@@ -122,7 +123,6 @@ class ElasticNet(LinearRegressor):
             max_iter=sweep_limit(self.max_iter),
             scales=scales,
             start=start,
-            bounds_gap=True,
         )
         warn_if_unconverged(result.path[3])
         return result._replace(sweeps=result.sweeps.astype(int), gaps=result.gaps / (2 * total))

@@ -1,0 +1,134 @@
+#include "lasso/exact_loss.hpp"
+
+#include "gram/data_rows.hpp"
+#include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "runtime/memory.hpp"
+#include "solve/gradient.hpp"
+#include "sparse/sparse_matrix.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Adds to the QR factor `r` the rows of left (Kronecker) right, at the chosen columns.
+void absorb_kronecker(ConstMatrixRef left, const Matrix& right, const Indices& chosen, Matrix& r) {
+  if (left.rows() == 0) return;
+  const Index k = right.cols();
+  for (Index row = 0; row < right.rows(); ++row) {
+    const Matrix block = Matrix::NullaryExpr(left.rows(), r.cols(), [&](Index i, Index a) {
+      return left(i, chosen[a] / k) * right(row, chosen[a] % k);
+    });
+    absorb_rows(block, r);
+  }
+}
+
+// As ExactLoss::factor(), where the chosen coefficients are those at `places` in `design`.
+Matrix factor_from(const ExactLoss& loss, const Indices& chosen, Design& design,
+                   const Indices& places) {
+  const Index m = std::ssize(chosen), k = loss.noise_root.cols(), p = design.moments().n_features;
+  const Penalty penalty = loss.penalty();
+  const Matrix noise = product(loss.noise_root.transpose(), loss.noise_root);
+  Matrix r = zeros(m, m);
+  for (Index a = 0; a < m; ++a) {
+    for (Index b = a; b < m; ++b) {
+      const auto [i, j] = std::minmax(places[a], places[b]);
+      r(a, b) = design.moments().products(i / k, j / k) * noise(i % k, j % k) +
+                loss.shift * penalty(chosen[a], chosen[b]);
+    }
+  }
+  if (cholesky_with_condition(r, take_columns(loss.column_norms(), chosen), kRefinementLimit) <=
+      kRefinementLimit) {
+    zero_below_diagonal(r);
+    return r;
+  }
+  r.setZero();
+  if (penalty.is_diagonal()) {
+    for (Index a = 0; a < m; ++a) r(a, a) = std::sqrt(loss.shift * penalty.diagonal(chosen[a]));
+  } else {
+    const Matrix of_targets = loss.target_prior ? loss.target_prior->root() : Matrix::Ones(1, 1);
+    absorb_kronecker(loss.feature_prior.root(), std::sqrt(loss.shift) * of_targets, chosen, r);
+  }
+  absorb_kronecker(design.triangle().r.topLeftCorner(p, p), loss.noise_root, places, r);
+  return r;
+}
+
+// Q's diagonal, for these squares of the design's columns.
+Vector diagonal_from(const ExactLoss& loss, const Vector& squares) {
+  const Index k = loss.noise_root.cols();
+  const Penalty penalty = loss.penalty();
+  const Vector precisions = column_sums(loss.noise_root.cwiseAbs2());
+  return Vector::NullaryExpr(penalty.size(), [&](Index j) {
+    return squares[j / k] * precisions[j % k] + loss.shift * penalty.diagonal(j);
+  });
+}
+
+}  // namespace
+
+// The pull is linear, so `low` adds that of a second set of columns, with no targets and no mean.
+Vector ExactLoss::pull(const Vector& high, const Vector& low, const Vector& prior_mean) const {
+  const Index k = std::ssize(targets), p = design.moments().n_features;
+  Columns of_data{Vector::Zero(2 * k), {}, Matrix::Zero(design.moments().n_targets, 2 * k)};
+  for (Index t = 0; t < k; ++t) of_data.rotation(targets[t], t) = 1;
+  Matrix coef(p, 2 * k), means = Matrix::Zero(p * k, 2), flat(p * k, 2);
+  coef << Matrix::Map(high.data(), p, k), Matrix::Map(low.data(), p, k);
+  const Matrix parts = exact_gradient(design, penalty(), of_data, coef).of_coef;
+  const Matrix misfit = parts.leftCols(k) + parts.rightCols(k);
+  Vector total =
+      product(misfit, product(noise_root.transpose(), noise_root)).reshaped<Eigen::RowMajor>();
+  if (shift == 0) return total;
+  means.col(0) = prior_mean;
+  flat << high.transpose(), low.transpose();
+  const Columns of_prior{Vector::Constant(2, shift), {}, {}, means};
+  const Matrix root = penalty().is_defined_by_root() ? penalty().root() : Matrix();
+  const auto of_high = prior_pull(penalty(), root, of_prior, flat, 0),
+             of_low = prior_pull(penalty(), root, of_prior, flat, 1);
+  for (Index j = 0; j < p * k; ++j)
+    total[j] -= shift * (of_high[j].rounded() + of_low[j].rounded());
+  return total;
+}
+
+Matrix ExactLoss::factor(const Indices& chosen) const {
+  const Index m = std::ssize(chosen);
+  constexpr const char *kJob = "the factor of the active columns", *kWayOut = "use a larger l1";
+  require_memory(4.0 * m * m, kJob, kWayOut);
+  if (design.moments().products.rows() > 0) return factor_from(*this, chosen, design, chosen);
+
+  const auto& rows = static_cast<const DataRows&>(*design.source());
+  const Vector weights = rows.all_weights(), no_target = Vector::Zero(rows.n_rows);
+  const auto factor_of_columns = [&](const ArrayView& x) {
+    const DataRows picked(
+        {x, no_target.transpose(), weights.transpose(), {}, rows.data().omit_nan});
+    Design of_picked(picked, design.moments().is_centred);
+    return factor_from(*this, chosen, of_picked, index_range(m));
+  };
+  if (const SparseMatrix* sparse = sparse_of(rows.data().x))
+    return factor_of_columns(
+        SparseMatrix(rows.n_rows, m, sparse->by_columns().pick(chosen), false));
+  require_memory((4.0 * m + rows.n_rows) * m, kJob, kWayOut);
+  Matrix columns = uninitialised(m, rows.n_rows);
+  rows.data().x.transposed().copy_rows_to(chosen, columns.data(), rows.n_rows, 1);
+  return factor_of_columns(columns.transpose());
+}
+
+Vector ExactLoss::column_norms() const {
+  return diagonal_from(*this, design.moments().summed_squares).cwiseSqrt();
+}
+
+double ExactLoss::target_norm() const {
+  const Moments& moments = design.moments();
+  const Vector squares =
+      take_columns(moments.summed_squares.segment(moments.n_features, moments.n_targets), targets);
+  return std::sqrt(squares.dot(column_sums(noise_root.cwiseAbs2())));
+}
+
+double ExactLoss::cancellation() const {
+  const Moments& moments = design.moments();
+  const Vector summed = diagonal_from(*this, moments.summed_squares),
+               centred = diagonal_from(*this, moments.products.rows() > 0
+                                                  ? Vector(moments.gram().diagonal().cwiseMax(0))
+                                                  : moments.centred_squares());
+  return (summed.array() > 0).select(summed.array() / centred.array(), 1).maxCoeff();
+}
+
+}  // namespace ridgekit
