@@ -6,10 +6,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .arrays import Array, ColumnNames, not_real, real_values, require_in_memory, to_numpy
-from .kinds import is_instance, library_of, loaded_class
+from .kinds import (
+    ARROW_COLUMNS,
+    ARROW_FRAMES,
+    PANDAS_FRAME,
+    PANDAS_SERIES,
+    POLARS_FRAME,
+    POLARS_SERIES,
+    XARRAY_ARRAY,
+    XARRAY_DATASET,
+    is_instance,
+    kind_of,
+    library_of,
+)
 
 if TYPE_CHECKING:
     from .columns import Column
+
+_NUMPY_NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 
 
 def _wrap(value: Any, name: str) -> Any:
@@ -26,45 +40,61 @@ def as_column(native: Any, name: str, label: Hashable = None) -> "Column":
 
 def pandas_types(value: Any) -> set[Any] | None:
     """The types in a pandas frame or series. `dtypes` alone takes five times a small fit."""
-    if is_instance(value, "pandas", "DataFrame"):
+    kind = kind_of(value)
+    if kind == PANDAS_FRAME:
         blocks = getattr(value._mgr, "blocks", None)
         return {block.dtype for block in blocks} if blocks else set(value.dtypes)
-    return {value.dtype} if is_instance(value, "pandas", "Series") else None
+    return {value.dtype} if kind == PANDAS_SERIES else None
+
+
+def _pandas_numbers(value: Any, types: set[Any], keeps_sparse: bool) -> Array | None:
+    if len(types) == 1 and types <= _NUMPY_NUMBERS:
+        return value.values  # type: ignore[no-any-return]
+    if types <= _NUMPY_NUMBERS:
+        return value.to_numpy(np.float64)  # type: ignore[no-any-return]
+    is_sparse = [is_instance(dtype, "pandas", "SparseDtype") for dtype in types]
+    plain = [dtype.subtype if own else dtype for dtype, own in zip(types, is_sparse, strict=True)]
+    if (keeps_sparse and any(is_sparse)) or not all(
+        dtype.kind in "fiub" and dtype.itemsize <= 8 for dtype in plain
+    ):
+        return None
+    is_single = all(dtype.kind == "f" and dtype.itemsize == 4 for dtype in plain)
+    return np.asarray(value.to_numpy(np.float32 if is_single else np.float64, na_value=np.nan))
+
+
+def _polars_numbers(value: Any, types: set[Any]) -> Array | None:
+    import polars as pl
+
+    widened = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
+    is_whole = types == {pl.Float32} or (pl.Float64 in types and types <= widened)
+    return np.asarray(value.to_numpy()) if is_whole else None
+
+
+def _arrow_numbers(columns: list[Any]) -> list[Array] | None:
+    import pyarrow as pa
+
+    types = {column.type for column in columns}
+    if types and all(pa.types.is_floating(own) or pa.types.is_integer(own) for own in types):
+        return [column.to_numpy(zero_copy_only=False) for column in columns]
+    return None
 
 
 def whole_numbers(value: Any, keeps_sparse: bool = False) -> Array | None:
-    """A frame of plain numbers in one call of its library, or else None.
+    """A frame or a column of plain numbers, straight from its library, or else None.
 
-    narwhals takes 8 µs a column to tell the types, which is longer than most fits.
+    narwhals takes 100 µs to wrap a frame and more for each column, far longer than a small fit.
     """
     if types := pandas_types(value):
-        is_numpy = is_single = True
-        for dtype in types:
-            if dtype.kind not in "fiub":
-                return None
-            if not isinstance(dtype, np.dtype):
-                is_numpy = False
-                if isinstance(dtype, loaded_class("pandas", "SparseDtype")):
-                    if keeps_sparse:
-                        return None
-                    dtype = dtype.subtype
-            if dtype.itemsize > 8:
-                return None
-            is_single = is_single and dtype.kind == "f" and dtype.itemsize == 4
-        result = np.float32 if is_single else np.float64
-        values: Array
-        if not is_numpy:
-            values = value.to_numpy(result, na_value=np.nan)
-        else:
-            values = value.to_numpy() if len(types) == 1 else value.to_numpy(result)
-        return real_values(values, "the frame")
-    if is_instance(value, "polars", "DataFrame", "Series"):
-        import polars as pl
-
-        types = set(value.dtypes) if isinstance(value, pl.DataFrame) else {value.dtype}
-        widened = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
-        if types == {pl.Float32} or (pl.Float64 in types and types <= widened):
-            return np.asarray(value.to_numpy())
+        return _pandas_numbers(value, types, keeps_sparse)
+    kind = kind_of(value)
+    if kind == POLARS_FRAME:
+        return _polars_numbers(value, set(value.dtypes))
+    if kind == POLARS_SERIES:
+        return _polars_numbers(value, {value.dtype})
+    if kind in ARROW_FRAMES and (vectors := _arrow_numbers(value.columns)):
+        return side_by_side(vectors, len(value))
+    if kind in ARROW_COLUMNS and (vectors := _arrow_numbers([value])):
+        return vectors[0]
     return None
 
 
@@ -77,7 +107,7 @@ def _check_dataset(dataset: Any, name: str) -> None:
 
 def dataset_as_array(value: Any, name: str) -> Any:
     """An xarray Dataset as a DataArray with a column for each variable. Others as they are."""
-    if not is_instance(value, "xarray", "Dataset"):
+    if kind_of(value) != XARRAY_DATASET:
         return value
     _check_dataset(value, name)
     return value.to_dataarray().transpose()
@@ -92,7 +122,7 @@ def _table_of(dataset: Any, name: str) -> Any:
 def split(value: Any, name: str) -> "list[Column] | Column | None":
     """The columns of a frame, a lone column, or None for anything else."""
     if library_of(value) == "xarray":
-        if not is_instance(value, "xarray", "Dataset"):
+        if kind_of(value) != XARRAY_DATASET:
             return None
         value = _table_of(value, name)
     if library_of(value) is None:
@@ -100,7 +130,7 @@ def split(value: Any, name: str) -> "list[Column] | Column | None":
     if is_instance(value, "pandas", "MultiIndex"):
         value = value.to_frame(index=False, allow_duplicates=True)
     items: Iterable[tuple[Hashable, Any]]
-    if is_instance(value, "pandas", "DataFrame"):
+    if kind_of(value) == PANDAS_FRAME:
         items = value.items()  # narwhals refuses a repeated name
     elif (wrapped := _wrap(value, name)) is None:
         return None
@@ -146,33 +176,42 @@ def frame_numbers(value: Any, name: str) -> Array:
     return side_by_side([vector_of(column) for column in columns], len((columns or [value])[0]))
 
 
-def plain_names(names: list[Hashable]) -> tuple[Hashable, ...]:
+def _plain_names(names: list[Hashable]) -> tuple[Hashable, ...]:
     """NaN would not equal itself at the next frame."""
     return tuple([None if isinstance(name, float) and name != name else name for name in names])
 
 
+def _names_in(index: Any) -> tuple[Hashable, ...]:
+    if getattr(index.dtype, "storage", None) == "pyarrow" and index.dtype.type is str:
+        # pandas' own way out of Arrow's strings takes longer than a small fit.
+        return tuple(index.array.__arrow_array__().to_pylist())
+    return _plain_names(index.tolist())
+
+
 def column_names(value: Any) -> ColumnNames:
     """Of a frame, of the last axis of a DataArray, or the one name of a column that has one."""
-    library = library_of(value)
-    if library is None:
+    kind = kind_of(value)
+    if kind == PANDAS_FRAME:
+        return _names_in(value.columns)
+    if kind is None or kind in ARROW_COLUMNS:
         return None
-    if library == "pandas" and is_instance(value, "pandas", "DataFrame"):
-        return plain_names(value.columns.tolist())
-    if library == "xarray" and is_instance(value, "xarray", "Dataset"):
+    if kind == POLARS_FRAME:
+        return tuple(value.columns)
+    if kind in ARROW_FRAMES:
+        return tuple(value.schema.names)
+    if kind == XARRAY_DATASET:
         return tuple(value.data_vars)
-    if library == "xarray" and value.ndim > 1:
+    if kind == XARRAY_ARRAY and value.ndim > 1:
         index = axis_labels(value)[-1]
-        return None if index is None else plain_names(index.tolist())
-    if library not in ("pandas", "xarray"):
-        if library == "polars" and is_instance(value, "polars", "DataFrame"):
-            return tuple(value.columns)
-        value = _wrap(value, "the frame")
+        return None if index is None else _names_in(index)
+    if kind[0] not in ("pandas", "xarray"):
+        value = value if kind == POLARS_SERIES else _wrap(value, "the frame")
         if hasattr(value, "columns"):
             return tuple(value.columns)
         if value is None or value.dtype.is_nested():
             return None
     name = getattr(value, "name", None)
-    return None if name is None or (isinstance(name, str) and not name) else plain_names([name])
+    return None if name is None or (isinstance(name, str) and not name) else _plain_names([name])
 
 
 def row_index(value: Any) -> Any:
@@ -181,7 +220,7 @@ def row_index(value: Any) -> Any:
     if library == "pandas":
         return getattr(value, "index", None)
     if library == "xarray" and value.dims and hasattr(value, "indexes"):
-        if is_instance(value, "xarray", "Dataset"):
+        if kind_of(value) == XARRAY_DATASET:
             value = next(iter(value.data_vars.values()))
         return value.indexes.get(value.dims[0])
     if library in ("narwhals", "modin", "cudf"):
@@ -193,11 +232,11 @@ def row_index(value: Any) -> Any:
 
 def axis_labels(value: Any) -> list[Any]:
     """For each axis of a frame, a column or a DataArray: a pandas index, a tuple or None."""
-    if is_instance(value, "pandas", "DataFrame", "Series"):
+    if kind_of(value) in (PANDAS_FRAME, PANDAS_SERIES):
         return list(value.axes)
-    if is_instance(value, "xarray", "DataArray"):
+    if kind_of(value) == XARRAY_ARRAY:
         return [value.indexes.get(dimension) for dimension in value.dims]
-    is_frame = is_instance(value, "xarray", "Dataset") or hasattr(_wrap(value, "it"), "columns")
+    is_frame = kind_of(value) == XARRAY_DATASET or hasattr(_wrap(value, "it"), "columns")
     return [row_index(value), column_names(value)] if is_frame else [row_index(value)]
 
 
