@@ -47,7 +47,8 @@ def race(benchmark, request):
 
     The ratio is the fastest peer's time over ours; `also` gives targets against single peers.
     Contestants take turns, so that a noisy spell does not fall on one of them alone. With
-    `tolerance=None` the peers do another job, as when ridgekit is raced against itself.
+    `tolerance=None` the peers do another job, as when ridgekit is raced against itself. With
+    `slack`, the target is instead to take at most that many seconds longer than the fastest peer.
     """
 
     def run(
@@ -61,6 +62,7 @@ def race(benchmark, request):
         n_bytes=0,
         also=None,
         most_memory=None,
+        slack=0,
     ):
         contestants = {"ridgekit": ours, **peers}
         answers, estimates = {}, {}
@@ -81,6 +83,9 @@ def race(benchmark, request):
             for name, function in contestants.items():
                 if estimates[name] < (10 if turn == 0 else 2):
                     times[name] = min(times[name], best_time(function, estimates[name]))
+        if slack:
+            fastest = min(times[name] for name in peers)
+            target = round(fastest / (fastest + slack), 2)
         time.sleep(PAUSE)
         benchmark.pedantic(ours, rounds=3 if estimates["ridgekit"] < 1 else 1)
         benchmark.extra_info.update(

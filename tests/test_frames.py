@@ -331,3 +331,32 @@ def test_any_label_reaches_a_frame(library, labels):
     frame = rk.solve_groups(library.Series([1, 1]), [3, 4], labels, 0).to_frame()
     assert list(frame["estimate"]) == [3, 4]
     assert frame["group"][0] != frame["group"][1]
+
+
+def test_a_saved_accumulator_keeps_its_names_and_its_library(tmp_path):
+    table = pl.DataFrame({"x": [1, 2], "y": [2, 4]})
+    rk.Accumulator().update(table["x"], table["y"]).save(tmp_path / "rows")
+    fit = rk.Accumulator.load(tmp_path / "rows").solve(0)
+    assert fit.target_names == ("y",)
+    assert fit.to_frame().rows() == [("x", pytest.approx(2))]
+
+
+def test_other_errors_name_their_column():
+    X = pd.DataFrame({"a": [1, 2], "b": [3, np.inf]})
+    for call in (
+        lambda: rk.kernel_matrix(X),
+        lambda: rk.kernel_matrix(np.eye(2), X),
+        lambda: rk.solve(X[:1], [1], 1).predict(X),
+        lambda: rk.solve_path(X[:1], [1], [1]).predict(X),
+        lambda: rk.solve_batch(xr.DataArray(X).expand_dims("problem"), [[1, 2]], 1),
+        lambda: rk.solve(X[:1], [1], 1, prior_precision=pd.Series({"b": -1, "a": 1})),
+        lambda: rk.solve_lasso(X[:1], [1], pd.Series({"b": -1, "a": 1})),
+    ):
+        with pytest.raises(ValueError, match=r"1 \('b'\)"):
+            call()
+
+
+def test_noise_per_row_shares_the_index():
+    noise = xr.DataArray(np.ones((2, 1, 1)), {"row": [1, 0]}, ["row", "i", "j"])
+    with pytest.raises(ValueError, match="indexes of X and noise_precision"):
+        rk.solve(pd.Series([1, 2]), [1, 2], 1, noise_precision=noise)

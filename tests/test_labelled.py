@@ -78,7 +78,10 @@ def test_by_position_without_labels_or_names(data):
     for given in (pd.Series(values), pl.Series("p", values), pa.array(values)):
         assert_close(rk.solve(X, Y, 1, prior_precision=given).coef, expected)
     other = pd.Series(values, list("cba"))
-    assert_close(rk.solve(X.to_numpy(), Y, 1, prior_precision=other).coef, expected)
+    for unnamed in (X.to_numpy(), pd.DataFrame(X.to_numpy())):
+        assert_close(rk.solve(unnamed, Y, 1, prior_precision=other).coef, expected)
+    numbered = pd.Series([9, 1, 5], [2, 0, 1])
+    assert_close(rk.solve(unnamed, Y, 1, prior_precision=numbered).coef, expected)
     assert_close(rk.Ridge(prior_precision=other, fit_intercept=False).fit(X, Y).coef_.T, expected)
 
 

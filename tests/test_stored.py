@@ -38,6 +38,21 @@ def test_a_released_pickle_gives_its_answers(isa, path):
     assert_answers(pickle.dumps(pickle.loads(pickled)), path.stem, answers)
 
 
+def test_released_results_make_frames():
+    for path in FIXTURES:
+        assert_frame(pickle.loads(pickle.loads(path.read_bytes())[0]))
+
+
+def assert_frame(result):
+    if isinstance(result, rk.Fit | rk.BatchFit | rk.GroupFit | rk.RollingFit):
+        frame = result.to_frame()
+        is_intercept = frame.term == "intercept"
+        np.testing.assert_array_equal(frame.estimate[~is_intercept], result.coef.ravel())
+        assert is_intercept.any() == np.nan_to_num(result.intercept).any()
+    elif isinstance(result, rk.CrossValidation):
+        np.testing.assert_array_equal(result.to_frame().estimate, result.errors.ravel())
+
+
 def test_every_public_class_has_a_fixture():
     covered = {type(pickle.loads(pickle.loads(path.read_bytes())[0])) for path in FIXTURES}
     classes = {value for name in rk.__all__ if isinstance(value := getattr(rk, name), type)}

@@ -103,5 +103,7 @@ def kernel_matrix(
     if Z is not None:
         check_columns(column_names(X), x.shape[1], z.shape[1], column_names(Z), "Z")
     function = KernelFunction.read(kernel, gamma, degree, coef0, x.shape[1])
-    values = _native.core.fill_kernel(function.between(x, z, floor=0), Z is None)
-    return Layout(False, is_single(x) and is_single(z)).round(values)
+    layout = Layout(False, is_single(x) and is_single(z), column_names(X) or column_names(Z))
+    return layout.round(
+        layout.call(lambda: _native.core.fill_kernel(function.between(x, z, floor=0), Z is None))
+    )

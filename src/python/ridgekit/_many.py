@@ -18,6 +18,7 @@ from ._input import (
     Layout,
     Model,
     ModelArguments,
+    RowAxis,
     Rows,
     Shape,
     Table,
@@ -39,7 +40,6 @@ from ._input import (
     read_model,
     read_table,
     read_times,
-    rows_of,
     with_shape,
 )
 
@@ -201,8 +201,8 @@ def solve_batch(
         column_names(Y) if y.ndim == 3 else None,
         model.get("fit_intercept", False),
     )
-    check_stacks(X=X, Y=Y, sample_weight=model.get("sample_weight"))
-    axes = layout.axes()._replace(problems=rows_of(X, Y))
+    index = check_stacks(X=X, Y=Y, sample_weight=model.get("sample_weight"))
+    axes = layout.axes(RowAxis(index))
     stacked, row_noise = _read_stacked_model(alpha, model, (p, *y.shape[2:]), n, size, True, axes)
     weights = None
     if (given := model.get("sample_weight")) is not None:
@@ -240,7 +240,7 @@ def _read_long_table(
     (n, p), y = x.shape, table.y
     omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
     layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
-    axes, coef_shape = layout.axes()._replace(problems=problems), (p, *y.shape[1:])
+    axes, coef_shape = layout.axes(problems, RowAxis(table.row_index)), (p, *y.shape[1:])
     model, row_noise = _read_stacked_model(alpha, arguments, coef_shape, n, size, False, axes)
     return Data(x, y, table.weights, row_noise, omit_nan), model, layout, (size, p, y.size // n)
 
@@ -337,7 +337,9 @@ def solve_rolling(
         least = _read_min_periods(min_periods)
         if times is None and least > span:
             raise ValueError(f"min_periods is {least}, but a window holds only {window} rows")
-    data, stacked, layout, shape = _read_long_table(x, table, alpha, model, n, rows_of(X, Y))
+    data, stacked, layout, shape = _read_long_table(
+        x, table, alpha, model, n, RowAxis(table.row_index)
+    )
     if groups is not None:
         shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
     order = {} if groups is None else {"codes": labels.codes}

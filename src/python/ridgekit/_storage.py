@@ -46,6 +46,8 @@ def to_arrays(contents: tuple[State, Layout] | None) -> dict[str, Any]:
     state, layout = contents
     flags = {name: getattr(layout, name) for name in _FLAGS}
     names = {name: json.dumps(getattr(layout, name), default=_plain_name) for name in _NAMES}
+    if layout.is_polars:
+        flags["is_polars"] = True
     return {MARK: FILE_FORMAT, **state._asdict(), **flags, **names}
 
 
@@ -98,6 +100,7 @@ def from_arrays(arrays: dict[str, Array], source: str) -> tuple[State, Layout] |
         vector_target, single_precision, omit_nan = (
             bool(_scalar(arrays, name, "biu")) for name in _FLAGS
         )
+        is_polars = "is_polars" in arrays and bool(_scalar(arrays, "is_polars", "biu"))
         state = _read_state(arrays)
         names = _read_names(arrays, "feature_names", state.n_features)
         targets = _read_names(arrays, "target_names", state.n_targets)
@@ -107,4 +110,6 @@ def from_arrays(arrays: dict[str, Array], source: str) -> tuple[State, Layout] |
         raise ValueError(f"{source!r} is damaged: it lacks {error}") from None
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{source!r} is damaged: {error}") from None
-    return state, Layout(vector_target, single_precision, names, omit_nan, targets)
+    return state, Layout(
+        vector_target, single_precision, names, omit_nan, targets, is_polars=is_polars
+    )

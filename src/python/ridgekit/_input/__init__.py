@@ -1,6 +1,6 @@
 """From whatever users hold to arrays, names, codes and times. Every entry point reads here."""
 
-from .alignment import Axes, Axis, GroupAxis, rows_of
+from .alignment import Axes, Axis, GroupAxis, RowAxis
 from .arrays import (
     Array,
     ColumnNames,
@@ -62,6 +62,7 @@ __all__ = [
     "NanPolicy",
     "PriorArguments",
     "Problem",
+    "RowAxis",
     "Rows",
     "Shape",
     "Table",
@@ -105,7 +106,6 @@ __all__ = [
     "read_times",
     "refuse_dates",
     "row_index",
-    "rows_of",
     "text_labels",
     "unknown_prior",
     "with_shape",

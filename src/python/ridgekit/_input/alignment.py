@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array, ColumnNames
-from .frames import axis_labels, row_index
+from .frames import axis_labels
 from .kinds import is_instance, library_of
 from .labels import exact_label, places_among, show_label
 from .rows import check_indexes
@@ -36,7 +36,8 @@ class NamedAxis(NamedTuple):
         if self.names is None:
             return None
         given, wanted = list(map(exact_label, labels)), list(map(exact_label, self.names))
-        if given == wanted:
+        # The numbers that pandas gives to columns without names count only if they are used.
+        if given == wanted or (wanted == list(range(len(wanted))) and not self.holds(labels)):
             return None
         places: dict[Any, int] = {}
         for place, label in enumerate(given):
@@ -89,17 +90,13 @@ class GroupAxis(NamedTuple):
 
 
 class RowAxis(NamedTuple):
-    """Problems that follow the rows of X, whose index a value for each must share."""
+    """The rows of X, whose index a value for each row or window must share."""
 
     index: Any
 
     def order(self, labels: Any, name: str) -> None:
         if self.index is not None:
             check_indexes("X", self.index, name, labels)
-
-
-def rows_of(X: Any, Y: Any) -> RowAxis:
-    return RowAxis(row_index(Y) if row_index(X) is None else row_index(X))
 
 
 Axis = NamedAxis | GroupAxis | RowAxis
@@ -111,6 +108,7 @@ class Axes(NamedTuple):
     targets: NamedAxis
     vector_target: bool
     problems: Axis | None = None  # where a call has many
+    rows: Axis = BY_POSITION
 
 
 class Labelled(NamedTuple):
@@ -210,7 +208,7 @@ def _align_matrix(given: Labelled, name: str, axes: Axes, axis: NamedAxis) -> Ar
         np.einsum("gii->gi", values)[:] = diagonals
     else:
         n_leading = given.values.ndim - 2
-        first = BY_POSITION if is_noise and n_leading == 1 else problems
+        first = axes.rows if is_noise and n_leading == 1 else problems
         leading = [first, BY_POSITION][:n_leading]
         return _arrange(given, name, [*leading, axis, axis], is_square=True)
     return values[:, None] if is_noise else values

@@ -147,7 +147,7 @@ def complete_labels(values: "Column | Array", name: str) -> Labels:
     return labels
 
 
-def _joined(parts: list[Labels], part_names: tuple[Hashable, ...]) -> Labels:
+def _joined(parts: list[Labels], part_names: tuple[Hashable, ...] | None) -> Labels:
     """The labels of a key of several columns, as tuples."""
     codes = parts[0].codes
     for part in parts[1:]:
@@ -171,7 +171,9 @@ def read_labels(groups: Any, n_rows: int) -> Labels:
         raise ValueError("groups has no columns, but it needs at least one")
     check_length((len(columns[0]),), "groups", n_rows)
     parts = [complete_labels(column, column.name) for column in columns]
-    return parts[0] if len(parts) == 1 else _joined(parts, tuple(c.label for c in columns))
+    names = tuple(column.label for column in columns)
+    is_named = names != tuple(range(len(names)))
+    return parts[0] if len(parts) == 1 else _joined(parts, names if is_named else None)
 
 
 def text_labels(values: Any) -> Labels | None:

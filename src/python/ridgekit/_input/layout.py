@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
-from .alignment import Axes, NamedAxis
+from .alignment import BY_POSITION, Axes, Axis, NamedAxis
 from .arrays import Array, ColumnNames, Floats, Rows, is_single, read_only
 from .categories import Categories, NewLevel, changed_kind
 from .design import MixedColumns, read_features
@@ -17,8 +17,12 @@ from .rows import check_columns
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# The two ways in which the core's messages point at a column.
-_COLUMN = re.compile(r"(?:^([XY]) holds \S+ at row \d+, column |\bcolumn (?=\d+ of ([XY])\b))(\d+)")
+# The ways in which the core's messages point at a feature or a target, by its number.
+_POSITION = re.compile(
+    r"\b(?:([XYZ]) holds \S+ at row \d+, column "
+    r"|column (?=\d+ of ([XY])\b)"
+    r"|(prior_precision|l1) holds \S+ at index )(?P<number>\d+)"
+)
 
 
 class NewRows(NamedTuple):
@@ -52,7 +56,7 @@ class Layout(NamedTuple):
         """Without a private class, so that a pickle outlives changes to them."""
         return {**self._asdict(), "categories": self.categories and self.categories.to_plain()}
 
-    def axes(self) -> Axes:
+    def axes(self, problems: Axis | None = None, rows: Axis = BY_POSITION) -> Axes:
         """The names to which labelled arguments are matched."""
         columns: dict[int, Hashable] = {}
         if self.categories:
@@ -60,14 +64,14 @@ class Layout(NamedTuple):
                 name = self.categories.column_name(j)
                 columns |= dict.fromkeys(range(block.start, block.stop), name)
         features = NamedAxis(self.feature_names, "X", columns)
-        return Axes(features, NamedAxis(self.target_names, "Y"), self.vector_target)
+        return Axes(features, NamedAxis(self.target_names, "Y"), self.vector_target, problems, rows)
 
     def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Calls the core, and adds names to the columns that its errors count."""
         try:
             return function(*arguments)
         except ValueError as error:
-            error.args = (_COLUMN.sub(self._name_column, str(error)),)
+            error.args = (_POSITION.sub(self._name_column, str(error)),)
             raise
 
     def call_on_new_rows(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -76,14 +80,12 @@ class Layout(NamedTuple):
         return layout.call(function, *arguments)
 
     def _name_column(self, found: re.Match[str]) -> str:
-        j, names = int(found[3]), self.target_names
-        if "X" in found.groups():
-            names = self.feature_names
-            if self.categories:
-                j, names = self.categories.column_of(j), self.categories.column_names
-        is_named = names is not None and j < len(names) and names[j] != j
-        lead = found[0].removesuffix(found[3])
-        return f"{lead}{j} ({names[j]!r})" if names and is_named else f"{lead}{j}"
+        j, argument = int(found["number"]), found[1] or found[2] or found[3]
+        names = self.target_names if argument == "Y" else self.feature_names
+        if argument == "X" and self.categories:
+            j, names = self.categories.column_of(j), self.categories.column_names
+        text = f"{found[0].removesuffix(found['number'])}{j}"
+        return f"{text} ({names[j]!r})" if names and j < len(names) and names[j] != j else text
 
     def spread(self, values: Floats, axis: int = 0) -> Floats:
         """From the core's columns to the coefficients, with zeros for the levels that are fixed."""

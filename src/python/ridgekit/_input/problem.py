@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .alignment import align
+from .alignment import RowAxis, align
 from .arrays import Array, is_single
 from .categories import Categories, incomplete_rows
 from .design import MixedColumns, read_features
@@ -35,7 +35,7 @@ def read_fit_table(X: Any, Y: Any, sample_weight: Any) -> Table:
 
 
 def layout_of(table: Table, omit_nan: bool, has_intercept: bool) -> Layout:
-    x, y, _, names, target_names, is_polars = table
+    x, y, _, names, target_names, is_polars, _ = table
     return Layout(
         y.ndim == 1, is_single(x), names, omit_nan, target_names, has_intercept, is_polars
     )
@@ -87,7 +87,7 @@ def build_problem(
         is_kept = _complete_rows(x, y) if omit_nan else None
         layout = _find_levels(x, is_kept, layout)
         p = len(layout.feature_names or ())
-    axes = layout.axes()
+    axes = layout.axes(rows=RowAxis(table.row_index))
     model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n), axes)
     l1 = row_noise = None
     if lasso:

@@ -32,6 +32,7 @@ class Table(NamedTuple):
     column_names: ColumnNames
     target_names: ColumnNames
     is_polars: bool
+    row_index: Any  # of pandas, if any argument has one
 
 
 def check_indexes(name: str, index: Any, other_name: str, other: Any) -> None:
@@ -57,8 +58,8 @@ def _check_dimensions(name: str, value: Any, other_name: str, other: Any) -> Non
             )
 
 
-def check_rows(**arguments: Any) -> None:
-    """Refuse arguments whose rows are labelled, but not alike."""
+def check_rows(**arguments: Any) -> Any:
+    """Refuses arguments whose rows are labelled, but not alike. Returns their index, if any."""
     first = None
     for name, value in arguments.items():
         if value is None:
@@ -69,12 +70,12 @@ def check_rows(**arguments: Any) -> None:
             if first:
                 check_indexes(*first, name, index)
             first = first or (name, index)
+    return first and first[1]
 
 
-def check_stacks(**arguments: Any) -> None:
+def check_stacks(**arguments: Any) -> Any:
     """The same for a batch, whose first axis runs over the problems and whose second over rows."""
     stacks = {name: own for name, own in arguments.items() if library_of(own) and np.ndim(own) > 1}
-    check_rows(**stacks)
     samples = {
         name: index
         for name, own in arguments.items()
@@ -83,6 +84,7 @@ def check_stacks(**arguments: Any) -> None:
     }
     for first, second in itertools.pairwise(samples.items()):
         check_indexes(*first, *second)
+    return check_rows(**stacks)
 
 
 def read_weights(sample_weight: Any, n: int, k: int, target_names: ColumnNames) -> Array | None:
@@ -103,8 +105,9 @@ def read_table(x: Rows | MixedColumns, X: Any, Y: Any, sample_weight: Any, **mor
     y, n = as_array(Y, "Y"), x.shape[0]
     if 0 in x.shape:
         raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
+    index = None
     if library_of(X) or library_of(Y) or more:
-        check_rows(X=X, Y=Y, sample_weight=sample_weight, **more)
+        index = check_rows(X=X, Y=Y, sample_weight=sample_weight, **more)
     if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
         raise ValueError(
             f"Y has shape {y.shape}, but X has {n} rows, so it must be ({n},) or "
@@ -112,7 +115,7 @@ def read_table(x: Rows | MixedColumns, X: Any, Y: Any, sample_weight: Any, **mor
         )
     targets = column_names(Y)
     weights = read_weights(sample_weight, n, y.size // n, targets)
-    return Table(x, y, weights, column_names(X), targets, is_polars(X))
+    return Table(x, y, weights, column_names(X), targets, is_polars(X), index)
 
 
 def check_names(names: ColumnNames, known: ColumnNames, name: str, owner: str) -> None:
