@@ -38,6 +38,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
     return py::make_tuple(to_array(values), adopt(std::move(vectors)));
   });
   register_lazy(module);
+  register_kernel(module);
   register_solve(module);
   register_system(module);
   register_lasso(module);

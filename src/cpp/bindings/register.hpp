@@ -9,6 +9,7 @@ void register_posterior(py::module_& module);
 void register_validate(py::module_& module);
 void register_batch(py::module_& module);
 void register_lazy(py::module_& module);
+void register_kernel(py::module_& module);
 void register_lasso(py::module_& module);
 void register_system(py::module_& module);
 void register_summary(py::module_& module);

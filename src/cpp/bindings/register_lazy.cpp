@@ -1,12 +1,7 @@
-// Sparse matrices and kernels, and the fits that only kernels have.
+// Matrices that are read a block at a time: sparse ones and kernels.
 #include "bindings/register.hpp"
-#include "kernel/centres.hpp"
-#include "kernel/exact.hpp"
-#include "kernel/factor.hpp"
 #include "kernel/kernel_matrix.hpp"
-#include "kernel/low_rank.hpp"
 #include "kernel/sparse_rbf.hpp"
-#include "runtime/memory.hpp"
 #include "sparse/formats.hpp"
 
 namespace ridgekit {
@@ -18,49 +13,6 @@ SparseRbf::Rows sparse_rows_from(const py::tuple& parts, Index n_features) {
   const auto starts = indices_of(parts[1]), columns = indices_of(parts[2]);
   return Eigen::Map<const SparseRbf::Rows>(std::ssize(starts) - 1, n_features, values.size(),
                                            starts.data(), columns.data(), values.data());
-}
-
-void register_kernel_fits(py::module_& module) {
-  module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
-    return to_tuple(fit_without_gil(rows, model, solve_kernel), is_vector(rows[1]));
-  });
-  module.def("kernel_variances", [](const py::tuple& rows, const py::tuple& model, py::handle cross,
-                                    py::handle self_values, bool include_noise) {
-    const ArrayView kernel = view_of(cross);
-    const Vector diagonal = vector_from(self_values);
-    return adopt(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-      return kernel_variances(data, checked, kernel, diagonal, include_noise);
-    }));
-  });
-  module.def(
-      "kernel_leave_one_out", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
-        const Vector shifts = read_alphas(row_view_of(alphas), "alphas");
-        return adopt(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-          return kernel_leave_one_out(data, checked.fit_intercept, shifts);
-        }));
-      });
-  module.def("spanning_centres", [](py::handle matrix) {
-    const auto [chosen, hidden] =
-        without_gil([kernel = view_of(matrix)] { return spanning_centres(kernel); });
-    return py::make_tuple(to_array(chosen), hidden);
-  });
-  module.def("require_kernel_memory", require_kernel_memory);
-  module.def("fit_centres", [](const py::tuple& rows, const py::tuple& model,
-                               bool penalises_function, bool may_reread) {
-    const CentresFit fit =
-        fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-          return fit_centres(data, checked, penalises_function, may_reread);
-        });
-    const py::object errors =
-        fit.errors ? py::object(to_tuple(*fit.errors, false)) : py::str(fit.why_no_errors);
-    return py::make_tuple(to_tuple(fit.solution, is_vector(rows[1])), errors,
-                          to_array(fit.prior_variances));
-  });
-  module.def("unspanned_values", [](py::handle among, py::handle cross, py::handle self_values) {
-    const ArrayView centres = view_of(among), kernel = view_of(cross);
-    const Vector diagonal = vector_from(self_values);
-    return to_array(without_gil([&] { return unspanned_values(centres, kernel, diagonal); }));
-  });
 }
 
 }  // namespace
@@ -108,7 +60,6 @@ void register_lazy(py::module_& module) {
   module.def("require_symmetric_kernel", [](py::handle matrix) {
     without_gil([kernel = view_of(matrix)] { require_symmetric_kernel(kernel); });
   });
-  register_kernel_fits(module);
 }
 
 }  // namespace ridgekit

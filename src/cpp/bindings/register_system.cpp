@@ -38,20 +38,23 @@ void register_system(py::module_& module) {
   module.def(
       "plan",
       [](Index n_rows, Index n_features, Index n_problems, Index n_shifts, const std::string& need,
-         bool is_sparse, bool has_diagonal_prior, bool is_penalised, bool has_rows) {
+         bool is_sparse, bool has_diagonal_prior, bool is_penalised, bool has_rows, bool is_kernel,
+         bool has_even_weights) {
         const Need needed = need == "leverages"   ? Need::leverages
                             : need == "variances" ? Need::variances
                                                   : Need::coefficients;
-        const Plan route = plan({n_rows, n_features, n_problems, n_shifts, needed, is_sparse,
-                                 has_diagonal_prior, is_penalised, has_rows});
+        const Plan route =
+            plan({n_rows, n_features, n_problems, n_shifts, needed, is_sparse, has_diagonal_prior,
+                  is_penalised, has_rows, is_kernel, has_even_weights});
         constexpr const char* kForms[] = {"primal", "dual", "iterative"};
         return py::dict("form"_a = kForms[static_cast<int>(route.form)],
                         "gram_limit"_a = route.rules.gram_limit,
-                        "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost);
+                        "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost,
+                        "most_rank"_a = route.most_rank);
       },
       "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
       "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
-      "has_rows"_a = true);
+      "has_rows"_a = true, "is_kernel"_a = false, "has_even_weights"_a = true);
 }
 
 }  // namespace ridgekit

@@ -38,4 +38,9 @@ std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const
 
 void CholeskyFactor::solve(const Vector&, MatrixRef columns) const { solve_factored(r, columns); }
 
+Matrix CholeskyFactor::quadratic_forms(const Vector& shifts, Matrix columns) const {
+  solve_upper_transposed(r, columns);
+  return column_sums(columns.cwiseAbs2()).transpose().replicate(1, shifts.size());
+}
+
 }  // namespace ridgekit

@@ -17,6 +17,7 @@ class CholeskyFactor final : public Factor {
       : Factor(kCholesky), r(std::move(triangle)), condition_(condition) {}
 
   void solve(const Vector&, MatrixRef columns) const override;
+  Matrix quadratic_forms(const Vector& shifts, Matrix columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override {
     return inverse_of_triangle(r, penalty, shifts);
   }

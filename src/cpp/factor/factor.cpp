@@ -13,6 +13,16 @@ Matrix Inverse::quadratic_forms(const ArrayView& rows) const {
   return product(along, variances);
 }
 
+Matrix Factor::quadratic_forms(const Vector& shifts, Matrix columns) const {
+  Matrix forms(columns.cols(), shifts.size());
+  for (Index s = 0; s < shifts.size(); ++s) {
+    Matrix solved = columns;
+    solve(Vector::Constant(columns.cols(), shifts[s]), solved);
+    forms.col(s) = column_sums(solved.cwiseProduct(columns));
+  }
+  return forms;
+}
+
 Inverse Factor::inverse_of_triangle(ConstMatrixRef r, const Penalty& penalty, const Vector& shifts,
                                     const Indices* columns) const {
   const double shift = shifts[0];

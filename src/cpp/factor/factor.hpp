@@ -29,6 +29,8 @@ class Factor {
   // Overwrites column c with the solution for shifts[c], which this factor must have been made for.
   // Where there are many, it is the shortest.
   virtual void solve(const Vector& shifts, MatrixRef columns) const = 0;
+  // c' inverse c, with a row for each of these columns c and a column for each shift.
+  virtual Matrix quadratic_forms(const Vector& shifts, Matrix columns) const;
   // With a column for each shift. The caller sets `columns`.
   virtual Inverse inverse(const Penalty& penalty, const Vector& shifts) const = 0;
   // Of the matrix with scaled columns, or of its independent part. Small ones may be overrated.

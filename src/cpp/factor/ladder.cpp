@@ -3,8 +3,6 @@
 #include <ranges>
 
 #include "factor/cholesky_factor.hpp"
-#include "factor/qr_factor.hpp"
-#include "factor/spectral_factor.hpp"
 #include "linalg/cholesky.hpp"
 
 namespace ridgekit {
@@ -30,23 +28,20 @@ const Factor* Ladder::kept(double shift) const {
   return nullptr;
 }
 
-void Ladder::keep(double shift, std::unique_ptr<const Factor> factor) {
+void Ladder::keep(double shift, std::shared_ptr<const Factor> factor) {
   if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
 }
 
 void Ladder::try_spectral(Climb& climb) {
-  const Moments& moments = design_.moments();
   std::vector<Indices>& groups = climb.groups;
   if (!has_tried_spectral_) {
     const double anchor = climb.shifts[groups[groups.size() / 2][0]];
-    spectral_ = SpectralFactor::of(moments, penalty_, anchor, rules_.gram_limit);
+    spectral_ = rungs_->shared(anchor, rules_.gram_limit);
     has_tried_spectral_ = true;
   }
   if (!spectral_) return;
   const auto is_served = [&](const Indices& group) {
-    const double shift = climb.shifts[group[0]];
-    return spectral_->condition(shift) <=
-           std::min(rules_.gram_limit, rank_limit(moments, penalty_, shift));
+    return rungs_->serves(*spectral_, climb.shifts[group[0]], rules_.gram_limit);
   };
   const auto served = std::ranges::stable_partition(groups, std::not_fn(is_served));
   Indices columns;
@@ -59,21 +54,21 @@ void Ladder::try_spectral(Climb& climb) {
 bool Ladder::try_cholesky(const Climb& climb, const Indices& group) {
   const double shift = climb.shifts[group[0]];
   if (const Factor* known = kept(shift))
-    return !known->is_orthogonal() && climb.use({*known, group, nullptr});
-  auto factor = CholeskyFactor::of(design_.moments(), penalty_, shift, rules_.gram_limit);
+    return known->method == kCholesky && climb.use({*known, group, nullptr});
+  auto factor = rungs_->cholesky(shift, rules_.gram_limit);
   if (!factor || !climb.use({*factor, group, nullptr})) return false;
   keep(shift, std::move(factor));
   return true;
 }
 
-bool Ladder::try_qr(const Climb& climb, const Indices& group, const Columns* fitted) {
+bool Ladder::try_careful(const Climb& climb, const Indices& group, const Columns* fitted) {
   const double shift = climb.shifts[group[0]];
   const Factor* const known = kept(shift);
-  const bool is_known = known && known->is_orthogonal();
+  const bool is_known = known && known->method != kCholesky;
   if (is_known && !fitted) return climb.use({*known, group, nullptr});
   const auto own = fitted ? std::optional(fitted->subset(group)) : std::nullopt;
-  auto factor = std::make_unique<QrFactor>(design_, penalty_, shift, own ? &*own : nullptr);
-  const bool is_served = climb.use({*factor, group, own ? &factor->coefficients() : nullptr});
+  auto [factor, coefficients] = rungs_->careful(shift, own ? &*own : nullptr);
+  const bool is_served = climb.use({*factor, group, coefficients});
   if (!is_known) keep(shift, std::move(factor));
   return is_served;
 }
@@ -82,7 +77,7 @@ std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Columns*
   Climb climb{shifts, use, group_by_shift(shifts)};
   if (rules_.shares_shifts) try_spectral(climb);
   std::erase_if(climb.groups, [&](const Indices& group) {
-    return try_cholesky(climb, group) || try_qr(climb, group, fitted);
+    return try_cholesky(climb, group) || try_careful(climb, group, fitted);
   });
   return std::move(climb.groups);
 }
@@ -90,7 +85,7 @@ std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Columns*
 std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
   std::vector<Inverse> found;
   climb(shifts, [&](const Rung& rung) {
-    found.push_back(rung.factor.inverse(penalty_, take_columns(shifts, rung.columns)));
+    found.push_back(rung.factor.inverse(rungs_->penalty(), take_columns(shifts, rung.columns)));
     found.back().columns = rung.columns;
     return true;
   });

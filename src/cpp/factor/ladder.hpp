@@ -1,15 +1,14 @@
 // The accuracy ladder: which factorisation of A + shift * Penalty may be trusted.
 #pragma once
 
-#include "factor/factor.hpp"
-#include "gram/design.hpp"
+#include "factor/rungs.hpp"
 
 namespace ridgekit {
 
 // The columns of each distinct shift, by rising shift.
 std::vector<Indices> group_by_shift(const Vector& shifts);
 
-// Its rungs are one spectral factor for many shifts, Cholesky, QR and pivoted QR.
+// Its rungs are one factor for many shifts, Cholesky, and a careful one such as QR.
 class Ladder {
  public:
   struct Rules {
@@ -26,9 +25,11 @@ class Ladder {
   // Returns whether the rung served; if not, its columns go on to the next.
   using Use = FunctionRef<bool(const Rung&)>;
 
+  Ladder(std::unique_ptr<Rungs> rungs, const Rules& rules)
+      : rungs_(std::move(rungs)), rules_(rules) {}
   // The design and the penalty's matrices must outlive this.
   Ladder(Design& design, const Penalty& penalty, const Rules& rules)
-      : design_(design), penalty_(penalty), rules_(rules) {}
+      : Ladder(std::make_unique<DesignRungs>(design, penalty), rules) {}
 
   // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
   // design's own targets, a QR rung comes with their coefficients. Without them, a climb for shifts
@@ -47,16 +48,15 @@ class Ladder {
 
   void try_spectral(Climb& climb);
   bool try_cholesky(const Climb& climb, const Indices& group);
-  bool try_qr(const Climb& climb, const Indices& group, const Columns* fitted);
+  bool try_careful(const Climb& climb, const Indices& group, const Columns* fitted);
   const Factor* kept(double shift) const;
-  void keep(double shift, std::unique_ptr<const Factor> factor);
+  void keep(double shift, std::shared_ptr<const Factor> factor);
 
-  Design& design_;
-  Penalty penalty_;
+  std::unique_ptr<Rungs> rungs_;
   Rules rules_;
-  std::unique_ptr<const Factor> spectral_;
+  std::shared_ptr<const Factor> spectral_;
   bool has_tried_spectral_ = false;
-  std::vector<std::pair<double, std::unique_ptr<const Factor>>> kept_;
+  std::vector<std::pair<double, std::shared_ptr<const Factor>>> kept_;
 };
 
 // The rung's columns in one or two parts: a shared factor needs refinement only at some shifts.

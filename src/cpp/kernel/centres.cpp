@@ -84,10 +84,12 @@ CentresFit fit_centres(const Data& data, const Model& model, bool penalises_func
   return fit;
 }
 
-Vector unspanned_values(const ArrayView& among_centres, const ArrayView& cross,
-                        const Vector& self_values) {
-  const Matrix factor =
-      triangle_of(Semidefinite(among_centres, cross.cols, "the kernel of the centres").root());
+Matrix factor_of_centres(const ArrayView& among_centres) {
+  return triangle_of(
+      Semidefinite(among_centres, among_centres.rows, "the kernel of the centres").root());
+}
+
+Vector unspanned_values(ConstMatrixRef factor, const ArrayView& cross, const Vector& self_values) {
   Vector left = self_values;
   for (Index first = 0; first < cross.rows; first += kNewRows) {
     check_interrupt();

@@ -1,8 +1,7 @@
 // Kernel fits whose design, data.x, is the kernel with some centres.
 #pragma once
 
-#include "kernel/exact.hpp"
-#include "posterior/posterior.hpp"
+#include "kernel/kernel_posterior.hpp"
 
 namespace ridgekit {
 
@@ -20,8 +19,10 @@ struct CentresFit {
 CentresFit fit_centres(const Data& data, const Model& model, bool penalises_function,
                        bool may_reread);
 
+// The triangular factor of the centres' own kernel.
+Matrix factor_of_centres(const ArrayView& among_centres);
+
 // What the centres do not span of each new row's kernel with itself. It keeps its prior variance.
-Vector unspanned_values(const ArrayView& among_centres, const ArrayView& cross,
-                        const Vector& self_values);
+Vector unspanned_values(ConstMatrixRef factor, const ArrayView& cross, const Vector& self_values);
 
 }  // namespace ridgekit

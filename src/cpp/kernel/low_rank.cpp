@@ -1,11 +1,10 @@
 #include "kernel/low_rank.hpp"
 
-#include "factor/ladder.hpp"
+#include "factor/refinement.hpp"
 #include "kernel/kernel_matrix.hpp"
-#include "linalg/cholesky.hpp"
+#include "kernel/kernel_rungs.hpp"
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
-#include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -15,6 +14,12 @@ namespace {
 
 // Keeps a solution of zero from giving 0 / 0.
 constexpr double kLeastLength = 1e-150;
+
+// The trace that the factor should leave out, and the most that it may, as shares of the shift.
+// Each step of refinement shrinks the error by that share.
+constexpr double kWantedContraction = 1e-6, kMostContraction = 1e-3;
+// A tenth of the promise for a well-conditioned kernel.
+constexpr double kLowRankTolerance = 1e-11;
 
 // Grows rows L with L'L near S, reading one row of the kernel for each.
 class PivotedFactor {
@@ -79,94 +84,122 @@ bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure) 
   return true;
 }
 
+// Solves with L'L + shift I by Woodbury's identity. The intercept is eliminated by centring L and
+// each right side, so that no term as large as u / shift arises and has to cancel.
+class Woodbury {
+ public:
+  // It centres `low` in place.
+  Woodbury(MatrixRef low, const KernelSystem& system, const Vector& shifts)
+      : low_(low),
+        roots_(system.roots),
+        shifts_(shifts),
+        averaging_(roots_ * (system.has_intercept / roots_.squaredNorm())),
+        low_means_(product(low, averaging_.transpose())),
+        gram_(zeros(low.rows(), low.rows())),
+        // Together the inner factors take no more room than a dense one would.
+        inner_(std::make_unique<KernelRungs>(gram_, Vector::Ones(low.rows())),
+               {kInfinity, false,
+                std::ssize(group_by_shift(shifts)) * gram_.size() <= low.cols() * low.cols()}) {
+    add_product(-1, low_means_, roots_, low);
+    add_product(1, low, low.transpose(), gram_, Part::upper);
+  }
+
+  Solution solve(Matrix b) {
+    Solution solution(0, b.cols());
+    solution.intercept = centre(b);
+    Matrix amounts = product(low_, b);
+    if (amounts.size())
+      inner_.climb(shifts_, [&](const Ladder::Rung& rung) {
+        Matrix own = take_columns(amounts, rung.columns);
+        rung.factor.solve(take_columns(shifts_, rung.columns), own);
+        put_columns(own, rung.columns, amounts);
+        return true;
+      });
+    add_product(-1, low_.transpose(), amounts, b);
+    add_product(-1, low_means_.transpose(), amounts, solution.intercept);
+    b *= shifts_.cwiseInverse().asDiagonal();
+    centre(b);
+    solution.coef = std::move(b);
+    return solution;
+  }
+
+ private:
+  Vector centre(Matrix& columns) const {
+    const Matrix means = product(averaging_, columns);
+    add_product(-1, roots_.transpose(), means, columns);
+    return means;
+  }
+
+  MatrixRef low_;
+  const Vector &roots_, &shifts_;
+  Vector averaging_;
+  Matrix low_means_, gram_;
+  Ladder inner_;
+};
+
+Eigen::ArrayXd lengths_of(const Matrix& columns) {
+  return column_sums(columns.cwiseAbs2()).transpose().array().sqrt();
+}
+
+double greatest_share(const Matrix& part, const Matrix& whole) {
+  return (lengths_of(part) / (lengths_of(whole) + kLeastLength)).maxCoeff<Eigen::PropagateNaN>();
+}
+
 }  // namespace
 
-std::optional<LowRankFit> solve_by_low_rank(const ArrayView& kernel, const Vector& roots,
-                                            const Vector& shifts, const Matrix& y,
-                                            bool fit_intercept) {
-  const Index n = kernel.rows;
+std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelSystem& system,
+                                          const Vector& shifts, const Matrix& y) {
+  const Index most_rank = system.route.most_rank;
+  if (most_rank == 0) return {};
+  const Vector& roots = system.roots;
   const double least_shift = shifts.minCoeff();
-  if (n < 400 || least_shift == 0) return {};
   const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
-  // At this rank, the factor takes about half as long as a dense one.
-  const Index most_rank = n / 8;
   PivotedFactor factor(kernel, roots, most_rank);
   const double whole_trace = factor.remaining.cwiseAbs().sum();
   const double unweighted_trace =
       (roots.array() > 0).select(factor.remaining.array().abs() / roots.array().square(), 0).sum();
-  if (!grow_to(factor, 1e-6 * least_shift, most_rank, native && native->rank_bound() < most_rank))
+  if (!grow_to(factor, kWantedContraction * least_shift, most_rank,
+               native && native->rank_bound() < most_rank))
     return {};
   const double contraction =
       (factor.remaining.cwiseAbs().sum() + kEpsilon * whole_trace) / least_shift;
-  if (!(contraction < 1e-3)) return {};
+  if (!(contraction < kMostContraction)) return {};
 
-  // The intercept is eliminated by centring the factor and each residual, so that no term as large
-  // as u / shift arises and has to cancel.
-  const Vector averaging = roots * (fit_intercept / roots.squaredNorm());
-  const auto centre = [&](Matrix& columns) -> Vector {
-    const Matrix means = product(averaging, columns);
-    add_product(-1, roots.transpose(), means, columns);
-    return means;
-  };
-  auto low = factor.rows();
-  const Matrix low_means = product(low, averaging.transpose());
-  add_product(-1, low_means, roots, low);
-  Matrix gram = zeros(low.rows(), low.rows());
-  add_product(1, low, low.transpose(), gram, Part::upper);
-  const std::vector<Indices> groups = group_by_shift(shifts);
-  // Woodbury's identity.
-  const auto step_for = [&](Matrix b) -> std::optional<LowRankFit> {
-    Vector intercepts = centre(b);
-    Matrix amounts = product(low, b);
-    for (const Indices& group : groups) {
-      Matrix inner = gram, own = take_columns(amounts, group);
-      inner.diagonal().array() += shifts[group[0]];
-      if (!cholesky(inner)) return {};
-      solve_factored(inner, own);
-      put_columns(own, group, amounts);
-    }
-    add_product(-1, low.transpose(), amounts, b);
-    add_product(-1, low_means.transpose(), amounts, intercepts);
-    b *= shifts.cwiseInverse().asDiagonal();
-    centre(b);
-    return LowRankFit{std::move(b), std::move(intercepts)};
-  };
-  const auto lengths = [](const Matrix& columns) -> Eigen::ArrayXd {
-    return column_sums(columns.cwiseAbs2()).transpose().array().sqrt();
-  };
   // A small share of eps cond(K + shift M^-1). Its least eigenvalue is at most the shift over the
   // greatest weight that the rank leaves out, so a few heavy rows must not loosen this.
+  const Index rank = std::ssize(factor.pivots);
   Vector sorted = roots;
-  std::nth_element(sorted.begin(), sorted.begin() + low.rows(), sorted.end(), std::greater());
-  const double tolerance =
-      1e-11 + 0.01 * kEpsilon * unweighted_trace * std::pow(sorted[low.rows()], 2) / least_shift;
-  auto fit = step_for(y);
-  if (!fit) return {};
-  for (int round = 0; round < 4; ++round) {
+  std::nth_element(sorted.begin(), sorted.begin() + rank, sorted.end(), std::greater());
+  const double rounding = 0.01 * kEpsilon * unweighted_trace / least_shift,
+               tolerance = kLowRankTolerance + rounding * std::pow(sorted[rank], 2);
+  Woodbury woodbury(factor.rows(), system, shifts);
+  Solution fit = woodbury.solve(y), step(0, 0);
+  double size = kInfinity;
+  bool is_indefinite = false, is_accurate = false;
+  const auto propose = [&] {
     const Matrix fitted =
-        product(kernel, Matrix(roots.asDiagonal() * fit->coef)).rowwise() + fit->intercepts;
-    Matrix residuals = y - fit->coef * shifts.asDiagonal() - roots.asDiagonal() * fitted;
+        product(kernel, Matrix(roots.asDiagonal() * fit.coef)).rowwise() + fit.intercept;
+    Matrix residuals = y - fit.coef * shifts.asDiagonal() - roots.asDiagonal() * fitted;
     // Woodbury's rounding, eps |residual| / shift, reaches the predictions through all of K. The
     // estimate is generous, so it gets the whole of eps cond.
-    const bool keeps_predictions =
-        (kEpsilon * unweighted_trace * roots.maxCoeff() / least_shift * lengths(residuals) <=
-         100 * tolerance * lengths(fitted))
-            .all();
-    const auto step = step_for(std::move(residuals));
-    if (!step) return {};
-    fit->coef += step->coef;
-    fit->intercepts += step->intercepts;
-    const Eigen::ArrayXd moved = lengths(step->coef);
-    // A larger step than the trace allows shows that the kernel is indefinite.
-    if (!((moved / (lengths(fit->coef) + kLeastLength)).maxCoeff() <= 10 * contraction + 1e-12))
-      return {};
+    const double of_predictions = rounding * greatest_share(residuals, fitted);
+    step = woodbury.solve(std::move(residuals));
+    const Matrix moved = fit.coef + step.coef;
+    // Only an indefinite kernel gives a larger step than the trace allows.
+    is_indefinite = !(greatest_share(step.coef, moved) <= 10 * contraction + 1e-12);
+    if (is_indefinite) return kInfinity;
     // The promise is on sqrt(M) x, where the error may all lie in the heaviest row.
-    const double size =
-        roots.maxCoeff() *
-        (moved / (lengths(roots.asDiagonal() * fit->coef) + kLeastLength)).maxCoeff();
-    if (keeps_predictions && size * contraction <= tolerance) return fit;
-  }
-  return {};
+    const double of_coef = greatest_share(step.coef, roots.asDiagonal() * moved);
+    return size = roots.maxCoeff() * std::max(of_coef, of_predictions / contraction);
+  };
+  refine(contraction, tolerance, propose, [&](bool) {
+    fit.coef += step.coef;
+    fit.intercept += step.intercept;
+    is_accurate = size * contraction <= tolerance;
+  });
+  if (is_indefinite || !is_accurate) return {};
+  fit.methods = kLowRank | kRefinement;
+  return fit;
 }
 
 std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {

@@ -20,6 +20,13 @@ constexpr double kSlowRefinementLimit = 1e4 * kRefinementLimit;
 // The condition up to which the dual's Gram matrix gives leave-one-out errors to nine digits.
 constexpr double kDualLeverageLimit = 1e7;
 
+// A kernel's eigenvectors cost as much as this many Cholesky factors, or as many with an inverse.
+constexpr Index kKernelFactorsPerEigen = 16, kKernelInversesPerEigen = 4;
+// With this many rows for each of its own, a low-rank factor takes half as long as a dense one.
+constexpr Index kRowsPerRank = 8;
+// Below this, a dense factor takes under a millisecond.
+constexpr Index kLeastLowRankRows = 400;
+
 double gram_limit(const Job& job, Form form) {
   if (!job.has_rows && job.need == Need::coefficients) return kDirectLimit;
   switch (job.need) {
@@ -57,6 +64,19 @@ Plan plan_in(const Job& job, Form form) {
           length * side * side / 2 + factors + job.n_problems * side * (length + side)};
 }
 
+// No rows stand behind a kernel to refine against, so Cholesky serves until it is singular.
+Plan plan_for_kernel(const Job& job) {
+  const Index n = job.n_rows;
+  const bool inverts = job.need != Need::coefficients;
+  const Index few = inverts ? kKernelInversesPerEigen : kKernelFactorsPerEigen;
+  const bool shares = job.n_shifts > few && job.has_even_weights;
+  const double factors = (shares ? few : job.n_shifts) * (1 + inverts * kInverseCost);
+  return {Form::dual,
+          {1 / rank_threshold(n, n), shares, job.need == Need::variances},
+          double(n) * n * (factors * n / 6 + job.n_problems),
+          !inverts && job.is_penalised && n >= kLeastLowRankRows ? n / kRowsPerRank : 0};
+}
+
 Index count_distinct(const Vector& shifts) {
   return shifts.minCoeff() == shifts.maxCoeff() ? 1 : std::ssize(group_by_shift(shifts));
 }
@@ -85,7 +105,19 @@ Job Job::of(const Design& design, const Vector& shifts, Need need) {
           .has_rows = design.source() != nullptr};
 }
 
+Job Job::of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Need need) {
+  return {.n_rows = n_rows,
+          .n_features = n_rows,
+          .n_problems = shifts.size(),
+          .n_shifts = count_distinct(shifts),
+          .need = need,
+          .is_penalised = shifts.minCoeff() > 0,
+          .is_kernel = true,
+          .has_even_weights = has_even_weights};
+}
+
 Plan plan(const Job& job) {
+  if (job.is_kernel) return plan_for_kernel(job);
   Plan best = plan_in(job, Form::primal);
   if (!job.has_diagonal_prior) return best;
   // The dual of a tall problem is singular but for its shift.

@@ -19,6 +19,7 @@ struct Job {
   // For the problems that these shifts stand for.
   static Job of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need);
   static Job of(const Design& design, const Vector& shifts, Need need);
+  static Job of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Need need);
 
   Index n_rows, n_features;
   Index n_problems = 1, n_shifts = 1;
@@ -27,12 +28,15 @@ struct Job {
   bool has_diagonal_prior = true;  // which the dual and the iteration need
   bool is_penalised = false;       // every feature, at every shift
   bool has_rows = true;            // and not just their summary
+  bool is_kernel = false;          // only the dual's matrix is known
+  bool has_even_weights = true;    // which eigenvectors of a kernel need
 };
 
 struct Plan {
   Form form;
   Ladder::Rules rules;
-  double cost;  // in multiply-adds, of the direct form
+  double cost;          // in multiply-adds, of the direct form
+  Index most_rank = 0;  // up to which to try a low-rank factor of a kernel first
 };
 
 Plan plan(const Job& job);

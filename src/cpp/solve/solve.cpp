@@ -119,6 +119,14 @@ Solution solve(Design design, const Model& model, const Vector& scales) {
   return solve(system, model, columns, scales);
 }
 
+void rotate_back(const Model& model, Solution& solution) {
+  const Matrix& back = model.rotation.back;
+  if (back.size() == 0) return;
+  solution.coef = product(solution.coef, back);
+  solution.intercept = product(solution.intercept, back);
+  solution.methods |= kKronecker;
+}
+
 Plan plan_for(const DataRows& rows, const Model& model, Need need) {
   return plan(Job::of(rows, model.feature_prior, model.rotation.shifts, need));
 }

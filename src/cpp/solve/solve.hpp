@@ -20,6 +20,9 @@ Solution solve(Design design, const Model& model, const Vector& scales);
 Solution solve(System& system, const Model& model, const Columns& columns, const Vector& scales);
 Solution solve(System& system, const Model& model);
 
+// From rotated targets to the model's own, for one fit whose coefficients need no shortening.
+void rotate_back(const Model& model, Solution& solution);
+
 // For one fit of the model.
 Plan plan_for(const DataRows& rows, const Model& model, Need need);
 

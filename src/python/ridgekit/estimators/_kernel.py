@@ -1,6 +1,8 @@
 """Kernel ridge regression."""
 
 import copy
+import os
+import threading
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -10,9 +12,21 @@ from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 from sklearn.utils import check_random_state
 
 from .. import _native
-from .._input import Array, Layout, ModelArguments, as_array, as_flag, is_single, read_alphas
+from .._input import (
+    Array,
+    Floats,
+    Layout,
+    ModelArguments,
+    Rows,
+    as_array,
+    as_flag,
+    is_single,
+    read_alphas,
+    read_design,
+)
+from .._results import Solution
 from ._base import Estimator
-from ._kernel_problem import CentresSummary, KernelProblem, warn_of_rounding
+from ._kernel_problem import CentresSummary, Deviations, KernelProblem, warn_of_rounding
 from ._rules import (
     ARRAY,
     CALLABLE,
@@ -37,10 +51,41 @@ _KERNEL_RULES = {
 }
 
 
+def _product(rows: Rows, coef: Array, intercept: Floats) -> Floats:
+    values = np.empty((len(rows), len(intercept)))
+    _native.core.predict(rows, coef, intercept, False, values)
+    return values
+
+
+class _Derived:
+    """What predictions work out from one fit on first use, and keep. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._deviations: Deviations | None = None
+        self._linear: tuple[Any, Array, Floats] | None = None
+        # By process: a forked child inherits a held lock, but not the thread that would free it.
+        self._locks: dict[int, threading.Lock] = {}
+
+    def deviations(self, kept: KernelProblem | CentresSummary, centre_rows: Any) -> Deviations:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            self._deviations = self._deviations or kept.deviations(centre_rows)
+            return self._deviations
+
+    def linear_weights(self, centre_rows: Any, dual: Array) -> Floats:
+        """Xᵀa, worked out again if the user has replaced X or changed a."""
+        known = self._linear
+        if known is None or known[0] is not centre_rows or not np.array_equal(known[1], dual):
+            zeros = np.zeros(dual.size // len(dual))
+            weights = _product(read_design(centre_rows.T), dual, zeros)
+            known = self._linear = centre_rows, dual.copy(), weights
+        return known[2]
+
+
 class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
     _sparse_formats = ("csr", "csc")
     # The fields of a `KernelProblem`, or with `n_centers` of a `CentresSummary`.
     _training: dict[str, Any]
+    _derived: _Derived
 
     def _problem(
         self, x: Any, y: Array, weights: Array | None, gamma: Any, alpha: Any, **arguments: Any
@@ -56,10 +101,10 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
         )
         return KernelProblem(self.kernel, parameters, x, y, alpha, own, True)
 
-    def _fit_problem(self, problem: KernelProblem) -> None:
+    def _fit_problem(self, problem: KernelProblem, solution: Solution | None = None) -> None:
         kept: KernelProblem | CentresSummary
         if problem.centres is None:
-            solution = problem.solve()
+            solution = solution or problem.solve()
             # Copied only now, when the factor's memory is free again.
             kept = problem._replace(x=problem.x.copy())
             self.X_fit_ = kept.x
@@ -71,9 +116,15 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
             warn_of_rounding()
         self._training, self.dual_coef_ = kept._asdict(), coef.copy()
         self.intercept_ = intercept.copy() if coef.ndim > 1 else float(intercept[0])
+        self._derived = _Derived()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_derived"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if "_training" in state:
+            self._derived = _Derived()
         # Release 0.1 kept every training row beside the centres.
         training = state.get("_training", {})
         if "x" in training and training["centres"] is not None:
@@ -84,7 +135,7 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
         """Predictions for X (m, p), and with `return_std` a pair of them and their standard errors.
 
         The errors are those of the function, or with `include_noise` of a new row of weight 1.
-        Without `n_centers` they cost a new factorisation at each call, so ask for all rows at once.
+        Without `n_centers` their first use makes an n × n factor, which is kept until the next fit.
         """
         if as_flag(include_noise, "include_noise") and not return_std:
             raise ValueError("include_noise needs return_std=True")
@@ -92,14 +143,19 @@ class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ig
 
     def _predict(self, X: Any, return_std: bool, include_noise: bool) -> Any:
         kept = (KernelProblem if "x" in self._training else CentresSummary)(**self._training)
-        cross = kept.cross(X, self.X_fit_)
         layout = Layout(self.dual_coef_.ndim == 1, is_single(self.X_fit_))
         intercept = np.atleast_1d(self.intercept_)
-        mean = np.empty((X.shape[0], len(intercept)))
-        _native.core.predict(cross, self.dual_coef_, intercept, False, mean)
+        is_linear = kept.metric == "linear"
+        if return_std or not is_linear:
+            cross = kept.cross(X, self.X_fit_)
+        if is_linear:
+            weights = self._derived.linear_weights(self.X_fit_, self.dual_coef_)
+            mean = _product(read_design(X), weights, intercept)
+        else:
+            mean = _product(cross, self.dual_coef_, intercept)
         if not return_std:
             return layout.present_predictions(mean, X)
-        deviations = kept.deviations(X, self.X_fit_, cross, include_noise)
+        deviations = self._derived.deviations(kept, self.X_fit_)(X, cross, include_noise)
         return layout.present_predictions(mean, X), layout.present_predictions(deviations, X)
 
     def __sklearn_tags__(self) -> Any:
@@ -289,13 +345,14 @@ class KernelRidgeCV(_KernelRegressor):
         if len(targets) == 1:
             raise ValueError("leaving one row out needs two, but X has 1 sample")
         problems = [self._problem(x, targets, weights, gamma, 1.0) for gamma in gammas]
-        squares = np.array([problem.leave_one_out(alphas).mean(axis=1) for problem in problems])
+        errors, solutions = zip(*(problem.search(alphas) for problem in problems), strict=True)
+        squares = np.array(errors)
         if not np.isfinite(squares).any():
             raise ValueError(
                 "every alpha is lost in the kernel's rounding; scale and centre X, or raise alphas"
             )
         row, column = np.unravel_index(squares.argmin(), squares.shape)
-        self._fit_problem(problems[row]._replace(alpha=float(alphas[column])))
+        self._fit_problem(problems[row]._replace(alpha=float(alphas[column])), solutions[row])
         self.cv_errors_ = squares / (len(targets) if weights is None else weights.sum(dtype=float))
         self.alpha_, self.gamma_ = float(alphas[column]), gammas[row]
         self.best_score_ = -self.cv_errors_.min()

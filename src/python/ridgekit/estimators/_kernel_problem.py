@@ -1,5 +1,7 @@
 """From a kernel and training rows to the core's problems."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,9 @@ from .._input import Array, Floats, Lazy, ModelArguments, Rows, as_array, is_spa
 from .._kernels import KINDS, KernelFunction
 from .._posterior_result import PosteriorState
 from .._results import RankWarning, Solution, warn
+
+# Standard errors from new rows, their kernel with the centres, and `include_noise`.
+Deviations = Callable[[Any, Rows, bool], Floats]
 
 
 def warn_of_rounding() -> None:
@@ -59,15 +64,18 @@ class Kernel(NamedTuple):
             _native.core.require_symmetric_kernel(matrix)
         return matrix
 
+    def require_self_values(self) -> None:
+        if self.is_precomputed:
+            raise ValueError(
+                "return_std needs each new row's kernel with itself, which is not precomputed"
+            )
+
     def self_values(self, x: Any, cross: Rows) -> Floats:
         if self.metric == "rbf":
             return np.ones(x.shape[0])
         if isinstance(cross, Lazy):
             return _native.core.kernel_self_values(cross.native)
-        if self.is_precomputed:
-            raise ValueError(
-                "return_std needs each new row's kernel with itself, which is not precomputed"
-            )
+        self.require_self_values()
         blocks = (x[first : first + 64] for first in range(0, x.shape[0], 64))
         return np.concatenate(
             [
@@ -77,7 +85,9 @@ class Kernel(NamedTuple):
         )
 
 
-def _design_deviations(errors: PosteriorState, cross: Rows, include_noise: bool) -> Floats:
+def _design_deviations(
+    errors: PosteriorState, new: Any, cross: Rows, include_noise: bool
+) -> Floats:
     """Of a fit with the kernel as its design."""
     noise = errors[2]["noise_variance"] if include_noise else None
     return _native.core.predict_std(errors[1], cross, noise, False)
@@ -95,18 +105,24 @@ class CentresSummary(NamedTuple):
     def cross(self, new: Any, centre_rows: Any) -> Rows:
         return Kernel(self.metric, self.parameters).between(new, centre_rows, self.centres)
 
-    def deviations(self, new: Any, centre_rows: Any, cross: Rows, include_noise: bool) -> Floats:
+    def deviations(self, centre_rows: Any) -> Deviations:
         if isinstance(self.errors, str):
             raise ValueError(self.errors)
-        spanned = _design_deviations(self.errors, cross, include_noise)
-        if self.prior_variances is None:
+        spanned, variances = partial(_design_deviations, self.errors), self.prior_variances
+        if variances is None:
             return spanned
         core, kernel = _native.core, Kernel(self.metric, self.parameters)
-        own = kernel.self_values(new, cross)
-        among = core.fill_kernel(kernel.among(centre_rows, self.centres), True)
-        unspanned = np.outer(core.unspanned_values(among, cross, own), self.prior_variances)
-        deviations: Floats = np.hypot(spanned, np.sqrt(unspanned))
-        return deviations
+        factor = core.factor_of_centres(
+            core.fill_kernel(kernel.among(centre_rows, self.centres), True)
+        )
+
+        def whole(new: Any, cross: Rows, include_noise: bool) -> Floats:
+            left = core.unspanned_values(factor, cross, kernel.self_values(new, cross))
+            unspanned = np.sqrt(np.outer(left, variances))
+            deviations: Floats = np.hypot(spanned(new, cross, include_noise), unspanned)
+            return deviations
+
+        return whole
 
 
 class KernelProblem(NamedTuple):
@@ -141,14 +157,12 @@ class KernelProblem(NamedTuple):
     def with_spanning_centres(self) -> "KernelProblem":
         """Without the centres that the others span, which would make the prior singular."""
         assert self.centres is not None
-        chosen, hidden = _native.core.spanning_centres(
-            self.kernel.among(self.centre_rows(), self.centres)
-        )
+        found = _native.core.spanning_centres(self.kernel.among(self.centre_rows(), self.centres))
         weights = self.arguments["sample_weight"]
         total = len(self.y) if weights is None else np.sum(weights, dtype=float)
-        if hidden * total > 0.1 * np.min(self.alpha) >= 0:
+        if found["hidden"] * total > 0.1 * np.min(self.alpha) >= 0:
             warn_of_rounding()
-        return self._replace(centres=np.sort(self.centres[chosen]))
+        return self._replace(centres=np.sort(self.centres[found["chosen"]]))
 
     def _for_core(self) -> tuple[Any, Any]:
         arguments = self.arguments
@@ -169,20 +183,23 @@ class KernelProblem(NamedTuple):
     def solve_on_centres(self, may_reread: bool = False) -> tuple[Solution, CentresSummary]:
         """With `may_reread`, the errors get their last digits from another pass over the rows."""
         assert self.centres is not None
-        solution, errors, variances = _native.core.fit_centres(
-            *self._for_core(), self.penalises_function, may_reread
-        )
-        prior = variances if self.penalises_function else None
-        return solution, CentresSummary(self.metric, self.parameters, self.centres, errors, prior)
+        fit = _native.core.fit_centres(*self._for_core(), self.penalises_function, may_reread)
+        prior = fit["prior_variances"] if self.penalises_function else None
+        kept = CentresSummary(self.metric, self.parameters, self.centres, fit["errors"], prior)
+        return fit["solution"], kept
 
-    def leave_one_out(self, alphas: Floats) -> Floats:
-        """The weighted squared errors (n_alphas, k) of an exact fit."""
-        return _native.core.kernel_leave_one_out(*self._for_core(), alphas)
+    def search(self, alphas: Floats) -> tuple[Floats, Solution | None]:
+        """Each alpha's weighted squared leave-one-out errors, and the exact fit at the best."""
+        found = _native.core.search_kernel(*self._for_core(), alphas)
+        return found["squares"], found["solution"]
 
-    def deviations(self, new: Any, centre_rows: Any, cross: Rows, include_noise: bool) -> Floats:
-        """With every row as a centre. It factorises again, as a factor would be n × n."""
-        core = _native.core
+    def deviations(self, centre_rows: Any) -> Deviations:
+        """With every row as a centre. The result holds an n × n factor."""
+        core, kernel = _native.core, self.kernel
         if not self.penalises_function:
-            return _design_deviations(core.posterior(*self._for_core()), cross, include_noise)
-        own = self.kernel.self_values(new, cross)
-        return np.sqrt(core.kernel_variances(*self._for_core(), cross, own, include_noise))
+            return partial(_design_deviations, core.posterior(*self._for_core()))
+        kernel.require_self_values()
+        posterior = core.KernelPosterior(*self._for_core())
+        return lambda new, cross, include_noise: posterior.deviations(
+            cross, kernel.self_values(new, cross), include_noise
+        )

@@ -1,0 +1,79 @@
+// The fits that only kernels have.
+#include "bindings/register.hpp"
+#include "kernel/centres.hpp"
+#include "kernel/exact.hpp"
+#include "kernel/kernel_rungs.hpp"
+#include "kernel/low_rank.hpp"
+
+namespace ridgekit {
+namespace {
+
+using namespace py::literals;
+
+void register_exact_fits(py::module_& module) {
+  module.def("require_kernel_memory", require_kernel_memory);
+  module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
+    return to_tuple(fit_without_gil(rows, model, solve_kernel), is_vector(rows[1]));
+  });
+  module.def("search_kernel", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
+    const Vector shifts = read_alphas(row_view_of(alphas), "alphas");
+    const KernelSearch search =
+        fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+          return search_kernel(data, checked.fit_intercept, shifts);
+        });
+    return py::dict("squares"_a = to_array(search.squares),
+                    "solution"_a = search.fit
+                                       ? py::object(to_tuple(*search.fit, is_vector(rows[1])))
+                                       : py::none());
+  });
+  // Local, since the modules of several instruction sets may be loaded together.
+  py::class_<KernelPosterior>(module, "KernelPosterior", py::module_local())
+      .def(py::init([](const py::tuple& rows, const py::tuple& model) {
+             return fit_without_gil(rows, model, [](const Data& data, const Model& checked) {
+               return std::make_unique<KernelPosterior>(data, checked);
+             });
+           }),
+           py::keep_alive<1, 2>())
+      .def("deviations", [](KernelPosterior& posterior, py::handle cross, py::handle self_values,
+                            bool include_noise) {
+        return adopt(without_gil([&, kernel = view_of(cross), own = vector_from(self_values)] {
+          return posterior.deviations(kernel, own, include_noise);
+        }));
+      });
+}
+
+void register_centres(py::module_& module) {
+  module.def("spanning_centres", [](py::handle matrix) {
+    const auto [chosen, hidden] =
+        without_gil([kernel = view_of(matrix)] { return spanning_centres(kernel); });
+    return py::dict("chosen"_a = to_array(chosen), "hidden"_a = hidden);
+  });
+  module.def("fit_centres", [](const py::tuple& rows, const py::tuple& model,
+                               bool penalises_function, bool may_reread) {
+    const CentresFit fit =
+        fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+          return fit_centres(data, checked, penalises_function, may_reread);
+        });
+    const py::object errors =
+        fit.errors ? py::object(to_tuple(*fit.errors, false)) : py::str(fit.why_no_errors);
+    return py::dict("solution"_a = to_tuple(fit.solution, is_vector(rows[1])), "errors"_a = errors,
+                    "prior_variances"_a = to_array(fit.prior_variances));
+  });
+  module.def("factor_of_centres", [](py::handle among) {
+    return adopt(without_gil([kernel = view_of(among)] { return factor_of_centres(kernel); }));
+  });
+  module.def("unspanned_values", [](py::handle factor, py::handle cross, py::handle self_values) {
+    return to_array(
+        without_gil([r = matrix_map(factor), kernel = view_of(cross),
+                     own = vector_from(self_values)] { return unspanned_values(r, kernel, own); }));
+  });
+}
+
+}  // namespace
+
+void register_kernel(py::module_& module) {
+  register_exact_fits(module);
+  register_centres(module);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,46 @@
+// Where a ladder's matrix comes from, and the factorisations that it allows.
+#pragma once
+
+#include "factor/factor.hpp"
+#include "gram/design.hpp"
+
+namespace ridgekit {
+
+// Each factor is of A + shift * penalty(). A `limit` is the greatest condition that may serve.
+class Rungs {
+ public:
+  struct Careful {
+    std::shared_ptr<const Factor> factor;
+    const Matrix* coefficients = nullptr;  // of the `fitted` problems, owned by the factor
+  };
+
+  virtual ~Rungs() = default;
+
+  virtual Penalty penalty() const = 0;
+  // One factor for the shifts around `anchor`, or null.
+  virtual std::shared_ptr<const Factor> shared(double anchor, double limit) = 0;
+  virtual bool serves(const Factor& shared, double shift, double limit) const = 0;
+  // Null if it cannot be trusted.
+  virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
+  // The last resort, which takes any matrix.
+  virtual Careful careful(double shift, const Columns* fitted) = 0;
+};
+
+// For the Gram matrix of a design: its tridiagonal form, Cholesky, and QR of the design itself.
+class DesignRungs final : public Rungs {
+ public:
+  // The design and the penalty's matrices must outlive this.
+  DesignRungs(Design& design, const Penalty& penalty) : design_(design), penalty_(penalty) {}
+
+  Penalty penalty() const override { return penalty_; }
+  std::shared_ptr<const Factor> shared(double anchor, double limit) override;
+  bool serves(const Factor& shared, double shift, double limit) const override;
+  std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
+  Careful careful(double shift, const Columns* fitted) override;
+
+ private:
+  Design& design_;
+  Penalty penalty_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,38 @@
+// The ladder's rungs for S + shift I, where S = sqrt(M) K sqrt(M).
+#pragma once
+
+#include "factor/rungs.hpp"
+
+namespace ridgekit {
+
+void require_kernel_memory(Index n, double n_matrices);
+
+// Whether eigenvectors of S keep the light rows' digits. Unlike Cholesky's, their rounding grows
+// with the spread of the weights, whose roots these are.
+bool are_even(const Vector& roots);
+
+// The kernel is filled straight into each factor's one matrix. It has no rows to take QR of, so
+// eigenvectors serve where it is singular or indefinite.
+class KernelRungs final : public Rungs {
+ public:
+  // The kernel must outlive this. `roots` is sqrt(M).
+  KernelRungs(const ArrayView& kernel, Vector roots)
+      : kernel_(kernel), roots_(std::move(roots)), identity_(kernel.rows) {}
+
+  Penalty penalty() const override { return Penalty(identity_); }
+  std::shared_ptr<const Factor> shared(double, double) override { return eigenvectors(); }
+  bool serves(const Factor&, double, double) const override { return true; }
+  std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
+  Careful careful(double shift, const Columns*) override;
+
+ private:
+  std::shared_ptr<const Factor> eigenvectors();
+  std::shared_ptr<const Factor> equilibrated_eigenvectors(double shift) const;
+
+  ArrayView kernel_;
+  Vector roots_;
+  Semidefinite identity_;
+  std::shared_ptr<const Factor> eigenvectors_;
+};
+
+}  // namespace ridgekit
