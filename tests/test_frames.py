@@ -356,6 +356,19 @@ def test_other_errors_name_their_column():
             call()
 
 
+def test_errors_name_a_lone_column():
+    good, bad = pd.Series([1, 2], name="a"), pd.Series([1, np.inf], name="b")
+    for X, y in [(good, bad), (bad, good)]:
+        with pytest.raises(ValueError, match="holds inf at row 1, in column 'b'"):
+            rk.solve(X, y, 1)
+
+
+def test_times_with_an_offset_reach_polars_in_utc():
+    times = DATES.tz_localize(datetime.timezone(datetime.timedelta(minutes=330)))
+    fits = rk.solve_rolling(pl.Series([1] * 4), [1] * 4, "1D", 0, times=times)
+    assert list(fits.to_frame()["time"]) == list(times)
+
+
 def test_noise_per_row_shares_the_index():
     noise = xr.DataArray(np.ones((2, 1, 1)), {"row": [1, 0]}, ["row", "i", "j"])
     with pytest.raises(ValueError, match="indexes of X and noise_precision"):

@@ -371,4 +371,4 @@ def test_importing_and_fitting_load_no_heavy_library():
     """
     loaded = set(run(IMPORTS, script).split())
     assert "ridgekit" in loaded
-    assert not loaded & {"sklearn", "pandas", "polars", "dask", "matplotlib"}
+    assert not loaded & {"sklearn", "narwhals", "pandas", "polars", "dask", "matplotlib"}

@@ -1,6 +1,7 @@
 """Results as long frames of pandas or polars, with a row for each estimate."""
 
 import math
+import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -55,7 +56,9 @@ def _polars_series(values: Any, parts: tuple[Hashable, ...] | None = None) -> An
 def _polars_column(key: Key, places: Array) -> Any:
     column = _polars_series(key.values, key.parts)
     if key.zone is not None:
-        column = column.dt.replace_time_zone("UTC").dt.convert_time_zone(str(key.zone))
+        # polars knows zones by place, and not by offset.
+        zone = str(key.zone) if re.fullmatch(r"\w+(/[\w+-]+)+", str(key.zone)) else "UTC"
+        column = column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
     return column.gather(places)
 
 

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Length(NamedTuple):
 
 def numpy_time(item: Any) -> Any:
     """A date, time or duration of Python or pandas as NumPy's, in UTC. Anything else as it is."""
+    if isinstance(item, datetime.time) and not item.tzinfo:
+        item = datetime.datetime.combine(datetime.date.min, item) - datetime.datetime.min
     if not isinstance(item, datetime.date | datetime.timedelta):
         return item
     if hasattr(item, "to_numpy"):
@@ -64,8 +67,21 @@ def exact_time(item: Any) -> tuple[str, Length]:
     return item.dtype.kind, Length(int(item.astype(np.int64)) * tick.amount, tick.is_months)
 
 
+def in_one_unit(items: Sequence[Any], name: str) -> Any:
+    """An array of NumPy's times. NumPy takes the finest of their units, even if that overflows."""
+    array = np.array(items)
+    if len({item.dtype for item in items}) > 1:
+        for row, (item, stored) in enumerate(zip(items, array, strict=True)):
+            if not np.isnat(item) and exact_time(item) != exact_time(stored):
+                raise ValueError(
+                    f"{name} holds {item} at row {row}, beyond the range of {array.dtype}, which "
+                    "other rows need; give them all a coarser unit"
+                )
+    return array
+
+
 def _parse(span: str) -> Length:
-    text = f"1{span}" if span in _UNITS else span
+    text = f"1{span}" if span in _UNITS else re.sub(r"(\d+):(\d+):([\d.]+)", r"\1h\2m\3s", span)
     terms = [(Fraction(count), _UNITS.get(word, "")) for count, word in re.findall(_TERM, text)]
     kinds = {unit in MONTHS for _, unit in terms}
     if re.sub(_TERM, "", text) or len(kinds) != 1 or not all(unit for _, unit in terms):

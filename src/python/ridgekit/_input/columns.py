@@ -112,12 +112,22 @@ class Column:
 
     def exact_values(self) -> Array:
         """Of a column without nulls, with no rounding. Only pandas keeps a zone, and others UTC."""
+        if self.dtype == nw.Time and ((since_midnight := self._nanoseconds()) % 1000).any():
+            return since_midnight.astype("timedelta64[ns]")  # Python's times end at microseconds
         if self.library == "pandas":
             return np.asarray(self.native)
         is_dated = isinstance(self.dtype, nw.Datetime | nw.Duration | nw.Date)
         if self._is_word or self.dtype.is_float() or is_dated:
             return self.series.to_numpy()
         return object_vector(self.series.to_list())
+
+    def _nanoseconds(self) -> Array:
+        """Of times of day."""
+        if self.library == "polars":
+            return np.asarray(self.native.to_physical())
+        import pyarrow as pa
+
+        return np.asarray(self.series.to_arrow().cast(pa.time64("ns")).cast(pa.int64()))
 
     def instants(self) -> Array:
         """`exact_values`, with times in NumPy's types and in UTC."""

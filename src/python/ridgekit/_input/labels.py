@@ -1,6 +1,5 @@
 """The labels of groups and the levels of categories: numbered, sorted and looked up exactly."""
 
-import datetime
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from .. import _native
 from .arrays import Array, is_foreign, object_vector, real_values, to_numpy
-from .clock import exact_time, numpy_time
+from .clock import exact_time, in_one_unit, numpy_time
 from .frames import as_column, split
 from .kinds import is_instance, is_masked
 
@@ -69,6 +68,8 @@ def exact_vector(values: Any, name: str, n_rows: int) -> Array:
     kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
     if any(issubclass(kind, str | bytes | tuple) for kind in kinds):
         array = object_vector(values)
+    elif kinds in ({np.datetime64}, {np.timedelta64}):
+        array = in_one_unit(values, name)
     else:
         array = to_numpy(values, name)
     check_length(array.shape, name, n_rows)
@@ -199,8 +200,8 @@ def exact_label(label: Any) -> Any:
         return tuple(map(exact_label, label))
     if is_missing(label):
         return None
-    if isinstance(label, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
-        return exact_time(numpy_time(label))
+    if isinstance(time := numpy_time(label), np.datetime64 | np.timedelta64):
+        return exact_time(time)
     return label.item() if isinstance(label, np.generic) else label
 
 

@@ -23,6 +23,7 @@ _POSITION = re.compile(
     r"|column (?=\d+ of ([XY])\b)"
     r"|(prior_precision|l1) holds \S+ at index )(?P<number>\d+)"
 )
+_LONE_COLUMN = re.compile(r"\b([XY]) holds \S+ at row \d+(?=;)")
 
 
 class NewRows(NamedTuple):
@@ -71,7 +72,8 @@ class Layout(NamedTuple):
         try:
             return function(*arguments)
         except ValueError as error:
-            error.args = (_POSITION.sub(self._name_column, str(error)),)
+            message = _POSITION.sub(self._name_column, str(error))
+            error.args = (_LONE_COLUMN.sub(self._name_lone_column, message),)
             raise
 
     def call_on_new_rows(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -86,6 +88,14 @@ class Layout(NamedTuple):
             j, names = self.categories.column_of(j), self.categories.column_names
         text = f"{found[0].removesuffix(found['number'])}{j}"
         return f"{text} ({names[j]!r})" if names and j < len(names) and names[j] != j else text
+
+    def _name_lone_column(self, found: re.Match[str]) -> str:
+        names = self.target_names if found[1] == "Y" else self.feature_names
+        if found[1] == "X" and self.categories:
+            j = self.categories.column_of(0)
+            names = (self.categories.column_name(j),)
+        is_named = names is not None and len(names) == 1 and names[0] != 0
+        return f"{found[0]}, in column {names[0]!r}" if names and is_named else found[0]
 
     def spread(self, values: Floats, axis: int = 0) -> Floats:
         """From the core's columns to the coefficients, with zeros for the levels that are fixed."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array, is_core_type, real_values
-from .clock import length_of, numpy_time, tick_of
+from .clock import in_one_unit, length_of, numpy_time, tick_of
 from .frames import split
 from .kinds import is_instance
 from .labels import check_length, complete_labels, exact_vector, missing_among, missing_error
@@ -61,7 +61,7 @@ def _from_objects(values: Array) -> tuple[Any, Any]:
         return pd.PeriodIndex(values).array, None
     items = list(map(numpy_time, values))
     if set(map(type, items)) in ({np.datetime64}, {np.timedelta64}):
-        return np.array(items), getattr(values[0], "tzinfo", None)
+        return in_one_unit(items, "times"), getattr(values[0], "tzinfo", None)
     return values, None
 
 
