@@ -5,6 +5,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 from dask.distributed import Client, LocalCluster
@@ -158,6 +159,51 @@ def test_a_chunked_data_array(rng):
     for targets in (y.chunk(row=17), y, Y):
         fit = rk.solve(x.chunk(row=25, feature=2), targets, 1)
         assert_close(fit.coef, rk.solve(X, Y, 1).coef)
+
+
+def test_names_are_kept_and_matched(rng):
+    X, Y = regression(rng, 40, 2, 2)
+    x, y = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(Y, columns=["s", "t"])
+    model = {"alpha": pd.Series({"t": 9, "s": 1}), "prior_precision": pd.Series({"b": 5, "a": 1})}
+    expected = rk.solve(X, Y, [1, 9], prior_precision=[1, 5]).coef
+    frame, array = dd.from_pandas(x, 3), xr.DataArray(x, dims=["row", "feature"]).chunk(row=9)
+    for features, targets in [
+        (frame, dd.from_pandas(y, 2)),
+        (frame, pl.DataFrame({"s": y.s.to_numpy(), "t": y.t.to_numpy()})),
+        (frame, xr.DataArray(y).chunk(15)),
+        (array, y),
+    ]:
+        fit = rk.solve(features, targets, **model)
+        assert_close(fit.coef, expected)
+        assert (tuple(fit.feature_names), tuple(fit.target_names)) == (("a", "b"), ("s", "t"))
+    for targets in (y[::-1], dd.from_pandas(y[::-1], 2, sort=False)):
+        with pytest.raises(ValueError, match="first at row 0"):
+            rk.solve(array, targets, 1)
+
+
+def test_frames_are_refused_before_any_partition_is_read():
+    meta = pd.DataFrame({"a": [1.0], "firm": pd.Categorical([1]), "y": [1.0]})
+    frame = dd.from_delayed([dask.delayed(pytest.fail)("it was read")], meta=meta[:0])
+    with pytest.raises(TypeError, match="'firm' of X is categorical"):
+        rk.solve(frame[["a", "firm"]], frame.y, 1)
+    with pytest.raises(ValueError, match="missing 'a'"):
+        rk.solve(frame[["a"]], frame.y, 1, prior_mean=pd.Series({"b": 1}))
+
+
+def test_strings_are_refused(rng):
+    frame = dd.from_pandas(table(rng).astype({"g": str}), 2)
+    with pytest.raises(TypeError, match=r"'g' of X.*astype"):
+        rk.solve(frame[["x", "g"]], frame.y, 1)
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "double[pyarrow]"])
+def test_nulls_are_missing(rng, dtype):
+    rows = table(rng).astype(dtype)
+    rows.loc[3, "x"] = rows.loc[40, "y"] = None
+    frame = dd.from_pandas(rows, 3)
+    fit = rk.solve(frame.x, frame.y, 0, nan_policy="omit")
+    assert_close(fit.coef, [2])
+    assert fit.n_samples == len(rows) - 2
 
 
 def test_unknown_sizes_that_differ_block_for_block(rng):

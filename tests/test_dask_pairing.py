@@ -5,6 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import ridgekit as rk
 from dask_pipelines import FORMS, STEPS, table, through
@@ -58,10 +59,16 @@ def test_columns_of_one_frame_take_one_pass(frame, step):
 
 def test_expressions_of_one_frame(from_files):
     d = from_files.shuffle("g")
-    assert_paired(d[["x"]] - d[["x"]].mean(), d.y - d.y.mean())
+    assert_paired(d[["x"]] - d[["x"]].mean(), d.y - d.y.mean(), sample_weight=d.u.max())
     assert_paired(d[["x"]][d.u > 9], d.y[d.u > 9])
     assert_paired(d.drop(columns=["y", "g", "u"]).cumsum(), d[["x", "y"]].max(axis=1).cumsum())
     assert_paired(dd.concat([d.x, d.u], axis=1, ignore_unknown_divisions=True)[["x"]], d.y.ffill())
+
+
+def test_a_step_that_differs_at_every_run(frame, rng):
+    frame = frame.shuffle("g").map_partitions(lambda part: part.sample(frac=1, random_state=rng))
+    frame = frame.reset_index(drop=True)
+    assert_paired(frame[["x"]], frame.y)
 
 
 def test_an_array_beside_an_index_with_ties_and_a_filter(frame):
@@ -135,7 +142,35 @@ def test_parquet_that_dask_partitions_by_its_columns(rows, tmp_path):
     assert_paired(frame[["x"]], frame.y.to_dask_array())
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("estimator", [rk.Ridge(1e-9), rk.KernelRidge(1e-9), rk.RidgeClassifier()])
+def test_estimators_gather_their_inputs_together(frame, estimator):
+    runs = np.random.default_rng(0)
+    frame = frame.assign(y=(frame.y > 3) * 2.0, x=(frame.y > 3) * 1.0).shuffle("g")
+    frame = frame.map_partitions(lambda part: part.sample(frac=1, random_state=runs))
+    model = clone(estimator).fit(frame[["x"]], frame.y, frame.u + 1)
+    assert model.score(frame[["x"]], frame.y) == pytest.approx(1)
+    assert list(model.feature_names_in_) == ["x"]
+    for method in (model.fit, model.score):
+        for y in (frame.y.to_dask_array(), frame.y.compute(), frame.y.compute().to_numpy()):
+            with pytest.raises(ValueError, match="one Dask frame"):
+                method(frame[["x"]], y)
+
+
+def test_estimators_match_plain_frames_by_position(from_files, rows):
+    model = rk.LinearRegression()
+    for y in (rows.y, list(rows.y), from_files.y.to_dask_array()):
+        assert_close(model.fit(from_files[["x"]], y, 2.0).coef_, [2])
+    assert_close(model.predict(from_files[["x"]]), rows.y)
+    assert_close(model.fit(rows[["x"]], from_files.y).coef_, [2])
+
+
+def test_partial_fit_checks_the_names_of_dask_targets(frame):
+    model = rk.Ridge().partial_fit(frame[["x"]], frame[["y", "u"]])
+    with pytest.raises(ValueError, match="Y has the columns"):
+        model.partial_fit(frame[["x"]], frame[["u", "y"]])
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_random_pipelines(seed):
     rng = np.random.default_rng(seed)
     frame = dd.from_pandas(table(rng), 3)

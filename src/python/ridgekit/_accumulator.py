@@ -91,6 +91,11 @@ class Accumulator:
         accumulator._contents = _Contents(state, layout)
         return accumulator
 
+    @classmethod
+    def _named(cls, p: int, k: int, features: ColumnNames, targets: ColumnNames) -> Self:
+        """Without rows, for arrays that were cut from a table and have lost its names."""
+        return cls._of(_no_rows(p, k), Layout(True, True, features, False, targets))
+
     @property
     def n_samples(self) -> int:
         """The number of rows of non-zero weight so far."""

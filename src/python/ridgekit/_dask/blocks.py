@@ -14,13 +14,16 @@ from .._input import is_instance, is_sparse
 class Input(NamedTuple):
     name: str
     value: Any
-    # Delayed blocks, or the value alone if it is in memory.
+    # Delayed, and empty for a value in memory.
     blocks: list[Any]
-    is_lazy: bool
+
+    @property
+    def is_lazy(self) -> bool:
+        return bool(self.blocks)
 
     @property
     def is_frame(self) -> bool:
-        return is_instance(self.value, "dask.dataframe", "DataFrame", "Series")
+        return _is_frame(self.value)
 
     @property
     def has_labels(self) -> bool:
@@ -37,18 +40,36 @@ class Input(NamedTuple):
         return list(self.value.chunks[0])
 
 
-def read_input(value: Any, name: str) -> Input:
+def _is_frame(value: Any) -> bool:
+    return is_instance(value, "dask.dataframe", "DataFrame", "Series")
+
+
+def _unwrap(value: Any) -> Any:
+    """A Dask frame, a Dask array in whole rows, or something in memory."""
     if is_instance(value, "xarray", "DataArray", "Variable"):
-        return read_input(value.data, name)
-    if not dask.is_dask_collection(value):
-        return Input(name, value, [value], False)
-    if not getattr(value, "ndim", 0):
-        return read_input(value.compute(), name)
+        value = value.data
+    if is_instance(value, "dask.dataframe.dask_expr", "Scalar") or (
+        isinstance(value, da.Array) and not value.ndim
+    ):
+        return value.compute()
     if isinstance(value, da.Array) and math.prod(value.numblocks[1:]) > 1:
-        value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
-    # Optimised apart, X and Y would each redo a shuffle that they share, and in another order.
-    parts = value.to_delayed(optimize_graph=False)
-    return Input(name, value, list(parts.ravel() if isinstance(parts, np.ndarray) else parts), True)
+        return value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
+    return value
+
+
+def read_inputs(arguments: dict[str, Any]) -> list[Input]:
+    """Nothing is optimised: X and Y would each redo a shuffle that they share, in another order."""
+    values = {name: _unwrap(value) for name, value in arguments.items()}
+    blocks = {
+        name: list(value.to_delayed(optimize_graph=False).ravel())
+        for name, value in values.items()
+        if isinstance(value, da.Array)
+    }
+    if frames := {name: value for name, value in values.items() if _is_frame(value)}:
+        from .expressions import partitions
+
+        blocks |= partitions(frames)
+    return [Input(name, value, blocks.get(name, [])) for name, value in values.items()]
 
 
 def labels_of(block: Any) -> Any:
@@ -72,8 +93,6 @@ def join(pieces: list[Any]) -> Any:
 
 
 def _cut(block: Any, begin: int, end: int) -> Any:
-    if is_sparse(block):
-        return block.tocsr()[begin:end]
     return (block if labels_of(block) is None else block.iloc)[begin:end]
 
 
@@ -90,8 +109,7 @@ def recut(source: Input, own: list[int], wanted: list[int]) -> list[Any]:
     """The rows, which are in blocks of the sizes `own`, in blocks of the sizes `wanted`."""
     spans = list(itertools.pairwise(itertools.accumulate(wanted, initial=0)))
     if not source.is_lazy:
-        value = source.value.tocsr() if is_sparse(source.value) else source.value
-        return [_cut(value, begin, end) for begin, end in spans]
+        return [_cut(source.value, begin, end) for begin, end in spans]
     if own == wanted:
         return source.blocks
     edges, cuts = np.cumsum([0, *own]), []

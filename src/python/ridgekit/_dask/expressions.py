@@ -11,6 +11,8 @@ from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.dataframe.dask_expr._dummies import GetDummies
 from dask.dataframe.dask_expr._rolling import RollingReduction
 from dask.dataframe.dask_expr.io import FromPandas
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.utils import methodcaller
 
 from .allowed import ROW_FOR_ROW_METHODS
@@ -54,6 +56,22 @@ def _rows(step: Any) -> Hashable:
 def rows_of(frame: Any) -> Hashable:
     """Equal for frames that hold the same rows, partition by partition, within one computation."""
     return _rows(frame.expr)
+
+
+def partitions(frames: dict[str, Any]) -> dict[str, list[Delayed]]:
+    """The partitions of each frame, in one graph where a step that they share appears once."""
+    # Lowered apart, a step whose function holds a changing state would get two names.
+    lowered: dict[str, Any] = {}
+    tasks, keys = {}, {}
+    for name, frame in frames.items():
+        step = frame.expr
+        while (lower := step.lower_once(lowered))._name != step._name:
+            step = lower
+        tasks.update(step.__dask_graph__())
+        keys[name] = step.__dask_keys__()
+    layer = f"partitions-{tokenize(keys)}"
+    graph = HighLevelGraph.from_collections(layer, tasks, dependencies=())
+    return {name: [Delayed(key, graph, layer=layer) for key in own] for name, own in keys.items()}
 
 
 def sorted_indexes(frame: Any) -> frozenset[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import dask
 
-from .blocks import count_rows, join, labels_of, read_input
+from .blocks import count_rows, join, labels_of, read_inputs
 from .pairing import (
     label_mismatch,
     pairs_to_check,
@@ -18,7 +18,7 @@ def gather(**arguments: Any) -> list[Any]:
 
     As in scikit-learn, rows match by position. Labels count only where the order is in doubt.
     """
-    inputs = [read_input(value, name) for name, value in arguments.items() if _has_rows(value)]
+    inputs = read_inputs({name: value for name, value in arguments.items() if _has_rows(value)})
     doubtful = [pair for pair in pairs_to_check(inputs) if pair.may_differ_in_order()]
     (blocks,) = dask.compute({source.name: source.blocks for source in inputs if source.is_lazy})
     whole = arguments | {name: join(parts) for name, parts in blocks.items()}

@@ -4,12 +4,12 @@ Columns of one frame are paired by construction. Other frames are paired by thei
 pass checks. Anything without labels is paired by position, unless its history casts doubt on that.
 """
 
-import bisect
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .._input import index_difference
 from .blocks import Input, labels_of
 from .history import History, history_of, persisted_apart, shuffled_apart
 
@@ -61,20 +61,12 @@ def label_mismatch(blocks: dict[str, Any], first_row: int = 0) -> str | None:
     """The message for blocks, of one length, whose indexes differ."""
     labelled = [(name, labels_of(b)) for name, b in blocks.items() if labels_of(b) is not None]
     for (name, labels), (other, others) in itertools.pairwise(labelled):
-        if not labels.equals(others):
-            row = _first_difference(labels, others)
-            found = " and ".join(repr(own[[row]].item()) for own in (labels, others))
+        if difference := index_difference(labels, others, first_row):
             return (
-                f"the indexes of {name} and {other} differ, first at row {first_row + row}: "
-                f"{found}; {_WAY_OUT}, or match by position with .to_dask_array() or .to_numpy()"
+                f"the indexes of {name} and {other} differ, {difference}; {_WAY_OUT}, or match by "
+                "position with .to_dask_array() or .to_numpy()"
             )
     return None
-
-
-def _first_difference(a: Any, b: Any) -> int:
-    return bisect.bisect_left(
-        range(len(a) - 1), True, key=lambda i: not a[: i + 1].equals(b[: i + 1])
-    )
 
 
 class LabelSummary(NamedTuple):

@@ -38,6 +38,7 @@ from .rows import (
     check_rows,
     check_stacks,
     check_targets,
+    index_difference,
     read_table,
 )
 from .scalars import as_flag, is_finite, omits_nan, read_count
@@ -79,6 +80,7 @@ __all__ = [
     "dataset_as_array",
     "dense_features",
     "find_labels",
+    "index_difference",
     "is_core_type",
     "is_dask",
     "is_finite",

@@ -15,6 +15,7 @@ from .kinds import (
     POLARS_SERIES,
     XARRAY_ARRAY,
     XARRAY_DATASET,
+    is_dask,
     is_instance,
     kind_of,
     library_of,
@@ -194,7 +195,8 @@ def column_names(value: Any) -> ColumnNames:
     if kind == PANDAS_FRAME:
         return _names_in(value.columns)
     if kind is None or kind in ARROW_COLUMNS:
-        return None
+        # A Dask collection keeps an empty stand-in of its blocks.
+        return column_names(value._meta) if hasattr(value, "_meta") and is_dask(value) else None
     if kind == POLARS_FRAME:
         return tuple(value.columns)
     if kind in ARROW_FRAMES:

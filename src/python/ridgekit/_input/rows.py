@@ -35,17 +35,23 @@ class Table(NamedTuple):
     row_index: Any  # of pandas, if any argument has one
 
 
-def check_indexes(name: str, index: Any, other_name: str, other: Any) -> None:
+def index_difference(index: Any, other: Any, first_row: int = 0) -> str | None:
+    """Where two indexes first differ, in words."""
     # Unequal lengths are reported as shapes.
     if index is other or len(index) != len(other) or index.equals(other):
-        return
-    for row, labels in enumerate(zip(index, other, strict=True)):
+        return None
+    for row, labels in enumerate(zip(index, other, strict=True), first_row):
         if exact_label(labels[0]) != exact_label(labels[1]):
-            raise ValueError(
-                f"the indexes of {name} and {other_name} differ, first at row {row}: "
-                f"{show_label(labels[0])} and {show_label(labels[1])}; put the rows in one order, "
-                f"or pass {other_name}.to_numpy() to match them by position"
-            )
+            return f"first at row {row}: {show_label(labels[0])} and {show_label(labels[1])}"
+    return None
+
+
+def check_indexes(name: str, index: Any, other_name: str, other: Any) -> None:
+    if difference := index_difference(index, other):
+        raise ValueError(
+            f"the indexes of {name} and {other_name} differ, {difference}; put the rows in one "
+            f"order, or pass {other_name}.to_numpy() to match them by position"
+        )
 
 
 def _check_dimensions(name: str, value: Any, other_name: str, other: Any) -> None:

@@ -6,7 +6,7 @@ only after such a failure, so that the message is its own.
 
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,7 +15,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from .._input import Array, as_array, is_core_type, is_foreign, is_masked, is_sparse, refuse_dates
+from .._input import (
+    Array,
+    as_array,
+    is_core_type,
+    is_dask,
+    is_foreign,
+    is_masked,
+    is_sparse,
+    refuse_dates,
+)
 from .._results import warn
 from ._rules import InvalidParameterError, Rule
 
@@ -35,6 +44,15 @@ def _readable(value: Any) -> Any:
     if isinstance(value, np.ndarray) and (is_masked(value) or is_foreign(value.dtype)):
         return as_array(value, "the array")
     return value
+
+
+def in_memory(X: Any, y: Any = None, sample_weight: Any = None) -> Sequence[Any]:
+    """scikit-learn would compute Dask inputs apart, each with its own run of a shuffle."""
+    if is_dask(X) or is_dask(y) or is_dask(sample_weight):
+        from .._dask import gather
+
+        return gather(X=X, y=y, sample_weight=sample_weight)
+    return X, y, sample_weight
 
 
 def _read_weights(sample_weight: Any, n: int) -> Any:
@@ -69,6 +87,14 @@ def warn_if_unconverged(method: str) -> None:
     if method.endswith("unconverged"):
         remedy = "raise max_iter" if "descent" in method else "scale X or raise alpha"
         warn(f"Objective did not converge; {remedy}.", ConvergenceWarning)
+
+
+class PairedScore:
+    """Comes before scikit-learn's mixin, whose `score` would read X and y apart."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² for a regressor, and accuracy for a classifier."""
+        return float(super().score(*in_memory(X, y, sample_weight)))  # type: ignore[misc]
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -143,7 +169,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         reset: bool,
     ) -> T:
         self._check_parameters()
-        X, y, sample_weight = _readable(X), _readable(y), _readable(sample_weight)
+        X, y, sample_weight = map(_readable, in_memory(X, y, sample_weight))
         if (
             _is_plain(X)
             and _is_plain(y)
@@ -172,7 +198,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _with_new_rows(self, action: Callable[[Any], T], X: Any) -> T:
         """Check that the estimator is fitted and that X suits it, and return `action(x)`."""
-        X = _readable(X)
+        X = _readable(in_memory(X)[0] if is_dask(X) else X)
         is_plain = _is_plain(X) and X.ndim == 2 and self._fits_plainly(X)
         if not (is_plain and self.__sklearn_is_fitted__()):
             check_is_fitted(self)

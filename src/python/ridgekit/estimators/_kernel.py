@@ -25,7 +25,7 @@ from .._input import (
     read_design,
 )
 from .._results import Solution
-from ._base import Estimator
+from ._base import Estimator, PairedScore
 from ._kernel_problem import CentresSummary, Deviations, KernelProblem, warn_of_rounding
 from ._rules import (
     ARRAY,
@@ -81,7 +81,7 @@ class _Derived:
         return known[2]
 
 
-class _KernelRegressor(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
+class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
     _sparse_formats = ("csr", "csc")
     # The fields of a `KernelProblem`, or with `n_centers` of a `CentresSummary`.
     _training: dict[str, Any]

@@ -27,7 +27,7 @@ from .._input import (
 )
 from .._lasso import lasso_path
 from .._results import Solution
-from ._base import Estimator, T, warn_if_unconverged
+from ._base import Estimator, PairedScore, T, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 
 PRIOR_RULES = {
@@ -174,7 +174,7 @@ class LinearModel(Estimator):
         return predictions(x, shown, self.intercept_, is_single(shown))
 
 
-class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
+class LinearRegressor(PairedScore, MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         """`X @ coef_.T + intercept_`, summed in float64, before any rounding to float32."""
         return self._with_new_rows(self._predictions, X)
@@ -194,7 +194,7 @@ def _indicators(y: Array, classes: Array) -> Array:
     return 2 * is_member.view(np.int8) - 1
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
+class LinearClassifier(PairedScore, ClassifierMixin, LinearModel):  # type: ignore[misc]
     """Regresses on targets of −1 and 1: one column for two classes, and otherwise one for each."""
 
     class_weight: Any
