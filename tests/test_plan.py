@@ -1,0 +1,74 @@
+"""The route that `plan` picks for a problem, without solving it."""
+
+import pytest
+
+from ridgekit import _native
+
+FULL, SPARSE = {"has_diagonal_prior": False}, {"is_sparse": True}
+VARIANCES, LEVERAGES = {"need": "variances"}, {"need": "leverages"}
+
+
+def shifts(count):
+    return {"n_problems": count, "n_shifts": count}
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "job", "form"),
+    [
+        (100, 10, {}, "primal"),
+        (1000, 1000, {}, "primal"),
+        (999, 1000, {}, "dual"),
+        (50, 20_000, {"is_penalised": False}, "dual"),
+        (50, 2000, FULL, "primal"),
+        (50, 20_000, VARIANCES, "dual"),
+        (3000, 100_000, SPARSE, "dual"),
+        (100_000, 3000, SPARSE, "primal"),
+        (3001, 3001, SPARSE, "iterative"),
+        (9000, 4000, SPARSE | FULL, "primal"),
+        (9000, 4000, SPARSE | VARIANCES, "primal"),
+        (20_000, 300, LEVERAGES | shifts(20), "primal"),
+        (1001, 1000, LEVERAGES | {"is_penalised": False}, "dual"),
+        (1010, 1000, LEVERAGES | shifts(20), "dual"),
+        (1010, 1000, LEVERAGES | shifts(20) | {"is_penalised": False}, "primal"),
+    ],
+)
+def test_form(n, p, job, form):
+    assert _native.core.plan(n, p, **job)["form"] == form
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "job", "most_apart"),
+    [
+        (5000, 300, {}, 6),
+        (300, 5000, {}, 6),
+        (5000, 300, VARIANCES, 4),
+        (300, 5000, LEVERAGES, 4),
+        (5000, 300, LEVERAGES, 1),
+    ],
+)
+def test_enough_shifts_share_one_factor(n, p, job, most_apart):
+    shares = [_native.core.plan(n, p, **job, **shifts(m))["shares_shifts"] for m in range(1, 12)]
+    assert shares == [m > most_apart for m in range(1, 12)]
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "job", "limit"),
+    [
+        (5000, 100, {}, 1e10),
+        (5000, 512, {"n_problems": 2}, 1e14),
+        (5000, 512, {"n_problems": 3}, 1e10),
+        (100, 5000, {}, 1e10),
+        (5000, 512, FULL | {"has_rows": False}, 1e4),
+        (5000, 100, VARIANCES, 1e6),
+        (200, 100, LEVERAGES, 1e6),
+        (1_000_000, 100, LEVERAGES, 1e8),
+        (100, 5000, LEVERAGES, 1e7),
+    ],
+)
+def test_the_condition_up_to_which_the_gram_matrix_serves(n, p, job, limit):
+    assert _native.core.plan(n, p, **job)["gram_limit"] == limit
+
+
+def test_cost_follows_the_shorter_side():
+    tall, wide = (_native.core.plan(*shape)["cost"] for shape in [(10**6, 100), (100, 10**6)])
+    assert tall == wide == pytest.approx(10**6 * 100**2 / 2, rel=0.03)
