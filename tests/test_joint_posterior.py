@@ -2,10 +2,19 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import reference
 import ridgekit as rk
-from problems import MODELS, assert_close, definite, laplacian, model_arguments, regression
+from problems import (
+    MODELS,
+    assert_close,
+    definite,
+    laplacian,
+    model_arguments,
+    one_rank_warning,
+    regression,
+)
 
 ALPHAS = {"one": 0.7, "two": [0.1, 5, 0.1, 5], "many": [0.1, 1, 5, 30]}
 
@@ -107,3 +116,13 @@ def test_where_the_noise_between_targets_is_unknown_it_is_not_zero(rng, cause):
             call()
     if cause == "many":
         assert rk.posterior(X, Y[:, 1:], 1).noise_covariance.shape == (1000, 1000)
+
+
+@pytest.mark.parametrize("store", [np.array, sp.csr_array])
+def test_a_repeated_column_leaves_the_intercept_its_error(rng, store):
+    for _ in range(10):
+        x, y = rng.standard_normal((2, 30)) * [rng.random(30) < 0.4, np.ones(30)]
+        with one_rank_warning():
+            fit = rk.posterior(store(np.c_[x, x]), y, 0, fit_intercept=True)
+        once = rk.posterior(x[:, None], y, 0, fit_intercept=True)
+        assert fit.intercept_std == pytest.approx(once.intercept_std)

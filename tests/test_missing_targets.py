@@ -1,5 +1,7 @@
 """A target without data gets NaN, with no warning, and spoils no other."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -244,3 +246,26 @@ def test_the_evidence_leaves_out_what_is_missing(rng, shape):
     assert np.isnan([best.noise_precision[1], best.noise_precision[:, 1]]).all()
     with pytest.raises(ValueError, match="row 9 of Y lacks only some of its targets"):
         rk.maximize_evidence(X, Y, nan_policy="omit")
+
+
+@pytest.mark.parametrize("scale", [0, 1e-12])
+@pytest.mark.parametrize("n", [12, 4000])
+def test_one_targets_rows_do_not_drown_in_anothers_values(rng, n, scale):
+    X, Y = rng.standard_normal((2, n, 2))
+    X[n // 2 :, 1] *= scale
+    Y[: n // 2, 0] = np.nan
+    model = {"fit_intercept": True, "nan_policy": "omit"}
+    with warnings.catch_warnings(action="ignore", category=rk.RankWarning):
+        fit = rk.solve(X, Y, 0, noise_covariance=np.tile(np.eye(2), (n, 1, 1)), **model)
+        alone = rk.solve(X, Y[:, 0], 0, **model)
+    assert fit.rank_deficient == (scale == 0)
+    np.testing.assert_allclose(fit.coef[:, 0], alone.coef, rtol=1e-9)
+
+
+def test_an_idle_target_prior_leaves_each_lasso_its_rows(rng):
+    X, Y = rng.standard_normal((20, 3)), rng.standard_normal((20, 2))
+    Y[:8, 0] = np.nan
+    tied = rk.solve_lasso(
+        X, Y, 1e-3, 0, prior_target_precision=[[1, -1], [-1, 1]], nan_policy="omit"
+    )
+    np.testing.assert_allclose(tied.coef[:, 1], rk.solve_lasso(X, Y[:, 1], 1e-3, 0).coef)

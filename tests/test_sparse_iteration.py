@@ -166,3 +166,16 @@ def test_an_iteration_that_stalls_changes_method(rng):
         fit = rk.solve(X, y, 1e-14)
     assert "conjugate-gradient" not in fit.method
     assert_close(fit.coef, rk.solve(X, y, 1e-14).coef)
+
+
+@pytest.mark.parametrize("shape", [(60, 20), (20, 60)])
+def test_a_dominant_prior_leaves_the_coefficients_their_digits(rng, shape):
+    X = sp.csr_array(1e-6 * rng.standard_normal(shape) * (rng.random(shape) < 0.3))
+    check_against_direct(X, rng.standard_normal(shape[0]), 1.0, tolerance=1e-6)
+
+
+def test_shortening_keeps_the_small_directions_beside_huge_offsets(rng):
+    X, y = rng.standard_normal((6, 12)) + 1.7e9 * (np.arange(12) < 4), rng.standard_normal(6)
+    with iterating(), one_rank_warning():
+        fit = rk.solve(sp.csr_array(X), y, 0)
+    assert_close(X @ fit.coef, y, 1e-4)

@@ -184,6 +184,14 @@ class Exact:
         """False where the rank is in doubt, or a dependence holds only up to rounding."""
         if self.n_doubtful or not self.n_lost:
             return not self.n_doubtful
+        # The rank rule lets a column move in its last digits, and so the null space by this much.
+        before, after = self.uncentred_norms, root(self.system.diagonal())
+        varies = after > self.threshold * before
+        if (
+            self.threshold * self.spectrum[1] * np.max(before[varies] / after[varies], initial=1)
+            > 1
+        ):
+            return False
         return self.n_lost == nullity(self.covariance[: self.n_slopes, : self.n_slopes])
 
     def size(self, coef):

@@ -123,8 +123,10 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
       }
       moments_.products(row, size) = sums.cross(s, i);
       const double squares = moments_.summed_squares[row] = moments_.products(row, row);
+      // The rank rule must also see the rounding of the shift to the origin.
       moments_.raw_squares[row] =
-          std::abs(squares + x_origin_[i] * (2 * border(s, row) + total(s, s) * x_origin_[i]));
+          std::max(squares + x_origin_[i] * (2 * border(s, row) + total(s, s) * x_origin_[i]),
+                   std::abs(squares));
     }
   }
   moments_.summed_squares[size] = moments_.raw_squares[size] = std::abs(sums.target_squares);
@@ -139,22 +141,37 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
   if (sums.target_squares < kLeastSquare) require_constant(*this, moments_, {size});
 }
 
-// The weighted mean of rows spread over the data, exact in a constant column.
+// Each target has a weighted mean over rows spread through the data, exact in a constant column.
+// That nearest zero is the origin, so that no target's values drown in another's offset.
 void CoupledRows::choose_origin() {
   const Index n = noise_.data().n_samples();
-  NoisyBlock block(noise_.data(), 1);
-  const auto pull = [](double& origin, double& total, double value, double weight) {
-    if (weight > 0) origin += (value - origin) * (weight / (total += weight));
+  NoisyBlock block(noise_.data(), kBlockRows);
+  Matrix means = zeros(k_, p_);
+  Vector totals = Vector::Zero(k_);
+  const auto add_row = [&](Index i, Index t) {
+    const double weight = block.precisions(i, t * k_ + t);
+    if (!(weight > 0)) return;
+    const double share = weight / (totals[t] += weight);
+    means.row(t) += share * (block.x.row(i).head(p_) - means.row(t));
+    y_origin_[t] += share * (block.y(i, t) - y_origin_[t]);
   };
-  Vector x_totals = Vector::Zero(p_), y_totals = Vector::Zero(k_);
-  for (Index row = 0; row < n; row += x_totals[0] > 0 ? ceil_div(n, 32) : 1) {
-    check_interrupt();
+  for (Index row = 0; row < n; row += ceil_div(n, 32)) {
     noise_.read(row, 1, block);
-    const auto precision = Matrix::Map(block.precisions.data(), k_, k_);
-    for (Index j = 0; j < p_; ++j)
-      pull(x_origin_[j], x_totals[j], block.x(0, j), precision.trace());
-    for (Index t = 0; t < k_; ++t) pull(y_origin_[t], y_totals[t], block.y(0, t), precision(t, t));
+    for (Index t = 0; t < k_; ++t) add_row(0, t);
   }
+  for (Index first = 0; first < n && totals.minCoeff() == 0; first += kBlockRows) {
+    check_interrupt();
+    noise_.read(first, std::min(kBlockRows, n - first), block);
+    for (Index t = 0; t < k_; ++t)
+      for (Index i = 0, count = totals[t] > 0 ? 0 : block.count; i < count; ++i) add_row(i, t);
+  }
+  Index heaviest;
+  totals.maxCoeff(&heaviest);
+  x_origin_ = means.row(heaviest);
+  for (Index t = 0; t < k_; ++t)
+    if (totals[t] > 0)
+      x_origin_ =
+          (means.row(t).array().abs() < x_origin_.array().abs()).select(means.row(t), x_origin_);
 }
 
 void CoupledRows::eliminate_intercepts(const Matrix& total, const Matrix& border) {

@@ -34,7 +34,7 @@ class Lasso {
     const std::vector<Indices> groups = separable_groups(data_, model_);
     if (groups.empty()) {
       solve_coupled();
-    } else if (!model_.has_separate_targets()) {
+    } else if (groups.size() == 1 && !model_.has_separate_targets()) {
       solve_kronecker();
     } else {
       for (const Indices& group : groups)

@@ -136,7 +136,8 @@ Matrix ColumnBasis::null_rows(const Vector& norms) const {
   for (Index d = 0; d < z_.cols(); ++d) {
     rows(d, dependent_[d]) = 1;
     const Vector shares = z_.col(d).transpose().cwiseAbs().cwiseProduct(lengths);
-    const double noise = 1e-9 * shares.sum() + 64 * kEpsilon * norms[dependent_[d]];
+    const double noise =
+        norms.size() ? 1e-9 * shares.sum() + 64 * kEpsilon * norms[dependent_[d]] : 0;
     for (Index i = 0; i < rank(); ++i)
       if (shares[i] > noise) rows(d, basis_[i]) = -z_(i, d);
   }

@@ -38,9 +38,9 @@ class ColumnBasis {
   // Gives the dependent columns of `rows` the dependence that they have in A.
   void impose_dependence(MatrixRef rows) const;
 
-  // A row for each dependent column, with A row' = 0. Entries that are rounding noise on the scale
-  // of `norms` are exactly zero.
-  Matrix null_rows(const Vector& norms) const;
+  // A row for each dependent column, with A row' = 0. Given `norms`, the entries that
+  // are negligible on their scale are exactly zero.
+  Matrix null_rows(const Vector& norms = {}) const;
 
  private:
   // x[basis] + Z x[dependent]

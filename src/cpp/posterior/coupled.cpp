@@ -88,12 +88,16 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
   const Index n_levels = levels.root.rows() -
                          model.fit_intercept * std::ranges::count(system.rows.counts(), 0),
               rank = slopes.root.rows() + n_levels;
-  for (Index t = 0; t < k; ++t)
+  const Vector terms = null_terms(slopes, system.flat.design().moments());
+  for (Index t = 0; t < k; ++t) {
     result.covariance.parts.push_back({{t},
                                        system.rows.origin(),
                                        rows_for_target(system, slopes.root, levels.root, t),
                                        Matrix::Ones(slopes.root.rows() + levels.root.rows(), 1),
                                        rows_for_target(system, slopes.null, levels.null, t)});
+    if (const double total = system.rows.total()(t, t); total > 0)
+      result.covariance.parts.back().clear_rounded_intercepts(terms / std::sqrt(total));
+  }
 
   const Observations observations = count_observations(system.noise);
   result.rss[0] = residual_squares(system.flat.design(), {Vector::Zero(1)},

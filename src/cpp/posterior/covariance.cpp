@@ -39,6 +39,14 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x) {
 
 }  // namespace
 
+void CovariancePart::clear_rounded_intercepts(const Vector& terms) {
+  const Index p = origin.size();
+  for (Index i = 0; i < terms.size(); ++i) {
+    const double at_origin = null.row(i).head(p).dot(origin);
+    if (std::abs(null(i, p) - at_origin) <= kNoticeable * terms[i]) null(i, p) = at_origin;
+  }
+}
+
 void UnseenDirections::project(MatrixRef rows) const {
   add_product(-1, product(rows, basis.transpose()), basis, rows);
 }

@@ -15,6 +15,10 @@ struct CovariancePart {
   // Only for correlated columns that differ in their shifts: the slopes' rows of `root` times the
   // transposed roots of A and of Lambda, whose normal values the columns share.
   Matrix of_data{}, of_prior{};
+
+  // Takes the intercept out of each null row that has it only by the rounding of the features'
+  // means. `terms` holds, for the first rows, the size of the sum that gave the intercept.
+  void clear_rounded_intercepts(const Vector& terms);
 };
 
 // In a wide problem, the directions that no row spans keep the prior's variance.

@@ -16,6 +16,12 @@
 
 namespace ridgekit {
 
+Vector null_terms(const Inverse& inverse, const Moments& moments) {
+  const Vector norms = moments.summed_squares.head(moments.n_features).cwiseSqrt();
+  return Vector::NullaryExpr(inverse.null.rows(),
+                             [&](Index i) { return inverse.null.row(i).cwiseAbs().dot(norms); });
+}
+
 CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
   const Index p = moments.n_features;
   const bool has_level = moments.is_centred;
@@ -34,6 +40,7 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
                       about_origin(inverse.null, false)};
   part.variances.setConstant(part.root.rows(), inverse.variances.cols(), 1 / moments.total_weight);
   part.variances.topRows(inverse.root.rows()) = inverse.variances;
+  part.clear_rounded_intercepts(null_terms(inverse, moments) / std::sqrt(moments.total_weight));
   return part;
 }
 

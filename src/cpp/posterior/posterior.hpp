@@ -57,6 +57,8 @@ Posterior posterior(PrimalSystem& system, const DataRows& rows, const Model& mod
 
 // The inverse's share of the covariance, with the intercept's if the moments are centred.
 CovariancePart part_from(const Inverse& inverse, const Moments& moments);
+// For each null row, the sum of its entries' sizes times their columns' norms about the origin.
+Vector null_terms(const Inverse& inverse, const Moments& moments);
 
 // Throws BadInput if the noise is neither given nor can be estimated target by target.
 void require_estimable_noise(const Model& model, bool has_row_noise);

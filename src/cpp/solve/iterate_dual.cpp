@@ -87,13 +87,15 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
     least = krylov.least_eigenvalue;
   }
   // A residual r leaves an error e with e' Lambda e <= r'(B V B' + shift I)^-1 r.
-  const double amplification = std::sqrt(spreads.maxCoeff() / least);
+  const double amplification =
+      std::sqrt(problem.norms.cwiseAbs2().cwiseProduct(variances).maxCoeff() / least);
   Matrix right, image;
   scale_rows(matrix.scales, problem.misfit, right);
+  const Vector loosest = kLeastReduction * column_norms(right);
   const Matrix u = krylov.solve(
       right,
       [&](const Vector& energy) -> Vector {
-        return problem.aim(std::sqrt(shift) * energy) / amplification;
+        return (problem.aim(std::sqrt(shift) * energy) / amplification).cwiseMin(loosest);
       },
       kEpsilon);
   matrix(u, image);

@@ -68,8 +68,8 @@ class PrimalIteration {
 
   // `least` bounds the eigenvalues from below, those of the null space apart.
   Iterate solve(double least, bool is_singular) {
-    const double amplification =
-        std::max(preconditioner.amplification(system_.squares.cwiseSqrt()), 1e-100) / least;
+    const double stretch = std::max(preconditioner.amplification(problem_.norms), 1e-100),
+                 amplification = stretch / least;
     const Vector misfits = column_norms(problem_.misfit);
     // The gradient along a dependence that holds only to rounding never falls below this.
     const Vector noise = (is_singular ? 4 * kEpsilon : 0) * problem_.target_norms;
@@ -78,20 +78,23 @@ class PrimalIteration {
     Iterate found{problem_.start};
     Vector aim = problem_.aim(misfits);
     const auto correct = [&](Krylov::Goals goals) {
-      preconditioner.from_features(gradient);
       Matrix step;
       preconditioner.to_features(krylov_.solve(std::move(gradient), goals, kSolveReduction), step);
       found.coef += step;
-      scale_rows(system_.squares.cwiseSqrt(), step, step);
+      scale_rows(problem_.norms, step, step);
       return column_norms(step);
     };
+    preconditioner.from_features(gradient);
+    const Vector loosest = kLeastReduction * column_norms(gradient);
     correct([&](const Vector& energy) -> Vector {
       aim = problem_.aim((misfits.cwiseAbs2() - energy.cwiseAbs2()).cwiseMax(0).cwiseSqrt());
-      return (aim / amplification).cwiseMax(noise);
+      return (aim / amplification).cwiseMin(loosest).cwiseMax(noise);
     });
+    // The gradient's rounding passes through the preconditioner twice.
+    const double growth = amplification * std::max(stretch, 1.0);
     found.is_shown =
         !krylov_.is_spent() &&
-        (amplification * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
+        (growth * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
     if (found.is_shown) return found;
 
     // Each correction measures the error that was left before it.
@@ -102,6 +105,7 @@ class PrimalIteration {
       gradient.leftCols(k) = exact_gradient(system_.design, Penalty(system_.prior),
                                             problem_.columns, found.coef.leftCols(k))
                                  .of_coef;
+      preconditioner.from_features(gradient);
       const Vector promise = problem_.promise(found.coef), enough = aim.cwiseMax(1e-5 * promise);
       const Vector steps = correct(
           [&](const Vector&) -> Vector { return (enough / amplification).cwiseMax(noise); });
@@ -159,12 +163,20 @@ Matrix null_rows_from(const PrimalIteration& iteration, const Matrix& probes, co
 // Moves along the null vectors to the coefficients nearest the prior mean. Normal equations keep
 // vectors on different features apart, and repeating them removes the rounding of a large move.
 void shorten(const SparseProblem& problem, const Matrix& null_rows, Iterate& found) {
-  const Matrix triangle = triangle_of(null_rows.transpose());
+  const Matrix triangle = triangle_of(null_rows.transpose()), before = found.coef;
   for (int pass = 0; pass < 3; ++pass) {
     Matrix amounts = product(null_rows, Matrix(found.coef - problem.start));
     solve_factored(triangle, amounts);
     add_product(-1, null_rows.transpose(), amounts, found.coef);
   }
+  // A long move magnifies the errors of the null vectors, which must not reach the fitted values.
+  const SparseSystem& system = problem.system;
+  Matrix moved, terms;
+  system.times(found.coef - before, moved);
+  scale_rows(system.raw_squares.cwiseSqrt(), found.coef, terms);
+  const Vector allowed =
+      problem.aim(problem.target_norms) + system.threshold() * column_norms(terms);
+  found.is_shown &= (column_norms(moved).array() <= allowed.array()).all();
 }
 
 // The steps lead to the shortest solution in the preconditioner's norm. So with too many null

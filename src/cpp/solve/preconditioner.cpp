@@ -28,7 +28,7 @@ Preconditioner::Preconditioner(const SparseSystem& system, double shift, const V
     triangle_ = factor.triangle();
     if (const ColumnBasis* basis = factor.basis()) {
       null_rows = zeros(size - basis->rank(), diagonal.size());
-      put_columns(factor.null_rows(), block_, null_rows);
+      put_columns(basis->null_rows(), block_, null_rows);
       for (const Index d : basis->dependent()) scales_[block_[d]] = 0;
       Indices independent;
       for (const Index b : basis->basis()) independent.push_back(block_[b]);

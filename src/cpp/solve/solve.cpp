@@ -21,9 +21,11 @@ void remove_unseen_part(const Model& model, System& system, MatrixRef coef, Matr
   Matrix deviation = coef;
   if (model.prior_mean.size()) deviation -= model.prior_mean;
   const Matrix along_free = product(deviation, coordinates.transpose());
-  const Solution seen = system.shortest_equivalent(along_free);
-  add_product(1, Matrix(seen.coef - along_free), free, coef);
-  add_product(1, seen.intercept, free, intercept);
+  // The second call takes out the first one's rounding, which large columns would magnify.
+  const Matrix unseen = along_free - system.shortest_equivalent(along_free).coef;
+  const Solution rounding = system.shortest_equivalent(unseen);
+  add_product(1, Matrix(rounding.coef - unseen), free, coef);
+  add_product(1, rounding.intercept, free, intercept);
 }
 
 void rotate_back(const Model& model, const Vector& scales, System& system, Solution& solution) {

@@ -93,7 +93,9 @@ SparseProblem::SparseProblem(const SparseSystem& sparse_system, Columns some)
       shift(columns.shifts[0]),
       start(as_block(columns.prior_mean, system.squares.size(), columns.size())),
       misfit(as_block(columns.from_targets(system.targets), system.roots.size(), columns.size())),
-      target_norms(column_norms(misfit)) {
+      target_norms(column_norms(misfit)),
+      norms((system.squares + (columns.prior_mean.size() ? shift : 0) * system.precisions)
+                .cwiseSqrt()) {
   if (!(shift * system.precisions.maxCoeff() < kGreatestSquare))
     throw out_of_range("alpha times the prior precision", "too large");
   if (columns.prior_mean.size() == 0) return;
@@ -104,7 +106,7 @@ SparseProblem::SparseProblem(const SparseSystem& sparse_system, Columns some)
 
 Vector SparseProblem::promise(const Matrix& coef) const {
   Matrix scaled;
-  scale_rows(system.squares.cwiseSqrt(), coef, scaled);
+  scale_rows(norms, coef, scaled);
   return kPromisedError * (column_norms(scaled) + target_norms);
 }
 

@@ -40,7 +40,7 @@ class SparseSystem {
 struct SparseProblem {
   SparseProblem(const SparseSystem& system, Columns columns);
 
-  // The promised bound on the error of these coefficients, each times its column's norm.
+  // The promised bound on the error of these coefficients, each times its entry in `norms`.
   Vector promise(const Matrix& coef) const;
   // The error to aim at before they are known, given the root of the least objective. It is below
   // the promise where the targets are mostly explained, so that it stays far below their noise too.
@@ -52,7 +52,12 @@ struct SparseProblem {
   Matrix start;   // the prior mean
   Matrix misfit;  // the targets less what it predicts
   Vector target_norms;
+  Vector norms;  // of the columns, with the prior's rows if it has a mean
 };
+
+// The promise is relative to the targets, and allows zeros where the prior dominates. So each
+// iteration also lowers its residual by this much.
+inline constexpr double kLeastReduction = 1e-6;
 
 // The coefficients of an iteration, as a block.
 struct Iterate {
