@@ -129,6 +129,14 @@ def test_columns_of_a_shuffled_frame_stay_paired(rng, scheduler):
         rk.solve(frame[["x"]], frame.y.to_dask_array(), 0)
 
 
+def test_an_array_that_a_cluster_rechunks(rng, cluster):
+    X, Y = regression(rng, 200, 2, 1)
+    with Client(cluster):
+        blocks = da.from_array(X, 50).rechunk(30, method="p2p")
+        assert_close(rk.solve(blocks, Y, 1).coef, rk.solve(X, Y, 1).coef)
+        assert_close(rk.Ridge().fit(blocks, Y).coef_, rk.Ridge().fit(X, Y).coef_)
+
+
 def test_frames_persisted_on_a_cluster(rng, cluster):
     plain = dd.from_pandas(rows := table(rng), 3)
     shuffled = plain.shuffle("g")

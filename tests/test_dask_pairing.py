@@ -140,6 +140,9 @@ def test_parquet_that_dask_partitions_by_its_columns(rows, tmp_path):
     frame = dd.read_parquet(tmp_path)
     assert_paired(frame[["x"]], frame.y)
     assert_paired(frame[["x"]], frame.y.to_dask_array())
+    for size in ("100B", "1kB"):
+        resized = frame[["x", "y"]].repartition(partition_size=size)
+        assert rk.solve(resized[["x"]], resized.y, 0).n_samples == len(rows)
 
 
 @pytest.mark.parametrize("estimator", [rk.Ridge(1e-9), rk.KernelRidge(1e-9), rk.RidgeClassifier()])

@@ -81,15 +81,15 @@ def count_rows(block: Any) -> int:
     return int(block.shape[0]) if is_sparse(block) else len(block)
 
 
-def join(pieces: list[Any]) -> Any:
+def join(*pieces: Any) -> Any:
     if len(pieces) == 1:
         return pieces[0]
     if labels_of(pieces[0]) is not None:
         from dask.dataframe.dispatch import concat
 
-        return concat(pieces)
+        return concat(list(pieces))
     # Dask's own choice keeps masks and sparsity.
-    return da.core.concatenate_lookup.dispatch(type(pieces[0]))(pieces, axis=0)
+    return da.core.concatenate_lookup.dispatch(type(pieces[0]))(list(pieces), axis=0)
 
 
 def _cut(block: Any, begin: int, end: int) -> Any:
@@ -122,5 +122,5 @@ def recut(source: Input, own: list[int], wanted: list[int]) -> list[Any]:
             )
             for i in range(first, stop)
         ]
-        cuts.append(dask.delayed(join)(pieces))
+        cuts.append(dask.delayed(join)(*pieces))
     return cuts

@@ -9,6 +9,7 @@ from dask.dataframe.dask_expr._categorical import Categorize
 from dask.dataframe.dask_expr._concat import Concat
 from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.dataframe.dask_expr._dummies import GetDummies
+from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._rolling import RollingReduction
 from dask.dataframe.dask_expr.io import FromPandas
 from dask.delayed import Delayed
@@ -58,13 +59,22 @@ def rows_of(frame: Any) -> Hashable:
     return _rows(frame.expr)
 
 
+def _with_sizes_settled(steps: list[Any]) -> list[Any]:
+    """Dask measures the partitions to resize once they are optimised, which may join files."""
+    for step in (step for last in steps for step in last.walk()):
+        if type(step) is Repartition and step.partition_size is not None:
+            settled = step.optimize(fuse=False)
+            return _with_sizes_settled([last.substitute(step, settled) for last in steps])
+    return steps
+
+
 def partitions(frames: dict[str, Any]) -> dict[str, list[Delayed]]:
     """The partitions of each frame, in one graph where a step that they share appears once."""
     # Lowered apart, a step whose function holds a changing state would get two names.
     lowered: dict[str, Any] = {}
     tasks, keys = {}, {}
-    for name, frame in frames.items():
-        step = frame.expr
+    steps = _with_sizes_settled([frame.expr for frame in frames.values()])
+    for name, step in zip(frames, steps, strict=True):
         while (lower := step.lower_once(lowered))._name != step._name:
             step = lower
         tasks.update(step.__dask_graph__())

@@ -21,7 +21,7 @@ def gather(**arguments: Any) -> list[Any]:
     inputs = read_inputs({name: value for name, value in arguments.items() if _has_rows(value)})
     doubtful = [pair for pair in pairs_to_check(inputs) if pair.may_differ_in_order()]
     (blocks,) = dask.compute({source.name: source.blocks for source in inputs if source.is_lazy})
-    whole = arguments | {name: join(parts) for name, parts in blocks.items()}
+    whole = arguments | {name: join(*parts) for name, parts in blocks.items()}
     tables = {source.name: whole[source.name] for source in inputs if source.has_labels}
     # Unequal lengths are left to scikit-learn's own message.
     if doubtful and len(set(map(count_rows, tables.values()))) == 1:

@@ -49,7 +49,10 @@ class _MisalignedError(ValueError):
     """Blocks did not hold the same rows."""
 
 
-def _summarise(blocks: dict[str, Any], options: _Options, index: int, start: int | None) -> _Part:
+def _summarise(
+    names: list[str], options: _Options, index: int, start: int | None, *parts: Any
+) -> _Part:
+    blocks = dict(zip(names, parts, strict=True))
     place = f"block {index}" if start is None else f"block {index}, which starts at row {start}"
     if len(set(map(count_rows, blocks.values()))) > 1:
         counts = ", ".join(f"{name} has {count_rows(block)}" for name, block in blocks.items())
@@ -77,10 +80,10 @@ def _merge(*parts: _Part) -> _Part:
 
 
 def _reduce(cuts: dict[str, list[Any]], options: _Options, starts: list[Any]) -> _Part:
-    parts = [
-        dask.delayed(_summarise)({name: own[i] for name, own in cuts.items()}, options, i, start)
-        for i, start in enumerate(starts)
-    ]
+    # Blocks go as plain arguments: inside a container, Dask would optimise a copy of their graph.
+    summarise = dask.delayed(functools.partial(_summarise, list(cuts), options))
+    blocks = zip(starts, *cuts.values(), strict=True)
+    parts = [summarise(i, *own) for i, own in enumerate(blocks)]
     while len(parts) > 1:
         firsts = range(0, len(parts), _MERGED_AT_ONCE)
         parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in firsts]
