@@ -53,6 +53,7 @@ nav:
   - Fitting:
       - model.md
       - solve: solve.md
+      - factorize: factorize.md
       - tables.md
       - posterior.md
       - choosing-alpha.md

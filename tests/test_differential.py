@@ -17,6 +17,7 @@ from differential.oracle import Oracle
 COUNTS = {
     functions.solve: 500,
     functions.solve_large: 4,
+    functions.factorize: 200,
     functions.solve_iteratively: 200,
     functions.solve_huge_sparse: 1,
     functions.solve_path: 100,

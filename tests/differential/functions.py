@@ -61,6 +61,18 @@ def solve_large(draw):
     check_solve(draw, X, Y, model, draw.stored(X))
 
 
+def factorize(draw):
+    X, Y, model = draw.problem(*small_shape(draw), {"weights", "prior_mean", "prior_precision"})
+    alpha = np.max(draw.alpha_per_target(1))
+    if np.ndim(model.get("sample_weight")) == 2:
+        model["sample_weight"] = model["sample_weight"][:, 0]
+    own = {name: value for name, value in model.items() if name != "prior_mean"}
+    system = rk.factorize(draw.stored(X), alpha, **own)
+    fit, warned = observe(system.solve, Y, prior_mean=model.get("prior_mean"))
+    draw.notes.append(fit.method)
+    check_result(Oracle(X, Y, alpha, model), fit, warned)
+
+
 def solve_iteratively(draw):
     X, Y, model = draw.problem(*small_shape(draw), EVERYTHING - {"row noise"})
     stored = draw.pick(*SPARSE_FORMS.values())(draw.stored(X, sparse=False))

@@ -13,6 +13,7 @@ from ._posterior import maximize_evidence, posterior
 from ._posterior_result import BestPosterior, Posterior
 from ._results import ConvergenceWarning, Fit, RankWarning
 from ._solve import solve
+from ._system import System, factorize
 from ._validation import CrossValidation, cross_validate, solve_path
 
 if TYPE_CHECKING:
@@ -51,7 +52,9 @@ __all__ = [
     "RidgeClassifierCV",
     "RollingFit",
     "Status",
+    "System",
     "cross_validate",
+    "factorize",
     "kernel_matrix",
     "maximize_evidence",
     "posterior",

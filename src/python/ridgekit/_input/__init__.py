@@ -29,7 +29,15 @@ from .model import (
     read_alphas,
     read_model,
 )
-from .problem import Lasso, Problem, build_problem, layout_of, read_fit_table, read_problem
+from .problem import (
+    Features,
+    Lasso,
+    Problem,
+    build_problem,
+    layout_of,
+    read_fit_table,
+    read_problem,
+)
 from .rows import (
     Data,
     Table,
@@ -52,6 +60,7 @@ __all__ = [
     "Axis",
     "ColumnNames",
     "Data",
+    "Features",
     "Floats",
     "GroupAxis",
     "Labels",

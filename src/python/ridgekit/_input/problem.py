@@ -8,12 +8,13 @@ from .alignment import RowAxis, align
 from .arrays import Array, is_single
 from .categories import Categories, incomplete_rows
 from .design import MixedColumns, read_features
+from .frames import column_names, row_index
 from .layout import Layout
 from .level_priors import Prior, fix_first_levels, new_level_priors
 from .model import Model, ModelArguments, argument_shapes, read_model
-from .rows import Data, Table, read_table
+from .rows import Data, Table, check_indexes, check_target_shape, read_table
 from .scalars import omits_nan
-from .values import with_shape
+from .values import as_array, with_shape
 
 
 class Problem(NamedTuple):
@@ -75,6 +76,12 @@ def _without_fixed(model: Model, l1: Array | None, is_kept: Array) -> tuple[Mode
     return model, l1[is_kept] if l1 is not None and l1.ndim else l1
 
 
+def _prior_of(model: Model, l1: Array | None) -> Prior:
+    return Prior(
+        model.alpha, model.prior_mean, model.prior_precision, model.prior_target_precision, l1
+    )
+
+
 def build_problem(
     table: Table, alpha: Any, arguments: ModelArguments, lasso: Lasso | None = None
 ) -> tuple[Problem, Array | None]:
@@ -96,11 +103,8 @@ def build_problem(
         row_noise, model = model.noise, model._replace(noise=None)
     if isinstance(x, MixedColumns):
         assert layout.categories
-        prior = Prior(
-            model.alpha, model.prior_mean, model.prior_precision, model.prior_target_precision, l1
-        )
+        prior, is_positive = _prior_of(model, l1), bool(lasso and lasso.positive)
         given = {**arguments, "l1": lasso and lasso.l1}
-        is_positive = bool(lasso and lasso.positive)
         priors = new_level_priors(layout.categories, prior, given, axes, k, is_positive)
         categories = layout.categories._replace(priors=priors)
         # Under a bound, a level fixed at 0 would also keep the others from lying below it.
@@ -117,3 +121,37 @@ def build_problem(
 def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Problem:
     table = read_fit_table(X, Y, arguments.get("sample_weight"))
     return build_problem(table, alpha, arguments)[0]
+
+
+class Features:
+    """A problem without its targets, which come later and any number of times."""
+
+    def __init__(self, X: Any, alpha: Any, arguments: ModelArguments) -> None:
+        x, weights = read_features(X), arguments.get("sample_weight")
+        n = x.shape[0]
+        self._alpha = with_shape(alpha, "alpha", {"a scalar": ()})
+        if weights is not None:
+            with_shape(weights, "sample_weight", {"a scalar": (), "(n_samples,)": (n,)})
+        table = read_table(x, X, np.broadcast_to(0.0, n), weights)
+        self.problem = build_problem(table, self._alpha, arguments)[0]
+        self.shape = n, len(self.problem.layout.feature_names or range(x.shape[1]))
+        self._index, self._precision = table.row_index, arguments.get("prior_precision")
+
+    def with_targets(self, Y: Any, prior_mean: Any) -> Problem:
+        data, model, layout = self.problem
+        n, p = self.shape
+        y = as_array(Y, "Y")
+        if self._index is not None and (index := row_index(Y)) is not None:
+            check_indexes("X", self._index, "Y", index)
+        check_target_shape(y, n)
+        layout = layout._replace(vector_target=y.ndim == 1, target_names=column_names(Y))
+        categories, k = layout.categories, y.size // n
+        if prior_mean is not None or categories:
+            given: Any = {"prior_mean": prior_mean, "prior_precision": self._precision}
+            axes = layout.axes()
+            model = read_model(self._alpha, given, k, argument_shapes((p, *y.shape[1:]), n), axes)
+            if categories:
+                priors = new_level_priors(categories, _prior_of(model, None), given, axes, k, False)
+                layout = layout._replace(categories=categories._replace(priors=priors))
+                model = _without_fixed(model, None, categories.sources >= 0)[0]
+        return Problem(data._replace(y=y), model, layout)

@@ -106,19 +106,23 @@ def read_weights(sample_weight: Any, n: int, k: int, target_names: ColumnNames) 
     return weights if weights.ndim else np.broadcast_to(weights, n)
 
 
+def check_target_shape(y: Array, n: int) -> None:
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(
+            f"Y has shape {y.shape}, but X has {n} rows, so it must be ({n},) or "
+            f"({n}, n_targets) with at least one target"
+        )
+
+
 def read_table(x: Rows | MixedColumns, X: Any, Y: Any, sample_weight: Any, **more: Any) -> Table:
     """From X as given and as read. `more` are the other arguments that follow the rows."""
     y, n = as_array(Y, "Y"), x.shape[0]
     if 0 in x.shape:
         raise ValueError(f"X has shape {x.shape}, but it needs at least one row and one column")
     index = None
-    if library_of(X) or library_of(Y) or more:
+    if library_of(X) or library_of(Y) or library_of(sample_weight) or more:
         index = check_rows(X=X, Y=Y, sample_weight=sample_weight, **more)
-    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
-        raise ValueError(
-            f"Y has shape {y.shape}, but X has {n} rows, so it must be ({n},) or "
-            f"({n}, n_targets) with at least one target"
-        )
+    check_target_shape(y, n)
     targets = column_names(Y)
     weights = read_weights(sample_weight, n, y.size // n, targets)
     return Table(x, y, weights, column_names(X), targets, is_polars(X), index)
