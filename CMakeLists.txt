@@ -88,3 +88,16 @@ foreach(isa IN LISTS RIDGEKIT_ISAS)
   target_link_libraries(${module} PRIVATE Eigen3::Eigen Threads::Threads)
   install(TARGETS ${module} DESTINATION ridgekit)
 endforeach()
+
+# For bench/own_kernels.py, which builds it on request, with the last of the instruction sets.
+if(NOT SKBUILD)
+  list(FILTER sources INCLUDE REGEX "/(linalg|runtime)/[^/]*$")
+  list(GET RIDGEKIT_ISAS -1 isa)
+  add_library(own_kernels MODULE EXCLUDE_FROM_ALL bench/own_kernels.cpp ${sources})
+  set_target_properties(own_kernels PROPERTIES UNITY_BUILD_MODE GROUP)
+  target_include_directories(own_kernels PRIVATE src/cpp)
+  target_compile_options(own_kernels PRIVATE ${flags_${isa}})
+  # Eigen gets its best flags.
+  set_source_files_properties(bench/own_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+  target_link_libraries(own_kernels PRIVATE Eigen3::Eigen Threads::Threads)
+endif()

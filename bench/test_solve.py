@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.linalg import cho_factor, cho_solve
 from sklearn.linear_model import Ridge
 
 import peers
@@ -57,6 +58,48 @@ def test_wide(race, rng):
         1.3,
         **normal_equations_cost(500, 20_000, 8),
     )
+
+
+def test_wide_with_many_targets(race, rng):
+    X, Y, _ = regression(rng, 200, 2_000, 2_000)
+    race(
+        "solve 200 × 2,000, k = 2,000",
+        lambda: rk.solve(X, Y, 1.0).coef,
+        {"NumPy": lambda: peers.dual_form(X, Y, 1.0)},
+        1.2,
+    )
+
+
+def test_smoothing_prior(race, rng):
+    X, y, _ = regression(rng, 200, 2_000, 1)
+    differences = np.diff(np.eye(2_000), axis=0)
+    prior = differences.T @ differences
+
+    def peer():
+        factor = cho_factor(X.T @ X + prior, overwrite_a=True, check_finite=False)
+        return cho_solve(factor, X.T @ y, check_finite=False)
+
+    race(
+        "solve 200 × 2,000, singular tridiagonal Λ",
+        lambda: rk.solve(X, y, 1.0, prior_precision=prior).coef,
+        {"SciPy": peer},
+        1,
+    )
+
+
+def test_factorize(race, rng):
+    X, Y, _ = regression(rng, 5_000, 1_000, 30)
+    targets = list(np.ascontiguousarray(Y.T))
+
+    def ours():
+        system = rk.factorize(X, 1.0)
+        return np.array([system.solve(y).coef for y in targets])
+
+    def peer():
+        factor = cho_factor(X.T @ X + np.eye(1_000), overwrite_a=True, check_finite=False)
+        return np.array([cho_solve(factor, y @ X, check_finite=False) for y in targets])
+
+    race("factorize 5,000 × 1,000, 30 targets in turn", ours, {"SciPy": peer}, 1.1)
 
 
 def test_kronecker(race, rng):

@@ -33,7 +33,38 @@ void poll_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+// Below this many values, a copy costs less than handing over the memory.
+constexpr Index kLeastAdopted = 1 << 14;
+
+// The class in _records.py, which is never freed.
+py::handle solution_class;
+
+// Filled in the order that find_records() has checked: keywords would slow a small fit by a tenth.
+py::tuple solution_record(const Solution& solution, py::object coef, py::object rank_deficient) {
+  py::object fields[] = {std::move(coef), to_array(solution.intercept), std::move(rank_deficient),
+                         py::str(method_name(solution.methods)),
+                         counts_to_object(solution.n_samples)};
+  auto* const type = reinterpret_cast<PyTypeObject*>(solution_class.ptr());
+  auto record = py::reinterpret_steal<py::tuple>(type->tp_alloc(type, std::size(fields)));
+  if (!record) throw py::error_already_set();
+  for (size_t i = 0; i < std::size(fields); ++i)
+    PyTuple_SET_ITEM(record.ptr(), i, fields[i].release().ptr());
+  return record;
+}
+
 }  // namespace
+
+py::object record_class(const char* name) {
+  return py::module_::import("ridgekit._records").attr(name);
+}
+
+void find_records() {
+  solution_class = record_class("Solution").release();
+  const std::string fields =
+      py::str(" ").attr("join")(solution_class.attr("_fields")).cast<std::string>();
+  if (fields != "coef intercept rank_deficient method n_samples")
+    throw py::import_error("the compiled core is out of date; reinstall ridgekit");
+}
 
 void find_main_thread() {
   // Pending calls run on the main thread. `threading` cannot name it once gevent has patched it.
@@ -74,9 +105,13 @@ ArrayView row_view_of(py::handle object) {
 }
 
 Data data_from(const py::tuple& data) {
-  Data result{view_of(data[0]), view_of(data[1]), view_of(data[2]), {}, data[4].cast<bool>()};
-  if (!data[3].is_none()) {
-    const auto noise = py::reinterpret_borrow<py::array>(data[3]);
+  Data result{view_of(data.attr("x")),
+              view_of(data.attr("y")),
+              view_of(data.attr("weights")),
+              {},
+              data.attr("omit_nan").cast<bool>()};
+  if (const py::object row_noise = data.attr("row_noise"); !row_noise.is_none()) {
+    const auto noise = py::reinterpret_borrow<py::array>(row_noise);
     ArrayView top_rows = view_of(noise);
     result.noise.row_step = top_rows.row_stride;
     top_rows.rows = noise.shape(noise.ndim() - 3);
@@ -87,8 +122,13 @@ Data data_from(const py::tuple& data) {
 }
 
 ModelArguments model_from(const py::tuple& model) {
-  return {row_view_of(model[0]), row_view_of(model[1]), view_of(model[2]),    row_view_of(model[3]),
-          row_view_of(model[4]), model[5].cast<bool>(), model[6].cast<bool>()};
+  return {row_view_of(model.attr("alpha")),
+          row_view_of(model.attr("noise")),
+          view_of(model.attr("prior_mean")),
+          row_view_of(model.attr("prior_precision")),
+          row_view_of(model.attr("prior_target_precision")),
+          model.attr("noise_is_covariance").cast<bool>(),
+          model.attr("fit_intercept").cast<bool>()};
 }
 
 py::array to_array(const double* values, std::initializer_list<Index> shape) {
@@ -123,10 +163,18 @@ py::object counts_to_object(const Indices& counts) {
 }
 
 py::tuple to_tuple(const Solution& solution, bool vector_target) {
-  return py::make_tuple(vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
-                                      : to_array(solution.coef),
-                        to_array(solution.intercept), solution.any_rank_deficient(),
-                        method_name(solution.methods), counts_to_object(solution.n_samples));
+  return solution_record(solution,
+                         vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
+                                       : to_array(solution.coef),
+                         py::bool_(solution.any_rank_deficient()));
+}
+
+py::tuple to_tuple(Solution&& solution, bool vector_target) {
+  if (vector_target || solution.coef.size() < kLeastAdopted)
+    return to_tuple(solution, vector_target);
+  py::array coef = adopt(std::move(solution.coef));
+  coef.attr("setflags")(false);
+  return solution_record(solution, coef, py::bool_(solution.any_rank_deficient()));
 }
 
 void run_without_gil(FunctionRef<void()> work) {
@@ -154,10 +202,9 @@ std::span<const Index> indices_of(py::handle object) {
 }
 
 py::tuple path_to_tuple(const Solution& path) {
-  return py::make_tuple(
-      to_array(path.coef), to_array(path.intercept),
-      to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())),
-      method_name(path.methods), counts_to_object(path.n_samples));
+  return solution_record(
+      path, to_array(path.coef),
+      to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())));
 }
 
 py::array adopt(Matrix&& matrix) {

@@ -13,13 +13,13 @@ namespace ridgekit {
 
 namespace py = pybind11;
 
-// The last two axes of a NumPy array, a vector as one column, or the Lazy of _arrays.py. None gives
-// an empty view.
+// The last two axes of a NumPy array, a vector as one column, or the Lazy of _input/arrays.py. None
+// gives an empty view.
 ArrayView view_of(py::handle array);
 // The same, with a vector as one row.
 ArrayView row_view_of(py::handle array);
 
-// From the named tuples of the same names in _inputs.py and _model.py.
+// From the records of the same names in _input/.
 Data data_from(const py::tuple& data);
 ModelArguments model_from(const py::tuple& model);
 
@@ -47,10 +47,15 @@ void require_single_range(const Solution& solution);
 // One count for all targets as an int, which costs a small fit less than an array.
 py::object counts_to_object(const Indices& counts);
 
-// (coef, intercept, rank_deficient, method, n_samples), with coef as a vector if Y was one.
+// A class of _records.py, to call with its fields by name.
+py::object record_class(const char* name);
+// Called once, at import.
+void find_records();
+
+// The Solution of _records.py, with coef as a vector if Y was one.
 py::tuple to_tuple(const Solution& solution, bool vector_target);
-// The same, the first three with a column for every target at
-// every scale.
+py::tuple to_tuple(Solution&& solution, bool vector_target);
+// The same, with a column and a rank flag for every target at every scale.
 py::tuple path_to_tuple(const Solution& path);
 inline bool is_vector(py::handle array) {
   return py::reinterpret_borrow<py::array>(array).ndim() == 1;

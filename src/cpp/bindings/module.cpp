@@ -14,6 +14,7 @@ PYBIND11_EXPORT void ridgekit_set_num_threads(int count) { ridgekit::set_thread_
 PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   using namespace ridgekit;
   find_main_thread();
+  find_records();
   // pybind11 looks up NumPy at first use, under a lock that a fork or an exit must not find held.
   py::dtype::of<double>();
   module.attr("instruction_set") = RIDGEKIT_ISA;

@@ -26,9 +26,13 @@ Value* pointer_to(py::handle array) {
 // Every array of `model` has three axes, and `fields` is the dictionary that Fits keeps.
 void with_members(const Data& data, const py::tuple& model, const py::dict& fields,
                   Index min_periods, FunctionRef<void(const MemberSolver&)> solve) {
-  const StackedModel stacked{stack_of(model[0]),   stack_of(model[1]), stack_of(model[2]),
-                             stack_of(model[3]),   stack_of(model[4]), model[5].cast<bool>(),
-                             model[6].cast<bool>()};
+  const StackedModel stacked{stack_of(model.attr("alpha")),
+                             stack_of(model.attr("noise")),
+                             stack_of(model.attr("prior_mean")),
+                             stack_of(model.attr("prior_precision")),
+                             stack_of(model.attr("prior_target_precision")),
+                             model.attr("noise_is_covariance").cast<bool>(),
+                             model.attr("fit_intercept").cast<bool>()};
   const auto field = [&](const char* name) {
     return fields.contains(name) ? pointer_to<double>(fields[name]) : nullptr;
   };
@@ -81,10 +85,10 @@ void register_batch(py::module_& module) {
                                const py::dict& fields, Index min_periods) {
     const StackedData data{py::ssize_t(py::len(fields["is_deficient"])),
                            data_from(rows),
-                           step_of(rows[0], 3),
-                           step_of(rows[1], 3),
-                           step_of(rows[2], 3),
-                           step_of(rows[3], 4)};
+                           step_of(rows.attr("x"), 3),
+                           step_of(rows.attr("y"), 3),
+                           step_of(rows.attr("weights"), 3),
+                           step_of(rows.attr("row_noise"), 4)};
     with_members(data.first, model, fields, min_periods,
                  [&](const MemberSolver& members) { solve_stacked(data, members); });
   });

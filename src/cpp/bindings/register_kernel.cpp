@@ -13,7 +13,7 @@ using namespace py::literals;
 void register_exact_fits(py::module_& module) {
   module.def("require_kernel_memory", require_kernel_memory);
   module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
-    return to_tuple(fit_without_gil(rows, model, solve_kernel), is_vector(rows[1]));
+    return to_tuple(fit_without_gil(rows, model, solve_kernel), is_vector(rows.attr("y")));
   });
   module.def("search_kernel", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
     const Vector shifts = read_alphas(row_view_of(alphas), "alphas");
@@ -21,10 +21,10 @@ void register_exact_fits(py::module_& module) {
         fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
           return search_kernel(data, checked.fit_intercept, shifts);
         });
-    return py::dict("squares"_a = to_array(search.squares),
-                    "solution"_a = search.fit
-                                       ? py::object(to_tuple(*search.fit, is_vector(rows[1])))
-                                       : py::none());
+    return py::dict(
+        "squares"_a = to_array(search.squares),
+        "solution"_a =
+            search.fit ? py::object(to_tuple(*search.fit, is_vector(rows.attr("y")))) : py::none());
   });
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<KernelPosterior>(module, "KernelPosterior", py::module_local())
@@ -56,8 +56,8 @@ void register_centres(py::module_& module) {
         });
     const py::object errors =
         fit.errors ? py::object(to_tuple(*fit.errors, false)) : py::str(fit.why_no_errors);
-    return py::dict("solution"_a = to_tuple(fit.solution, is_vector(rows[1])), "errors"_a = errors,
-                    "prior_variances"_a = to_array(fit.prior_variances));
+    return py::dict("solution"_a = to_tuple(fit.solution, is_vector(rows.attr("y"))),
+                    "errors"_a = errors, "prior_variances"_a = to_array(fit.prior_variances));
   });
   module.def("factor_of_centres", [](py::handle among) {
     return adopt(without_gil([kernel = view_of(among)] { return factor_of_centres(kernel); }));

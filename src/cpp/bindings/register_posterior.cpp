@@ -103,7 +103,7 @@ void register_posterior(py::module_& module) {
           if (data.x.type == ScalarType::float32) require_single_range(found.solution);
           return found;
         });
-    return to_tuple(result, is_vector(rows[1]));
+    return to_tuple(result, is_vector(rows.attr("y")));
   });
   module.def("maximize_evidence", [](const py::tuple& rows, const py::tuple& model) {
     const BestEvidence best = fit_without_gil(rows, model, maximize_evidence);

@@ -12,7 +12,7 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
   without_gil(
       [&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
-  return to_tuple(*solution, vector_target);
+  return to_tuple(std::move(*solution), vector_target);
 }
 
 // (solution, summary or None)
@@ -59,7 +59,7 @@ py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle 
 
 template <auto SolveViews>
 py::tuple solve_tuples(const py::tuple& data, const py::tuple& model) {
-  return SolveViews(data_from(data), model_from(model), is_vector(data[1]));
+  return SolveViews(data_from(data), model_from(model), is_vector(data.attr("y")));
 }
 
 }  // namespace
@@ -71,8 +71,8 @@ void register_solve(py::module_& module) {
   module.def("solve_resumably", solve_tuples<solve_views_resumably>);
   module.def("solve_with_factor", [](const py::tuple& rows, const py::tuple& model) {
     const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
-    if (view_of(rows[0]).type == ScalarType::float32) require_single_range(fit.solution);
-    return py::make_tuple(to_tuple(fit.solution, is_vector(rows[1])), to_array(fit.factor),
+    if (view_of(rows.attr("x")).type == ScalarType::float32) require_single_range(fit.solution);
+    return py::make_tuple(to_tuple(fit.solution, is_vector(rows.attr("y"))), to_array(fit.factor),
                           fit.rank);
   });
   module.def("singular_values", [](py::handle factor) {

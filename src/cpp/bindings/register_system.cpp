@@ -15,12 +15,11 @@ void register_system(py::module_& module) {
            py::keep_alive<1, 2>())
       .def("solve",
            [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {
-             const Solution solution =
-                 without_gil([&, targets = view_of(y), mean = view_of(prior_mean)] {
-                   return system.solve(targets, mean);
-                 });
+             Solution solution = without_gil([&, targets = view_of(y), mean = view_of(prior_mean)] {
+               return system.solve(targets, mean);
+             });
              if (is_single) require_single_range(solution);
-             return to_tuple(solution, is_vector(y));
+             return to_tuple(std::move(solution), is_vector(y));
            })
       .def("posterior",
            [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {

@@ -27,19 +27,24 @@ RIDGEKIT_INLINE void subtract_wide_product(DoubleDouble<T> a, DoubleDouble<T> b,
 class WideElimination {
  public:
   explicit WideElimination(Index size)
-      : high(zeros(size, size + kLanes)), low(zeros(size, size + kLanes)) {}
+      : high(zeros(size, size + kLanes)), low(zeros(size, size + kLanes)), rows_of(size) {}
 
   Wide at(Index i, Index j) const { return {high(i, j), low(i, j)}; }
 
-  void swap_columns(Index n_rows, Index a, Index b) {
-    for (Matrix* half : {&high, &low}) half->col(a).head(n_rows).swap(half->col(b).head(n_rows));
+  void swap_columns(Index a, Index b) {
+    std::vector<int> rows;
+    std::ranges::set_union(rows_of[a], rows_of[b], std::back_inserter(rows));
+    for (const Index i : rows) {
+      std::swap(high(i, a), high(i, b));
+      std::swap(low(i, a), low(i, b));
+    }
+    std::swap(rows_of[a], rows_of[b]);
   }
 
   // Row j holds that of the matrix, from column j on.
   void eliminate_row(Index j) {
     std::vector<std::pair<Index, Wide>> terms;
-    for (Index i = 0; i < j; ++i)
-      if (high(i, j) != 0) terms.emplace_back(i, quotient(at(i, j), at(i, i)));
+    for (const Index i : rows_of[j]) terms.emplace_back(i, quotient(at(i, j), at(i, i)));
     const Index width = high.rows() - j;
     check_interrupt();
     parallel_ranges(width, kLanes, threads_for(40.0 * width * terms.size()),
@@ -65,6 +70,8 @@ class WideElimination {
   }
 
   Matrix high, low;
+  // The finished rows with an entry in each column, which are few for a banded matrix.
+  std::vector<std::vector<int>> rows_of;
 };
 
 }  // namespace
@@ -77,29 +84,35 @@ ExactRoot::ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance) {
   Indices order = index_range(p);
   std::vector<Wide> remaining(p);
   for (Index j = 0; j < p; ++j) remaining[j].high = a(j, j) * units[j] * units[j];
-  const auto share = [&](Index place) {
+  // Of each place's diagonal entry, what the pivots so far leave.
+  Vector shares(p);
+  const auto update_share = [&](Index place) {
     const double scale = scales[order[place]] * units[order[place]];
-    return scale > 0 ? remaining[order[place]].rounded() / (scale * scale) : 0;
+    shares[place] = scale > 0 ? remaining[order[place]].rounded() / (scale * scale) : 0;
   };
+  for (Index place = 0; place < p; ++place) update_share(place);
   WideElimination u(p);
   Index rank = 0;
   for (; rank < p; ++rank) {
-    Index pivot = rank;
-    for (Index place = rank + 1; place < p; ++place)
-      if (share(place) > share(pivot)) pivot = place;
-    if (!(share(pivot) > tolerance)) break;
+    const Index pivot = std::max_element(&shares[rank], shares.data() + p) - shares.data();
+    if (!(shares[pivot] > tolerance)) break;
     std::swap(order[rank], order[pivot]);
-    u.swap_columns(rank, rank, pivot);
+    std::swap(shares[rank], shares[pivot]);
+    u.swap_columns(rank, pivot);
     for (Index c = rank; c < p; ++c)
-      u.high(rank, c) = a(order[rank], order[c]) * units[order[rank]] * units[order[c]];
+      if (const double entry = a(order[rank], order[c]); entry != 0)
+        u.high(rank, c) = entry * units[order[rank]] * units[order[c]];
     u.eliminate_row(rank);
-    for (Index c = rank + 1; c < p; ++c)
-      if (u.high(rank, c) != 0)
-        subtract_wide_product(quotient(u.at(rank, c), u.at(rank, rank)), u.at(rank, c),
-                              remaining[order[c]]);
+    for (Index c = rank + 1; c < p; ++c) {
+      if (u.high(rank, c) == 0) continue;
+      subtract_wide_product(quotient(u.at(rank, c), u.at(rank, rank)), u.at(rank, c),
+                            remaining[order[c]]);
+      update_share(c);
+      u.rows_of[c].push_back(rank);
+    }
   }
-  for (Index place = rank; place < p; ++place)
-    remainder = std::max(remainder, std::abs(share(place)));
+  dependent.assign(order.begin() + rank, order.end());
+  if (rank < p) remainder = shares.tail(p - rank).cwiseAbs().maxCoeff();
   u.low.resize(0, 0);
   rows = zeros(rank, p);
   for (Index i = 0; i < rank; ++i) {

@@ -14,6 +14,7 @@ namespace ridgekit {
 struct ExactRoot {
   ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance);
 
+  Indices dependent;  // the columns that were not pivots
   Matrix rows;
   double remainder = 0;  // the largest diagonal entry that is left, in size, over its squared scale
 };

@@ -184,13 +184,37 @@ void add_by_row_blocks(double scale, const ArrayView& a, const ArrayView& b, Mat
                   });
 }
 
+// The same for a stored matrix that lies by columns, which is converted without transposing it.
+void add_by_column_blocks(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
+  constexpr Index kMostRows = 1024, kBlockSize = 4096;
+  const Matrix vectors = b.to_matrix();
+  parallel_ranges(
+      a.rows, 64, threads_for(16.0 * a.rows * a.cols), [&](Index, Index begin, Index end) {
+        for (Index i = begin; i < end; i += kMostRows) {
+          const Index height = std::min(kMostRows, end - i), width = kBlockSize / height;
+          Matrix block(width, height), sums = Matrix::Zero(c.cols(), height);
+          for (Index l = 0; l < a.cols; l += width) {
+            if (l / width % 256 == 0) check_interrupt();
+            const Index count = std::min(width, a.cols - l);
+            a.block(i, l, height, count).transposed().copy_to(block.data(), height);
+            for (Index t = 0; t < c.cols(); ++t)
+              subtract_combination(&vectors(l, t), c.cols(), block.data(), height, count, height, 1,
+                                   &sums(t, 0));
+          }
+          c.middleRows(i, height) -= scale * sums.transpose();
+        }
+      });
+}
+
 }  // namespace
 
 void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Part part,
                  Lookahead* ahead) {
   if (c.size() == 0 || a.cols == 0 || (a.lazy && a.lazy->add_product(scale, a, b, c))) return;
-  if (c.cols() <= 2 && !a.is_native() && part == Part::whole && a.lies_by_rows())
-    return add_by_row_blocks(scale, a, b, c);
+  if (c.cols() <= 2 && !a.is_native() && part == Part::whole) {
+    if (a.lies_by_rows()) return add_by_row_blocks(scale, a, b, c);
+    if (!a.lazy) return add_by_column_blocks(scale, a, b, c);
+  }
   if (c.cols() == 1 && a.is_native() && (a.col_stride == kDouble || a.row_stride == kDouble))
     return add_matrix_vector(scale, a, b, c);
   if (c.rows() <= kTileRows && b.cols >= 1024 && b.is_native() && b.col_stride == kDouble) {

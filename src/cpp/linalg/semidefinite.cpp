@@ -40,12 +40,18 @@ void symmetrise(Matrix& a, double epsilon, const std::string& name) {
   const Vector scales = a.diagonal().cwiseAbs().cwiseSqrt();
   // An inverse is asymmetric by its condition times epsilon.
   const double slack = std::cbrt(epsilon), noise = epsilon * a.rows() * a.diagonal().maxCoeff();
-  for (Index i = 0; i < a.rows(); ++i) {
-    for (Index j = i + 1; j < a.rows(); ++j) {
-      if (std::abs(a(i, j) - a(j, i)) > std::max(slack * scales[i] * scales[j], noise))
-        throw bad_value(name, a(i, j), i, j,
-                        "it must be symmetric, but the mirror entry is " + format_number(a(j, i)));
-      a(i, j) = a(j, i) = a(i, j) + (a(j, i) - a(i, j)) / 2;
+  // In bands of columns, so that the mirror entries stay in the cache.
+  constexpr Index kBand = 16;
+  for (Index first = 0; first < a.rows(); first += kBand) {
+    for (Index i = 0; i < std::min(first + kBand, a.rows()); ++i) {
+      for (Index j = std::max(first, i + 1); j < std::min(first + kBand, a.rows()); ++j) {
+        if (a(i, j) == a(j, i)) continue;
+        if (std::abs(a(i, j) - a(j, i)) > std::max(slack * scales[i] * scales[j], noise))
+          throw bad_value(
+              name, a(i, j), i, j,
+              "it must be symmetric, but the mirror entry is " + format_number(a(j, i)));
+        a(i, j) = a(j, i) = a(i, j) + (a(j, i) - a(i, j)) / 2;
+      }
     }
   }
 }
@@ -89,11 +95,15 @@ bool Semidefinite::find_root(double slack, Need need) {
   diagonal_ = full_.diagonal().cwiseMax(0);
   const Vector scales = diagonal_.cwiseSqrt();
   const double singular = 1 / (need == Need::definite ? kEpsilon : zero_pivot(size_));
-  root_ = full_;
   origin_of_root_ = Root::cholesky;
   const bool may_be_exact = need == Need::semidefinite && size_ <= kLargestCheapRoot;
-  const double condition =
-      cholesky_with_condition(root_, scales, may_be_exact ? kRootLimit : singular);
+  double condition = kInfinity;
+  // Rows that sum to zero, as in every difference penalty and Laplacian, show it singular already.
+  if (std::ranges::any_of(full_.rowwise(), [](const auto& row) { return row.sum() != 0; })) {
+    root_ = uninitialised(size_, size_);
+    root_ = full_;
+    condition = cholesky_with_condition(root_, scales, may_be_exact ? kRootLimit : singular);
+  }
   if (condition < singular) {
     zero_below_diagonal(root_);
     return !(may_be_exact && condition > kRootLimit) || find_exact_root(scales, 0, slack);
@@ -113,17 +123,21 @@ bool Semidefinite::find_exact_root(const Vector& scales, double tolerance, doubl
     if (scales[i] == 0 && !full_.row(i).isZero(0)) return false;
   ExactRoot root(full_, scales, tolerance);
   if (root.rows.rows() < size_) {
-    const Vector inverse = (scales.array() > 0).select(scales.cwiseInverse(), 0);
-    Matrix squared = zeros(size_, size_);
-    add_product(1, root.rows.transpose(), root.rows, squared, Part::upper);
-    mirror_upper(squared);
-    const double misfit = (inverse.asDiagonal() * (full_ - squared) * inverse.asDiagonal())
+    // The pivots' rows and columns are reproduced by construction.
+    const Vector inverse =
+        take_columns((scales.array() > 0).select(scales.cwiseInverse(), 0), root.dependent);
+    const Matrix columns = take_columns(root.rows, root.dependent);
+    Matrix left = take_columns(take_rows(full_, root.dependent), root.dependent);
+    add_product(-1, columns.transpose(), columns, left);
+    const double misfit = (inverse.asDiagonal() * left * inverse.asDiagonal())
                               .cwiseAbs()
                               .maxCoeff<Eigen::PropagateNaN>();
     if (!(misfit <= slack)) return false;
     // What was forgiven must not reach the Gram matrix either.
     if (misfit > zero_pivot(size_)) {
-      full_ = std::move(squared);
+      full_.setZero();
+      add_product(1, root.rows.transpose(), root.rows, full_, Part::upper);
+      mirror_upper(full_);
       diagonal_ = full_.diagonal();
     }
   }

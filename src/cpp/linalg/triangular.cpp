@@ -15,23 +15,22 @@ constexpr Index kStripCols = 10 * kTileCols;
 enum class Side { plain, transposed };
 
 void substitute_vector(ConstMatrixRef r, Side side, double* x) {
-  const Index p = r.rows(), stride = r.outerStride();
+  const Index p = r.rows();
+  if (p > kUnblockedSize) {
+    auto column = Eigen::VectorXd::Map(x, p);
+    if (side == Side::plain) return r.triangularView<Eigen::Upper>().solveInPlace(column);
+    return r.transpose().triangularView<Eigen::Lower>().solveInPlace(column);
+  }
+  // Scalars, since a vector load just after a scalar store to it stalls.
   for (Index step = 0; step < p; ++step) {
-    const Index i = side == Side::transposed ? step : p - 1 - step, rest = p - 1 - i;
-    const double *row = r.data() + i * stride + i, inverse = 1 / row[0];
-    if (p <= kUnblockedSize) {
-      // Scalars, since a vector load just after a scalar store to it stalls.
-      double value = x[i];
-      if (side == Side::transposed)
-        for (Index j = 0; j < i; ++j) value -= r(j, i) * x[j];
-      else
-        for (Index j = rest; j > 0; --j) value -= row[j] * x[i + j];
-      x[i] = value * inverse;
-    } else if (side == Side::transposed) {
-      add_scaled(-(x[i] *= inverse), row + 1, rest, x + i + 1);
-    } else {
-      x[i] = (x[i] - dot(row + 1, x + i + 1, rest)) * inverse;
-    }
+    const Index i = side == Side::transposed ? step : p - 1 - step;
+    const double inverse = 1 / r(i, i);
+    double value = x[i];
+    if (side == Side::transposed)
+      for (Index j = 0; j < i; ++j) value -= r(j, i) * x[j];
+    else
+      for (Index j = p - 1; j > i; --j) value -= r(i, j) * x[j];
+    x[i] = value * inverse;
   }
 }
 

@@ -14,13 +14,21 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
                    const Matrix& prior_mean, bool fit_intercept, Solution& solution) {
   const Indices &samples = features.samples(), &free = features.free_features();
   if (free.empty() && !fit_intercept) return;
-  add_product(-1, x, solution.coef, residuals);
-  const Matrix y = take_rows(residuals, samples);
-  if (!y.allFinite()) {
+  const Vector& weights = features.sample_weights();
+  const auto require_finite = [&](const auto& values) {
+    if (values.allFinite()) return;
     features.explain_non_finite();
     throw out_of_range("the fit", "too large");
+  };
+  // Only the residuals' mean is needed, unless X has dropped rows, which may hold NaN.
+  if (free.empty() && std::ssize(samples) == x.rows && residuals.cols() > 1) {
+    const Vector shares = weights / weights.sum();
+    solution.intercept = product(shares, residuals) - product(product(shares, x), solution.coef);
+    return require_finite(solution.intercept);
   }
-  const Vector& weights = features.sample_weights();
+  add_product(-1, x, solution.coef, residuals);
+  const Matrix y = take_rows(residuals, samples);
+  require_finite(y);
   if (free.empty()) {
     solution.intercept =
         y.row(0) + product(weights, Matrix(y.rowwise() - y.row(0))) / weights.sum();

@@ -148,12 +148,16 @@ std::vector<Exact> prior_pull(const Penalty& penalty, const Matrix& root, const 
     deviation[j].high = coef(j, c);
     if (columns.prior_mean.size()) deviation[j].add(-columns.prior_mean(j, c));
   }
-  if (penalty.is_defined_by_root())
-    return exact_product(
-        p, [&](Index i, Index j) { return root(j, i); },
-        exact_product(root.rows(), root, deviation));
-  if (!penalty.is_diagonal()) return exact_product(p, penalty, deviation);
   std::vector<Exact> pull(p);
+  if (penalty.is_defined_by_root()) {
+    const std::vector<Exact> image = exact_product(root.rows(), root, deviation);
+    for (Index i = 0; i < root.rows(); ++i)
+      for (Index j = 0; j < p; ++j)
+        if (root(i, j) != 0) pull[j].add_product(root(i, j), image[i]);
+    for (Exact& entry : pull) entry = entry.normalised();
+    return pull;
+  }
+  if (!penalty.is_diagonal()) return exact_product(p, penalty, deviation);
   for (Index j = 0; j < p; ++j) pull[j].add_product(penalty.diagonal(j), deviation[j]);
   return pull;
 }

@@ -15,6 +15,9 @@ constexpr double kDualQrLimit = 1e11;
 // What refinement reaches with residuals in float64.
 constexpr double kDualTolerance = 1e-13;
 
+// With fewer columns, multiplying X from the left is worth a transposed copy of the result.
+constexpr Index kLeastBroadColumns = 64;
+
 Matrix columns_of(const Matrix& values, const Indices& part) {
   return values.size() ? take_columns(values, part) : Matrix();
 }
@@ -140,10 +143,14 @@ bool ReducedDual::breaks_rank_rule(double shift) {
 Matrix ReducedDual::advance(const Matrix& step, bool returns_fitted, Matrix& coef) const {
   if (const auto& x = features_.whole()) {
     const Matrix amounts = features_.expand(step);
-    const bool is_thin = x->is_native() && x->lies_by_rows() && step.cols() > 1;
-    const Matrix change = is_thin ? transpose_of(product(amounts.transpose(), *x))
-                                  : product(x->transposed(), amounts);
-    coef += features_.variances().asDiagonal() * change;
+    const bool is_thin =
+        x->is_native() && x->lies_by_rows() && step.cols() > 1 && step.cols() < kLeastBroadColumns;
+    if (!is_thin && prior_.is_identity())
+      add_product(1, x->transposed(), amounts, coef);
+    else
+      coef += features_.variances().asDiagonal() *
+              (is_thin ? transpose_of(product(amounts.transpose(), *x))
+                       : product(x->transposed(), amounts));
     return returns_fitted ? features_.reduce_targets(product(*x, coef)) : Matrix();
   }
   const Index n_parts = threads_for_pass(features_, step.cols());

@@ -25,7 +25,8 @@ from ._input import (
     read_only,
 )
 from ._long_frame import Key, coefficient_frame
-from ._results import Path, Result, warn_about, worst_method
+from ._records import Solution
+from ._results import Result, warn_about, worst_method
 
 
 class Status(enum.IntEnum):
@@ -247,23 +248,23 @@ def report_status(
     return status
 
 
-def path_result(parts: list[tuple[Any, Path, Layout]], alphas: Floats) -> BatchFit:
+def path_result(parts: list[tuple[Any, Solution, Layout]], alphas: Floats) -> BatchFit:
     """From the path on each selection of the alphas. The first layout is that of the result."""
     size, methods = len(alphas), []
     fields: dict[str, Array] = {}
-    for chosen, (coef, intercept, by_column, method, counts), layout in parts:
-        count = len(alphas[chosen])
+    for chosen, path, layout in parts:
+        coef, intercept, count = path.coef, path.intercept, len(alphas[chosen])
         own = {
             "coef": layout.spread(coef.reshape(len(coef), count, -1)).swapaxes(0, 1),
             "intercept": intercept.reshape(count, -1),
-            "is_deficient": np.asarray(by_column.reshape(count, -1).any(axis=1)),
-            "n_samples": np.full((count, len(intercept) // count), counts),
+            "is_deficient": np.asarray(path.rank_deficient.reshape(count, -1).any(axis=1)),
+            "n_samples": np.full((count, len(intercept) // count), path.n_samples),
         }
         for name, values in own.items():
             if name not in fields:
                 fields[name] = np.empty((size, *values.shape[1:]), values.dtype)
             fields[name][chosen] = values
-        methods.append(method)
+        methods.append(path.method)
     method = worst_method(methods)
     status = report_status(fields.pop("is_deficient"), fields["n_samples"], 1, "fits", method)
     return BatchFit({**fields, "status": status, "alphas": alphas}, parts[0][2])

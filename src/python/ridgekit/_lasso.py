@@ -18,13 +18,14 @@ from ._input import (
     read_count,
     read_fit_table,
 )
-from ._results import ONE_SCALE, Fit, Path, RankWarning, fit_of_path, warn, warn_about
+from ._records import Solution
+from ._results import ONE_SCALE, Fit, RankWarning, fit_of_path, warn, warn_about
 
 
 class LassoPath(NamedTuple):
     """Column s k + t of each array is target t at scale s. Gaps are on the scale of L."""
 
-    path: Path
+    path: Solution
     sweeps: Array
     gaps: Array
 

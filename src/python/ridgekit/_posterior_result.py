@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import Floats, Layout, Model, as_flag, read_only, unknown_prior
-from ._results import Fit, Solution, spread_solution
+from ._records import Solution
+from ._results import Fit, spread_solution
 
 # From the core: the solution, the covariance's factors, and the statistics by their public names.
 PosteriorState = tuple[Solution, dict[str, Any], dict[str, Any]]
@@ -111,7 +112,7 @@ class Posterior(Fit):
         """
         whole = _native.core.covariance(self._factors, as_flag(intercept, "intercept"))
         if self._layout.categories:
-            k = len(self._solution[1])
+            k = len(self._solution.intercept)
             blocks = self._layout.spread(whole.reshape(len(whole) // k, k, -1, k))
             blocks = self._layout.spread(blocks, axis=2)
             whole = blocks.reshape(len(blocks) * k, -1).copy()
@@ -123,7 +124,7 @@ class Posterior(Fit):
         if include_noise and noise is None:
             raise ValueError("include_noise needs one noise for all rows, but each row had its own")
         layout = self._layout
-        x, levels = layout.read_new_rows(X, len(self._solution[0]), for_core=True)
+        x, levels = layout.read_new_rows(X, len(self._solution.coef), for_core=True)
         deviations = layout.call(_native.core.predict_std, self._factors, x, noise, layout.omit_nan)
         for rows, subject, prior in levels:
             if np.isnan(prior.precision):
@@ -139,7 +140,7 @@ class Posterior(Fit):
         """
         if operator.index(size) < 0:
             raise ValueError(f"size is {size}, but it must not be negative")
-        mean, levels = self._solution[:2]
+        mean, levels = self._solution.coef, self._solution.intercept
         if with_intercept := as_flag(intercept, "intercept"):
             mean = np.concatenate([mean, levels.reshape(1, *mean.shape[1:])])
         shape = size, _native.core.n_normals(self._factors)

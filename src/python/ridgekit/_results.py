@@ -9,20 +9,13 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import (
-    Array,
     ColumnNames,
     Floats,
     Layout,
     read_only,
 )
 from ._long_frame import coefficient_frame
-
-# From the core, in float64: coef (p, k) or (p,), intercept (k,), rank_deficient, method, and the
-# usable rows of each target or of all.
-Solution = tuple[Floats, Floats, bool, str, Array | int | None]
-
-# The same for several scales of the prior, with a column and a flag for each target at each.
-Path = tuple[Floats, Floats, Array, str, Array | int]
+from ._records import Solution
 
 ONE_SCALE = read_only(np.ones(1))
 PICKLE_FORMAT = 2
@@ -127,30 +120,30 @@ class Fit(Result):
     @property
     def coef(self) -> Floats:
         """W, of shape (n_features, n_targets), or (n_features,) for a 1-D Y."""
-        coef = self._solution[0]
+        coef = self._solution.coef
         return read_only(coef.astype(np.float32)) if self._layout.single_precision else coef.view()
 
     @property
     def intercept(self) -> Any:
         """b, of shape (n_targets,), or a scalar for a 1-D Y. Zero unless it was fitted."""
-        return self._layout.present(self._solution[1])
+        return self._layout.present(self._solution.intercept)
 
     @property
     def rank_deficient(self) -> bool:
         """Whether the minimiser is not unique, so that `coef` is the one nearest the prior mean."""
-        return self._solution[2]
+        return bool(self._solution.rank_deficient)
 
     @property
     def method(self) -> str:
         """What ran, such as `"cholesky"` or `"dual+cholesky+refinement"`."""
-        return self._solution[3]
+        return self._solution.method
 
     @property
     def n_samples(self) -> Any:
         """The usable rows of each target, in the shape of `intercept`. With none, it has NaN."""
-        counts = self._solution[4]
+        counts = self._solution.n_samples
         return self._layout.present_counts(
-            None if counts is None else np.full(len(self._solution[1]), counts)
+            None if counts is None else np.full(len(self._solution.intercept), counts)
         )
 
     def predict(self, X: ArrayLike) -> Floats:
@@ -159,7 +152,7 @@ class Fit(Result):
         NaN in X is an error, unless the fit had `nan_policy="omit"`: that row then predicts NaN.
         A new level of a category takes the prior mean, and is an error if it is unpenalised.
         """
-        coef, intercept = self._solution[:2]
+        coef, intercept = self._solution.coef, self._solution.intercept
         layout = self._layout
         rows = layout.read_new_rows(X, len(coef))
         out = np.empty((len(rows.x), len(intercept)))
@@ -168,7 +161,7 @@ class Fit(Result):
         return layout.present_predictions(out, rows.x)
 
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
-        coef, intercept = self._solution[:2]
+        coef, intercept = self._solution.coef, self._solution.intercept
         return {"estimate": (coef.reshape(len(coef), -1), intercept)}
 
     def to_frame(self) -> Any:
@@ -181,21 +174,24 @@ class Fit(Result):
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
         return {**state, "_solution": (*state["_solution"], None)}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_solution": tuple(self._solution)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        read_only(self._solution[0])
-        read_only(self._solution[1])
+        self._solution = Solution(*self._solution)
+        read_only(self._solution.coef)
+        read_only(self._solution.intercept)
 
     def __repr__(self) -> str:
         return self._describe("coef", "intercept", "rank_deficient", "method")
 
 
 def spread_solution(solution: Solution, layout: Layout) -> Solution:
-    return (layout.spread(solution[0]), *solution[1:])
+    return solution._replace(coef=layout.spread(solution.coef)) if layout.categories else solution
 
 
-def fit_of_path(path: Path, layout: Layout) -> Fit:
+def fit_of_path(path: Solution, layout: Layout) -> Fit:
     """From a path with one scale."""
-    coef, intercept, is_deficient, method, counts = path
-    coef = layout.spread(coef[:, 0] if layout.vector_target else coef)
-    return Fit((coef, intercept, bool(is_deficient.any()), method, counts), layout)
+    coef = layout.spread(path.coef[:, 0] if layout.vector_target else path.coef)
+    return Fit(path._replace(coef=coef, rank_deficient=bool(path.rank_deficient.any())), layout)

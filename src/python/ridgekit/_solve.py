@@ -85,7 +85,7 @@ def solve(
     if is_plain and (
         solution := _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
     ):
-        if solution[2]:
+        if solution.rank_deficient:
             warn_about(rank_deficient=True)
         return Fit(solution, _PLAIN_LAYOUTS[Y.ndim][X.itemsize][fit_intercept])
     arguments: ModelArguments = {
@@ -112,5 +112,5 @@ def solve(
     if solution is None:
         data, model, layout = build_problem(table, alpha, arguments)[0]
         solution = spread_solution(layout.call(_native.core.solve, data, model), layout)
-    warn_about(solution[2], solution[3])
+    warn_about(solution.rank_deficient, solution.method)
     return Fit(solution, layout)

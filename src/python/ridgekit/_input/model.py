@@ -32,7 +32,7 @@ class ModelArguments(PriorArguments, total=False):
 
 
 class Model(NamedTuple):
-    """The core reads these fields by position. A vector stands for a diagonal matrix."""
+    """What the core reads of the model. A vector stands for a diagonal matrix."""
 
     alpha: Array
     noise: Array | None

@@ -14,7 +14,7 @@ from .values import as_array, with_shape
 
 
 class Data(NamedTuple):
-    """The core reads these fields by position."""
+    """The rows, as the core reads them."""
 
     x: Rows
     y: Array

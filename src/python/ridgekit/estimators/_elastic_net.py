@@ -124,7 +124,7 @@ class ElasticNet(LinearRegressor):
             scales=scales,
             start=start,
         )
-        warn_if_unconverged(result.path[3])
+        warn_if_unconverged(result.path.method)
         return result._replace(sweeps=result.sweeps.astype(int), gaps=result.gaps / (2 * total))
 
     def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
@@ -133,7 +133,7 @@ class ElasticNet(LinearRegressor):
             last = np.atleast_2d(self.coef_)
             start = last.T if last.shape == (k, x.shape[1]) else None
         path, sweeps, gaps = self._descend(x, y, weights, ONE_SCALE, start)
-        self._set_coefficients(path[0], path[1], y.ndim, is_single(x))
+        self._set_coefficients(path.coef, path.intercept, y.ndim, is_single(x))
         gaps = gaps.astype(self.coef_.dtype)
         self.n_iter_ = sweeps.tolist() if k > 1 else int(sweeps[0])
         self.dual_gap_ = gaps if k > 1 else gaps[0]
@@ -184,7 +184,7 @@ class ElasticNet(LinearRegressor):
             if coef_init is not None:
                 start = with_shape(coef_init, "coef_init", {"(n_features,)": x.shape[1:]})[:, None]
             path, sweeps, gaps = net._descend(x, target, weights, grid, start)
-            coefs = path[0].astype(np.float32 if is_single(x) else np.float64)
+            coefs = path.coef.astype(np.float32 if is_single(x) else np.float64)
             return (grid, coefs, gaps, sweeps.tolist())[: 4 if return_n_iter else 3]
 
         return net._with_rows(follow, X, y, None)

@@ -24,7 +24,7 @@ from .._input import (
     read_alphas,
     read_design,
 )
-from .._results import Solution
+from .._records import Solution
 from ._base import Estimator, PairedScore
 from ._kernel_problem import CentresSummary, Deviations, KernelProblem, warn_of_rounding
 from ._rules import (
@@ -111,8 +111,8 @@ class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator)
         else:
             solution, kept = problem.solve_on_centres()
             self.X_fit_ = problem.centre_rows()
-        coef, intercept, is_deficient, self.solver_ = solution[:4]
-        if is_deficient:
+        coef, intercept, self.solver_ = solution.coef, solution.intercept, solution.method
+        if solution.rank_deficient:
             warn_of_rounding()
         self._training, self.dual_coef_ = kept._asdict(), coef.copy()
         self.intercept_ = intercept.copy() if coef.ndim > 1 else float(intercept[0])

@@ -11,7 +11,8 @@ from .. import _native
 from .._input import Array, Floats, Lazy, ModelArguments, Rows, as_array, is_sparse, read_problem
 from .._kernels import KINDS, KernelFunction
 from .._posterior_result import PosteriorState
-from .._results import RankWarning, Solution, warn
+from .._records import Solution
+from .._results import RankWarning, warn
 
 # Standard errors from new rows, their kernel with the centres, and `include_noise`.
 Deviations = Callable[[Any, Rows, bool], Floats]

@@ -70,7 +70,9 @@ class LinearRegression(LinearRegressor):
             problem = self._problem(x, as_columns(y), weights, 0.0)
             solution, factor, self.rank_ = _native.core.solve_with_factor(*problem)
             self._factor = factor, min(x.shape)
-        self._set_coefficients(*solution[:2], y.ndim, is_single(x), flatten=False)
+        self._set_coefficients(
+            solution.coef, solution.intercept, y.ndim, is_single(x), flatten=False
+        )
 
     @property
     def singular_(self) -> Floats:

@@ -26,7 +26,7 @@ from .._input import (
     with_shape,
 )
 from .._lasso import lasso_path
-from .._results import Solution
+from .._records import Solution
 from ._base import Estimator, PairedScore, T, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 
@@ -124,22 +124,22 @@ class LinearModel(Estimator):
         """Unlike `solve`, and like scikit-learn, it says nothing of a deficient rank."""
         core = _native.core
         solution = self._call_core(core.solve_plain, core.solve, x, y, weights, alpha)
-        warn_if_unconverged(solution[3])
+        warn_if_unconverged(solution.method)
         return solution
 
     def _solve_positive(
         self, x: Any, y: Array, weights: Array | None, alpha: Any, max_iter: int | None = None
     ) -> tuple[Solution, Array]:
         """The solution, and the sweeps for each target."""
-        (coef, intercept, _, method, counts), sweeps, _ = lasso_path(
+        fit = lasso_path(
             *self._problem(x, y, weights, alpha),
             _NO_L1,
             positive=True,
             tol=1e-12,
             max_iter=sweep_limit(max_iter or 15_000),
         )
-        warn_if_unconverged(method)
-        return (coef, intercept, False, method, counts), sweeps
+        warn_if_unconverged(fit.path.method)
+        return fit.path._replace(rank_deficient=False), fit.sweeps
 
     def _set_coefficients(
         self, coef: Floats, intercept: Floats, y_ndim: int, single: bool, flatten: bool = True

@@ -19,7 +19,8 @@ from .._input import (
     column_names,
     is_single,
 )
-from .._results import ONE_SCALE, Solution
+from .._records import Solution
+from .._results import ONE_SCALE
 from .._storage import State
 from ._base import warn_if_unconverged
 from ._linear import (
@@ -79,8 +80,8 @@ class _RidgeModel(LinearModel):
             self.n_iter_ = np.maximum(sweeps, 1).astype(np.int32)
         else:
             solution, self.n_iter_ = self._solve(x, y, weights, alpha), np.ones(k, np.int32)
-        self.solver_ = solution[3]
-        self._set_coefficients(solution[0], solution[1], y.ndim, is_single(x))
+        self.solver_ = solution.method
+        self._set_coefficients(solution.coef, solution.intercept, y.ndim, is_single(x))
 
 
 def _names_of_targets(y: Any) -> ColumnNames:
@@ -168,7 +169,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         solution, state = self._call_core(
             _native.core.solve_plain_resumably, _native.core.solve_resumably, x, y, weights, alpha
         )
-        warn_if_unconverged(solution[3])
+        warn_if_unconverged(solution.method)
         layout = Layout(y.ndim == 1, is_single(x))
         self._rows = Accumulator._of(State(*state), layout) if state else None
         self._lacks_mean = not self.fit_intercept

@@ -176,7 +176,7 @@ class RidgeSearch(LinearModel):
 
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
         solution = self._solve(x, targets, weights, alphas[best])
-        self._set_coefficients(solution[0], solution[1], targets.ndim, is_single(x))
+        self._set_coefficients(solution.coef, solution.intercept, targets.ndim, is_single(x))
         self.alpha_ = alphas[best] if per_target or self.cv is not None else float(alphas[best])
         self.best_score_ = scores[best, np.arange(k)] if per_target else scores[best]
         if self.cv is None and self.scoring is not None and not per_target:
