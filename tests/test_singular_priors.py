@@ -93,3 +93,17 @@ def test_an_alpha_for_each_target_does_not_round_the_ties(rng, alpha, floor):
         assert_close(
             rk.solve(X, Y, alpha, **model).coef, exact.minimiser(X, Y, alpha, **model), 1e-9
         )
+
+
+@pytest.mark.parametrize("factor", [1, 0.1, 1 / 3, np.pi])
+@pytest.mark.filterwarnings("ignore::ridgekit.RankWarning")
+def test_bounds_and_the_lasso_keep_the_null_space(table, factor):
+    frame = table("mcycle")
+    X, y = SplineTransformer(n_knots=38).fit_transform(frame[["times"]]), frame["accel"]
+    prior = factor * differences(40, 2)
+    curve = rk.solve(X, y, 1e5, prior_precision=prior).predict(X)
+    assert_close(
+        rk.Ridge(1e5, positive=True, prior_precision=prior).fit(X, y).predict(X), curve, 1e-8
+    )
+    fit = rk.solve_lasso(X, y, 1e-12, 1e5, prior_precision=prior, fit_intercept=True)
+    assert_close(fit.predict(X), curve, 1e-8)

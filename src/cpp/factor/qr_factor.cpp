@@ -27,9 +27,20 @@ double condition_of_triangle(ConstMatrixRef r) {
   return r.rows() ? r.rows() * scaled_inverse_norm(r, squares.cwiseSqrt(), 0) : 1;
 }
 
-// A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the
-// penalty's own rows show which directions it and the design both annul, and the root is made to
-// annul those exactly. That changes the penalty by no more than its rounding.
+// Throws BadInput for a column whose squares underflow although it varies.
+void require_no_faint_column(const Design& design, const Penalty& penalty, double shift) {
+  const Moments& moments = design.moments();
+  Indices faint;
+  for (Index j = 0; j < moments.n_features; ++j)
+    if (moments.summed_squares[j] + shift * penalty.diagonal(j) < kLeastSquare) faint.push_back(j);
+  if (design.source()) return require_constant(*design.source(), moments, faint);
+  for (const Index j : faint)
+    if (moments.summed_squares[j] > 0)
+      throw out_of_range("column " + std::to_string(j) + " of X", "too small");
+}
+
+}  // namespace
+
 void annul_common_null_space(Design& design, const Penalty& penalty, double threshold,
                              Matrix& root) {
   const Index p = penalty.size();
@@ -47,20 +58,6 @@ void annul_common_null_space(Design& design, const Penalty& penalty, double thre
           basis_if_deficient(stacked, (squares + shift * diagonal).cwiseSqrt(), threshold))
     basis->impose_dependence(root);
 }
-
-// Throws BadInput for a column whose squares underflow although it varies.
-void require_no_faint_column(const Design& design, const Penalty& penalty, double shift) {
-  const Moments& moments = design.moments();
-  Indices faint;
-  for (Index j = 0; j < moments.n_features; ++j)
-    if (moments.summed_squares[j] + shift * penalty.diagonal(j) < kLeastSquare) faint.push_back(j);
-  if (design.source()) return require_constant(*design.source(), moments, faint);
-  for (const Index j : faint)
-    if (moments.summed_squares[j] > 0)
-      throw out_of_range("column " + std::to_string(j) + " of X", "too small");
-}
-
-}  // namespace
 
 QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted,
                    const RankRule* rule)

@@ -39,4 +39,10 @@ class QrFactor final : public Factor {
   double condition_;
 };
 
+// A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the
+// penalty's own rows show which directions it and the design both annul, and the root is made to
+// annul those exactly. That changes the penalty by no more than its rounding.
+void annul_common_null_space(Design& design, const Penalty& penalty, double threshold,
+                             Matrix& root);
+
 }  // namespace ridgekit

@@ -20,6 +20,14 @@ constexpr double kSettledShare = 1e-10;
 // Rounding could make the method cycle, so a round ends after this many steps for each column.
 constexpr Index kMostStepsPerColumn = 10;
 
+// The numbers below `size` that are not among `taken`.
+Indices complement(Index size, const Indices& taken) {
+  Indices others = index_range(size);
+  for (const Index i : taken) others[i] = -1;
+  std::erase(others, -1);
+  return others;
+}
+
 // The face holds the coefficients that are free to move. The others rest at a kink: the prior mean,
 // even where l1 is zero, or the bound. A "place" is a position in the working set.
 class ActiveSet {
@@ -91,9 +99,8 @@ class ActiveSet {
   }
 
   Indices outside_working_set() const {
-    Indices outside = index_range(high_.size());
-    for (const Index j : working_) outside[j] = -1;
-    std::erase_if(outside, [&](Index j) { return j < 0 || norms_[j] == 0; });
+    Indices outside = complement(high_.size(), working_);
+    std::erase_if(outside, [&](Index j) { return norms_[j] == 0; });
     return outside;
   }
 
@@ -138,10 +145,8 @@ class ActiveSet {
     pull_ = take_columns(whole_pull, working_);
     travel_ = 0;
     is_barred_.assign(m, false);
-    Indices strays = index_range(m);
-    for (const Index place : factor_->face()) strays[place] = -1;
-    for (const Index place : strays)
-      if (place >= 0 && !is_at_kink(working_[place])) admit(place, sides_[place]);
+    for (const Index place : complement(m, factor_->face()))
+      if (!is_at_kink(working_[place])) admit(place, sides_[place]);
 
     Index entering = -1;
     for (Index n_steps = 0; n_steps < kMostStepsPerColumn * (m + 1); ++n_steps) {
@@ -165,9 +170,8 @@ class ActiveSet {
   }
 
   Indices resting_places() const {
-    Indices places = index_range(std::ssize(working_));
-    for (const Index place : factor_->face()) places[place] = -1;
-    std::erase_if(places, [&](Index place) { return place < 0 || is_barred_[place]; });
+    Indices places = complement(std::ssize(working_), factor_->face());
+    std::erase_if(places, [&](Index place) { return is_barred_[place]; });
     return places;
   }
 

@@ -1,5 +1,6 @@
 #include "lasso/lasso.hpp"
 
+#include "factor/qr_factor.hpp"
 #include "lasso/active_set.hpp"
 #include "lasso/descent.hpp"
 #include "linalg/product.hpp"
@@ -15,13 +16,31 @@ namespace ridgekit {
 namespace {
 
 // Beyond this, the few columns that a sparse fit touches cost less than the whole Gram matrix.
-constexpr Index kMostGramFeatures = 1500;
+constexpr Index kMostGramFeatures = 1500, kMostSparseGramFeatures = 500;
+
+// The model, with a rounded prior made to annul exactly what it and X both nearly annul.
+Model with_common_null_space(const Data& data, Model model) {
+  const Penalty penalty(model.feature_prior);
+  if (!penalty.has_rounded_null_space()) return model;
+  const Vector no_target = Vector::Zero(data.n_samples());
+  const DataRows rows({data.x,
+                       no_target.transpose(),
+                       data.weights.cols == 1 ? data.weights : ArrayView(),
+                       {},
+                       data.omit_nan});
+  Design design(rows, model.fit_intercept);
+  Matrix root = penalty.root();
+  annul_common_null_space(design, penalty,
+                          rank_threshold(design.moments().n_samples, penalty.size()), root);
+  model.feature_prior.replace_root(std::move(root));
+  return model;
+}
 
 class Lasso {
  public:
   Lasso(const Data& data, const Model& model, const LassoArguments& arguments)
       : data_(data),
-        model_(model),
+        model_(with_common_null_space(data, model)),
         arguments_(arguments),
         p_(data.n_features()),
         k_(data.n_targets()),
@@ -127,7 +146,8 @@ class Lasso {
       put_columns(take_columns(prior_mean_, targets), targets,
                   path_.solution.coef.middleCols(s * k_, k_));
     const bool is_sparse = sparse_of(data_.x);
-    if (prior.is_diagonal() && (p_ > rows.n_rows || p_ > kMostGramFeatures / (is_sparse ? 3 : 1)))
+    if (prior.is_diagonal() &&
+        (p_ > rows.n_rows || p_ > (is_sparse ? kMostSparseGramFeatures : kMostGramFeatures)))
       return solve_on_residuals(rows, targets, precisions);
     Design design(rows, model_.fit_intercept);
     const Moments& moments = design.moments();
@@ -189,7 +209,7 @@ class Lasso {
   }
 
   const Data& data_;
-  const Model& model_;
+  const Model model_;
   const LassoArguments& arguments_;
   const Index p_, k_, n_fits_;
   const Matrix prior_mean_, one_ = Matrix::Ones(1, 1);

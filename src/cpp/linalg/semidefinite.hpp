@@ -30,6 +30,8 @@ class Semidefinite {
   Matrix dense() const;
   // rank() rows C with C'C equal to this matrix. Upper triangular if Need::definite was asked for.
   Matrix root() const;
+  // By one that differs from it only by the rounding of the matrix.
+  void replace_root(Matrix root) { root_ = std::move(root); }
   // Whether products must go through root(). The entries of a singular matrix cannot hold its null
   // space once they have been rounded or scaled, while the root's can.
   bool is_defined_by_root() const { return origin_of_root_ != Root::cholesky; }

@@ -22,7 +22,8 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   };
   // Only the residuals' mean is needed, unless X has dropped rows, which may hold NaN.
   if (free.empty() && std::ssize(samples) == x.rows && residuals.cols() > 1) {
-    const Vector shares = weights / weights.sum();
+    Vector shares(x.rows);
+    put_columns(weights / weights.sum(), samples, shares);
     solution.intercept = product(shares, residuals) - product(product(shares, x), solution.coef);
     return require_finite(solution.intercept);
   }

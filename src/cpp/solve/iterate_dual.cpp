@@ -104,7 +104,7 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
   // The true residual, and the rounding in finding it and the coefficients from a large u.
   const Vector errors = amplification * (column_norms(right) + 4 * kEpsilon * column_norms(u));
   if (!(errors.array() <= problem.promise(found.coef).array()).all()) return {};
-  found.is_shown = true;
+  found.meets_promise = true;
   found.is_rank_deficient = is_lost.any() || system.surplus_features(shift) > 0;
   found.methods |= kDual;
   return found;

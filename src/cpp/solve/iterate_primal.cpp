@@ -22,6 +22,12 @@ constexpr double kDenseShare = 0.25;
 constexpr double kSolveReduction = 1e-13;
 // Rounding errors that grow less than this stay far below the promise, with no refinement.
 constexpr double kHarmlessGrowth = 1e5;
+// A correction aims this far below the promise, so that the next one can show it met.
+constexpr double kShareOfPromise = 1e-5;
+// The multiply-adds that the QR factor of the block may take, and the bounds on its columns.
+constexpr double kBlockWork = 2e10, kLeastBlock = 64, kMostBlock = 1000;
+// An entry of a null vector above this share of the largest is never taken for noise.
+constexpr double kMostNullNoise = 1e-7;
 // Up to this many null vectors are found one by one. More are left to an even preconditioner.
 constexpr Index kManyProbes = 64;
 // A column whose squares are this far above the others' costs nothing in the shortest solution.
@@ -92,10 +98,10 @@ class PrimalIteration {
     });
     // The gradient's rounding passes through the preconditioner twice.
     const double growth = amplification * std::max(stretch, 1.0);
-    found.is_shown =
+    found.meets_promise =
         !krylov_.is_spent() &&
         (growth * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
-    if (found.is_shown) return found;
+    if (found.meets_promise) return found;
 
     // Each correction measures the error that was left before it.
     found.methods |= kRefinement;
@@ -106,11 +112,12 @@ class PrimalIteration {
                                             problem_.columns, found.coef.leftCols(k))
                                  .of_coef;
       preconditioner.from_features(gradient);
-      const Vector promise = problem_.promise(found.coef), enough = aim.cwiseMax(1e-5 * promise);
+      const Vector promise = problem_.promise(found.coef),
+                   enough = aim.cwiseMax(kShareOfPromise * promise);
       const Vector steps = correct(
           [&](const Vector&) -> Vector { return (enough / amplification).cwiseMax(noise); });
-      found.is_shown = !krylov_.is_spent() && (steps.array() <= promise.array()).all();
-      if (found.is_shown) break;
+      found.meets_promise = !krylov_.is_spent() && (steps.array() <= promise.array()).all();
+      if (found.meets_promise) break;
     }
     return found;
   }
@@ -130,7 +137,8 @@ using Finding = PrimalIteration::Finding;
 // Adds the features whose score is above `least`, the highest first, as far as the block's QR
 // factor stays affordable. Returns whether it grew.
 bool extend_block(const Vector& scores, double least, Index n_rows, Indices& block) {
-  const auto most = static_cast<Index>(std::clamp(std::sqrt(2e10 / n_rows), 64.0, 1000.0));
+  const auto most =
+      static_cast<Index>(std::clamp(std::sqrt(kBlockWork / n_rows), kLeastBlock, kMostBlock));
   Indices added;
   for (Index j = 0; j < scores.size(); ++j)
     if (scores[j] > least && !std::ranges::binary_search(block, j)) added.push_back(j);
@@ -145,7 +153,8 @@ bool extend_block(const Vector& scores, double least, Index n_rows, Indices& blo
 // noise is made exactly zero, since it could be large in the units of a small column.
 Matrix null_rows_from(const PrimalIteration& iteration, const Matrix& probes, const Vector& norms,
                       double threshold) {
-  const double noise = std::min(100 * threshold / std::sqrt(iteration.least_eigenvalue()), 1e-7);
+  const double noise =
+      std::min(100 * threshold / std::sqrt(iteration.least_eigenvalue()), kMostNullNoise);
   Matrix vectors;
   iteration.preconditioner.to_features(probes, vectors);
   const double size = (norms.asDiagonal() * vectors).cwiseAbs().maxCoeff();
@@ -176,13 +185,14 @@ void shorten(const SparseProblem& problem, const Matrix& null_rows, Iterate& fou
   scale_rows(system.raw_squares.cwiseSqrt(), found.coef, terms);
   const Vector allowed =
       problem.aim(problem.target_norms) + system.threshold() * column_norms(terms);
-  found.is_shown &= (column_norms(moved).array() <= allowed.array()).all();
+  found.meets_promise &= (column_norms(moved).array() <= allowed.array()).all();
 }
 
 // The steps lead to the shortest solution in the preconditioner's norm. So with too many null
 // vectors to list, it is made even over the features that they involve.
-std::optional<Iterate> iterate_evenly(const SparseProblem& problem, const Vector& diagonal,
-                                      const Vector& involved, Index& steps_left) {
+std::optional<Iterate> iterate_with_even_scales(const SparseProblem& problem,
+                                                const Vector& diagonal, const Vector& involved,
+                                                Index& steps_left) {
   const Vector sizes = diagonal.cwiseProduct(involved);
   const double typical = typical_of(sizes);
   if ((sizes.array() > 0 && sizes.array() * kWeightless < typical).any()) return {};
@@ -222,7 +232,7 @@ Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index 
     return finish(PrimalIteration(problem, {system, problem.shift, diagonal, {}}, steps_left)
                       .solve(bound, false));
   if (system.surplus_features(problem.shift) >= kManyProbes)
-    if (auto found = iterate_evenly(problem, diagonal, Vector::Ones(p), steps_left))
+    if (auto found = iterate_with_even_scales(problem, diagonal, Vector::Ones(p), steps_left))
       return finish(std::move(*found));
 
   Indices block;
@@ -247,26 +257,26 @@ Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index 
   if (finding == Finding::nothing) finding = iteration->examine(probes, kMostFilters);
 
   Matrix null_rows = iteration->preconditioner.null_rows;
-  bool is_listed = finding != Finding::nothing;
+  bool has_whole_null_space = finding != Finding::nothing;
   if (finding == Finding::singular) {
     Matrix more = null_rows_from(*iteration, probes, norms, system.threshold());
     if (more.rows() == probes.cols()) {
       require_memory(8.0 * kManyProbes * (n + p), "the null space of the design", "raise alpha");
       probes = random_probes(iteration->preconditioner.scales(), kManyProbes);
-      is_listed = iteration->examine(probes, kMostFilters) == Finding::singular;
+      has_whole_null_space = iteration->examine(probes, kMostFilters) == Finding::singular;
       more = null_rows_from(*iteration, probes, norms, system.threshold());
-      is_listed &= more.rows() < probes.cols();
+      has_whole_null_space &= more.rows() < probes.cols();
     }
     null_rows.conservativeResize(null_rows.rows() + more.rows(), p);
     null_rows.bottomRows(more.rows()) = more;
-    if (!is_listed)
-      if (auto found = iterate_evenly(problem, diagonal,
-                                      column_sums(null_rows.cwiseAbs()).cwiseSign(), steps_left))
+    if (!has_whole_null_space)
+      if (auto found = iterate_with_even_scales(
+              problem, diagonal, column_sums(null_rows.cwiseAbs()).cwiseSign(), steps_left))
         return finish(std::move(*found));
   }
-  if (!is_listed) steps_left = spare_steps;
+  if (!has_whole_null_space) steps_left = spare_steps;
   Iterate found = iteration->solve(iteration->least_eigenvalue(), finding == Finding::singular);
-  found.is_shown &= is_listed;
+  found.meets_promise &= has_whole_null_space;
   found.is_rank_deficient = null_rows.rows() > 0;
   if (found.is_rank_deficient) shorten(problem, null_rows, found);
   return finish(std::move(found));

@@ -28,7 +28,7 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
       intercepts_for(problem.system.design.moments(), problem.columns, solution.coef);
   for (Index c = 0; c < k; ++c) solution.intercept[c] = intercepts[c].rounded();
   solution.is_rank_deficient.assign(k, found.is_rank_deficient);
-  solution.methods = found.methods | (found.is_shown ? 0u : kUnconverged);
+  solution.methods = found.methods | (found.meets_promise ? 0u : kUnconverged);
   return solution;
 }
 
@@ -50,15 +50,15 @@ Solution IterativeSystem::fit(const DataRows& rows, const Columns& columns) {
   const Index steps = affordable_steps(system);
   Solution solution(rows.n_features, columns.size());
   solution.n_samples = {system.design.moments().n_samples};
-  Indices unshown;
+  Indices unproven;
   const auto iterate = [&](std::span<const Index> part, Index spare_steps) {
     const SparseProblem problem(system, columns.subset(part));
     auto found = iterate_in_dual(problem, steps);
     if (!found) found = iterate_in_primal(problem, steps, spare_steps);
-    if (found->is_shown || spare_steps > 0)
+    if (found->meets_promise || spare_steps > 0)
       solution.put(to_solution(problem, *found), part);
     else
-      unshown.insert(unshown.end(), part.begin(), part.end());
+      unproven.insert(unproven.end(), part.begin(), part.end());
   };
   const auto for_each_block = [&](const Indices& chosen, Index spare_steps) {
     for (Indices group : group_by_shift(take_columns(columns.shifts, chosen))) {
@@ -70,12 +70,12 @@ Solution IterativeSystem::fit(const DataRows& rows, const Columns& columns) {
     }
   };
   for_each_block(index_range(columns.size()), steps == kStepsWithoutFactor ? steps : 0);
-  if (unshown.empty()) return solution;
+  if (unproven.empty()) return solution;
   try {
-    const Columns left = columns.subset(unshown);
-    solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unshown);
+    const Columns left = columns.subset(unproven);
+    solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unproven);
   } catch (const OutOfMemory&) {
-    for_each_block(unshown, steps);
+    for_each_block(unproven, steps);
   }
   return solution;
 }

@@ -62,7 +62,7 @@ inline constexpr double kLeastReduction = 1e-6;
 // The coefficients of an iteration, as a block.
 struct Iterate {
   Matrix coef;
-  bool is_shown = false;  // to be within the promise
+  bool meets_promise = false;  // to be within the promise
   bool is_rank_deficient = false;
   unsigned methods = kConjugateGradient;
 };
