@@ -139,8 +139,7 @@ py::array to_array(const double* values, std::initializer_list<Index> shape) {
       shape.begin(), nullptr, nullptr, 0, nullptr));
   if (!array) throw py::error_already_set();
   std::copy_n(values, array.size(), static_cast<double*>(array.mutable_data()));
-  py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
-  return array;
+  return read_only(std::move(array));
 }
 
 Eigen::Map<Matrix> matrix_map(py::handle object) {

@@ -33,6 +33,10 @@ inline py::array to_array(const Vector& vector) { return to_array(vector.data(),
 py::array to_array(const Indices& indices);
 // A writable array that takes over the matrix's memory.
 py::array adopt(Matrix&& matrix);
+inline py::array read_only(py::array array) {
+  py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
+  return array;
+}
 // A C-contiguous array of np.intp.
 std::span<const Index> indices_of(py::handle array);
 inline Matrix matrix_from(py::handle array) { return view_of(array).to_matrix(); }
@@ -65,9 +69,9 @@ inline bool is_vector(py::handle array) {
 struct Posterior;
 py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 
-// The State of _storage.py.
+// The fields of the State of _storage.py.
 class Summary;
-py::tuple to_tuple(const Summary& summary, double log_weights);
+py::dict to_state(Summary summary, double log_weights);
 
 // Called once, at import on any thread.
 void find_main_thread();

@@ -18,11 +18,11 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
 // (solution, summary or None)
 py::tuple solve_views_resumably(const Data& data, const ModelArguments& arguments,
                                 bool vector_target) {
-  const ResumableFit fit = without_gil(
+  ResumableFit fit = without_gil(
       [&] { return solve_resumably(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(fit.solution);
   return py::make_tuple(to_tuple(fit.solution, vector_target),
-                        fit.rows ? py::object(to_tuple(*fit.rows, 0)) : py::none());
+                        fit.rows ? py::object(to_state(std::move(*fit.rows), 0)) : py::none());
 }
 
 // The rows of an exact, non-empty float ndarray with this many axes; otherwise 0.

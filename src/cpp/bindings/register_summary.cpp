@@ -1,101 +1,149 @@
+// An accumulator's summary, which crosses as the fields of the State of _storage.py, by name.
 #include "bindings/register.hpp"
 #include "gram/summary.hpp"
 #include "posterior/posterior.hpp"
 #include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
+#include "solve/running_fit.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
 namespace {
 
-// The State of _storage.py, whose shapes have been checked in Python.
-struct State {
-  explicit State(const py::tuple& state)
-      : summary(state[0].cast<Index>(), state[1].cast<Index>()),
-        log_weights(state[4].cast<double>()) {
-    Moments& moments = summary.moments;
-    moments.n_samples = state[2].cast<Index>();
-    moments.total_weight = state[3].cast<double>();
-    size_t field = 5;
-    for (Vector* vector :
-         {&moments.origin, &moments.offset, &moments.summed_squares, &moments.raw_squares})
-      view_of(state[field++]).copy_to(vector->data(), 1);
-    view_of(state[field]).copy_to(summary.r.data(), summary.r.cols());
-  }
+// While fits do not need the summary's factor, rows wait to share one copy of it and one pass.
+constexpr Index kMostWaitingRows = 64;
 
-  py::tuple to_python() const { return to_tuple(summary, log_weights); }
+constexpr std::pair<const char*, Vector Moments::*> kStateVectors[] = {
+    {"mean", &Moments::origin},
+    {"mean_remainder", &Moments::offset},
+    {"centred_squares", &Moments::summed_squares},
+    {"raw_squares", &Moments::raw_squares}};
 
-  Summary summary;
-  double log_weights;
-};
+// Its shapes have been checked in Python. The factor stays where it is.
+SummaryView summary_from(py::handle state) {
+  SummaryView summary{moments_of_no_rows(state.attr("n_features").cast<Index>(),
+                                         state.attr("n_targets").cast<Index>()),
+                      view_of(state.attr("factor")), view_of(state.attr("waiting"))};
+  summary.moments.n_samples = state.attr("n_samples").cast<Index>();
+  summary.moments.total_weight = state.attr("total_weight").cast<double>();
+  for (const auto& [name, field] : kStateVectors)
+    view_of(state.attr(name)).copy_to((summary.moments.*field).data(), 1);
+  return summary;
+}
+
+double log_weights_of(py::handle state) { return state.attr("log_weights").cast<double>(); }
 
 template <class Fit>
-auto fit_state(const py::tuple& saved, const py::tuple& model, const Fit& fit) {
-  const State state(saved);
-  const Moments& moments = state.summary.moments;
+auto fit_state(py::handle state, const py::tuple& model, const Fit& fit) {
+  const SummaryView summary = summary_from(state);
+  const Moments& moments = summary.moments;
   const ModelArguments arguments = model_from(model);
   if (moments.n_samples == 0) throw NoData();
   return without_gil([&] {
-    Design design = state.summary.design(arguments.fit_intercept);
-    return fit(design, Model(arguments, moments.n_features, moments.n_targets), state.log_weights);
+    return fit(summary.design(arguments.fit_intercept),
+               Model(arguments, moments.n_features, moments.n_targets));
   });
+}
+
+// All the fields but the factor and its waiting rows.
+py::dict fields_of(const Moments& moments, double log_weights) {
+  using namespace py::literals;
+  py::dict state("n_features"_a = moments.n_features, "n_targets"_a = moments.n_targets,
+                 "n_samples"_a = moments.n_samples, "total_weight"_a = moments.total_weight,
+                 "log_weights"_a = log_weights);
+  for (const auto& [name, field] : kStateVectors)
+    state[name] = to_array((moments.*field).data(), {moments.n_features + moments.n_targets});
+  return state;
+}
+
+py::dict add_to_state(py::handle state, const py::tuple& rows, const RunningFit* running) {
+  using namespace py::literals;
+  const SummaryView before = summary_from(state);
+  const Data data = data_from(rows);
+  const Index n_waiting = before.waiting.rows;
+  const bool waits =
+      running && running->has_factors() && n_waiting + data.n_samples() < kMostWaitingRows;
+  double log_weights = log_weights_of(state);
+  Moments moments = before.moments;
+  Matrix matrix;  // the rows that wait, or else the new factor
+  std::optional<RunningFit> told;
+  without_gil([&] {
+    if (data.omit_nan && target_patterns(data).size() > 1)
+      throw BadInput(
+          "Y has a row with only some of its targets, which a summary of rows cannot hold; fit "
+          "such targets one at a time");
+    const DataRows source(data);
+    AddedRows added;
+    if (waits) {
+      added = add_to_moments(source, moments);
+      const Matrix more = added.size() > 0 ? added.rows(true) : Matrix(0, before.r.cols);
+      matrix.resize(n_waiting + more.rows(), more.cols());
+      if (n_waiting > 0) before.waiting.copy_to(matrix.data(), matrix.cols());
+      matrix.bottomRows(more.rows()) = more;
+    } else {
+      Summary summary(before);
+      added = summary.add(source);
+      moments = std::move(summary.moments);
+      matrix = std::move(summary.r);
+    }
+    require_in_range(moments);
+    log_weights += source.log_weights();
+    if (running) told = running->after(added);
+  });
+  py::dict after = fields_of(moments, log_weights);
+  if (waits) after["factor"] = state.attr("factor");
+  after[waits ? "waiting" : "factor"] = read_only(adopt(std::move(matrix)));
+  return py::dict("state"_a = after, "running"_a = told ? py::cast(std::move(*told)) : py::none());
 }
 
 }  // namespace
 
-py::tuple to_tuple(const Summary& summary, double log_weights) {
-  const Moments& moments = summary.moments;
-  const auto array = [&](const Vector& padded) {
-    return to_array(padded.data(), {summary.r.cols()});
-  };
-  return py::make_tuple(moments.n_features, moments.n_targets, moments.n_samples,
-                        moments.total_weight, log_weights, array(moments.origin),
-                        array(moments.offset), array(moments.summed_squares),
-                        array(moments.raw_squares), to_array(summary.r));
+py::dict to_state(Summary summary, double log_weights) {
+  py::dict state = fields_of(summary.moments, log_weights);
+  state["factor"] = read_only(adopt(std::move(summary.r)));
+  return state;
 }
 
 void register_summary(py::module_& module) {
-  module.def("add_rows", [](const py::tuple& saved, const py::tuple& rows) {
-    State state(saved);
-    const Data data = data_from(rows);
-    without_gil([&] {
-      if (data.omit_nan && target_patterns(data).size() > 1)
-        throw BadInput(
-            "Y has a row with only some of its targets, which a summary of rows cannot hold; fit "
-            "such targets one at a time");
-      const DataRows source(data);
-      state.summary.add(source);
-      state.summary.require_in_range();
-      state.log_weights += source.log_weights();
+  // Local, since the modules of several instruction sets may be loaded together.
+  py::class_<RunningFit>(module, "RunningFit", py::module_local())
+      .def(py::init([](py::handle state, const py::tuple& model, const RunningFit* earlier) {
+        return without_gil([&, summary = summary_from(state), arguments = model_from(model)] {
+          return RunningFit(summary, arguments, earlier);
+        });
+      }))
+      .def("solution", [](const RunningFit& fit, bool is_single) {
+        if (is_single) require_single_range(fit.solution());
+        return path_to_tuple(fit.solution());
+      });
+  module.def("add_rows", add_to_state);
+  module.def("settle_state", [](py::handle state) {
+    return to_state(without_gil([view = summary_from(state)] { return Summary(view); }), log_weights_of(state));
+  });
+  module.def("merge_states", [](py::handle first, py::handle second) {
+    Summary total = without_gil([one = summary_from(first), other = summary_from(second)] {
+      Summary sum(one);
+      sum.merge(Summary(other));
+      require_in_range(sum.moments);
+      return sum;
     });
-    return state.to_python();
+    return to_state(std::move(total), log_weights_of(first) + log_weights_of(second));
   });
-  module.def("merge_states", [](const py::tuple& first, const py::tuple& second) {
-    State state(first);
-    const State other(second);
-    without_gil([&] { state.summary.merge(other.summary); });
-    state.summary.require_in_range();
-    state.log_weights += other.log_weights;
-    return state.to_python();
-  });
-  module.def("solve_state", [](const py::tuple& state, const py::tuple& model, py::handle alphas,
+  module.def("solve_state", [](py::handle state, const py::tuple& model, py::handle alphas,
                                bool is_single) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    return path_to_tuple(fit_state(state, model, [&](Design& design, const Model& checked, double) {
+    return path_to_tuple(fit_state(state, model, [&](Design design, const Model& checked) {
       Solution path = solve(std::move(design), checked, scales);
       if (is_single) require_single_range(path);
       return path;
     }));
   });
-  module.def(
-      "posterior_of_state", [](const py::tuple& state, const py::tuple& model, bool vector_target) {
-        return to_tuple(fit_state(state, model,
-                                  [](Design& design, const Model& checked, double log_weights) {
-                                    return posterior(std::move(design), checked, log_weights,
-                                                     NoiseCorrelation::wanted);
-                                  }),
-                        vector_target);
-      });
+  module.def("posterior_of_state", [](py::handle state, const py::tuple& model,
+                                      bool vector_target) {
+    const auto fit = [log_weights = log_weights_of(state)](Design design, const Model& checked) {
+      return posterior(std::move(design), checked, log_weights, NoiseCorrelation::wanted);
+    };
+    return to_tuple(fit_state(state, model, fit), vector_target);
+  });
 }
 
 }  // namespace ridgekit

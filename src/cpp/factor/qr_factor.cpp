@@ -1,5 +1,6 @@
 #include "factor/qr_factor.hpp"
 
+#include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
@@ -9,10 +10,16 @@
 namespace ridgekit {
 namespace {
 
+// A bound on the inverse's norm that stays this far below singular needs no new estimate.
+constexpr double kInverseNormMargin = 1e4;
+
+// Also gives the estimate of the scaled inverse's norm by which it decides.
 std::unique_ptr<ColumnBasis> basis_if_deficient(ConstMatrixRef triangle, const Vector& norms,
-                                                double threshold) {
-  const double singular = 1 / (threshold * threshold);
-  if (scaled_inverse_norm(triangle, norms, singular) < singular) return nullptr;
+                                                double threshold, double* inverse_norm = nullptr) {
+  const double singular = 1 / (threshold * threshold),
+               found = scaled_inverse_norm(triangle, norms, singular);
+  if (inverse_norm) *inverse_norm = found;
+  if (found < singular) return nullptr;
   // The basis judges one column at a time, which can overrate the least singular value by sqrt(p).
   for (;; threshold *= 2) {
     auto basis = std::make_unique<ColumnBasis>(transpose_of(triangle), norms, threshold);
@@ -37,6 +44,18 @@ void require_no_faint_column(const Design& design, const Penalty& penalty, doubl
   for (const Index j : faint)
     if (moments.summed_squares[j] > 0)
       throw out_of_range("column " + std::to_string(j) + " of X", "too small");
+}
+
+Vector norms_with_prior(const Vector& squares, const Penalty& penalty, double shift) {
+  return Vector::NullaryExpr(
+      penalty.size(), [&](Index j) { return std::sqrt(squares[j] + shift * penalty.diagonal(j)); });
+}
+
+// Only the prior sees a constant feature, so its mean is kept out of the targets' rounding.
+Matrix mean_without(Matrix prior_mean, const Indices& constant_features) {
+  if (prior_mean.size())
+    for (const Index j : constant_features) prior_mean.row(j).setZero();
+  return prior_mean;
 }
 
 }  // namespace
@@ -66,18 +85,15 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const C
   const Index p = moments.n_features, m = fitted ? fitted->size() : 0;
   require_no_faint_column(design, penalty, shift);
   const double threshold = rule ? rule->threshold : rank_threshold(moments.n_samples, p);
-  const Vector& raw_squares = rule ? rule->raw_squares : moments.raw_squares;
-  raw_norms_ = Vector::NullaryExpr(
-      p, [&](Index j) { return std::sqrt(raw_squares[j] + shift * penalty.diagonal(j)); });
+  raw_norms_ = norms_with_prior(rule ? rule->raw_squares : moments.raw_squares, penalty, shift);
 
   const Matrix& r = design.triangle().r;
   system_ = uninitialised(p, p + m);
   system_.leftCols(p) = r.topLeftCorner(p, p);
   if (fitted) system_.rightCols(m) = fitted->from_targets(r.topRightCorner(p, moments.n_targets));
-  // Only the prior sees a constant feature, so its mean is kept out of the targets' rounding.
-  Matrix mean = fitted ? fitted->prior_mean : Matrix();
-  for (Index j = 0; j < mean.rows(); ++j)
-    if (moments.summed_squares[j] == 0) mean.row(j).setZero();
+  for (Index j = 0; j < p; ++j)
+    if (moments.summed_squares[j] == 0) constant_features_.push_back(j);
+  const Matrix mean = fitted ? mean_without(fitted->prior_mean, constant_features_) : Matrix();
   if (shift > 0) {
     Matrix root = penalty.root();
     if (penalty.has_rounded_null_space()) annul_common_null_space(design, penalty, threshold, root);
@@ -87,18 +103,54 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const C
     absorb_rows(prior_rows, system_);
   }
 
-  basis_ = basis_if_deficient(triangle(), raw_norms_, threshold);
+  basis_ = basis_if_deficient(triangle(), raw_norms_, threshold, &inverse_norm_);
   if (basis_) method = kPivotedQr;
   rank = basis_ ? basis_->rank() : p;
   condition_ =
       basis_ ? condition_of_triangle(basis_->triangle()) : condition_of_triangle(triangle());
-  if (!fitted) return;
-  coefficients_ = system_.rightCols(m);
+  if (fitted) solve_fitted(*fitted, mean);
+}
+
+QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& design,
+                   const Penalty& penalty, const Columns& fitted)
+    : Factor(kQr), system_(uninitialised(earlier.system_.rows(), earlier.system_.cols())) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features, m = fitted.size();
+  require_no_faint_column(design, penalty, fitted.shifts[0]);
+  // An update is bound by memory, so it leaves the lower part alone.
+  for (Index i = 0; i < p; ++i) system_.row(i).tail(p + m - i) = earlier.system_.row(i).tail(p + m - i);
+  for (const Index j : earlier.constant_features_) {
+    if (moments.summed_squares[j] == 0)
+      constant_features_.push_back(j);
+    else if (fitted.prior_mean.size())
+      add_product(1, earlier.system_.col(j).head(j + 1), fitted.prior_mean.row(j), system_.topRightCorner(j + 1, m));
+  }
+  Matrix added(rows.rows(), p + m);
+  added << rows.leftCols(p), fitted.from_targets(rows.rightCols(moments.n_targets));
+  absorb_rows(added, system_);
+
+  // Rows only raise singular values, so the scaled inverse grows by no more than the norms do.
+  raw_norms_ = norms_with_prior(moments.raw_squares, penalty, fitted.shifts[0]);
+  inverse_norm_ =
+      earlier.inverse_norm_ * raw_norms_.cwiseQuotient(earlier.raw_norms_).cwiseAbs2().maxCoeff();
+  const double threshold = rank_threshold(moments.n_samples, p);
+  if (!(kInverseNormMargin * inverse_norm_ * threshold * threshold < 1)) {
+    zero_below_diagonal(system_);
+    basis_ = basis_if_deficient(triangle(), raw_norms_, threshold, &inverse_norm_);
+  }
+  if (basis_) method = kPivotedQr;
+  rank = basis_ ? basis_->rank() : p;
+  condition_ = p * inverse_norm_;
+  solve_fitted(fitted, mean_without(fitted.prior_mean, constant_features_));
+}
+
+void QrFactor::solve_fitted(const Columns& fitted, const Matrix& mean) {
+  coefficients_ = system_.rightCols(fitted.size());
   if (basis_)
     coefficients_ = basis_->least_squares(coefficients_, 0, mean);
   else
     solve_upper(triangle(), coefficients_);
-  if (mean.size()) coefficients_ += fitted->prior_mean - mean;
+  if (mean.size()) coefficients_ += fitted.prior_mean - mean;
 }
 
 void QrFactor::solve(const Vector&, MatrixRef columns) const {

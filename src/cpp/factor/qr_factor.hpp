@@ -19,11 +19,16 @@ class QrFactor final : public Factor {
   // Q is not kept, so `fitted` problems of this shift are solved on the way.
   QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted = nullptr,
            const RankRule* rule = nullptr);
+  // A factor of full rank with its `fitted` problems, after these further rows of [X, Y], in O(p^2)
+  // a row. The design need only have the moments of all the rows.
+  QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& design,
+           const Penalty& penalty, const Columns& fitted);
 
   void solve(const Vector&, MatrixRef columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;
   double condition(double) const override { return condition_; }
 
+  // After an update, only the upper part is meaningful.
   auto triangle() const { return system_.leftCols(system_.rows()); }
   // The independent columns, or null if all are.
   const ColumnBasis* basis() const { return basis_.get(); }
@@ -33,10 +38,14 @@ class QrFactor final : public Factor {
   const Matrix& coefficients() const { return coefficients_; }
 
  private:
+  void solve_fitted(const Columns& fitted, const Matrix& mean);
+
   Matrix system_, coefficients_;
   Vector raw_norms_;  // of the columns before centring, the prior's rows included
   std::unique_ptr<ColumnBasis> basis_;
   double condition_;
+  double inverse_norm_;  // of R'R on the scale of `raw_norms_`; an update may overrate it
+  Indices constant_features_;
 };
 
 // A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the

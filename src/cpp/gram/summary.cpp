@@ -41,14 +41,67 @@ std::optional<Matrix> triangle_from_gram(const Moments& moments) {
   return r;
 }
 
+// The row whose products are those about zero less those about the mean.
+Vector weighted_mean(const Moments& moments) {
+  return std::sqrt(moments.total_weight) * moments.mean();
+}
+
 }  // namespace
 
-Summary::Summary(Index p, Index k) {
-  moments.n_features = p;
-  moments.n_targets = k;
-  moments.is_centred = true;
-  clear();
+Moments moments_of_no_rows(Index p, Index k) {
+  const Vector none = Vector::Zero(simd::padded(p + k));
+  return {p, k, 0, 0, true, none, none, {}, none, none};
 }
+
+void require_in_range(const Moments& moments) {
+  if (!(moments.total_weight < kGreatestSquare &&
+        (moments.raw_squares.array() < kGreatestSquare).all()))
+    throw out_of_range("X, Y or sample_weight", "too large");
+}
+
+Moments SummaryView::moments_about(bool centre) const {
+  require_in_range(moments);
+  Moments whole = moments;
+  if (!centre) {
+    const Vector mean = weighted_mean(moments);
+    whole.summed_squares = moments.centred_squares() +
+                           (mean.array() != 0).select(mean.cwiseAbs2().cwiseMax(kFaintSquare), 0);
+    whole.raw_squares = whole.summed_squares;
+    whole.is_centred = false;
+    whole.origin.setZero();
+    whole.offset.setZero();
+  }
+  for (Index j = moments.n_features; j < r.cols; ++j)
+    if (whole.summed_squares[j] > 0 && whole.summed_squares[j] < kLeastSquare)
+      throw out_of_range("Y", "too small");
+  return whole;
+}
+
+Matrix SummaryView::whole_factor() const {
+  Matrix whole = r.to_matrix();
+  if (!waiting.empty()) absorb_rows(waiting, whole);
+  return whole;
+}
+
+Design SummaryView::design(bool centre, Extent extent) const {
+  Moments whole = moments_about(centre);
+  Triangle triangle{whole_factor(), {}};
+  if (!centre) absorb_rows(weighted_mean(moments).head(r.cols), triangle.r);
+  if (extent != Extent::none) {
+    whole.products = zeros(r.cols, r.cols);
+    add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
+  }
+  return {std::move(whole), std::move(triangle)};
+}
+
+Matrix AddedRows::rows(bool centre) const {
+  Matrix all(size() + 1, about_own_mean.cols());
+  all << (centre ? between : own_mean).head(all.cols()), about_own_mean;
+  return all;
+}
+
+Summary::Summary(Index p, Index k)
+    : moments(moments_of_no_rows(p, k)), r(Matrix::Zero(p + k, p + k)) {}
 
 std::optional<Summary> Summary::from_gram(const Moments& moments) {
   // Squares of zero may have underflowed, which the column's other products then show.
@@ -66,26 +119,32 @@ std::optional<Summary> Summary::from_gram(const Moments& moments) {
   return summary;
 }
 
-void Summary::add(const RowSource& source) {
-  const bool is_short = source.n_rows <= r.cols();
-  Summary part(0, 0);
-  Moments& own = part.moments =
+AddedRows add_to_moments(const RowSource& source, Moments& moments) {
+  const bool is_short = source.n_rows <= source.n_columns();
+  Moments own =
       summarise(source, true, is_short ? Extent::none : Extent::all_columns);
-  if (own.n_samples == 0) return;
+  if (own.n_samples == 0) return {};
   Indices faint;
   for (Index j = 0; j < own.n_features; ++j)
     if (own.summed_squares[j] < kFaintSquare) faint.push_back(j);
   for (const Index j : varying_columns(source, own, faint)) own.summed_squares[j] = kFaintSquare;
+  Matrix rows;
   if (is_short) {
     // The rows themselves are fewer than those of their factor.
-    part.r.resize(source.n_rows, r.cols());
     for_each_centred_block(source, own, source.n_rows, 0, source.n_rows,
-                           [&](RowBlock& block, Index) { part.r = block.rows(); });
+                           [&](RowBlock& block, Index) { rows = block.rows(); });
   } else {
     auto fast = triangle_from_gram(own);
-    part.r = fast ? std::move(*fast) : triangularise(source, own).r;
+    rows = fast ? std::move(*fast) : triangularise(source, own).r;
   }
-  merge(part);
+  return {std::move(rows), moments.merge_means(own), weighted_mean(own)};
+}
+
+AddedRows Summary::add(const RowSource& source) {
+  const bool is_first = moments.n_samples == 0;
+  AddedRows added = add_to_moments(source, moments);
+  if (added.size() > 0) absorb(added.between, added.about_own_mean, is_first);
+  return added;
 }
 
 void Summary::clear() {
@@ -109,44 +168,18 @@ void Summary::add_row(const double* row, double weight) {
 
 void Summary::merge(const Summary& other) {
   if (other.moments.n_samples == 0) return;
-  if (moments.n_samples == 0 && other.r.rows() == r.rows() && other.r.isUpperTriangular(0)) {
-    moments.merge_means(other.moments);
-    r = other.r;
+  const bool is_first = moments.n_samples == 0;
+  absorb(moments.merge_means(other.moments), other.r, is_first);
+}
+
+void Summary::absorb(const Vector& between, const Matrix& rows, bool is_first) {
+  if (is_first && rows.rows() == r.rows() && rows.isUpperTriangular(0)) {
+    r = rows;
     return;
   }
-  Matrix rows(other.r.rows() + 1, r.cols());
-  rows.row(0) = moments.merge_means(other.moments).head(r.cols());
-  rows.bottomRows(other.r.rows()) = other.r;
-  absorb_rows(rows, r);
-}
-
-void Summary::require_in_range() const {
-  if (!(moments.total_weight < kGreatestSquare &&
-        (moments.raw_squares.array() < kGreatestSquare).all()))
-    throw out_of_range("X, Y or sample_weight", "too large");
-}
-
-Design Summary::design(bool centre) const {
-  require_in_range();
-  const Index q = r.cols();
-  Moments whole = moments;
-  Triangle triangle{r, {}};
-  if (!centre) {
-    const Vector level = std::sqrt(moments.total_weight) * moments.mean();
-    absorb_rows(level.head(q), triangle.r);
-    whole.summed_squares = moments.centred_squares() +
-                           (level.array() != 0).select(level.cwiseAbs2().cwiseMax(kFaintSquare), 0);
-    whole.raw_squares = whole.summed_squares;
-    whole.is_centred = false;
-    whole.origin.setZero();
-    whole.offset.setZero();
-  }
-  for (Index j = moments.n_features; j < q; ++j)
-    if (whole.summed_squares[j] > 0 && whole.summed_squares[j] < kLeastSquare)
-      throw out_of_range("Y", "too small");
-  whole.products = zeros(q, q);
-  add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
-  return {std::move(whole), std::move(triangle)};
+  Matrix all(rows.rows() + 1, r.cols());
+  all << between.head(r.cols()), rows;
+  absorb_rows(all, r);
 }
 
 }  // namespace ridgekit

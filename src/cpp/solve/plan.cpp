@@ -27,6 +27,11 @@ constexpr Index kRowsPerRank = 8;
 // Below this, a dense factor takes under a millisecond.
 constexpr Index kLeastLowRankRows = 400;
 
+// Reflecting in one row for every so many features costs as much as a fit from the summary.
+constexpr Index kFeaturesPerNewRow = 4;
+// Each shift keeps its own p x p factor, so this bounds their memory.
+constexpr Index kMostUpdatedShifts = 32;
+
 double gram_limit(const Job& job, Form form) {
   if (!job.has_rows && job.need == Need::coefficients) return kDirectLimit;
   switch (job.need) {
@@ -128,6 +133,10 @@ Plan plan(const Job& job) {
       std::min(job.n_rows, job.n_features) > largest_direct_side)
     best.form = Form::iterative;
   return best;
+}
+
+bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {
+  return n_shifts <= kMostUpdatedShifts && n_new_rows <= ceil_div(n_features, kFeaturesPerNewRow);
 }
 
 Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }

@@ -41,6 +41,9 @@ struct Plan {
 
 Plan plan(const Job& job);
 
+// Whether to reflect new rows into a kept QR factor for each shift, and not factorise again.
+bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows);
+
 // Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
 Index set_largest_direct_side(Index side);
 

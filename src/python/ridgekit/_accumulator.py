@@ -1,8 +1,10 @@
 """Fits from rows that are seen once."""
 
+import copy
 import os
 import threading
-from typing import Any, NamedTuple, Self, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,13 +34,35 @@ from ._input import (
     with_shape,
 )
 from ._posterior_result import Posterior
-from ._results import ONE_SCALE, PICKLE_FORMAT, Fit, check_pickle_format, fit_of_path, warn_about
+from ._records import Solution
+from ._results import PICKLE_FORMAT, Fit, check_pickle_format, fit_of_path, warn_about
 from ._storage import MARK, State, from_arrays, to_arrays
 
+if TYPE_CHECKING:
+    from ._core import RunningFit
 
-class _Contents(NamedTuple):
+
+@dataclass(slots=True)
+class _Contents:
+    """The rows at one moment. An update makes new contents, so that a failed one adds nothing."""
+
     state: State
     layout: Layout
+    # The last model that was solved, with factors that spare the next fit a factorisation.
+    running: "RunningFit | None" = None
+
+    def model(self, alpha: Any, arguments: PriorArguments) -> tuple[Model, Layout]:
+        state, layout = self.state, self.layout
+        if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
+            raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
+        p, k = state.n_features, state.n_targets
+        shapes = argument_shapes((p,) if layout.vector_target else (p, k), None)
+        model = read_model(alpha, arguments, k, shapes, layout.axes())
+        return model, layout._replace(has_intercept=model.fit_intercept)
+
+    def solve(self, model: Model) -> Solution:
+        self.running = running = _native.core.RunningFit(self.state, model, self.running)
+        return running.solution(self.layout.single_precision)
 
 
 def _no_rows(p: int, k: int) -> State:
@@ -48,7 +72,7 @@ def _no_rows(p: int, k: int) -> State:
 
 
 def _joined_layout(old: _Contents, p: int, k: int, new: Layout) -> Layout:
-    state, layout = old
+    state, layout = old.state, old.layout
     check_columns(new.feature_names, p, state.n_features, layout.feature_names, "the rows so far")
     if k != state.n_targets:
         raise ValueError(f"Y has {k} targets, but the rows so far have {state.n_targets}")
@@ -135,19 +159,19 @@ class Accumulator:
             old = self._contents or _Contents(_no_rows(p, k), layout)
             layout = _joined_layout(old, p, k, layout)
             if n > 0:
-                state = State(*layout.call(_native.core.add_rows, old.state, data))
-                self._contents = _Contents(state, layout)
+                added = layout.call(_native.core.add_rows, old.state, data, old.running)
+                self._contents = _Contents(State(**added["state"]), layout, added["running"])
         return self
 
     def __add__(self, other: "Accumulator") -> "Accumulator":
         if not isinstance(other, Accumulator):
             return NotImplemented
         total, mine, theirs = Accumulator(), self._contents, other._contents
-        total._contents = mine or theirs
+        total._contents = copy.copy(mine or theirs)
         if mine and theirs:
             layout = _joined_layout(mine, *theirs.state[:2], theirs.layout)
             total._contents = _Contents(
-                State(*_native.core.merge_states(mine.state, theirs.state)), layout
+                State(**_native.core.merge_states(mine.state, theirs.state)), layout
             )
         return total
 
@@ -155,31 +179,28 @@ class Accumulator:
         """Lets `sum` start from its 0."""
         return self + Accumulator() if isinstance(other, int) and other == 0 else NotImplemented
 
-    def _problem(self, alpha: Any, arguments: PriorArguments) -> tuple[State, Model, Layout]:
+    def _given(self) -> _Contents:
         if self._contents is None:
             raise ValueError("there is no row to fit: none has been given")
-        state, layout = self._contents
-        if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
-            raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
-        coef_shape = (state.n_features,) if layout.vector_target else state[:2]
-        shapes = argument_shapes(coef_shape, None)
-        model = read_model(alpha, arguments, state.n_targets, shapes, layout.axes())
-        return state, model, layout._replace(has_intercept=model.fit_intercept)
+        return self._contents
 
     def solve(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Fit:
-        """`ridgekit.solve` on all the rows so far, with the arguments that need no rows."""
-        state, arguments, layout = self._problem(alpha, model)
-        fit = fit_of_path(
-            _native.core.solve_state(state, arguments, ONE_SCALE, layout.single_precision), layout
-        )
+        """`ridgekit.solve` on all the rows so far, with the arguments that need no rows.
+
+        While the model stays the same, each row added between fits costs O(p²), the fit included.
+        """
+        rows = self._given()
+        arguments, layout = rows.model(alpha, model)
+        fit = fit_of_path(rows.solve(arguments), layout)
         warn_about(fit.rank_deficient)
         return fit
 
     def posterior(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Posterior:
         """`ridgekit.posterior` on all the rows so far."""
-        state, arguments, layout = self._problem(alpha, model)
+        rows = self._given()
+        arguments, layout = rows.model(alpha, model)
         result = Posterior(
-            _native.core.posterior_of_state(state, arguments, layout.vector_target), layout
+            _native.core.posterior_of_state(rows.state, arguments, layout.vector_target), layout
         )
         warn_about(result.rank_deficient)
         return result
@@ -187,13 +208,15 @@ class Accumulator:
     def solve_path(self, alphas: ArrayLike, **model: Unpack[PriorArguments]) -> BatchFit:
         """`ridgekit.solve_path` on all the rows so far."""
         scales = read_alphas(alphas)
-        state, arguments, layout = self._problem(1.0, model)
-        path = _native.core.solve_state(state, arguments, scales, layout.single_precision)
+        rows = self._given()
+        arguments, layout = rows.model(1.0, model)
+        path = _native.core.solve_state(rows.state, arguments, scales, layout.single_precision)
         return path_result([(slice(None), path, layout)], scales)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
-        write_archive(path, to_arrays(self._contents))
+        rows = self._contents
+        write_archive(path, to_arrays((rows.state, rows.layout) if rows else None))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -201,11 +224,16 @@ class Accumulator:
         contents = from_arrays(read_archive(path, MARK), os.fspath(path))
         return cls._of(*contents) if contents else cls()
 
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin._contents, twin._locks = copy.copy(self._contents), {}
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
-        if self._contents is None:
+        if (rows := self._contents) is None:
             return {"format": PICKLE_FORMAT}
-        state, layout = self._contents
-        return {"format": PICKLE_FORMAT, "state": state._asdict(), "layout": layout.to_plain()}
+        state, layout = rows.state, rows.layout
+        return {"format": PICKLE_FORMAT, "state": state.to_plain(), "layout": layout.to_plain()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         check_pickle_format(saved["format"], "Accumulator")

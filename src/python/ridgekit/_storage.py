@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _native
 from ._input import Array, ColumnNames, Floats, Layout
 
 FILE_FORMAT = 1
@@ -14,7 +15,7 @@ _NAMES = ("feature_names", "target_names")
 
 
 class State(NamedTuple):
-    """The core reads these fields by position. Vectors have an entry for each column of [X, Y]."""
+    """The core knows these fields by name. Vectors have an entry for each column of [X, Y]."""
 
     n_features: int
     n_targets: int
@@ -26,6 +27,16 @@ class State(NamedTuple):
     centred_squares: Floats
     raw_squares: Floats
     factor: Floats
+    # Rows that the other fields count, but that `factor` has yet to absorb. They are never stored.
+    waiting: Floats | None = None
+
+    def to_plain(self) -> dict[str, Any]:
+        if self.waiting is not None:
+            return _native.core.settle_state(self)
+        return {name: getattr(self, name) for name in _STORED_FIELDS}
+
+
+_STORED_FIELDS = State._fields[:-1]
 
 
 def _plain_name(name: Any) -> Any:
@@ -48,7 +59,7 @@ def to_arrays(contents: tuple[State, Layout] | None) -> dict[str, Any]:
     names = {name: json.dumps(getattr(layout, name), default=_plain_name) for name in _NAMES}
     if layout.is_polars:
         flags["is_polars"] = True
-    return {MARK: FILE_FORMAT, **state._asdict(), **flags, **names}
+    return {MARK: FILE_FORMAT, **state.to_plain(), **flags, **names}
 
 
 def _scalar(arrays: dict[str, Array], name: str, kinds: str) -> Any:
@@ -65,16 +76,16 @@ def _read_names(arrays: dict[str, Array], name: str, count: int) -> ColumnNames:
 
 
 def _read_state(arrays: dict[str, Array]) -> State:
-    counts = [np.int64(_scalar(arrays, name, "iu")).item() for name in State._fields[:3]]
+    counts = [np.int64(_scalar(arrays, name, "iu")).item() for name in _STORED_FIELDS[:3]]
     size = counts[0] + counts[1]
     shapes = [(), (), *[(size,)] * 4, (size, size)]
     values = []
-    for name, shape in zip(State._fields[3:], shapes, strict=True):
+    for name, shape in zip(_STORED_FIELDS[3:], shapes, strict=True):
         value = arrays[name].astype(np.float64, casting="equiv")
         if value.shape != shape or not np.isfinite(value).all():
             raise ValueError(f"{name} must hold finite values of shape {shape}")
         values.append(value[()])
-    state = State._make([*counts, *values])
+    state = State._make([*counts, *values, None])
     if min(counts[:2]) < 1 or counts[2] < 0 or np.sign(state.total_weight) != np.sign(counts[2]):
         raise ValueError("its counts are impossible")
     if (state.raw_squares < 0).any():

@@ -20,7 +20,6 @@ from .._input import (
     is_single,
 )
 from .._records import Solution
-from .._results import ONE_SCALE
 from .._storage import State
 from ._base import warn_if_unconverged
 from ._linear import (
@@ -171,7 +170,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         )
         warn_if_unconverged(solution.method)
         layout = Layout(y.ndim == 1, is_single(x))
-        self._rows = Accumulator._of(State(*state), layout) if state else None
+        self._rows = Accumulator._of(State(**state), layout) if state else None
         self._lacks_mean = not self.fit_intercept
         return solution
 
@@ -179,8 +178,9 @@ class Ridge(LinearRegressor, _RidgeModel):
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. The result equals `fit` on all the rows so far.
 
-        Parameters may change between calls. A call that fails adds nothing. It goes on from `fit`
-        too, or raises `ValueError` if that could not keep a summary of its rows.
+        A row costs O(p²), but parameters may change between calls, at the price of a new
+        factorisation. A call that fails adds nothing. It goes on from `fit` too, or raises
+        `ValueError` if that could not keep a summary of its rows.
         """
         is_first, names = not hasattr(self, "coef_"), _names_of_targets(y)
         known = None if is_first else self._target_names
@@ -212,14 +212,13 @@ class Ridge(LinearRegressor, _RidgeModel):
         k = as_columns(y).shape[1]
         alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
         prior_mean = prior.pop("prior_mean", None)
-        state, model, layout = rows._problem(alpha, {**prior, "fit_intercept": self.fit_intercept})
+        contents = rows._given()
+        model, layout = contents.model(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
-        coef, intercept, _, method, _ = _native.core.solve_state(
-            state, model, ONE_SCALE, layout.single_precision
-        )
+        solution = contents.solve(model)
         y_ndim = 1 if layout.vector_target else 2
-        self._set_coefficients(coef, intercept, y_ndim, layout.single_precision)
-        self._rows, self.solver_, self.n_iter_ = rows, method, np.ones(k, np.int32)
+        self._set_coefficients(solution.coef, solution.intercept, y_ndim, layout.single_precision)
+        self._rows, self.solver_, self.n_iter_ = rows, solution.method, np.ones(k, np.int32)
 
 
 class RidgeClassifier(LinearClassifier, _RidgeModel):
