@@ -10,6 +10,8 @@ namespace ridgekit {
 namespace {
 
 constexpr Index kUnblockedSize = 24;
+// Up to this many rows of one strip stay in the second-level cache.
+constexpr Index kMostStreamedSize = 2048;
 constexpr Index kStripCols = 10 * kTileCols;
 
 enum class Side { plain, transposed };
@@ -49,7 +51,9 @@ void substitute_blocks(ConstMatrixRef r, Side side, MatrixRef b) {
     }
     return;
   }
-  const Index head = round_up(p / 2, kTileRows), tail = p - head;
+  // One strip of columns uses each entry of R once, so R' is read along a few rows at a time.
+  const bool streams = side == Side::transposed && b.cols() <= kTileCols && p <= kMostStreamedSize;
+  const Index head = streams ? kUnblockedSize : round_up(p / 2, kTileRows), tail = p - head;
   const auto corner = r.block(0, head, head, tail);
   if (side == Side::transposed) {
     substitute_blocks(r.block(0, 0, head, head), side, b.topRows(head));
