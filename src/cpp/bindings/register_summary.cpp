@@ -117,7 +117,8 @@ void register_summary(py::module_& module) {
       });
   module.def("add_rows", add_to_state);
   module.def("settle_state", [](py::handle state) {
-    return to_state(without_gil([view = summary_from(state)] { return Summary(view); }), log_weights_of(state));
+    return to_state(without_gil([view = summary_from(state)] { return Summary(view); }),
+                    log_weights_of(state));
   });
   module.def("merge_states", [](py::handle first, py::handle second) {
     Summary total = without_gil([one = summary_from(first), other = summary_from(second)] {

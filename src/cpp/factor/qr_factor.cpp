@@ -118,12 +118,14 @@ QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& d
   const Index p = moments.n_features, m = fitted.size();
   require_no_faint_column(design, penalty, fitted.shifts[0]);
   // An update is bound by memory, so it leaves the lower part alone.
-  for (Index i = 0; i < p; ++i) system_.row(i).tail(p + m - i) = earlier.system_.row(i).tail(p + m - i);
+  for (Index i = 0; i < p; ++i)
+    system_.row(i).tail(p + m - i) = earlier.system_.row(i).tail(p + m - i);
   for (const Index j : earlier.constant_features_) {
     if (moments.summed_squares[j] == 0)
       constant_features_.push_back(j);
     else if (fitted.prior_mean.size())
-      add_product(1, earlier.system_.col(j).head(j + 1), fitted.prior_mean.row(j), system_.topRightCorner(j + 1, m));
+      add_product(1, earlier.system_.col(j).head(j + 1), fitted.prior_mean.row(j),
+                  system_.topRightCorner(j + 1, m));
   }
   Matrix added(rows.rows(), p + m);
   added << rows.leftCols(p), fitted.from_targets(rows.rightCols(moments.n_targets));

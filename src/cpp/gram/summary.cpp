@@ -121,8 +121,7 @@ std::optional<Summary> Summary::from_gram(const Moments& moments) {
 
 AddedRows add_to_moments(const RowSource& source, Moments& moments) {
   const bool is_short = source.n_rows <= source.n_columns();
-  Moments own =
-      summarise(source, true, is_short ? Extent::none : Extent::all_columns);
+  Moments own = summarise(source, true, is_short ? Extent::none : Extent::all_columns);
   if (own.n_samples == 0) return {};
   Indices faint;
   for (Index j = 0; j < own.n_features; ++j)

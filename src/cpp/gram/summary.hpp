@@ -33,7 +33,8 @@ struct AddedRows {
   Vector between, own_mean;  // weighted: the gap between the two means, and the chunk's mean
 };
 
-// Its rows come from the Gram matrix where that loses nothing, and otherwise by QR in a second pass.
+// Its rows come from the Gram matrix where that loses nothing, and otherwise by QR in a second
+// pass.
 AddedRows add_to_moments(const RowSource& source, Moments& moments);
 
 // The weighted mean of [X, Y], and the square triangular factor of the rows about it.
