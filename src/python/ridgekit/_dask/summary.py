@@ -124,7 +124,8 @@ def accumulate(
     names = arguments.feature_names, arguments.target_names
     new_summary = functools.partial(Accumulator._named, x.size, y.size, *names)
     # A mistake in the model should not wait for the whole pass.
-    new_summary().update(x, y, arguments.weight, nan_policy=nan_policy)._problem(alpha, rest)
+    sample = new_summary().update(x, y, arguments.weight, nan_policy=nan_policy)
+    sample._given().model(alpha, rest)
 
     pairs = pairs_to_check(arguments.inputs)
     labelled = next(own.name for own in arguments.inputs if own.has_labels) if pairs else None
