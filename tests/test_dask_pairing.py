@@ -61,6 +61,8 @@ def test_expressions_of_one_frame(from_files):
     d = from_files.shuffle("g")
     assert_paired(d[["x"]] - d[["x"]].mean(), d.y - d.y.mean(), sample_weight=d.u.max())
     assert_paired(d[["x"]][d.u > 9], d.y[d.u > 9])
+    assert_paired(d.loc[d.u > 9, ["x"]], d.loc[d.u > 9, "y"], sample_weight=d.u[d.u > 9])
+    assert_refused(d.loc[d.u > 9, ["x"]], d.loc[d.u > 19, "y"], "rows")
     assert_paired(d.drop(columns=["y", "g", "u"]).cumsum(), d[["x", "y"]].max(axis=1).cumsum())
     assert_paired(dd.concat([d.x, d.u], axis=1, ignore_unknown_divisions=True)[["x"]], d.y.ffill())
 

@@ -9,6 +9,7 @@ from dask.dataframe.dask_expr._categorical import Categorize
 from dask.dataframe.dask_expr._concat import Concat
 from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.dataframe.dask_expr._dummies import GetDummies
+from dask.dataframe.dask_expr._indexing import Loc
 from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._rolling import RollingReduction
 from dask.dataframe.dask_expr.io import FromPandas
@@ -42,11 +43,18 @@ def _is_row_for_row(step: Any) -> bool:
     return isinstance(step, _ROW_FOR_ROW)
 
 
+def _mask_of(step: Any) -> Any:
+    """Of `frame[mask]` or `frame.loc[mask]`, and None for any other step."""
+    if isinstance(step, expr.Filter):
+        return step.predicate
+    return step.iindexer if type(step) is Loc and isinstance(step.iindexer, expr.Expr) else None
+
+
 def _rows(step: Any) -> Hashable:
     masks = []
-    while isinstance(step, expr.Filter) or _is_row_for_row(step):
-        if isinstance(step, expr.Filter):
-            masks.append(step.predicate._name)
+    while (mask := _mask_of(step)) is not None or _is_row_for_row(step):
+        if mask is not None:
+            masks.append(mask._name)
             step = step.frame
         else:
             # In `frame.mean() - frame`, the operand with fewer axes is broadcast.
