@@ -291,3 +291,12 @@ def test_batches_and_kernels_refuse_categories(X, Y):
     for call in (lambda: rk.solve_batch(X, Y, 1), lambda: rk.kernel_matrix(X)):
         with pytest.raises(TypeError, match="column 'firm' of X is categorical"):
             call()
+
+
+def test_levels_that_became_text_are_not_taken_for_new_ones(X, Y):
+    as_text = X.assign(year=X.year.astype(str).astype("category"))
+    for seen, new in [(X, as_text), (as_text, X), (X, pl.from_pandas(as_text))]:
+        post = rk.posterior(seen, Y, 1)
+        for call in (post.predict, post.predict_std, rk.solve_path(seen, Y, [1]).predict):
+            with pytest.raises(TypeError, match=r"column 'year' .* text in both"):
+                call(new)

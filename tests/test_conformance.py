@@ -75,6 +75,10 @@ def accumulate(X, Y, alpha, sample_weight, nan_policy, **model):
     return rows.solve(alpha, **model)
 
 
+def factorize(X, Y, nan_policy, prior_mean=None, **model):
+    return rk.factorize(X, 0.5, **model).posterior(Y, prior_mean=prior_mean)
+
+
 # Each takes X, Y, the other columns and the keywords.
 ENTRIES = {
     "solve": lambda X, Y, _, **k: rk.solve(X, Y, 0.5, **k),
@@ -89,6 +93,7 @@ ENTRIES = {
         X, Y, 4, 0.5, times=more("t"), groups=more("g"), **k
     ),
     "Accumulator": lambda X, Y, _, **k: accumulate(X, Y, 0.5, **k),
+    "factorize": lambda X, Y, _, **k: factorize(X, Y, **k),
 }
 LAZY_ENTRIES = ["solve", "posterior", "solve_path"]
 CASES = [
@@ -161,6 +166,8 @@ def test_nulls_are_missing(rows, form, entry):
         run(entry, form, rows.fillna({"y": 0, "z": 0}))
     with pytest.raises(ValueError, match=r"Y holds NaN at row 9, column 0 \('y'\)"):
         run(entry, form, rows.fillna({"b": 0}))
+    if entry == "factorize":  # which cannot omit rows
+        return
     found, expected = (run(entry, own, rows, nan_policy="omit") for own in (form, "NumPy"))
     assert_close(estimates(found), estimates(expected), 1e-9)
 

@@ -373,3 +373,48 @@ def test_noise_per_row_shares_the_index():
     noise = xr.DataArray(np.ones((2, 1, 1)), {"row": [1, 0]}, ["row", "i", "j"])
     with pytest.raises(ValueError, match="indexes of X and noise_precision"):
         rk.solve(pd.Series([1, 2]), [1, 2], 1, noise_precision=noise)
+
+
+def test_the_rows_of_a_batch_are_compared_across_frames(rng):
+    X, Y = rng.standard_normal((1, 6, 2)), pd.DataFrame(rng.standard_normal((2, 6)))
+    weights = pd.Series(rng.random(6))
+    assert_close(
+        rk.solve_batch(X, Y, 1, sample_weight=weights).coef,
+        rk.solve_batch(X, Y.values, 1, sample_weight=weights.array).coef,
+    )
+    for moved in (weights[::-1], pd.DataFrame([weights[::-1]] * 2)):
+        with pytest.raises(ValueError, match="indexes of Y and sample_weight"):
+            rk.solve_batch(X, Y, 1, sample_weight=moved)
+
+
+def test_a_transposed_target_is_refused_beside_any_xarray_object(rng):
+    X = xr.DataArray(rng.standard_normal((4, 2)), {"time": range(4), "feature": list("ab")})
+    Y = xr.DataArray(rng.standard_normal((4, 4)), dims=["site", "time"])
+    for features in (X, X.to_dataset("feature")):
+        with pytest.raises(ValueError, match="transpose"):
+            rk.solve(features, Y, 1)
+        with pytest.raises(ValueError, match="transpose"):
+            rk.factorize(features, 1).solve(Y)
+        assert_close(rk.factorize(features, 1).solve(Y.T).coef, rk.solve(X, Y.T, 1).coef)
+
+
+def test_the_fields_of_a_struct_are_names(rng):
+    frame = pl.DataFrame(rng.standard_normal((5, 3)), ["a", "b", "y"])
+    fit = rk.solve(frame["a", "b"].to_struct(), frame["y"], 1)
+    assert fit.feature_names == ("a", "b")
+    with pytest.raises(ValueError, match="columns of X differ"):
+        fit.predict(frame["b", "a"].to_struct())
+
+
+def test_a_system_advises_only_keywords_that_it_takes():
+    whole, broken = pd.Series([1, 2, 3], name="a"), pd.Series([1, None, 3], name="a")
+    system = rk.factorize(whole, 1)
+    for call in (
+        lambda: rk.factorize(broken, 1),
+        lambda: rk.factorize(broken.astype("category"), 1),
+        lambda: system.solve(broken),
+        lambda: system.posterior(broken),
+    ):
+        with pytest.raises(ValueError, match=r"NaN at row 1.*'a'.*drop that row") as caught:
+            call()
+        assert "nan_policy" not in str(caught.value)

@@ -285,3 +285,19 @@ def test_times_are_never_rounded(times, window):
 def test_bad_times_and_spans(times, window, error, message):
     with pytest.raises(error, match=message):
         rk.solve_rolling(np.ones((4, 1)), np.ones(4), window, 0, times=times)
+
+
+@pytest.mark.parametrize("second", [np.arange(30) // 15, np.repeat(["u", "v"], 15)])
+def test_the_levels_of_an_index_follow_the_columns_of_the_key(data, second):
+    X, Y = data
+    keys = pd.DataFrame({"g": np.arange(30) % 2, "h": second})
+
+    def fit(*by):
+        columns = [keys[name] for name in by]
+        model = {
+            "prior_mean": X.groupby(columns).mean(),
+            "prior_precision": X.groupby(columns).cov(),
+        }
+        return rk.solve_groups(X, Y.y, keys, Y[["y"]].groupby(columns).var(), **model)
+
+    assert_close(fit("h", "g").coef, fit("g", "h").coef)

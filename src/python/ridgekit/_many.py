@@ -271,7 +271,7 @@ def solve_groups(
     table = read_table(x, X, Y, model.get("sample_weight"), groups=groups)
     labels = read_labels(groups, len(x))
     data, stacked, layout, shape = _read_long_table(
-        x, table, alpha, model, len(labels.names), GroupAxis(labels.names)
+        x, table, alpha, model, len(labels.names), GroupAxis(labels.names, labels.parts)
     )
     least = _read_min_periods(min_periods)
     fields = _fill(

@@ -17,6 +17,7 @@ from ._input import (
     is_sparse,
     library_of,
     read_only,
+    without_nan_policy,
 )
 from ._posterior_result import Posterior, note_prior_variances
 from ._results import PICKLE_FORMAT, Fit, check_pickle_format, spread_solution, warn_about
@@ -41,9 +42,10 @@ class System:
 
     def __init__(self, X: Any, alpha: Any, arguments: ModelArguments) -> None:
         self._arguments = {"X": X, "alpha": alpha, **arguments}
-        self._features = Features(X, alpha, arguments)
-        data, model, layout = self._features.problem
-        self._factorized = layout.call(_native.core.Factorized, data, model)
+        with without_nan_policy():
+            self._features = Features(X, alpha, arguments)
+            data, model, layout = self._features.problem
+            self._factorized = layout.call(_native.core.Factorized, data, model)
         self._leverage: Floats | None = None
 
     @property
@@ -66,9 +68,10 @@ class System:
     def solve(self, Y: Any, *, prior_mean: ArrayLike | None = None) -> Fit:
         """What `rk.solve` gives for Y, of shape (n,) or (n, k), which must have no NaN."""
         data, model, layout = self._features.with_targets(Y, prior_mean)
-        solution = layout.call(
-            self._factorized.solve, data.y, model.prior_mean, layout.single_precision
-        )
+        with without_nan_policy():
+            solution = layout.call(
+                self._factorized.solve, data.y, model.prior_mean, layout.single_precision
+            )
         fit = Fit(spread_solution(solution, layout), layout)
         warn_about(fit.rank_deficient, fit.method)
         return fit
@@ -76,9 +79,10 @@ class System:
     def posterior(self, Y: Any, *, prior_mean: ArrayLike | None = None) -> Posterior:
         """What `rk.posterior` gives for Y, with each target's noise estimated."""
         data, model, layout = self._features.with_targets(Y, prior_mean)
-        state = layout.call(
-            self._factorized.posterior, data.y, model.prior_mean, layout.single_precision
-        )
+        with without_nan_policy():
+            state = layout.call(
+                self._factorized.posterior, data.y, model.prior_mean, layout.single_precision
+            )
         result = Posterior(note_prior_variances(state, model, layout), layout)
         warn_about(result.rank_deficient, result.method)
         return result

@@ -37,6 +37,7 @@ from .problem import (
     layout_of,
     read_fit_table,
     read_problem,
+    without_nan_policy,
 )
 from .rows import (
     Data,
@@ -120,4 +121,5 @@ __all__ = [
     "text_labels",
     "unknown_prior",
     "with_shape",
+    "without_nan_policy",
 ]

@@ -73,12 +73,20 @@ class GroupAxis(NamedTuple):
     """The sorted labels of the groups. An argument may have more."""
 
     names: Array
+    parts: ColumnNames  # the columns of a key that has several
+
+    def _places(self, labels: Any) -> Array:
+        """The levels of an index that are named after the key's columns may be in any order."""
+        levels = getattr(labels, "names", ())
+        if self.parts and len(levels) == len(self.parts) == len({*levels} & {*self.parts}):
+            labels = labels.reorder_levels(self.parts)
+        return places_among(np.asarray(labels), self.names)
 
     def holds(self, labels: Any) -> bool:
-        return bool((places_among(np.asarray(labels), self.names) >= 0).any())
+        return bool((self._places(labels) >= 0).any())
 
     def order(self, labels: Any, name: str) -> Array:
-        places = places_among(np.asarray(labels), self.names)
+        places = self._places(labels)
         rows = np.flatnonzero(places >= 0)
         counts = np.bincount(places[rows], minlength=len(self.names))
         if counts.max() > 1:
@@ -130,18 +138,18 @@ def read_labelled(value: Any, name: str) -> Labelled:
     return Labelled(values, [None if _is_default(own) else own for own in found])
 
 
+def square_labels(rows: Any, columns: Any) -> list[Any]:
+    """A side of a square matrix that has no labels takes those of the other."""
+    return [columns if rows is None else rows, rows if columns is None else columns]
+
+
 def _arrange(given: Labelled, name: str, axes: Sequence[Axis], is_square: bool = False) -> Array:
     """With `is_square`, the last two axes hold a symmetric matrix."""
     values, labels = given
     if len(axes) != values.ndim:
         return values  # for the check of its shape to refuse
     if is_square and values.shape[-1] == values.shape[-2]:
-        rows, columns = labels[-2:]
-        labels = [
-            *labels[:-2],
-            columns if rows is None else rows,
-            rows if columns is None else columns,
-        ]
+        labels = [*labels[:-2], *square_labels(*labels[-2:])]
     orders = [
         None if own is None else axis.order(own, name)
         for axis, own in zip(axes, labels, strict=True)
@@ -179,6 +187,7 @@ def _unstack(given: Labelled, name: str, axes: Axes, inner: NamedAxis) -> Labell
     ):
         return None
     outer_codes, outer = rows.droplevel(-1).factorize()
+    outer = outer.set_names(rows.names[:-1])
     inner_codes, names = rows.get_level_values(-1).factorize()
     if not rows.is_unique or len(outer) * len(names) != len(rows):
         raise ValueError(f"{name} is indexed by group, but its groups do not have the same rows")

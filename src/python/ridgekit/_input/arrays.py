@@ -18,8 +18,10 @@ ColumnNames = tuple[Hashable, ...] | None
 
 _REAL = (numbers.Real, decimal.Decimal, np.bool_)
 
+CORE_TYPE_CODES = "?bBhHiIlLqQefd"
+
 # By number, as other packages add types of the same kind and size, such as 8-bit floats.
-_CORE_TYPES = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefd")
+_CORE_TYPES = frozenset(np.dtype(code).num for code in CORE_TYPE_CODES)
 
 
 class Lazy:

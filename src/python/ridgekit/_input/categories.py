@@ -161,6 +161,17 @@ class Categories(NamedTuple):
         assert isinstance(x, MixedColumns)
         return x
 
+    def _require_same_level_type(self, j: int, part: Labels) -> None:
+        """A CSV reader or polars turns the level 1 into "1", which would pass for a new one."""
+        levels = self.levels[j]
+        assert levels is not None
+        if isinstance(part.names[0], str) != isinstance(levels[0], str):
+            raise TypeError(
+                f"column {self.column_name(j)!r} of X holds levels such as "
+                f"{show_label(part.names[0])}, but those of the fit are like "
+                f"{show_label(levels[0])}; make them text in both, or in neither"
+            )
+
     def takes_new_levels(self) -> bool:
         return any(prior.is_penalised for own in self.priors.values() for prior in own.values())
 
@@ -173,6 +184,7 @@ class Categories(NamedTuple):
             is_new = self.places_of(j, part) == -1
             if not is_new.any():
                 continue
+            self._require_same_level_type(j, part)
             rows = np.flatnonzero(is_new & ~incomplete_rows(columns))
             places, priors = part.places()[rows], self.priors[j]
             groups: dict[str | None, list[int]] = {}

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import Array, ColumnNames, not_real, real_values, require_in_memory, to_numpy
+from .arrays import (
+    CORE_TYPE_CODES,
+    Array,
+    ColumnNames,
+    not_real,
+    real_values,
+    require_in_memory,
+    to_numpy,
+)
 from .kinds import (
     ARROW_COLUMNS,
     ARROW_FRAMES,
@@ -24,7 +32,7 @@ from .kinds import (
 if TYPE_CHECKING:
     from .columns import Column
 
-_NUMPY_NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
+_NUMPY_NUMBERS = frozenset(map(np.dtype, CORE_TYPE_CODES))
 
 
 def _wrap(value: Any, name: str) -> Any:
@@ -190,7 +198,7 @@ def _names_in(index: Any) -> tuple[Hashable, ...]:
 
 
 def column_names(value: Any) -> ColumnNames:
-    """Of a frame, of the last axis of a DataArray, or the one name of a column that has one."""
+    """Of a frame, of the last axis of a DataArray, of the fields of a struct, or a column's own."""
     kind = kind_of(value)
     if kind == PANDAS_FRAME:
         return _names_in(value.columns)
@@ -210,8 +218,10 @@ def column_names(value: Any) -> ColumnNames:
         value = value if kind == POLARS_SERIES else _wrap(value, "the frame")
         if hasattr(value, "columns"):
             return tuple(value.columns)
-        if value is None or value.dtype.is_nested():
+        if value is None:
             return None
+        if value.dtype.is_nested():
+            return tuple(field.name for field in getattr(value.dtype, "fields", ())) or None
     name = getattr(value, "name", None)
     return None if name is None or (isinstance(name, str) and not name) else _plain_names([name])
 
@@ -221,15 +231,20 @@ def row_index(value: Any) -> Any:
     library = library_of(value)
     if library == "pandas":
         return getattr(value, "index", None)
-    if library == "xarray" and value.dims and hasattr(value, "indexes"):
-        if kind_of(value) == XARRAY_DATASET:
-            value = next(iter(value.data_vars.values()))
-        return value.indexes.get(value.dims[0])
+    if library == "xarray" and (dimensions := dimensions_of(value)):
+        return value.indexes.get(dimensions[0])
     if library in ("narwhals", "modin", "cudf"):
         native = value.to_native() if library == "narwhals" else value
         index = getattr(native, "index", None)
         return index if is_instance(index, "pandas", "Index") else None
     return None
+
+
+def dimensions_of(value: Any) -> tuple[Hashable, ...]:
+    """Of an xarray object, with that of the rows first. Nothing else has any."""
+    if kind_of(value) == XARRAY_DATASET:
+        value = next(iter(value.data_vars.values()), None)
+    return tuple(value.dims) if kind_of(value) == XARRAY_ARRAY else ()
 
 
 def axis_labels(value: Any) -> list[Any]:

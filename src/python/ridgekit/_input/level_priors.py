@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .alignment import Axes, Labelled, align, read_labelled
+from .alignment import Axes, Labelled, align, read_labelled, square_labels
 from .arrays import Array, Floats
 from .categories import Categories, LevelPrior
 from .design import Entries, MixedColumns
@@ -93,11 +93,8 @@ def _by_label(value: Any, name: str, axes: Axes) -> dict[Any, Array]:
         return {}
     values, labels = read_labelled(value, name)
     if name == "prior_precision" and values.ndim == 2:
-        labels = [labels[1] if own is None else own for own in labels]
-        labels = [labels[0] if own is None else own for own in labels]
-        if labels[0] is None:
-            return {}
-        return _diagonal_by_label(Labelled(values, labels))
+        labels = square_labels(*labels)
+        return {} if labels[0] is None else _diagonal_by_label(Labelled(values, labels))
     if not labels or labels[0] is None:
         return {}
     if name == "prior_mean":

@@ -1,5 +1,8 @@
 """From the arguments of one fit to what the core takes."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +11,11 @@ from .alignment import RowAxis, align
 from .arrays import Array, is_single
 from .categories import Categories, incomplete_rows
 from .design import MixedColumns, read_features
-from .frames import column_names, row_index
+from .frames import column_names, dimensions_of, row_index
 from .layout import Layout
 from .level_priors import Prior, fix_first_levels, new_level_priors
 from .model import Model, ModelArguments, argument_shapes, read_model
-from .rows import Data, Table, check_indexes, check_target_shape, read_table
+from .rows import Data, Table, check_dimensions, check_indexes, check_target_shape, read_table
 from .scalars import omits_nan
 from .values import as_array, with_shape
 
@@ -123,6 +126,17 @@ def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Probl
     return build_problem(table, alpha, arguments)[0]
 
 
+@contextlib.contextmanager
+def without_nan_policy() -> Iterator[None]:
+    """For an entry point that does not take that keyword, and so must not advise it."""
+    try:
+        yield
+    except ValueError as error:
+        advice = "; a system takes no missing values, so drop that row or use solve"
+        error.args = (re.sub(r";[^;]*nan_policy=.*", advice, str(error)),)
+        raise
+
+
 class Features:
     """A problem without its targets, which come later and any number of times."""
 
@@ -135,14 +149,17 @@ class Features:
         table = read_table(x, X, np.broadcast_to(0.0, n), weights)
         self.problem = build_problem(table, self._alpha, arguments)[0]
         self.shape = n, len(self.problem.layout.feature_names or range(x.shape[1]))
-        self._index, self._precision = table.row_index, arguments.get("prior_precision")
+        self._precision = arguments.get("prior_precision")
+        self._index, self._dimensions = table.row_index, dimensions_of(X)
+        self._index_owner = "sample_weight" if row_index(X) is None else "X"
 
     def with_targets(self, Y: Any, prior_mean: Any) -> Problem:
         data, model, layout = self.problem
         n, p = self.shape
         y = as_array(Y, "Y")
+        check_dimensions(self._dimensions, "Y", Y)
         if self._index is not None and (index := row_index(Y)) is not None:
-            check_indexes("X", self._index, "Y", index)
+            check_indexes(self._index_owner, self._index, "Y", index)
         check_target_shape(y, n)
         layout = layout._replace(vector_target=y.ndim == 1, target_names=column_names(Y))
         categories, k = layout.categories, y.size // n

@@ -1,14 +1,15 @@
 """The arguments that have a row for each sample, and the check that their rows are paired."""
 
 import itertools
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import Array, ColumnNames, Rows
 from .design import MixedColumns
-from .frames import axis_labels, column_names, is_polars, row_index
-from .kinds import is_instance, library_of
+from .frames import axis_labels, column_names, dimensions_of, is_polars, row_index
+from .kinds import library_of
 from .labels import exact_label, show_label
 from .values import as_array, with_shape
 
@@ -54,14 +55,15 @@ def check_indexes(name: str, index: Any, other_name: str, other: Any) -> None:
         )
 
 
-def _check_dimensions(name: str, value: Any, other_name: str, other: Any) -> None:
-    if is_instance(value, "xarray", "DataArray") and is_instance(other, "xarray", "DataArray"):
-        firsts = {*value.dims[:1], *other.dims[:1]}
-        if len(firsts) == 2 and firsts & {*value.dims[1:], *other.dims[1:]}:
-            raise ValueError(
-                f"{name} has the dimensions {value.dims} and {other_name} has {other.dims}; "
-                "transpose them so that the one they share comes first"
-            )
+def check_dimensions(of_x: tuple[Hashable, ...], name: str, other: Any) -> None:
+    """Refuses an xarray object whose rows run along another dimension than those of X."""
+    own = dimensions_of(other)
+    firsts = {*of_x[:1], *own[:1]}
+    if len(firsts) == 2 and firsts & {*of_x[1:], *own[1:]}:
+        raise ValueError(
+            f"X has the dimensions {of_x} and {name} has {own}; "
+            "transpose them so that the one they share comes first"
+        )
 
 
 def check_rows(**arguments: Any) -> Any:
@@ -71,7 +73,7 @@ def check_rows(**arguments: Any) -> Any:
         if value is None:
             continue
         if name != "X" and library_of(value) == "xarray":
-            _check_dimensions("X", arguments.get("X"), name, value)
+            check_dimensions(dimensions_of(arguments.get("X")), name, value)
         if (index := row_index(value)) is not None:
             if first:
                 check_indexes(*first, name, index)
@@ -85,7 +87,7 @@ def check_stacks(**arguments: Any) -> Any:
     samples = {
         name: index
         for name, own in arguments.items()
-        if library_of(own) == "xarray" and own.ndim
+        if library_of(own) in ("pandas", "xarray") and hasattr(own, "loc") and own.ndim
         if (index := axis_labels(own)[min(own.ndim - 1, 1)]) is not None
     }
     for first, second in itertools.pairwise(samples.items()):
