@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_
 import reference
 import ridgekit as rk
 from problems import assert_close, definite, regression
-from ridgekit.estimators import _scores
+from ridgekit.estimators import _search
 
 
 def priors(rng, p, k):
@@ -68,9 +68,11 @@ def test_search_with_priors_equals_refits(rng, scoring):
 
 def test_scoring_in_chunks_of_alphas(rng, monkeypatch):
     X, Y = regression(rng, 20, 9, 2)
-    search = rk.RidgeCV(np.geomspace(100, 0.5, 5), scoring="r2", alpha_per_target=True)
+    search = rk.RidgeCV(
+        np.geomspace(100, 0.5, 5), scoring="explained_variance", alpha_per_target=True
+    )
     whole = copy.copy(search).fit(X, Y)
-    monkeypatch.setattr(_scores, "CHUNK_VALUES", 80)
+    monkeypatch.setattr(_search, "CHUNK_VALUES", 80)
     assert_close(search.fit(X, Y).best_score_, whole.best_score_)
     np.testing.assert_array_equal(search.alpha_, whole.alpha_)
 

@@ -61,7 +61,8 @@ def test_enough_shifts_share_one_factor(n, p, job, most_apart):
         (5000, 512, FULL | {"has_rows": False}, 1e4),
         (5000, 100, VARIANCES, 1e6),
         (200, 100, LEVERAGES, 1e6),
-        (1_000_000, 100, LEVERAGES, 1e8),
+        (1100, 100, LEVERAGES, 1e8),
+        (1_000_000, 100, LEVERAGES, 1e10),
         (100, 5000, LEVERAGES, 1e7),
     ],
 )

@@ -1,61 +1,84 @@
+#include <map>
+
 #include "bindings/register.hpp"
-#include "gram/data_rows.hpp"
-#include "gram/moments.hpp"
-#include "gram/subset.hpp"
 #include "solve/observed.hpp"
-#include "validate/folds.hpp"
-#include "validate/leave_one_out.hpp"
+#include "validate/search.hpp"
 
 namespace ridgekit {
 namespace {
 
-// (squares, weights, rank_deficient, method), with a row for each split.
-py::tuple sums_to_tuple(const std::vector<HeldOut>& splits) {
-  Matrix squares(std::ssize(splits), splits[0].squares.size()),
-      weights(squares.rows(), splits[0].weights.size());
-  unsigned methods = 0;
-  for (Index i = 0; i < squares.rows(); ++i) {
-    methods |= splits[i].methods;
-    squares.row(i) = splits[i].squares;
-    weights.row(i) = splits[i].weights;
-  }
-  return py::make_tuple(to_array(squares), to_array(weights),
-                        std::ranges::any_of(splits, &HeldOut::is_rank_deficient),
-                        method_name(methods));
+Metric metric_named(const std::string& name) {
+  return std::map<std::string, Metric>{{"summed_squares", Metric::summed_squares},
+                                       {"squared_error", Metric::squared_error},
+                                       {"root_error", Metric::root_error},
+                                       {"absolute_error", Metric::absolute_error},
+                                       {"r2", Metric::r2},
+                                       {"correlation", Metric::correlation},
+                                       {"accuracy", Metric::accuracy},
+                                       {"label_accuracy", Metric::label_accuracy}}
+      .at(name);
+}
+
+std::unique_ptr<Search> make_search(const py::tuple& rows, const py::tuple& model,
+                                    py::handle alphas, const py::list& pairs) {
+  const Vector scales = read_alphas(row_view_of(alphas), "alphas");
+  std::vector<Split> splits;
+  for (const py::handle pair : pairs)
+    splits.push_back({indices_of(pair[py::int_(0)]), indices_of(pair[py::int_(1)])});
+  return fit_without_gil(rows, model, [&](const Data& data, Model checked) {
+    return std::make_unique<Search>(data, std::move(checked), scales, splits);
+  });
 }
 
 }  // namespace
 
 void register_validate(py::module_& module) {
-  module.def("leave_one_out", [](const py::tuple& rows, const py::tuple& model, py::handle alphas,
-                                 py::handle out) {
-    const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    auto errors = out.is_none() ? Eigen::Map<Matrix>(nullptr, 0, 0) : matrix_map(out);
-    return sums_to_tuple({fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-      return leave_one_out(data, checked, scales, errors);
-    })});
-  });
+  using namespace py::literals;
+  py::class_<Search>(module, "Search", py::module_local())
+      .def(py::init(&make_search), "data"_a, "model"_a, "alphas"_a, "splits"_a,
+           py::keep_alive<1, 2>(), py::keep_alive<1, 5>())
+      .def(
+          "score",
+          [](Search& search, const std::string& name, bool keeps_errors) {
+            Matrix errors;
+            const Scores found = without_gil([&, metric = metric_named(name)] {
+              return search.score(metric, keeps_errors ? &errors : nullptr);
+            });
+            return py::dict("totals"_a = to_array(found.totals),
+                            "weights"_a = to_array(found.weights),
+                            "errors"_a = adopt(std::move(errors)),
+                            "is_rank_deficient"_a = found.notes.is_rank_deficient,
+                            "method"_a = method_name(found.notes.methods));
+          },
+          "metric"_a, "keeps_errors"_a = false)
+      .def(
+          "errors",
+          [](Search& search, Index split, Index first, Index count) {
+            Matrix errors;
+            const FitNotes notes =
+                without_gil([&] { return search.errors(split, {first, count}, errors); });
+            return py::dict("errors"_a = adopt(std::move(errors)),
+                            "method"_a = method_name(notes.methods));
+          },
+          "split"_a, "first"_a, "count"_a)
+      .def(
+          "path",
+          [](Search& search, Index split, Index first, Index count) {
+            return path_to_tuple(without_gil([&] { return search.path(split, {first, count}); }));
+          },
+          "split"_a, "first"_a, "count"_a)
+      .def(
+          "refit",
+          [](Search& search, const py::tuple& rows, const py::tuple& model) {
+            Solution fit = fit_without_gil(
+                rows, model, [&](const Data&, const Model& best) { return search.refit(best); });
+            if (data_from(rows).x.type == ScalarType::float32) require_single_range(fit);
+            return to_tuple(std::move(fit), false);
+          },
+          "data"_a, "model"_a);
   module.def("usable_counts", [](const py::tuple& rows, const py::tuple& model) {
     return to_array(fit_without_gil(rows, model, [](const Data& data, const Model& checked) {
       return usable_counts(data, checked);
-    }));
-  });
-  module.def("target_squares", [](const py::tuple& rows, py::handle picks) {
-    Data data = data_from(rows);
-    data.x = data.x.block(0, 0, data.x.rows, 0);
-    return to_array(Vector(
-        summarise(DataRows(Subset::of_rows(data, indices_of(picks)).data), true, Extent::none)
-            .centred_squares()
-            .head(data.n_targets())));
-  });
-  module.def("validate_splits", [](const py::tuple& rows, const py::tuple& model, py::handle alphas,
-                                   const py::list& pairs) {
-    const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    std::vector<Split> splits;
-    for (const py::handle pair : pairs)
-      splits.push_back({indices_of(pair[py::int_(0)]), indices_of(pair[py::int_(1)])});
-    return sums_to_tuple(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-      return validate_splits(data, checked, scales, splits);
     }));
   });
 }

@@ -6,6 +6,14 @@
 #include "linalg/cholesky.hpp"
 
 namespace ridgekit {
+namespace {
+
+// A careful factor is widened for at least this many shifts, each within this multiple of its own.
+// The ratio adds to the amplification.
+constexpr Index kLeastWidenedShifts = 3;
+constexpr double kWidestRatio = 1e6;
+
+}  // namespace
 
 std::vector<Indices> group_by_shift(const Vector& shifts) {
   Indices order = index_range(shifts.size());
@@ -32,7 +40,7 @@ void Ladder::keep(double shift, std::shared_ptr<const Factor> factor) {
   if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
 }
 
-void Ladder::try_spectral(Climb& climb) {
+void Ladder::try_spectral(Climb& climb, double limit) {
   std::vector<Indices>& groups = climb.groups;
   if (!has_tried_spectral_) {
     const double anchor = climb.shifts[groups[groups.size() / 2][0]];
@@ -41,7 +49,7 @@ void Ladder::try_spectral(Climb& climb) {
   }
   if (!spectral_) return;
   const auto is_served = [&](const Indices& group) {
-    return rungs_->serves(*spectral_, climb.shifts[group[0]], rules_.gram_limit);
+    return rungs_->serves(*spectral_, climb.shifts[group[0]], limit);
   };
   const auto served = std::ranges::stable_partition(groups, std::not_fn(is_served));
   Indices columns;
@@ -75,20 +83,58 @@ bool Ladder::try_careful(const Climb& climb, const Indices& group, const Columns
 
 std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Columns* fitted) {
   Climb climb{shifts, use, group_by_shift(shifts)};
-  if (rules_.shares_shifts) try_spectral(climb);
+  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
   std::erase_if(climb.groups, [&](const Indices& group) {
     return try_cholesky(climb, group) || try_careful(climb, group, fitted);
   });
   return std::move(climb.groups);
 }
 
+Inverse Ladder::inverse_on(const Rung& rung, const Vector& shifts) const {
+  Inverse inverse = rung.factor.inverse(rungs_->penalty(), take_columns(shifts, rung.columns));
+  inverse.columns = rung.columns;
+  return inverse;
+}
+
 std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
   std::vector<Inverse> found;
-  climb(shifts, [&](const Rung& rung) {
-    found.push_back(rung.factor.inverse(rungs_->penalty(), take_columns(shifts, rung.columns)));
-    found.back().columns = rung.columns;
+  const auto use = [&](const Rung& rung) {
+    found.push_back(inverse_on(rung, shifts));
     return true;
-  });
+  };
+  Climb climb{shifts, use, group_by_shift(shifts)};
+  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
+  const std::vector<Indices>& groups = climb.groups;
+  for (size_t next = 0; next < groups.size();) {
+    const Indices& group = groups[next++];
+    if (try_cholesky(climb, group)) continue;
+    const double shift = shifts[group[0]];
+    const auto end = std::find_if(groups.begin() + next, groups.end(), [&](const Indices& other) {
+      return shifts[other[0]] > kWidestRatio * shift;
+    });
+    const auto widen = [&](const Rung& rung) {
+      const bool pays = end - groups.begin() - Index(next) + 1 >= kLeastWidenedShifts;
+      const auto wide = pays ? rungs_->widened(rung.factor, shift) : nullptr;
+      if (!wide) return use(rung);
+      Indices columns = group;
+      for (; groups.begin() + next != end; ++next)
+        columns.insert(columns.end(), groups[next].begin(), groups[next].end());
+      std::ranges::sort(columns);
+      return use({*wide, columns, nullptr});
+    };
+    try_careful({shifts, widen, {}}, group, nullptr);
+  }
+  return found;
+}
+
+std::vector<Inverse> Ladder::shared_inverse(const Vector& shifts, double limit) {
+  std::vector<Inverse> found;
+  const auto use = [&](const Rung& rung) {
+    found.push_back(inverse_on(rung, shifts));
+    return true;
+  };
+  Climb climb{shifts, use, group_by_shift(shifts)};
+  try_spectral(climb, limit);
   return found;
 }
 

@@ -37,6 +37,8 @@ class Ladder {
   std::vector<Indices> climb(const Vector& shifts, Use use, const Columns* fitted = nullptr);
 
   std::vector<Inverse> inverses(const Vector& shifts);
+  // That of the spectral factor, for the shifts at which its condition is within `limit`, if any.
+  std::vector<Inverse> shared_inverse(const Vector& shifts, double limit);
 
  private:
   // One climb, whose groups leave as they are served.
@@ -46,7 +48,8 @@ class Ladder {
     std::vector<Indices> groups;
   };
 
-  void try_spectral(Climb& climb);
+  Inverse inverse_on(const Rung& rung, const Vector& shifts) const;
+  void try_spectral(Climb& climb, double limit);
   bool try_cholesky(const Climb& climb, const Indices& group);
   bool try_careful(const Climb& climb, const Indices& group, const Columns* fitted);
   const Factor* kept(double shift) const;

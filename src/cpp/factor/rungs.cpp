@@ -23,4 +23,11 @@ Rungs::Careful DesignRungs::careful(double shift, const Columns* fitted) {
   return {factor, fitted ? &factor->coefficients() : nullptr};
 }
 
+std::shared_ptr<const Factor> DesignRungs::widened(const Factor& careful, double shift) {
+  // Only a diagonal penalty is sure to keep the rank as it grows.
+  if (careful.method != kQr || shift == 0 || !penalty_.is_diagonal()) return nullptr;
+  return SpectralFactor::anchored(static_cast<const QrFactor&>(careful).triangle(),
+                                  careful.amplification(shift), penalty_, shift);
+}
+
 }  // namespace ridgekit

@@ -24,6 +24,10 @@ class Rungs {
   virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
   // The last resort, which takes any matrix.
   virtual Careful careful(double shift, const Columns* fitted) = 0;
+  // From a careful factor, one for the inverses at greater shifts too; or null.
+  virtual std::shared_ptr<const Factor> widened(const Factor& /*careful*/, double /*shift*/) {
+    return nullptr;
+  }
 };
 
 // For the Gram matrix of a design: its tridiagonal form, Cholesky, and QR of the design itself.
@@ -37,6 +41,7 @@ class DesignRungs final : public Rungs {
   bool serves(const Factor& shared, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
   Careful careful(double shift, const Columns* fitted) override;
+  std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
 
  private:
   Design& design_;

@@ -9,6 +9,14 @@
 
 namespace ridgekit {
 
+namespace {
+
+// The diagonal form serves while the columns' squares, or its condition at the anchor, are within
+// these factors of what scaling the columns would give.
+constexpr double kMostScaleSpread = 100, kMostConditionLoss = 10;
+
+}  // namespace
+
 std::unique_ptr<SpectralFactor> SpectralFactor::of(const Moments& moments, const Penalty& penalty,
                                                    double anchor, double limit) {
   const Index p = moments.n_features;
@@ -17,33 +25,42 @@ std::unique_ptr<SpectralFactor> SpectralFactor::of(const Moments& moments, const
   for (Index j = 0; j < p; ++j) inverse_scales[j] = 1 / std::sqrt(penalty.diagonal(j));
   const Vector scaled_squares =
       moments.summed_squares.head(p).cwiseProduct(inverse_scales.cwiseAbs2());
-  // Beyond this spread of scales, the anchored form is the better conditioned.
-  if (penalty.is_diagonal() && (scaled_squares.array() < kGreatestSquare).all() &&
-      scaled_squares.maxCoeff() < 100 * (scaled_squares.minCoeff() + anchor) &&
-      scaled_squares.maxCoeff() > kLeastSquare) {
-    // Reflections square the entries, so these must be near 1.
-    const double scale = scaled_squares.maxCoeff();
-    const Vector factors = inverse_scales / std::sqrt(scale);
-    Matrix reduced = uninitialised(p, p);
-    parallel_ranges(p, 8, threads_for(8.0 * p * p), [&](Index, Index begin, Index end) {
-      for (Index i = begin; i < end; ++i)
-        reduced.row(i).tail(p - i) =
-            factors[i] * moments.gram().row(i).cwiseProduct(factors).tail(p - i);
-    });
-    auto spectral = std::make_unique<SpectralFactor>(std::move(reduced));
-    spectral->inverse_scales_ = inverse_scales;
-    spectral->scale_ = scale;
-    return spectral;
+  const bool can_scale = penalty.is_diagonal() &&
+                         (scaled_squares.array() < kGreatestSquare).all() &&
+                         scaled_squares.maxCoeff() > kLeastSquare;
+  if (!can_scale ||
+      scaled_squares.maxCoeff() >= kMostScaleSpread * (scaled_squares.minCoeff() + anchor)) {
+    auto factor = CholeskyFactor::of(moments, penalty, anchor, limit);
+    if (!factor) return {};
+    const double condition = factor->condition(anchor);
+    if (!can_scale || !(scaled_squares.sum() < kMostConditionLoss * condition * anchor))
+      return anchored(std::move(factor->r), condition, penalty, anchor);
   }
-  auto factor = CholeskyFactor::of(moments, penalty, anchor, limit);
-  if (!factor) return {};
+  // Reflections square the entries, so these must be near 1.
+  const double scale = scaled_squares.maxCoeff();
+  const Vector factors = inverse_scales / std::sqrt(scale);
+  Matrix reduced = uninitialised(p, p);
+  parallel_ranges(p, 8, threads_for(8.0 * p * p), [&](Index, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i)
+      reduced.row(i).tail(p - i) =
+          factors[i] * moments.gram().row(i).cwiseProduct(factors).tail(p - i);
+  });
+  auto spectral = std::make_unique<SpectralFactor>(std::move(reduced));
+  spectral->inverse_scales_ = inverse_scales;
+  spectral->scale_ = scale;
+  return spectral;
+}
+
+std::unique_ptr<SpectralFactor> SpectralFactor::anchored(Matrix r, double amplification,
+                                                         const Penalty& penalty, double anchor) {
   Matrix root = transpose_of(penalty.root());
-  solve_upper_transposed(factor->r, root);
-  Matrix reduced = zeros(p, p);
+  solve_upper_transposed(r, root);
+  Matrix reduced = zeros(r.rows(), r.rows());
   add_product(anchor, root, root.transpose(), reduced, Part::upper);
   auto spectral = std::make_unique<SpectralFactor>(std::move(reduced));
-  spectral->anchor_factor_ = std::move(factor->r);
-  spectral->anchor_condition_ = factor->condition(anchor);
+  spectral->anchor_factor_ = std::move(r);
+  spectral->anchor_condition_ = amplification;
+  spectral->has_diagonal_penalty_ = penalty.is_diagonal();
   spectral->scale_ = anchor;
   return spectral;
 }
@@ -56,6 +73,8 @@ double SpectralFactor::condition(double shift) const {
       is_anchored ? 1 + std::abs(ratio - 1) * greatest : std::max(greatest, 1.0) + ratio;
   const double bottom =
       is_anchored ? 1 + (ratio - 1) * (ratio > 1 ? least : greatest) : least + ratio;
+  // More of a diagonal penalty only damps the anchor's rounding, to which that of T is added.
+  if (is_anchored && ratio > 1 && has_diagonal_penalty_) return anchor_condition_ + 2 * (top - 1);
   return bottom > 0 ? anchor_condition_ * top / std::min(bottom, is_anchored ? 1 : bottom)
                     : kInfinity;
 }

@@ -14,6 +14,11 @@ class SpectralFactor final : public Factor {
   // Null if an anchor is needed and its condition exceeds `limit`.
   static std::unique_ptr<SpectralFactor> of(const Moments& moments, const Penalty& penalty,
                                             double anchor, double limit);
+  // From a triangle with R'R = A + anchor * Penalty, which magnifies rounding by `amplification`.
+  // If that is less than its condition, as for QR, so is condition(), and only inverses may be
+  // used.
+  static std::unique_ptr<SpectralFactor> anchored(Matrix r, double amplification,
+                                                  const Penalty& penalty, double anchor);
   explicit SpectralFactor(Matrix reduced) : Factor(kTridiagonal), form_(std::move(reduced)) {}
 
   void solve(const Vector& shifts, MatrixRef columns) const override;
@@ -36,6 +41,7 @@ class SpectralFactor final : public Factor {
   double scale_ = 1;       // the unit of shifts: A's largest scaled diagonal entry, or the anchor
   Matrix anchor_factor_;
   double anchor_condition_ = 1;
+  bool has_diagonal_penalty_ = false;
 };
 
 }  // namespace ridgekit

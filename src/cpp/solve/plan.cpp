@@ -44,7 +44,9 @@ double gram_limit(const Job& job, Form form) {
     case Need::leverages:
       if (form == Form::dual) return kDualLeverageLimit;
       // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
-      return std::clamp(kVarianceLimit * (job.n_rows - job.n_features) / job.n_features, 1e3, 1e8);
+      // The spare rows share it out too, so the tallest designs bear the most.
+      const double spare = double(job.n_rows - job.n_features) / job.n_features;
+      return std::clamp(kVarianceLimit * spare * std::max(spare, 1.0), 1e3, kRefinementLimit);
   }
   return 0;
 }
@@ -80,6 +82,22 @@ Plan plan_for_kernel(const Job& job) {
           {1 / rank_threshold(n, n), shares, job.need == Need::variances},
           double(n) * n * (factors * n / 6 + job.n_problems),
           !inverts && job.is_penalised && n >= kLeastLowRankRows ? n / kRowsPerRank : 0};
+}
+
+// The cost of one split, by coefficients and through the primal's eigenvectors.
+std::pair<double, double> split_costs(const Job& job, Index n_held_out) {
+  const double n = job.n_rows, p = job.n_features, m = n_held_out, problems = job.n_problems;
+  const Plan route = plan(job);
+  // plan() counts the right sides of a primal for each problem, though the shifts share them.
+  const double shared =
+                   route.form == Form::primal ? problems * n * p * (1 - 1.0 / job.n_shifts) : 0,
+               side = route.form == Form::primal ? p : n;
+  const double by_coefficients = route.cost - shared + problems * p * std::min(m, p) +
+                                 route.rules.shares_shifts * problems * side * side;
+  if (route.form == Form::iterative) return {by_coefficients, kInfinity};
+  return {by_coefficients, n * p * p / 2 + p * p * p / 6 * (kTridiagonalCost + kEigenvectorCost) +
+                               problems / job.n_shifts * p * (n + p) +
+                               (m > 2 * p ? 2 * p * problems : m * (p + problems)) * p};
 }
 
 Index count_distinct(const Vector& shifts) {
@@ -137,6 +155,35 @@ Plan plan(const Job& job) {
 
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {
   return n_shifts <= kMostUpdatedShifts && n_new_rows <= ceil_div(n_features, kFeaturesPerNewRow);
+}
+
+bool pays_to_expand(const Job& training, Index n_held_out) {
+  const auto [by_coefficients, expanded] = split_costs(training, n_held_out);
+  return expanded < by_coefficients;
+}
+
+FoldRoute plan_folds(const Job& job, const Splitting& splitting) {
+  Job whole = job;
+  whole.need = Need::leverages;
+  if (plan(whole).form != Form::dual || plan(job).form == Form::iterative) return FoldRoute::apart;
+  const Index m = splitting.n_held_out / splitting.n_splits;
+  const auto cost_apart = [&](Index n_features) {
+    Job training = job;
+    training.n_rows = std::max<Index>(job.n_rows - m, 1);
+    training.n_features = n_features;
+    const auto [by_coefficients, expanded] = split_costs(training, m);
+    return splitting.n_splits * std::min(by_coefficients, expanded);
+  };
+  const double n = job.n_rows, gram = n * n * job.n_features / 2, cholesky = n * n * n / 6;
+  const double apart = cost_apart(job.n_features),
+               narrow = job.is_sparse ? kInfinity : gram + cholesky + cost_apart(job.n_rows);
+  const double factors = cholesky * std::min(job.n_shifts * (1 + kInverseCost),
+                                             kTridiagonalCost + kEigenvectorCost),
+               blocks = job.n_shifts * (n / 2 + m / 6.0) * m + job.n_problems * n;
+  if (splitting.are_complements && job.is_penalised &&
+      gram + factors + splitting.n_held_out * blocks < std::min(apart, narrow))
+    return FoldRoute::whole_dual;
+  return narrow < apart ? FoldRoute::row_space : FoldRoute::apart;
 }
 
 Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }

@@ -44,6 +44,23 @@ Plan plan(const Job& job);
 // Whether to reflect new rows into a kept QR factor for each shift, and not factorise again.
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows);
 
+// Whether a training set's many fits should predict its held-out rows through eigenvectors, with no
+// coefficients.
+bool pays_to_expand(const Job& training, Index n_held_out);
+
+struct Splitting {
+  Index n_splits, n_held_out;  // in all the splits together
+  bool are_complements;        // whether each split trains on all the rows that it does not test
+};
+
+enum class FoldRoute {
+  apart,       // a system for each training set
+  row_space,   // the same, in the coordinates of the span of a wide X's rows
+  whole_dual,  // a closed form on the dual of all the rows
+};
+
+FoldRoute plan_folds(const Job& job, const Splitting& splitting);
+
 // Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
 Index set_largest_direct_side(Index side);
 

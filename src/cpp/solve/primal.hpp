@@ -22,6 +22,9 @@ class PrimalSystem final : public System {
   Solution shortest_equivalent(ConstMatrixRef coef) override;
 
   std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
+  std::vector<Inverse> shared_inverse(const Vector& shifts, double limit) {
+    return ladder_.shared_inverse(shifts, limit);
+  }
   Design& design() { return design_; }
 
  private:

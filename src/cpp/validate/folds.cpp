@@ -1,160 +1,113 @@
 #include "validate/folds.hpp"
 
-#include "gram/subset.hpp"
 #include "runtime/errors.hpp"
-#include "runtime/parallel.hpp"
-#include "solve/dual.hpp"
-#include "solve/residuals.hpp"
-#include "solve/row_space.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
-namespace {
 
-// The most memory, in doubles, that the summaries of all blocks may take.
-constexpr double kMostBlockMemory = 1e8;
+Folds::Folds(const Data& data, Model model, Vector scales, bool is_coupled,
+             const std::vector<Split>& splits)
+    : Validator(data, std::move(model), std::move(scales), is_coupled),
+      splits_(splits),
+      rows_(data_) {}
 
-BadInput empty_fold(size_t split) {
-  return BadInput("the training rows of split " + std::to_string(split) +
-                  " of cv are empty: none has a positive weight and an observed target");
+bool Folds::leaves_out_its_test_rows(const Split& split) const {
+  if (std::ssize(split.train) + std::ssize(split.test) != data_.n_samples()) return false;
+  std::vector<char> is_seen(data_.n_samples());
+  for (const auto rows : {split.train, split.test})
+    for (const Index i : rows)
+      if (std::exchange(is_seen[i], true)) return false;
+  return true;
 }
 
-// The coarsest blocks of rows of which every training and test set is a union. Empty if there are
-// more than `most`, or if a set repeats a row.
-std::vector<Indices> common_blocks(Index n, const std::vector<Split>& splits, Index most) {
-  Indices block_of(n, 0), last_set(n, -1);
-  Index n_blocks = 1, set = 0;
-  for (const Split& split : splits) {
-    for (const auto rows : {split.train, split.test}) {
-      Indices renamed(2 * n_blocks, -1);
-      for (const Index i : rows)
-        if (std::exchange(last_set[i], set) == set) return {};
-      n_blocks = 0;
-      for (Index i = 0; i < n; ++i) {
-        Index& name = renamed[2 * block_of[i] + (last_set[i] == set)];
-        if (name < 0) name = n_blocks++;
-        block_of[i] = name;
-      }
-      if (n_blocks > most) return {};
-      ++set;
-    }
+void Folds::prepare(bool needs_coefficients) {
+  if (std::exchange(is_prepared_, true)) return;
+  Job job = Job::of(rows_, model_.feature_prior, grid_.shifts, Need::coefficients);
+  job.n_problems = grid_.scales.size() * data_.n_targets();
+  // Only the dual asks for complements, so a tall X is spared the check.
+  Splitting splitting{std::ssize(splits_), 0, data_.n_samples() < 2 * data_.n_features()};
+  for (const Split& split : splits_) {
+    splitting.n_held_out += std::ssize(split.test);
+    splitting.are_complements = splitting.are_complements && leaves_out_its_test_rows(split);
   }
-  std::vector<Indices> blocks(n_blocks);
-  for (Index i = 0; i < n; ++i) blocks[block_of[i]].push_back(i);
-  return blocks;
-}
-
-class BlockMoments {
- public:
-  BlockMoments(const Data& data, const std::vector<Indices>& blocks, bool centre)
-      : block_at_(data.n_samples(), -1) {
-    for (const Indices& block : blocks) {
-      block_at_[block[0]] = std::ssize(moments_);
-      moments_.push_back(summarise(DataRows(Subset::of_rows(data, block).data), centre));
-    }
+  const FoldRoute route =
+      is_coupled_ || needs_coefficients ? FoldRoute::apart : plan_folds(job, splitting);
+  if (route == FoldRoute::whole_dual) {
+    job.need = Need::leverages;
+    dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept, plan(job).rules);
+    // Where a shift is lost in rounding, each training set has a rank of its own to report.
+    if (auto& reduced = dual_->reduction(true).system;
+        reduced && !reduced->is_negligible(grid_.shifts[0]))
+      if (auto form = DualForm::of(*dual_, rows_, grid_)) dual_form_.emplace(std::move(*form));
+    if (!dual_form_) data_.check_all();
+    return;
   }
-
-  // `rows` is a union of blocks, and not empty.
-  Moments of(std::span<const Index> rows) const {
-    std::optional<Moments> total;
-    for (const Index i : rows) {
-      if (block_at_[i] < 0) continue;
-      if (total)
-        total->merge(moments_[block_at_[i]]);
-      else
-        total = moments_[block_at_[i]];
-    }
-    return std::move(*total);
-  }
-
- private:
-  Indices block_at_;  // for the first row of each block
-  std::vector<Moments> moments_;
-};
-
-HeldOut validate_by_moments(const Data& data, const Model& model, const Vector& scales,
-                            const Split& split, const BlockMoments& moments) {
-  const Subset train = Subset::of_rows(data, split.train), test = Subset::of_rows(data, split.test);
-  const DataRows train_rows(train.data), test_rows(test.data);
-  Design design(train_rows, moments.of(split.train));
-  if (design.moments().n_samples == 0) throw NoData();
-  const Solution path = solve(std::move(design), model, scales);
-  if (std::ssize(split.test) <= data.n_features()) return score(test.data, path);
-  Design held_out(test_rows, moments.of(split.test));
-  const Index k = data.n_targets();
-  Columns columns{Vector::Zero(path.coef.cols())};
-  for (Index c = 0; c < columns.size(); ++c) columns.targets.push_back(c % k);
-  HeldOut sums(scales.size(), k);
-  sums.squares = residual_squares(held_out, columns, path.coef, path.intercept);
-  sums.weights.setConstant(held_out.moments().total_weight);
-  sums.note(path);
-  return sums;
-}
-
-std::vector<HeldOut> validate_together(const Data& data, const Model& model, const Vector& scales,
-                                       const std::vector<Split>& splits, bool is_coupled) {
-  const Index n = data.n_samples(), p = data.n_features();
-  std::optional<BlockMoments> moments;
-  if (!is_coupled && plan_for(DataRows(data), model, Need::coefficients).form == Form::primal) {
-    const auto most = std::min<Index>(n / 4, kMostBlockMemory / (p * double(p + data.n_targets())));
-    if (const auto blocks = common_blocks(n, splits, most); !blocks.empty())
-      moments.emplace(data, blocks, model.fit_intercept);
-  }
-  if (!moments) data.check_all();
-  std::vector<HeldOut> sums;
-  for (const Split& split : splits) {
-    check_interrupt();
-    try {
-      sums.push_back(moments
-                         ? validate_by_moments(data, model, scales, split, *moments)
-                         : score(Subset::of_rows(data, split.test).data,
-                                 solve(Subset::of_rows(data, split.train).data, model, scales)));
-    } catch (const NoData&) {
-      sums.emplace_back(scales.size(), data.n_targets());
-    }
-  }
-  return sums;
-}
-
-std::vector<HeldOut> validate_by_groups(const Data& data, const Model& model, const Vector& scales,
-                                        const std::vector<Split>& splits) {
-  const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.size() <= 1) return validate_together(data, model, scales, splits, groups.empty());
-  std::vector<HeldOut> sums(splits.size(), HeldOut(scales.size(), data.n_targets()));
-  for (const Indices& group : groups) {
-    const auto part = validate_together(Subset::of_targets(data, group).data, model.pick(group),
-                                        scales, splits, false);
-    for (size_t i = 0; i < splits.size(); ++i) sums[i].put(part[i], group);
-  }
-  return sums;
-}
-
-std::vector<HeldOut> require_fitted(std::vector<HeldOut> sums) {
-  for (size_t i = 0; i < sums.size(); ++i)
-    if (!sums[i].is_fitted) throw empty_fold(i);
-  return sums;
-}
-
-}  // namespace
-
-std::vector<HeldOut> validate_splits(const Data& data, const Model& model, const Vector& scales,
-                                     const std::vector<Split>& splits) {
-  for (size_t i = 0; i < splits.size(); ++i)
-    if (splits[i].train.empty()) throw empty_fold(i);
   // The shortest fit is Euclidean, which the coordinates keep only for the identity.
-  const bool keeps_fits =
-      model.feature_prior.is_identity() || (model.has_proper_prior() && scales.minCoeff() > 0);
-  try {
-    if (2 * data.n_samples() < data.n_features() && model.feature_prior.is_diagonal() &&
-        keeps_fits && !data.x.lazy && !prior_mean_swamps(data, model.prior_mean)) {
-      const RowSpace space(data, model, RowSpace::Basis::unwanted);
-      return require_fitted(validate_by_groups(space.data, space.model, scales, splits));
-    }
-    return require_fitted(validate_by_groups(data, model, scales, splits));
-  } catch (const BadInput&) {
-    check_whole(data, model);
-    throw;
+  if (route == FoldRoute::row_space && !data_.x.lazy &&
+      (model_.feature_prior.is_identity() || job.is_penalised) &&
+      !prior_mean_swamps(data_, model_.prior_mean)) {
+    narrow_.emplace(data_, model_, RowSpace::Basis::unwanted);
+    narrow_grid_.emplace(narrow_->model, grid_.scales);
   }
+  const Data& data = narrow_ ? narrow_->data : data_;
+  if (!is_coupled_ &&
+      plan_for(DataRows(data), narrow_ ? narrow_->model : model_, Need::coefficients).form ==
+          Form::primal)
+    blocks_ = BlockMoments::of(data, splits_, model_.fit_intercept);
+  if (!blocks_ && !narrow_) data_.check_all();
+}
+
+Training& Folds::training(Index split) {
+  if (!training_ || trained_split_ != split)
+    training_.emplace(narrow_ ? narrow_->data : data_, narrow_ ? *narrow_grid_ : grid_,
+                      splits_[split], blocks_ ? &*blocks_ : nullptr);
+  trained_split_ = split;
+  return *training_;
+}
+
+Indices Folds::by_dual(const Split& split, HeldOut& sums) const {
+  const Vector weights = rows_.all_weights();
+  const auto is_used = [&](Index i) { return weights[i] > 0; };
+  if (std::ranges::none_of(split.train, is_used)) throw NoData();
+  sums.notes.is_fitted = true;
+  Indices used, places, all(sums.scales.count);
+  for (Index place = 0; place < std::ssize(split.test); ++place) {
+    if (!is_used(split.test[place])) continue;
+    used.push_back(split.test[place]);
+    places.push_back(place);
+  }
+  std::iota(all.begin(), all.end(), sums.scales.first);
+  if (!std::ranges::all_of(used, [&](Index i) { return dual_form_->is_safe(i); }) ||
+      (sums.keeps_errors() && used.size() < split.test.size()))
+    return all;
+  return used.empty() ? Indices() : dual_form_->leave_out(used, places, sums);
+}
+
+void Folds::hold_out(Index split, HeldOut& sums) {
+  prepare(false);
+  const Split& rows = splits_[split];
+  if (is_coupled_)
+    return hold_out_coupled(Subset::of_rows(data_, rows.train).data, 0, std::ssize(rows.test),
+                            sums);
+  if (!dual_form_) return training(split).hold_out(sums.scales, sums);
+  for_each_run(by_dual(rows, sums),
+               [&](Index, Range scales) { training(split).hold_out(scales, sums); });
+}
+
+Solution Folds::path(Index split, Range scales) {
+  prepare(true);
+  if (is_coupled_ || narrow_)
+    return solve(Subset::of_rows(data_, splits_[split].train).data, model_,
+                 grid_.scales_in(scales));
+  return training(split).path(scales);
+}
+
+Solution Folds::refit(const Model& model) {
+  training_.reset();
+  dual_form_.reset();
+  if (dual_) return solve_in_blocks(*dual_, data_, model);
+  if (!blocks_ || narrow_) return solve(data_, model);
+  return solve(Design(rows_, blocks_->of(index_range(data_.n_samples()))), model, Vector::Ones(1));
 }
 
 }  // namespace ridgekit

@@ -1,289 +1,280 @@
 #include "validate/leave_one_out.hpp"
 
-#include "gram/feature_rows.hpp"
 #include "gram/subset.hpp"
 #include "linalg/product.hpp"
-#include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
+#include "linalg/triangular.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/dual.hpp"
-#include "solve/primal.hpp"
 #include "solve/solve.hpp"
+#include "validate/centred_rows.hpp"
 
 namespace ridgekit {
 namespace {
 
-constexpr Index kBlockRows = 240;
+// The amplification of rounding that leaves errors eight digits in practice.
+constexpr double kMostAmplification = 1e9;
+// What the covariance of the rows that are left may be expected to add to it.
+constexpr double kUsualJointCondition = 10;
+// Fewer rows than this are as quickly refitted one by one.
+constexpr size_t kLeastJointRows = 3;
 
-// Columns with one shift share their leverages.
-struct DistinctShifts {
-  explicit DistinctShifts(const Vector& all) : of_column(all.size()) {
-    const std::vector<Indices> groups = group_by_shift(all);
-    values.resize(std::ssize(groups));
-    for (Index g = 0; g < values.size(); ++g) {
-      values[g] = all[groups[g][0]];
-      for (const Index c : groups[g]) of_column[c] = g;
-    }
-  }
+// A leverage h is rounded by epsilon times the amplification, which reaches the error times
+// h / (1 - h). Rows with a slack 1 - h above a tenth are kept up to kMostAmplification.
+double least_slack(const Inverse& inverse) {
+  const double amplification = inverse.amplification,
+               usual = std::clamp(2e-8 * amplification, 1e-5, 0.1);
+  if (amplification == kInfinity) return usual;
+  return std::max(usual, amplification / (amplification + kMostAmplification));
+}
 
-  Vector values;
-  Indices of_column;
-};
-
-// Each row's error has a closed form. The rows for which that would lose digits are refitted.
-class LeaveOneOut {
- public:
-  LeaveOneOut(const Data& data, const Model& model, const Vector& scales, MatrixRef errors)
-      : data_(data),
-        model_(model),
-        scales_(scales),
-        errors_(errors),
-        rows_(data),
-        sums_(scales.size(), data.n_targets()) {}
-
-  HeldOut run(bool is_coupled) {
-    if (is_coupled) {
-      refit_from_rows(index_range(data_.n_samples()));
-      return sums_;
-    }
-    weights_ = rows_.all_weights();
-    const Index n_used = (weights_.array() > 0).count();
-    if (n_used < 2) {
-      errors_.setConstant(kNaN);
-      data_.check_all();
-      return sums_;
-    }
-    sums_.is_fitted = true;
-    const Columns columns = columns_for(model_, {}, scales_);
-    Job job = Job::of(rows_, model_.feature_prior, columns.shifts, Need::leverages);
-    job.n_rows = n_used;
-    if (const Plan route = plan(job); route.form == Form::dual)
-      refit_from_rows(by_dual(columns, route.rules));
-    else
-      refit_from_moments(by_primal(columns, route.rules));
-    return sums_;
-  }
-
- private:
-  // Takes errors of the rotated targets, with NaN in the rows that are left for later.
-  void record(Index first, Matrix& errors, HeldOut& sums) {
-    if (const Matrix& back = model_.rotation.back; back.size()) {
-      auto by_target = Matrix::Map(errors.data(), errors.size() / back.rows(), back.rows());
-      by_target = product(by_target, back);
-    }
-    record_targets(first, errors, sums);
-  }
-
-  void record_targets(Index first, const Matrix& errors, HeldOut& sums) {
-    sums.add(data_, first, errors);
-    if (errors_.rows() > 0) errors_.middleRows(first, errors.rows()) = errors;
-  }
-
-  // The residual over 1 - leverage.
-  Indices by_primal(const Columns& columns, const Ladder::Rules& rules) {
-    const Index p = data_.n_features();
-    PrimalSystem system(Design(rows_, model_.fit_intercept), Penalty(model_.feature_prior), rules);
-    const Moments& moments = system.design().moments();
-    const Solution path = system.fit(columns);
-    sums_.note(path);
-    const DistinctShifts shifts(columns.shifts);
-    const std::vector<Inverse> factors = system.inverses(shifts.values);
-    const double level = model_.fit_intercept ? 1 / moments.total_weight : 0;
-
-    const Index n_parts = threads_for_pass(rows_, p + columns.size());
-    std::vector<HeldOut> sums(n_parts, sums_);
-    std::vector<Indices> unsafe(n_parts);
-    parallel_ranges(rows_.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-      RowBlock block(rows_, kBlockRows);
-      block.for_each(begin, end, [&](Index first) {
-        block.subtract(moments.origin);
-        block.subtract(moments.offset);
-        Matrix errors = columns.from_targets(block.targets()),
-               gains(block.size(), shifts.values.size());
-        add_product(-1, block.features(), path.coef, errors);
-        for (const Inverse& factor : factors) {
-          const double least_slack = std::clamp(2e-8 * factor.amplification, 1e-5, 0.1);
-          const Matrix forms = factor.quadratic_forms(block.features());
-          for (Index i = 0; i < block.size(); ++i) {
-            for (Index c = 0; c < forms.cols(); ++c) {
-              const double slack =
-                  block.weight(i) > 0 ? 1 - block.weight(i) * (level + forms(i, c)) : 1;
-              gains(i, factor.columns[c]) = slack >= least_slack ? 1 / slack : kNaN;
-            }
-          }
-        }
-        for (Index i = 0; i < block.size(); ++i) {
-          const bool is_unsafe = has_non_finite(&gains(i, 0), gains.cols());
-          if (is_unsafe) unsafe[part].push_back(first + i);
-          if (is_unsafe || (data_.omit_nan && block.weight(i) == 0)) gains.row(i).setConstant(kNaN);
-          for (Index c = 0; c < errors.cols(); ++c) errors(i, c) *= gains(i, shifts.of_column[c]);
-        }
-        record(first, errors, sums[part]);
-      });
-    });
-    Indices left;
-    for (Index part = 0; part < n_parts; ++part) {
-      sums_.add(sums[part]);
-      left.insert(left.end(), unsafe[part].begin(), unsafe[part].end());
-    }
-    return left;
-  }
-
-  // With C the inverse of the dual's matrix and t the image of a row's unit vector in its space,
-  // the error is t'C y / t'C t. Nothing cancels, however near 1 the leverage is.
-  Indices by_dual(const Columns& columns, const Ladder::Rules& rules) {
-    const Index n = data_.n_samples();
-    DualSystem system(rows_, model_.feature_prior, model_.fit_intercept, rules);
-    auto& [features, reduced] = system.reduction(true);
-    const Index size = features.n_features;
-    // Without a shift the shortest fit is Euclidean, which this form gives only for the identity.
-    if (size == 0 || prior_mean_swamps(data_, model_.prior_mean) ||
-        (!model_.feature_prior.is_identity() && columns.shifts.minCoeff() == 0))
-      return features.samples();
-    const DistinctShifts shifts(columns.shifts);
-    std::vector<Inverse> factors = reduced->inverses(shifts.values);
-    if (std::ranges::any_of(factors, [](const Inverse& factor) { return factor.null.rows() > 0; }))
-      return features.samples();
-    sums_.is_rank_deficient = shifts.values[0] == 0 && size <= data_.n_features();
-
-    // The same rotated target recurs at every scale.
-    const Index k = data_.n_targets();
-    const Columns once = columns_for(model_, {}, Vector::Ones(1));
-    AnchoredTargets anchored(rows_, features, once, model_.fit_intercept);
-    if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
-    const Matrix y = features.reduce_targets(anchored.y);
-    std::vector<Matrix> amounts, by_sample;
-    std::vector<Indices> served(factors.size());
-    for (size_t f = 0; f < factors.size(); ++f) {
-      Inverse& factor = factors[f];
-      Indices targets, positions;
-      for (Index c = 0; c < columns.size(); ++c) {
-        const auto found = std::ranges::lower_bound(factor.columns, shifts.of_column[c]);
-        if (found == factor.columns.end() || *found != shifts.of_column[c]) continue;
-        served[f].push_back(c);
-        targets.push_back(c % k);
-        positions.push_back(found - factor.columns.begin());
+// In either form, an error is a numerator over a slack that depends only on the row and the shift.
+void add_ratios(const Grid& grid, Index first_row, Range scales, const Matrix& slack,
+                FunctionRef<Matrix(Range)> numerators, HeldOut& sums) {
+  const Index k = grid.n_targets();
+  const Matrix gains = slack.cwiseInverse();
+  for_each_part(scales, grid.scales_per_product(), [&](Range part) {
+    Matrix errors = numerators(part);
+    for (Index i = 0; i < errors.rows(); ++i) {
+      for (Index s = 0; s < part.count; ++s) {
+        if (grid.groups.size() == 1 && k > 1)
+          errors.row(i).segment(s * k, k) *= gains(i, grid.place(part.first + s, 0));
+        else
+          for (Index t = 0; t < k; ++t)
+            errors(i, s * k + t) *= gains(i, grid.place(part.first + s, t));
       }
-      amounts.push_back(take_columns(product(factor.root, y), targets)
-                            .cwiseProduct(take_columns(factor.variances, positions)));
-      by_sample.push_back(features.expand(std::exchange(factor.root, {}).transpose()));
     }
-    Indices left;
-    for (Index first = 0; first < n; first += kBlockRows) {
-      check_interrupt();
-      const Index count = std::min(kBlockRows, n - first);
-      Matrix units = zeros(count, n), images(count, size), errors(count, columns.size()),
-             forms(count, shifts.values.size());
-      units.middleCols(first, count).setIdentity();
-      features.reduce(units, images);
-      for (size_t f = 0; f < factors.size(); ++f) {
-        const auto along = by_sample[f].middleRows(first, count);
-        put_columns(product(along, amounts[f]), served[f], errors);
-        put_columns(product(Matrix(along.cwiseAbs2()), factors[f].variances), factors[f].columns,
-                    forms);
-      }
-      for (Index i = 0; i < count; ++i) {
-        // A row that the unpenalised part all but fits has lost its image to rounding.
-        const double weight = weights_[first + i];
-        const bool is_safe = weight > 0 && images.row(i).squaredNorm() > 1e-10 * weight;
-        if (weight > 0 && !is_safe) left.push_back(first + i);
-        for (Index c = 0; c < errors.cols(); ++c)
-          errors(i, c) = is_safe ? errors(i, c) / forms(i, shifts.of_column[c]) : kNaN;
-      }
-      record(first, errors, sums_);
-    }
-    if (errors_.rows() > 0 && !(weights_.array() > 0).all()) predict_dropped_rows();
-    return left;
-  }
+    grid.rotate_back(errors);
+    sums.add(first_row, part, errors);
+  });
+}
 
-  void predict_dropped_rows() {
-    const Solution path = solve(data_, model_, scales_);
-    for (Index i = 0; i < weights_.size(); ++i)
-      if (weights_[i] == 0) errors_.row(i) = prediction_errors(data_, i, 1, path);
-  }
+double work_per_row(const Expansion& expansion, Range scales) {
+  const double side = expansion.inverses[0].variances.rows();
+  return (side + 8) * (side + scales.count * (expansion.grid.n_targets() + 1));
+}
 
-  void record_refit(Index row, const Solution& path) {
-    sums_.note(path);
-    record_targets(row, prediction_errors(data_, row, 1, path), sums_);
-  }
+Indices without(Indices rows, Index row) {
+  std::erase(rows, row);
+  return rows;
+}
 
-  static Indices without(Indices rows, Index row) {
-    std::erase(rows, row);
-    return rows;
-  }
-
-  void refit_from_rows(const Indices& left) {
-    if (!left.empty()) data_.check_all();
-    for (const Index row : left) {
-      check_interrupt();
-      const Indices others = without(index_range(data_.n_samples()), row);
-      record_refit(row, solve(Subset::of_rows(data_, others).data, model_, scales_));
-    }
-  }
-
-  // The other rows are summarised once.
-  void refit_from_moments(const Indices& left) {
-    if (left.empty()) return;
-    const auto moments_of = [&](const Indices& rows) {
-      return summarise(DataRows(Subset::of_rows(data_, rows).data), model_.fit_intercept);
-    };
-    Indices safe;
-    std::ranges::set_difference(index_range(data_.n_samples()), left, std::back_inserter(safe));
-    if (safe.empty()) return refit_from_rows(left);
-    const Moments common = moments_of(safe);
-    for (const Index row : left) {
-      check_interrupt();
-      Moments moments = common;
-      if (left.size() > 1) moments.merge(moments_of(without(left, row)));
-      const Indices others = without(index_range(data_.n_samples()), row);
-      const Subset subset = Subset::of_rows(data_, others);
-      const DataRows rows(subset.data);
-      record_refit(row, solve(Design(rows, std::move(moments)), model_, scales_));
-    }
-  }
-
-  const Data& data_;
-  const Model& model_;
-  const Vector& scales_;
-  MatrixRef errors_;
-  const DataRows rows_;
-  Vector weights_;
-  HeldOut sums_;
-};
-
-HeldOut leave_out_by_groups(const Data& data, const Model& model, const Vector& scales,
-                            MatrixRef errors) {
-  const std::vector<Indices> groups = separable_groups(data, model);
-  if (groups.size() <= 1) return LeaveOneOut(data, model, scales, errors).run(groups.empty());
-  HeldOut sums(scales.size(), data.n_targets());
-  for (const Indices& group : groups) {
-    const Indices columns = path_columns(group, scales.size(), data.n_targets());
-    Matrix part(errors.rows(), std::ssize(columns));
-    sums.put(LeaveOneOut(Subset::of_targets(data, group).data, model.pick(group), scales, part)
-                 .run(false),
-             group);
-    put_columns(part, columns, errors);
-  }
-  return sums;
+void add_refit(Index row, Range scales, const Solution& path, HeldOut& sums) {
+  sums.notes.add(path);
+  sums.add(row, scales, prediction_errors(sums.rows, row, 1, path));
 }
 
 }  // namespace
 
-HeldOut leave_one_out(const Data& data, const Model& model, const Vector& scales,
-                      MatrixRef errors) {
-  try {
-    if (data.n_samples() < 2) throw NoData();
-    HeldOut sums = leave_out_by_groups(data, model, scales, errors);
-    if (!sums.is_fitted) throw NoData();
-    return sums;
-  } catch (const NoData&) {
-    throw BadInput(
-        "leaving one row out gives an empty training fold: a target needs two rows with a "
-        "positive weight");
-  } catch (const BadInput&) {
-    check_whole(data, model);
-    throw;
+void leave_each_out(const DualForm& form, HeldOut& sums) {
+  const Expansion& expansion = form.expansion();
+  const auto add_block = [&](Index first, Index count, HeldOut& own) {
+    Indices rows(count);
+    std::iota(rows.begin(), rows.end(), first);
+    const Expansion::Along along = form.along(rows);
+    Matrix slack = expansion.forms(along);
+    for (Index i = 0; i < count; ++i)
+      if (!form.is_safe(first + i)) slack.row(i).setConstant(kNaN);
+    const auto numerators = [&](Range part) {
+      Matrix found = Matrix::Zero(count, part.count * expansion.grid.n_targets());
+      expansion.add_fit(1, along, part, found);
+      return found;
+    };
+    add_ratios(expansion.grid, first, sums.scales, slack, numerators, own);
+  };
+  sums.add_blocks(work_per_row(expansion, sums.scales), add_block);
+}
+
+LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled)
+    : Validator(data, std::move(model), std::move(scales), is_coupled), rows_(data_) {
+  if (is_coupled_) return;
+  weights_ = rows_.all_weights();
+  Job job = Job::of(rows_, model_.feature_prior, grid_.shifts, Need::leverages);
+  job.n_problems = grid_.scales.size() * data_.n_targets();
+  job.n_rows = (weights_.array() > 0).count();
+  if (job.n_rows < 2) {
+    data_.check_all();
+    return;
   }
+  const Plan route = plan(job);
+  if (route.form == Form::dual) {
+    dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept, route.rules);
+    if (auto form = DualForm::of(*dual_, rows_, grid_)) dual_form_.emplace(std::move(*form));
+    return;
+  }
+  primal_.emplace(Design(rows_, model_.fit_intercept), Penalty(model_.feature_prior), route.rules);
+  const Moments& moments = primal_->design().moments();
+  const Index p = data_.n_features();
+  const bool has_mean = model_.prior_mean.size() > 0;
+  expansion_.emplace(grid_, primal_->inverses(grid_.shifts),
+                     has_mean ? Matrix() : rotated_cross(moments, model_));
+  if (has_mean) return;
+  Vector squares = moments.centred_squares().segment(p, data_.n_targets());
+  // Rotated targets have no squares to judge by, so only a small amplification will serve them.
+  if (model_.rotation.into.size()) squares.setZero();
+  needs_coefficients_ = !expansion_->needs_no_refinement(moments.summed_squares.head(p), squares);
+}
+
+void LeaveOneOut::hold_out(Index, HeldOut& sums) {
+  const Indices all = is_coupled_ ? index_range(data_.n_samples()) : Indices();
+  if (is_coupled_) data_.check_all();
+  for (const Index row : all)
+    hold_out_coupled(Subset::of_rows(data_, without(all, row)).data, row, 1, sums);
+  if (primal_) refit_from_moments(by_primal(sums), sums);
+  if (dual_) refit_from_rows(by_dual(sums), sums);
+  sums.notes.is_fitted |= primal_ || dual_;
+}
+
+Solution LeaveOneOut::refit(const Model& model) {
+  expansion_.reset();
+  dual_form_.reset();
+  if (dual_) return solve_in_blocks(*dual_, data_, model);
+  return primal_ ? solve(*primal_, model) : solve(data_, model);
+}
+
+// The residual over 1 - leverage.
+Indices LeaveOneOut::by_primal(HeldOut& sums) {
+  const Moments& moments = primal_->design().moments();
+  const Index k = data_.n_targets();
+  const double of_intercept = model_.fit_intercept ? 1 / moments.total_weight : 0;
+  Vector least(grid_.shifts.size());
+  for (const Inverse& inverse : expansion_->inverses)
+    for (const Index place : inverse.columns) least[place] = least_slack(inverse);
+  std::vector<char> is_left(data_.n_samples());
+  // Each pass finds the leverages anew, so it takes many coefficients.
+  const Index most = needs_coefficients_ ? std::max(grid_.scales_per_path(moments.n_features),
+                                                    2 * moments.n_features / k)
+                                         : sums.scales.count;
+  for_each_part(sums.scales, most, [&](Range scales) {
+    Solution path(0, 0);
+    if (needs_coefficients_) {
+      path = primal_->fit(columns_for(model_, {}, grid_.scales_in(scales)));
+      sums.notes.add(path);
+    }
+    sums.add_blocks(work_per_row(*expansion_, scales), [&](Index first, Index count, HeldOut& own) {
+      CentredRows block(rows_, first, count, moments, *expansion_);
+      Matrix slack = expansion_->forms(block.along);
+      for (Index i = 0; i < count; ++i) {
+        auto row = slack.row(i).array();
+        row = 1 - block.weight(i) * (of_intercept + row);
+        if (block.weight(i) == 0) row = 1;
+        is_left[first + i] = !(row >= least.array()).all();
+        if (is_left[first + i]) row = kNaN;
+      }
+      const auto numerators = [&](Range part) {
+        if (!needs_coefficients_) return block.residuals(part);
+        return block.residuals(
+            part, path.coef.middleCols((part.first - scales.first) * k, part.count * k));
+      };
+      add_ratios(grid_, first, scales, slack, numerators, own);
+    });
+  });
+  Indices left = index_range(data_.n_samples());
+  std::erase_if(left, [&](Index row) { return !is_left[row]; });
+  return left;
+}
+
+Indices LeaveOneOut::by_dual(HeldOut& sums) {
+  const FeatureRows& features = dual_->reduction(true).features;
+  if (dual_form_) {
+    leave_each_out(*dual_form_, sums);
+    sums.notes.is_rank_deficient |= grid_.shifts[0] == 0 && features.n_features <= features.n_rows;
+  }
+  if (sums.keeps_errors() && !(weights_.array() > 0).all()) predict_dropped_rows(sums);
+  Indices left = features.samples();
+  if (dual_form_) std::erase_if(left, [&](Index row) { return dual_form_->is_safe(row); });
+  return left;
+}
+
+void LeaveOneOut::predict_dropped_rows(HeldOut& sums) {
+  for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+    const Vector scales = grid_.scales_in(part);
+    const Solution path = solve(*dual_, model_, columns_for(model_, {}, scales), scales);
+    for (Index i = 0; i < weights_.size(); ++i)
+      if (weights_[i] == 0) sums.add(i, part, prediction_errors(data_, i, 1, path));
+  });
+}
+
+void LeaveOneOut::refit_from_rows(const Indices& left, HeldOut& sums) const {
+  if (!left.empty()) data_.check_all();
+  for (const Index row : left) {
+    const Indices others = without(index_range(data_.n_samples()), row);
+    const Subset training = Subset::of_rows(data_, others);
+    for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+      add_refit(row, part, solve(training.data, model_, grid_.scales_in(part)), sums);
+    });
+  }
+}
+
+// The other rows are summarised once.
+void LeaveOneOut::refit_from_moments(const Indices& left, HeldOut& sums) const {
+  if (left.empty()) return;
+  Indices safe;
+  std::ranges::set_difference(index_range(data_.n_samples()), left, std::back_inserter(safe));
+  if (safe.empty()) return refit_from_rows(left, sums);
+  const Subset rest = Subset::of_rows(data_, safe);
+  const DataRows rest_rows(rest.data);
+  const Moments common = summarise(rest_rows, model_.fit_intercept);
+  if (left.size() >= kLeastJointRows && common.n_samples > 0 &&
+      leave_out_among(left, Design(rest_rows, common), sums))
+    return;
+  for (const Index row : left) {
+    Moments moments = common;
+    if (const Indices fellows = without(left, row); !fellows.empty())
+      moments.merge(
+          summarise(DataRows(Subset::of_rows(data_, fellows).data), model_.fit_intercept));
+    const Indices others = without(index_range(data_.n_samples()), row);
+    const Subset training = Subset::of_rows(data_, others);
+    const DataRows rows(training.data);
+    for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+      add_refit(row, part, solve(Design(rows, moments), model_, grid_.scales_in(part)), sums);
+    });
+  }
+}
+
+// The fit to the other rows is the prior of a dual problem on the rows that are left. With K the
+// covariance of their residuals r under it, an error is an entry of K^-1 r over one of diag(K^-1).
+// Returns false, having added nothing, if that would lose digits.
+bool LeaveOneOut::leave_out_among(const Indices& left, Design others, HeldOut& sums) const {
+  const Index m = std::ssize(left), k = data_.n_targets();
+  Ladder::Rules rules = plan(Job::of(others, grid_.shifts, Need::leverages)).rules;
+  rules.gram_limit = std::min(rules.gram_limit, kMostAmplification / kUsualJointCondition);
+  PrimalSystem system(std::move(others), Penalty(model_.feature_prior), rules);
+  const Moments& moments = system.design().moments();
+  const Expansion expansion(grid_, system.inverses(grid_.shifts), {});
+  const Subset subset = Subset::of_rows(data_, left);
+  const DataRows rows(subset.data);
+  CentredRows block(rows, 0, m, moments, expansion);
+  std::vector<Matrix> roots(grid_.shifts.size());
+  Matrix slack(m, grid_.shifts.size());
+  for (const Inverse& inverse : expansion.inverses) {
+    for (const Index place : inverse.columns) {
+      check_interrupt();
+      Matrix covariance = expansion.products(block.along, place);
+      if (model_.fit_intercept) covariance.array() += 1 / moments.total_weight;
+      covariance.diagonal() += take_columns(weights_, left).cwiseInverse().transpose();
+      const double limit = kMostAmplification / inverse.amplification;
+      if (!(factorise_scaled(covariance, limit) <= limit)) return false;
+      roots[place] = inverse_transposed(covariance);
+      slack.col(place) = column_sums(roots[place].cwiseAbs2()).transpose();
+    }
+  }
+  for_each_part(sums.scales, grid_.scales_per_path(moments.n_features), [&](Range part) {
+    const Solution path = system.fit(columns_for(model_, {}, grid_.scales_in(part)));
+    sums.notes.add(path);
+    Matrix errors = block.residuals(part, path.coef);
+    for (Index s = 0; s < part.count; ++s) {
+      auto own = errors.middleCols(s * k, k);
+      for (const Indices& group : grid_.groups) {
+        const Index place = grid_.place(part.first + s, group[0]);
+        const Matrix whitened = product(roots[place], take_columns(own, group));
+        put_columns(slack.col(place).cwiseInverse().asDiagonal() *
+                        product(roots[place].transpose(), whitened),
+                    group, own);
+      }
+    }
+    grid_.rotate_back(errors);
+    for (Index i = 0; i < m; ++i) sums.add(left[i], part, errors.row(i));
+  });
+  return true;
 }
 
 }  // namespace ridgekit

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING
 
 from ._accumulator import Accumulator
 from ._config import show_config
+from ._cross_validation import CrossValidation, cross_validate
 from ._fits import BatchFit, GroupFit, RollingFit, Status
 from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
 from ._many import solve_batch, solve_groups, solve_rolling
+from ._path import solve_path
 from ._posterior import maximize_evidence, posterior
 from ._posterior_result import BestPosterior, Posterior
 from ._results import ConvergenceWarning, Fit, RankWarning
 from ._solve import solve
 from ._system import System, factorize
-from ._validation import CrossValidation, cross_validate, solve_path
 
 if TYPE_CHECKING:
     from .estimators._all import (

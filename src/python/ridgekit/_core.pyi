@@ -2,11 +2,11 @@
 
 from typing import Any, TypedDict
 
+from ._cross_validation import Splits
 from ._input import Array, Data, Floats, Labels, Model, Rows
 from ._posterior_result import PosteriorState
 from ._records import Solution
 from ._storage import State
-from ._validation import Splits
 
 instruction_set: str
 lanes: int
@@ -64,12 +64,23 @@ def predict_std(
 def covariance(factors: dict[str, Any], with_intercept: bool, /) -> Floats: ...
 def n_normals(factors: dict[str, Any], /) -> int: ...
 def draw(factors: dict[str, Any], normals: Floats, with_intercept: bool, /) -> Floats: ...
-def leave_one_out(
-    data: Data, model: Model, alphas: Floats, errors: Floats | None, /
-) -> tuple[Floats, Floats, bool, str]: ...
-def validate_splits(
-    data: Data, model: Model, alphas: Floats, splits: Splits, /
-) -> tuple[Floats, Floats, bool, str]: ...
+
+class _Errors(TypedDict):
+    errors: Floats
+    method: str
+
+class _Scores(_Errors):
+    totals: Floats
+    weights: Floats
+    is_rank_deficient: bool
+
+class Search(metaclass=_Bound):
+    def __init__(self, data: Data, model: Model, alphas: Floats, splits: Splits, /) -> None: ...
+    def score(self, metric: str, keeps_errors: bool = False) -> _Scores: ...
+    def errors(self, split: int, first: int, count: int) -> _Errors: ...
+    def path(self, split: int, first: int, count: int) -> Solution: ...
+    def refit(self, data: Data, model: Model) -> Solution: ...
+
 def predict_batch(
     x: Rows, coef: Floats, intercept: Floats, allow_nan: bool, out: Floats, /
 ) -> None: ...
@@ -96,7 +107,6 @@ def predict_chosen(
     x: Rows, choices: Array, coef: Floats, intercept: Floats, allow_nan: bool, out: Floats, /
 ) -> None: ...
 def usable_counts(data: Data, model: Model, /) -> Array: ...
-def target_squares(data: Data, rows: Array, /) -> Floats: ...
 def sparse(
     format: int, n: int, p: int, values: Array, outer: Array, inner: Array, /
 ) -> LazyMatrix: ...

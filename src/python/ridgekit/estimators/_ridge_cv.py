@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
+from sklearn.metrics import get_scorer_names
 
 from .._input import Array, Floats, PriorArguments
 from ._linear import (
@@ -14,8 +15,18 @@ from ._linear import (
     read_prior,
 )
 from ._ridge import Ridge, RidgeClassifier
-from ._rules import FLAG, NONE, Rule, one_of
-from ._search import SEARCH_RULES, KnownScores, KnownValues, RidgeSearch, Scorer
+from ._rules import CALLABLE, FLAG, NONE, Rule, one_of
+from ._scorers import KnownScores, KnownValues, Score
+from ._search import SEARCH_RULES, RidgeSearch
+
+# The scorers that the core has, by its own names.
+CORE_METRICS = {
+    "r2": "r2",
+    "correlation": "correlation",
+    "neg_mean_squared_error": "squared_error",
+    "neg_root_mean_squared_error": "root_error",
+    "neg_mean_absolute_error": "absolute_error",
+}
 
 
 class RidgeCV(LinearRegressor, RidgeSearch):
@@ -28,6 +39,7 @@ class RidgeCV(LinearRegressor, RidgeSearch):
         None is exact leave-one-out.
     scoring : str, callable or None
         By default, the weighted squared error for leave-one-out and the mean R² for folds.
+        Beside scikit-learn's names, "correlation" is Pearson's, for each target.
     store_cv_results : bool
         Whether to keep `cv_results_`; leave-one-out only.
     alpha_per_target : bool
@@ -49,6 +61,7 @@ class RidgeCV(LinearRegressor, RidgeSearch):
     _rules: ClassVar[dict[str, Rule]] = {
         **SEARCH_RULES,
         **PRIOR_RULES,
+        "scoring": one_of(*get_scorer_names(), "correlation") | CALLABLE | NONE,
         "alpha_per_target": FLAG,
         "gcv_mode": one_of("auto", "svd", "eigen") | NONE,
     }
@@ -92,7 +105,10 @@ class RidgeCV(LinearRegressor, RidgeSearch):
     def _read_prior(self, p: int, k: int) -> PriorArguments:
         return read_prior(self, p, k)
 
-    def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
+    def _core_metric(self, scoring: str) -> str | None:
+        return CORE_METRICS.get(scoring)
+
+    def _score_predictions(self, scorer: Score, values: Floats, y: Any, per_target: bool) -> Any:
         if per_target:
             return [scorer(KnownValues(), *pair) for pair in zip(values.T, y.T, strict=True)]
         return scorer(KnownValues(), values.reshape(y.shape), y)
@@ -152,7 +168,12 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch):
         self._with_rows(search, X, y, sample_weight)
         return self
 
-    def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
+    def _core_metric(self, scoring: str) -> str | None:
+        if scoring != "accuracy" or len(self.classes_) < 2:
+            return None
+        return "accuracy" if self._multilabel is None else "label_accuracy"
+
+    def _score_predictions(self, scorer: Score, values: Floats, y: Any, per_target: bool) -> Any:
         scores = values[:, 0] if values.shape[1] == 1 else values
         return scorer(KnownScores(self), scores, y)
 

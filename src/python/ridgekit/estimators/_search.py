@@ -1,25 +1,27 @@
 """The choice of alpha: scorers, splitters and the metadata routed to them."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._input import Array, Data, Floats, Model, is_single, is_sparse, read_alphas
+from .. import _native
+from .._cross_validation import Splits, read_splits
+from .._input import Array, Data, Floats, is_single, is_sparse, read_alphas
 from .._results import warn
-from .._validation import read_splits
-from . import _scores
-from ._linear import LinearClassifier, LinearModel
+from ._base import warn_if_unconverged
+from ._linear import LinearModel
 from ._rules import ARRAY, CALLABLE, FLAG, NONE, POSITIVE, one_of, rule
+from ._scorers import Metadata, Score, Scorer, is_routing
 
-Metadata = dict[str, Any]
+# A scorer's predictions or coefficients are made for as many alphas as fit in this many values.
+CHUNK_VALUES = 1 << 22
 
 SEARCH_RULES = {
     "alphas": ARRAY | POSITIVE,
@@ -39,58 +41,30 @@ SEARCH_RULES = {
 }
 
 
-class KnownValues(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Hands a scorer the leave-one-out predictions that it is given in place of X."""
-
-    def predict(self, X: Floats) -> Floats:
-        return X
-
-
-class KnownScores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """The same for a classifier's scores."""
-
-    def __init__(self, classifier: LinearClassifier) -> None:
-        self.classifier, self.classes_ = classifier, classifier.classes_
-
-    def decision_function(self, X: Floats) -> Floats:
-        return X
-
-    def predict(self, X: Floats) -> Any:
-        return self.classifier._labels_of(X)
+def _with_test_weight(weights: Array | None, splits: Splits) -> Splits:
+    kept = [s for s in splits if len(s[1]) and (weights is None or weights[s[1]].any())]
+    if not kept:
+        raise ValueError("cv holds out no row of positive weight")
+    return kept
 
 
-def _is_routing() -> bool:
-    return bool(get_config()["enable_metadata_routing"])
+def _chunks(n_alphas: int, values_each: int) -> Iterator[tuple[int, int]]:
+    """The first alpha and the count of each."""
+    step = max(1, CHUNK_VALUES // values_each)
+    return ((first, min(step, n_alphas - first)) for first in range(0, n_alphas, step))
 
 
-def _take(values: Any, rows: Array, n: int) -> Any:
-    """The rows of a piece of metadata, if it has one for each sample."""
-    if not ARRAY.accepts(values) or np.shape(values)[:1] != (n,):
-        return values
-    return values.iloc[rows] if hasattr(values, "iloc") else np.asarray(values)[rows]
-
-
-class Scorer:
-    """A scorer with its metadata. Without routing, one that takes no weights goes without."""
-
-    def __init__(self, scorer: Any, metadata: Metadata, n: int) -> None:
-        self._scorer, self._metadata, self._n = scorer, metadata, n
-
-    def __call__(self, estimator: Any, X: Any, y: Any, rows: Array | None = None) -> Any:
-        metadata = self._metadata
-        if rows is not None:
-            metadata = {name: _take(value, rows, self._n) for name, value in metadata.items()}
-        try:
-            return self._scorer(estimator, X, y, **metadata)
-        except TypeError as error:
-            if _is_routing() or not metadata or "argument 'sample_weight'" not in str(error):
-                raise
-        warn(
-            f"The scoring {self._scorer} does not support sample_weight, so rows count equally.",
-            UserWarning,
-        )
-        self._metadata = {}
-        return self._scorer(estimator, X, y)
+def _core_scores(
+    search: Any, metric: str, data: Data, splits: Splits, keep: bool
+) -> tuple[Floats, Floats]:
+    """The scores (n_alphas, k or 1), of which higher is better, and with `keep` the errors."""
+    sums = search.score(metric, keep)
+    warn_if_unconverged(sums["method"])
+    scores = sums["totals"] / (len(data.y) if metric == "summed_squares" else sums["weights"])
+    if metric == "r2" and any(len(test) < 2 for _, test in splits):
+        warn("R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning)
+        scores[:] = np.nan
+    return -scores if metric.endswith(("error", "squares")) else scores, sums["errors"]
 
 
 class RidgeSearch(LinearModel):
@@ -100,8 +74,12 @@ class RidgeSearch(LinearModel):
     store_cv_results: bool
     _default_scoring: ClassVar[str]
 
-    def _score_predictions(self, scorer: Scorer, values: Floats, y: Any, per_target: bool) -> Any:
-        """Of leave-one-out predictions (n, k)."""
+    def _core_metric(self, scoring: str) -> str | None:
+        """The core's name for a scorer, if it has that."""
+        raise NotImplementedError
+
+    def _score_predictions(self, scorer: Score, values: Floats, y: Any, per_target: bool) -> Any:
+        """Of held-out predictions (n, k)."""
         raise NotImplementedError
 
     def _at_alpha(self, alpha: float) -> LinearModel:
@@ -123,15 +101,16 @@ class RidgeSearch(LinearModel):
         return read_alphas(self.alphas)
 
     def _scorer(self) -> Any:
-        if self.scoring is not None:
+        """The correlation, which only the core computes, asks for metadata as the default does."""
+        if self.scoring not in (None, "correlation"):
             return get_scorer(self.scoring)
         scorer = get_scorer(self._default_scoring)
-        return scorer.set_score_request(sample_weight=True) if _is_routing() else scorer
+        return scorer.set_score_request(sample_weight=True) if is_routing() else scorer
 
     def _route(self, weights: Array | None, params: Metadata) -> tuple[Metadata, Metadata]:
         """What goes to the scorer, and what to the splitter."""
         given = params if weights is None else {**params, "sample_weight": weights}
-        if _is_routing():
+        if is_routing():
             routed = process_routing(self, "fit", **given)
             return dict(routed.scorer.score), dict(routed.splitter.split)
         if params:
@@ -140,6 +119,16 @@ class RidgeSearch(LinearModel):
                 f"if enable_metadata_routing=True; got {set(params)}"
             )
         return given, {}
+
+    def _metric(self, weights: Array | None, for_scorer: Metadata) -> str | None:
+        """What the core should score by, unless the scorer or its metadata need Python."""
+        if self.scoring is None and self.cv is None:
+            return "summed_squares"
+        scoring = self.scoring or self._default_scoring
+        is_plain = (
+            for_scorer.keys() <= {"sample_weight"} and for_scorer.get("sample_weight") is weights
+        )
+        return self._core_metric(scoring) if isinstance(scoring, str) and is_plain else None
 
     def _search(
         self, x: Any, y: Any, targets: Array, weights: Array | None, params: Metadata, each: bool
@@ -150,72 +139,117 @@ class RidgeSearch(LinearModel):
         alphas = self._read_alphas()
         for_scorer, for_splitter = self._route(weights, params)
         data, model = self._problem(x, targets, weights, 1.0)
-        (n, k), keep, kept = data.y.shape, self.store_cv_results, None
+        (n, k), keep = data.y.shape, self.store_cv_results
         if n == 1:
             raise ValueError("cross-validation needs at least 2 samples, but X has 1 sample")
         per_target = each and k > 1
-        if self.cv is None and self.scoring is None:
-            scores, kept = _scores.leave_one_out_squares(data, model, alphas, per_target, keep)
-        elif self.cv is None:
-            scorer = Scorer(self._scorer(), for_scorer, n)
-            scores, kept = _scores.leave_one_out_scored(
-                data,
-                model,
-                alphas,
-                lambda v: self._score_predictions(scorer, v, y, per_target),
-                keep,
-            )
-        else:
+        splits: Splits = []
+        if self.cv is not None:
             splitter = check_cv(self.cv, y, classifier=not self._has_numeric_targets)
             splits = read_splits(splitter.split(x, y, **for_splitter), x, y, n)
-            if self.scoring is None and self._has_numeric_targets:
-                scores = _scores.fold_r2(data, model, alphas, splits, per_target)
+            splits = _with_test_weight(data.weights, splits)
+        search = _native.core.Search(data, model, alphas, splits)
+        if metric := self._metric(weights, for_scorer):
+            scores, errors = _core_scores(search, metric, data, splits, keep)
+            scores = scores if per_target else scores.mean(axis=1)
+        else:
+            scorer = Scorer(self._scorer(), for_scorer, n)
+            if splits and callable(self.scoring):
+                scores = self._score_fits(search, x, y, k, alphas, splits, scorer, per_target)
             else:
-                scorer = Scorer(self._scorer(), for_scorer, n)
-                scores = self._score_folds(x, y, data, model, alphas, splits, scorer, per_target)
+                scores = self._score_errors(search, data.y, y, alphas, splits, scorer, per_target)
+            if keep:
+                errors = search.errors(0, 0, len(alphas))["errors"]
 
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
-        solution = self._solve(x, targets, weights, alphas[best])
-        self._set_coefficients(solution.coef, solution.intercept, targets.ndim, is_single(x))
+        fit = search.refit(*self._problem(x, targets, weights, alphas[best]))
+        warn_if_unconverged(fit.method)
+        self._set_coefficients(fit.coef, fit.intercept, targets.ndim, is_single(x))
         self.alpha_ = alphas[best] if per_target or self.cv is not None else float(alphas[best])
         self.best_score_ = scores[best, np.arange(k)] if per_target else scores[best]
         if self.cv is None and self.scoring is not None and not per_target:
             self.best_score_ = float(self.best_score_)  # As the scorer gave it.
         self.__dict__.pop("cv_results_", None)
-        if kept is not None:
-            results = kept[..., 0] if targets.ndim == 1 else kept.swapaxes(1, 2)
-            self.cv_results_ = results.astype(self.coef_.dtype, copy=False)
+        if keep:
+            self._keep_results(errors.reshape(n, -1, k), data, targets.ndim)
 
-    def _score_folds(
+    def _keep_results(self, values: Floats, data: Data, y_ndim: int) -> None:
+        """Turns errors (n, n_alphas, k) into weighted squares, or with a scorer predictions."""
+        if self.scoring is not None:
+            np.subtract(data.y[:, None], values, out=values)
+        else:
+            values *= values
+            if data.weights is not None:
+                values *= data.weights[:, None, None]
+        results = values[..., 0] if y_ndim == 1 else values.swapaxes(1, 2)
+        self.cv_results_ = results.astype(self.coef_.dtype, copy=False)
+
+    def _score_errors(
         self,
-        x: Any,
+        search: Any,
+        targets: Array,
         y: Any,
-        data: Data,
-        model: Model,
         alphas: Floats,
-        splits: Any,
+        splits: Splits,
         scorer: Scorer,
         per_target: bool,
     ) -> Floats:
-        by_rows = x.tocsr() if is_sparse(x) else x
+        """The mean over the splits, from a scorer that needs only the predictions."""
+        total: Any = 0.0
+        tests: list[Any] = [test for _, test in splits] or [slice(None)]
+        for split, test in enumerate(tests):
+            held_out, truth, own = targets[test], y[test], scorer.on_rows(test if splits else None)
+            scores = []
+            for chunk in _chunks(len(alphas), held_out.size):
+                found = search.errors(split, *chunk)
+                warn_if_unconverged(found["method"])
+                for errors in np.hsplit(found["errors"], chunk[1]):
+                    scores.append(
+                        self._score_predictions(own, held_out - errors, truth, per_target)
+                    )
+            total += np.array(scores, float)
+        means: Floats = total / len(tests)
+        return means
 
-        def score_fold(test: Array, coef: Floats, intercept: Floats) -> list[Any]:
-            x_test, y_test = by_rows[test], y[test]
+    def _score_fits(
+        self,
+        search: Any,
+        x: Any,
+        y: Any,
+        k: int,
+        alphas: Floats,
+        splits: Splits,
+        scorer: Scorer,
+        per_target: bool,
+    ) -> Floats:
+        """The mean over the splits, from a callable that may ask anything of the estimator."""
+        by_rows, p = x.tocsr() if is_sparse(x) else x, x.shape[1]
 
-            def score(i: int, columns: slice, truth: Any) -> Any:
-                fitted = self._at_alpha(alphas[i])
-                fitted.n_features_in_ = len(coef)
-                fitted._set_coefficients(coef[:, i, columns], intercept[i, columns], 2, False)
-                return scorer(fitted, x_test, truth, test)
+        def fitted(alpha: float, fits: Any, first: int, count: int) -> LinearModel:
+            estimator, columns = self._at_alpha(alpha), slice(first, first + count)
+            estimator.n_features_in_ = p
+            estimator._set_coefficients(fits.coef[:, columns], fits.intercept[columns], 2, False)
+            return estimator
 
-            return [
-                [score(i, slice(t, t + 1), column) for t, column in enumerate(y_test.T)]
-                if per_target
-                else score(i, slice(None), y_test)
-                for i in range(len(alphas))
-            ]
-
-        return _scores.fold_scored(data, model, alphas, splits, score_fold)
+        total: Any = 0.0
+        for split, (_, test) in enumerate(splits):
+            x_test, truth, own = by_rows[test], y[test], scorer.on_rows(test)
+            scores = []
+            for first, count in _chunks(len(alphas), p * k):
+                fits = search.path(split, first, count)
+                warn_if_unconverged(fits.method)
+                for i, alpha in enumerate(alphas[first : first + count]):
+                    scores.append(
+                        [
+                            own(fitted(alpha, fits, i * k + t, 1), x_test, column)
+                            for t, column in enumerate(truth.T)
+                        ]
+                        if per_target
+                        else own(fitted(alpha, fits, i * k, k), x_test, truth)
+                    )
+            total += np.array(scores, float)
+        means: Floats = total / len(splits)
+        return means
 
     def get_metadata_routing(self) -> MetadataRouter:
         """`fit` passes metadata on to the scorer and to the splitter."""

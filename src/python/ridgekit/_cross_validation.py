@@ -1,4 +1,4 @@
-"""Paths over alpha, and exact cross-validation."""
+"""Exact cross-validation over alpha."""
 
 from collections.abc import Iterable
 from typing import Any, Unpack
@@ -7,21 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._fits import BatchFit, path_result
-from ._input import (
-    Array,
-    Floats,
-    Layout,
-    ModelArguments,
-    Problem,
-    build_problem,
-    is_dask,
-    object_vector,
-    read_alphas,
-    read_fit_table,
-    read_only,
-)
+from ._input import Array, Floats, Layout, ModelArguments, object_vector, read_alphas, read_only
 from ._long_frame import Key, long_frame
+from ._path import read_path
 from ._results import Result, warn_about, worst_method
 
 Splits = list[tuple[Array, Array]]
@@ -141,40 +129,6 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
     return splits
 
 
-def _read_path(
-    X: Any, Y: Any, alphas: Floats, model: ModelArguments
-) -> list[tuple[Any, Problem, Floats]]:
-    """Selections of the alphas, each with a problem and the scales of its prior.
-
-    Categories give up a level where they are unpenalised, so alphas of 0 are a problem apart.
-    """
-    table = read_fit_table(X, Y, model.get("sample_weight"))
-    problem, is_zero = build_problem(table, 1.0, model)[0], alphas == 0
-    is_valid = (np.isfinite(alphas) & (alphas >= 0)).all()
-    if not (problem.layout.categories and is_zero.any() and is_valid):
-        return [(slice(None), problem, alphas)]
-    parts = [(is_zero, build_problem(table, 0.0, model)[0], np.ones(is_zero.sum()))]
-    return parts if is_zero.all() else [*parts, (~is_zero, problem, alphas[~is_zero])]
-
-
-def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments]) -> BatchFit:
-    """`solve` for each of `alphas` (n_alphas,), which share their passes over X.
-
-    The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
-    """
-    scales = read_alphas(alphas)
-    if is_dask(X):
-        from ._dask import accumulate
-
-        summary, rest = accumulate(X, Y, 1.0, model)
-        return summary.solve_path(scales, **rest)
-    paths = [
-        (chosen, layout.call(_native.core.solve_path, data, arguments, own), layout)
-        for chosen, (data, arguments, layout), own in _read_path(X, Y, scales, model)
-    ]
-    return path_result(paths, scales)
-
-
 def cross_validate(
     X: Any, Y: Any, alphas: ArrayLike, *, cv: Any = None, **model: Unpack[ModelArguments]
 ) -> CrossValidation:
@@ -190,22 +144,20 @@ def cross_validate(
         splitter, or (train, test) pairs of row numbers, such as `splitter.split(X, groups=...)`.
     """
     scales = read_alphas(alphas)
-    parts = _read_path(X, Y, scales, model)
+    parts = read_path(X, Y, scales, model)
     y = parts[0][1].data.y
-    splits = None if cv is None else read_splits(cv, X, Y, len(y))
+    splits = [] if cv is None else read_splits(cv, X, Y, len(y))
     errors, is_deficient, methods = np.empty((len(scales), y.size // len(y))), False, []
     for chosen, (data, arguments, layout), own in parts:
-        if splits is None:
-            sums = layout.call(_native.core.leave_one_out, data, arguments, own, None)
-        else:
-            sums = layout.call(_native.core.validate_splits, data, arguments, own, splits)
-        squares, weights = sums[0].sum(axis=0), sums[1].sum(axis=0)
+        search = layout.call(_native.core.Search, data, arguments, own, splits)
+        sums = layout.call(search.score, "summed_squares")
+        squares, weights = sums["totals"], sums["weights"]
         if not weights.any():
             raise ValueError("cv holds out no row of positive weight")
         if not np.isfinite(squares).all():
             raise ValueError("the held-out errors are too large for float64; rescale Y")
-        errors[chosen] = squares.reshape(len(own), -1) / np.where(weights > 0, weights, np.nan)
-        is_deficient |= sums[2]
-        methods.append(sums[3])
+        errors[chosen] = squares / np.where(weights > 0, weights, np.nan)
+        is_deficient |= sums["is_rank_deficient"]
+        methods.append(sums["method"])
     warn_about(is_deficient, worst_method(methods), "some training sets are")
     return CrossValidation(scales, errors, _native.core.usable_counts(data, arguments), layout)
