@@ -92,17 +92,39 @@ void SpectralFactor::solve(const Vector& shifts, MatrixRef columns) const {
   }
 }
 
+SpectralFactor::Spectrum SpectralFactor::spectrum_from(const Eigensystem& system) const {
+  const Vector values = system.values.cwiseMax(0), ones = Vector::Ones(values.size());
+  if (anchor_factor_.size() == 0)
+    return {transpose_of(system.vectors),
+            scale_ * values,
+            ones,
+            -2 * inverse_scales_.array().log().sum(),
+            kEpsilon * scale_ * std::max(values.maxCoeff(), 1.0),
+            0};
+  const double error = kEpsilon * anchor_condition_;
+  return {transpose_of(system.vectors),
+          (ones - values).cwiseMax(0),
+          values / scale_,
+          log_gram_determinant(anchor_factor_),
+          error,
+          error / scale_};
+}
+
 SpectralFactor::Spectrum SpectralFactor::spectrum() const {
-  auto [values, vectors] = form_.eigensystem();
-  values = values.cwiseMax(0);
-  const Vector ones = Vector::Ones(values.size());
-  if (anchor_factor_.size() == 0) {
-    vectors = inverse_scales_.asDiagonal() * vectors;
-    return {transpose_of(vectors), scale_ * values, ones, -2 * inverse_scales_.array().log().sum()};
-  }
-  solve_upper(anchor_factor_, vectors);
-  return {transpose_of(vectors), (ones - values).cwiseMax(0), values / scale_,
-          log_gram_determinant(anchor_factor_)};
+  Eigensystem system = form_.eigensystem();
+  if (anchor_factor_.size())
+    solve_upper(anchor_factor_, system.vectors);
+  else
+    system.vectors = inverse_scales_.asDiagonal() * system.vectors;
+  return spectrum_from(system);
+}
+
+SpectralFactor::Spectrum SpectralFactor::spectrum(Matrix columns) const {
+  if (anchor_factor_.size())
+    solve_upper_transposed(anchor_factor_, columns);
+  else
+    columns = inverse_scales_.asDiagonal() * columns;
+  return spectrum_from(form_.eigensystem(std::move(columns)));
 }
 
 Inverse SpectralFactor::inverse(const Penalty&, const Vector& shifts) const {

@@ -27,14 +27,19 @@ class SpectralFactor final : public Factor {
   // Unlike Cholesky's, it sees the columns' scales.
   double condition(double shift) const override;
 
- private:
   // F A F' = diag(data) and F Penalty F' = diag(prior).
   struct Spectrum {
     Matrix root;
     Vector data, prior;
-    double log_determinant;  // of (F'F)^-1
+    double log_determinant;          // of (F'F)^-1
+    double data_error, prior_error;  // the rounding in each entry
   };
   Spectrum spectrum() const;
+  // With F times these columns in place of F, which spares the eigenvectors.
+  Spectrum spectrum(Matrix columns) const;
+
+ private:
+  Spectrum spectrum_from(const Eigensystem& system) const;
 
   Tridiagonal form_;
   Vector inverse_scales_;  // of a diagonal F

@@ -38,13 +38,8 @@ Posterior errors_from_gram(const DataRows& rows, PrimalSystem& system, const Mod
   require_estimable_noise(model, false);
   const Moments& moments = system.design().moments();
   Posterior errors(moments.n_features, moments.n_targets);
-  for (const Inverse& inverse : system.inverses(model.rotation.shifts)) {
-    const double unused = moments.n_samples - model.fit_intercept - inverse.root.rows();
-    const Vector left = unused + inverse.prior_share.array();
-    put_columns((left.array() > kLeastResidualDof).select(left, 0), inverse.columns,
-                errors.residual_dof);
-    errors.covariance.parts.push_back(part_from(inverse, moments));
-  }
+  for (const Inverse& inverse : system.inverses(model.rotation.shifts))
+    errors.add_inverse(inverse, moments);
   if (!model.has_noise()) errors.rss = squares_at_minimum(rows, moments, model, fit);
   errors.set_noise(model);
   return errors;

@@ -25,6 +25,8 @@ BadInput no_convergence() { return BadInput("the eigenvalues did not converge; r
 struct DiagonalBlock {
   Eigen::Ref<Vector> values;
   MatrixRef rows;
+  // Then a row has only its vector's first and last entries, and its products with some columns.
+  bool is_projected;
 };
 
 // `values` holds the diagonal at first.
@@ -33,7 +35,12 @@ void solve_leaf(DiagonalBlock block, const Vector& off_diagonal) {
   solver.computeFromTridiagonal(block.values.transpose(), off_diagonal.transpose());
   if (solver.info() != Eigen::Success) throw no_convergence();
   block.values = solver.eigenvalues().transpose();
-  block.rows = solver.eigenvectors().transpose();
+  if (!block.is_projected) {
+    block.rows = solver.eigenvectors().transpose();
+    return;
+  }
+  block.rows(0, 0) = block.rows(block.rows.rows() - 1, 1) = 1;
+  block.rows = product(solver.eigenvectors().transpose(), block.rows);
 }
 
 Indices rising_order(Eigen::Ref<const Vector> values) {
@@ -77,8 +84,14 @@ void join_halves(DiagonalBlock block, Index cut, double link) {
   const Index size = block.values.size(), rest = size - cut;
   const double root = std::sqrt(std::abs(link));
   Vector z(size);
-  z.head(cut) = root * block.rows.col(cut - 1).head(cut).transpose();
-  z.tail(rest) = std::copysign(root, link) * block.rows.col(cut).tail(rest).transpose();
+  auto last_of_first = block.rows.col(block.is_projected ? 1 : cut - 1).head(cut);
+  auto first_of_second = block.rows.col(block.is_projected ? 0 : cut).tail(rest);
+  z.head(cut) = root * last_of_first.transpose();
+  z.tail(rest) = std::copysign(root, link) * first_of_second.transpose();
+  if (block.is_projected) {
+    last_of_first.setZero();
+    first_of_second.setZero();
+  }
   std::vector<Halves> halves(size, Halves::second);
   std::fill_n(halves.begin(), cut, Halves::first);
   const Indices coupled = deflate(block, z, halves);
@@ -93,9 +106,13 @@ void join_halves(DiagonalBlock block, Index cut, double link) {
   const auto n_outside = [&](Halves half) {
     return std::ranges::count_if(coupled, [&](Index i) { return halves[i] != half; });
   };
-  const Index n_left = n_outside(Halves::second), n_right = n_outside(Halves::first);
-  const Matrix left = take_rows(block.rows.leftCols(cut), std::span(sources).first(n_left)),
-               right = take_rows(block.rows.rightCols(rest), std::span(sources).last(n_right));
+  // A projected row has no half of zeros to skip, so all of it counts as the left one.
+  const Index n_left = block.is_projected ? count : n_outside(Halves::second),
+              n_right = block.is_projected ? 0 : n_outside(Halves::first);
+  const Index width = block.rows.cols(), split = block.is_projected ? width : cut;
+  const Matrix left = take_rows(block.rows.leftCols(split), std::span(sources).first(n_left)),
+               right =
+                   take_rows(block.rows.rightCols(width - split), std::span(sources).last(n_right));
 
   // The new eigenvectors take the top rows, so finished ones move from there to the places freed.
   std::ranges::sort(sources);
@@ -107,26 +124,29 @@ void join_halves(DiagonalBlock block, Index cut, double link) {
   block.values.head(count) = mixing.values;
   auto top = block.rows.topRows(count);
   top.setZero();
-  add_product(1, mixing.rows.leftCols(n_left), left, top.leftCols(cut));
-  add_product(1, mixing.rows.rightCols(n_right), right, top.rightCols(rest));
+  add_product(1, mixing.rows.leftCols(n_left), left, top.leftCols(split));
+  add_product(1, mixing.rows.rightCols(n_right), right, top.rightCols(width - split));
 }
 
 // Overwrites the diagonal with the eigenvalues, in any order, and returns their vectors as rows.
-Matrix divide_and_conquer(Vector& diagonal, const Vector& links) {
+Matrix divide_and_conquer(Vector& diagonal, const Vector& links, const Matrix* columns) {
   const Index size = diagonal.size();
   const Index n_leaves = std::bit_ceil(static_cast<size_t>(ceil_div(size, kLargestLeaf)));
   const auto edge = [&](Index leaf) { return size * leaf / n_leaves; };
   for (Index leaf = 1; leaf < n_leaves; ++leaf)
     diagonal.segment(edge(leaf) - 1, 2).array() -= std::abs(links[edge(leaf) - 1]);
-  Matrix rows = zeros(size, size);
+  Matrix rows = zeros(size, columns ? 2 + columns->cols() : size);
+  if (columns) rows.rightCols(columns->cols()) = *columns;
   for (Index span = 1; span <= n_leaves; span *= 2) {
     // Threads take whole blocks while there are enough, and then share the work within each.
     const Index n_blocks = n_leaves / span, n_threads = threads_for(2000.0 * size * span);
     parallel_for(n_blocks, n_blocks >= n_threads ? n_threads : 1, [&](Index b) {
       check_interrupt();
       const Index first = edge(b * span), side = edge((b + 1) * span) - first;
-      const DiagonalBlock block{diagonal.segment(first, side),
-                                rows.block(first, first, side, side)};
+      const DiagonalBlock block{
+          diagonal.segment(first, side),
+          columns ? rows.block(first, 0, side, rows.cols()) : rows.block(first, first, side, side),
+          columns != nullptr};
       if (span == 1) return solve_leaf(block, links.segment(first, side - 1));
       const Index cut = edge(b * span + span / 2);
       join_halves(block, cut - first, links[cut - 1]);
@@ -137,8 +157,8 @@ Matrix divide_and_conquer(Vector& diagonal, const Vector& links) {
 
 }  // namespace
 
-Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal) {
-  const Index size = diagonal.size();
+Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal, const Matrix* columns) {
+  const Index size = diagonal.size(), width = columns ? columns->cols() : size;
   require_memory(3.0 * size * size, "the eigenvectors", "use fewer features or at most two alphas");
   off_diagonal[size - 1] = 0;
   if (!diagonal.allFinite() || !off_diagonal.allFinite()) throw no_convergence();
@@ -153,10 +173,10 @@ Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal) {
   for (double& link : off_diagonal)
     if (std::abs(link) < kEpsilon * kEpsilon) link = 0;
 
-  const Matrix rows = divide_and_conquer(diagonal, off_diagonal);
+  const Matrix rows = divide_and_conquer(diagonal, off_diagonal, columns);
   const Indices order = rising_order(diagonal);
-  Eigensystem system{scale * take_columns(diagonal, order), uninitialised(size, size)};
-  ArrayView(rows).copy_rows_to(order, system.vectors.data(), 1, size);
+  Eigensystem system{scale * take_columns(diagonal, order), uninitialised(width, size)};
+  ArrayView(rows.rightCols(width)).copy_rows_to(order, system.vectors.data(), 1, size);
   return system;
 }
 

@@ -10,7 +10,9 @@ struct Eigensystem {
   Matrix vectors;  // in columns
 };
 
-// The last entry of `off_diagonal` is ignored.
-Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal);
+// The last entry of `off_diagonal` is ignored. With `columns`, each eigenvector gives way to its
+// products with them, and a few columns cost O(size^2) in place of O(size^3).
+Eigensystem tridiagonal_eigensystem(Vector diagonal, Vector off_diagonal,
+                                    const Matrix* columns = nullptr);
 
 }  // namespace ridgekit

@@ -24,6 +24,8 @@ const Index kPanelCols = [] {
 
 constexpr Index kPanelRows = 12 * kTileRows;
 constexpr Index kTaskRows = 10 * kPanelRows;
+// Columns converted at a time for a Gram matrix that the threads share.
+constexpr Index kConvertedDepth = 4 * kDepth;
 constexpr Index kDouble = sizeof(double);
 
 const double* values_of(const ArrayView& view) {
@@ -288,10 +290,22 @@ void add_row_gram(const ArrayView& a, MatrixRef c) {
   std::vector<Matrix> parts(n_parts);
   parallel_ranges(a.cols, kDepth, n_parts, [&](Index part, Index begin, Index end) {
     MatrixRef own = part ? MatrixRef(parts[part] = zeros(a.rows, a.rows)) : c;
-    // Each stretch is used by all the panels while it is in cache.
-    for (Index first = begin, step = n_parts > 1 || is_serial() ? kDepth : end; first < end;
-         first += step) {
-      const ArrayView columns = a.block(0, first, a.rows, std::min(step, end - first));
+    // Each stretch is used by all the panels while it is in cache, and is converted only once.
+    const Index step = n_parts > 1 || is_serial() ? kDepth : a.is_native() ? end : kConvertedDepth;
+    // The padding keeps the rows from aliasing in the cache.
+    Matrix converted =
+        a.is_native() ? Matrix() : uninitialised(a.rows, std::min(step, a.cols) + kLanes);
+    for (Index first = begin; first < end; first += step) {
+      ArrayView columns = a.block(0, first, a.rows, std::min(step, end - first));
+      if (!a.is_native()) {
+        parallel_ranges(a.rows, 8, threads_for(16.0 * converted.size()),
+                        [&](Index, Index top, Index bottom) {
+                          if (top < bottom)
+                            columns.middle_rows(top, bottom - top)
+                                .copy_to(&converted(top, 0), converted.cols());
+                        });
+        columns = converted.leftCols(columns.cols);
+      }
       add_product(1, columns, columns.transposed(), own, Part::upper);
     }
   });

@@ -178,4 +178,9 @@ Eigensystem Tridiagonal::eigensystem() const {
   return system;
 }
 
+Eigensystem Tridiagonal::eigensystem(Matrix columns) const {
+  rotate(true, columns);
+  return tridiagonal_eigensystem(diagonal_, off_diagonal_, &columns);
+}
+
 }  // namespace ridgekit

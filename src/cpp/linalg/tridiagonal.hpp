@@ -19,6 +19,8 @@ class Tridiagonal {
 
   // Of A, each eigenvalue to about epsilon times the greatest.
   Eigensystem eigensystem() const;
+  // The same with only each eigenvector's products with these columns, which is far quicker.
+  Eigensystem eigensystem(Matrix columns) const;
 
  private:
   void gather_reflections(const Vector& tau);

@@ -102,8 +102,7 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
   const Observations observations = count_observations(system.noise);
   result.rss[0] = residual_squares(system.flat.design(), {Vector::Zero(1)},
                                    Matrix::Map(result.solution.coef.data(), p * k, 1))[0];
-  result.effective_dof[0] = std::max(rank - slopes.prior_share[0], 0.0);
-  result.residual_dof[0] = std::max(observations.count - rank + slopes.prior_share[0], 0.0);
+  result.count_dof(slopes, observations.count, rank);
   if (data.noise.empty()) {
     result.noise_variance = model.noise_variances();
     result.noise_covariance = model.noise_covariance();

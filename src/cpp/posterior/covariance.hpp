@@ -1,7 +1,7 @@
 // The posterior covariance of W and b as factors, never as the pk x pk matrix.
 #pragma once
 
-#include "runtime/array_view.hpp"
+#include "posterior/dual_covariance.hpp"
 
 namespace ridgekit {
 
@@ -15,13 +15,18 @@ struct CovariancePart {
   // Only for correlated columns that differ in their shifts: the slopes' rows of `root` times the
   // transposed roots of A and of Lambda, whose normal values the columns share.
   Matrix of_data{}, of_prior{};
+  // With this, the members above know only its free features, and it adds the others' share.
+  std::optional<DualCovariance> dual{};
 
+  // [x - origin, 1] root', for each row x.
+  Matrix along_root(const Matrix& x) const;
   // Takes the intercept out of each null row that has it only by the rounding of the features'
   // means. `terms` holds, for the first rows, the size of the sum that gave the intercept.
   void clear_rounded_intercepts(const Vector& terms);
 };
 
-// In a wide problem, the directions that no row spans keep the prior's variance.
+// In a wide problem without a dual covariance, the directions that no row spans keep the prior's
+// variance.
 struct UnseenDirections {
   Vector origin, scales;
   Matrix basis;      // orthonormal rows, of what is seen of (x - origin) * scales
@@ -40,6 +45,8 @@ struct Covariance {
   // Those of the targets, from variances of the columns for unit noise.
   Matrix deviations(Matrix variances) const;
   bool is_proper() const;
+  // Whether it refers to X. Standard errors then cost as much as the fit did.
+  bool is_dual() const { return parts[0].dual.has_value(); }
 
   // These two throw BadInput if a variance is infinite, or if the noise between targets is unknown.
   // With the intercept, W has it as a last row.

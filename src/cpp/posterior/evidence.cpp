@@ -1,126 +1,276 @@
 #include "posterior/evidence.hpp"
 
-#include "gram/data_rows.hpp"
-#include "gram/design.hpp"
+#include "factor/spectral_factor.hpp"
+#include "linalg/cholesky.hpp"
 #include "linalg/jacobi.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
-#include "posterior/posterior.hpp"
+#include "posterior/profile.hpp"
+#include "posterior/wide.hpp"
 #include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/observed.hpp"
-#include "solve/row_space.hpp"
+#include "solve/residuals.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
 namespace {
 
-// The search runs from kBelow times the least eigenvalue of the data to kAbove times the greatest.
-constexpr double kBelow = 1e-18, kAbove = 1e8;
-constexpr double kGridStep = 0.5;  // in ln alpha
+using Spectrum = SpectralFactor::Spectrum;
 
-// The evidence at the best G for each alpha, which is G = n S^-1 for the penalised residual
-// products S. With singular values, S is a sum of positive terms and nothing cancels.
-class Profile {
- public:
-  Profile(const Data& data, const Model& model) {
-    const DataRows rows(data);
-    Design design(rows, summarise(rows, model.fit_intercept, Extent::all_columns));
-    const Moments& moments = design.moments();
-    const Index p = moments.n_features, k = moments.n_targets;
-    if (moments.n_samples == 0) throw NoData();
-    n_free_ = moments.n_samples - model.fit_intercept;
-    if (k > n_free_)
-      throw BadInput("Y has " + std::to_string(k) + " targets and only " + std::to_string(n_free_) +
-                     " independent rows, too few to learn the noise precision");
-    Matrix r = design.triangle().r;
-    if (model.prior_mean.size()) add_product(-1, r.leftCols(p), model.prior_mean, r.rightCols(k));
-    const double threshold = rank_threshold(moments.n_samples, p + k),
-                 singular = 1 / (threshold * threshold);
-    if (!(scaled_inverse_norm(triangle_of(r.rightCols(k)),
-                              moments.raw_squares.segment(p, k).cwiseSqrt(), singular) < singular))
-      throw BadInput(
-          "the targets are collinear or constant, so their noise precision is infinite; drop the "
-          "dependent columns of Y");
-    unexplained_ = r.bottomRightCorner(k, k);
+// The relative errors that the Gram matrix may leave in the eigenvalues and in S: anywhere, so that
+// the search passes no higher peak, and at the peak, which gives the answer.
+constexpr double kSearchTolerance = kEpsilon * kRefinementLimit;
+constexpr double kPeakTolerance = kEpsilon * kVarianceLimit;
 
-    Matrix whitened = transpose_of(r.topLeftCorner(p, p));
-    solve_upper_transposed(triangle_of(model.feature_prior.root()), whitened);
-    r.topLeftCorner(p, p) = transpose_of(whitened);
-    nearly_orthogonalise_rows(r.topRows(p), p, kInfinity);
-    orthogonalise_rows(r.topRows(p), p);
-    eigenvalues_ = r.topLeftCorner(p, p).rowwise().squaredNorm();
-    explained_ = r.topRightCorner(p, k);
-    greatest = eigenvalues_.maxCoeff();
-    if (!(greatest > kLeastSquare))
-      throw BadInput("X does not vary, so the evidence does not depend on alpha");
-    least = (eigenvalues_.array() > threshold * threshold * greatest)
-                .select(eigenvalues_, greatest)
-                .minCoeff();
+// The problem in the primal or in the dual, as the search sees it.
+struct SearchForm {
+  Design& design;
+  const Semidefinite& penalty;
+  const Matrix& prior_mean;  // in the primal
+  Matrix dual_targets;       // in the dual, less what the prior mean predicts
+  const Moments& targets;    // any moments that have the targets
+  double threshold;          // of the rank rule
+
+  bool is_dual() const { return dual_targets.size() > 0; }
+  Profile profile(SpectralTargets found) const {
+    return {std::move(found), targets.n_samples - targets.is_centred,
+            targets.raw_squares.segment(targets.n_features, targets.n_targets).cwiseSqrt(),
+            threshold};
   }
-
-  struct Point {
-    double value, slope;  // twice the log evidence up to a constant, and its slope in ln alpha
-    Matrix triangle;      // of S
-  };
-
-  Point at(double log_alpha) const {
-    check_interrupt();
-    const Vector ratios = eigenvalues_ / std::exp(log_alpha);
-    const Vector kept = (1 + ratios.array()).inverse(), taken = ratios.cwiseProduct(kept);
-    const Matrix rows = kept.cwiseSqrt().asDiagonal() * explained_;
-    Matrix triangle = unexplained_, solved = transpose_of(rows);
-    absorb_rows(rows, triangle);
-    solve_upper_transposed(triangle, solved);
-    const double k = triangle.rows();
-    return {-k * ratios.array().log1p().sum() - n_free_ * log_gram_determinant(triangle),
-            k * taken.sum() - n_free_ * taken.dot(column_sums(solved.cwiseAbs2())),
-            std::move(triangle)};
-  }
-
-  Matrix noise_precision(double log_alpha) const {
-    const Matrix triangle = at(log_alpha).triangle, root = inverse_transposed(triangle);
-    if (!(scaled_inverse_norm(triangle, column_sums(triangle.cwiseAbs2()).cwiseSqrt(), 1e13) <
-          1e13))
-      throw BadInput(
-          "X fits a combination of the targets almost exactly, so their noise precision is "
-          "infinite; drop one of those columns of Y");
-    return n_free_ * product(root.transpose(), root);
-  }
-
-  // Differences of the value below this are rounding.
-  double resolution() const { return 1e-12 * n_free_ * unexplained_.rows(); }
-
-  double least, greatest;
-
- private:
-  Index n_free_;
-  Vector eigenvalues_;
-  Matrix explained_, unexplained_;
 };
 
-BestEvidence search(const Profile& profile) {
-  const double low = std::log(kBelow * profile.least), high = std::log(kAbove * profile.greatest);
-  const Profile::Point first = profile.at(low), last = profile.at(high);
-  int end = first.value > last.value + profile.resolution() ? -1 : 1;
-  double best = end < 0 ? low : high,
-         best_value = std::max(first.value, last.value) + profile.resolution();
-  // There may be several peaks. Each lies where the slope changes sign.
-  double slope = first.slope;
-  for (double start = low; start < high; start += kGridStep) {
-    double left = start, right = std::min(start + kGridStep, high);
-    const bool was_rising = std::exchange(slope, profile.at(right).slope) > 0;
-    if (!was_rising || slope > 0) continue;
-    for (int halving = 0; halving < 40; ++halving) {
-      const double middle = (left + right) / 2;
-      (profile.at(middle).slope > 0 ? left : right) = middle;
-    }
-    if (const double value = profile.at(left).value; value > best_value)
-      std::tie(best, best_value, end) = std::tuple{left, value, 0};
+// By Jacobi sweeps on the QR factor, which keep small singular values.
+SpectralTargets targets_by_qr(const SearchForm& form) {
+  const Index p = form.penalty.size(), k = form.targets.n_targets;
+  const Matrix& r = form.design.triangle().r;
+  Matrix rows(p, p + k), unexplained = Matrix::Zero(k, k),
+                         transposed = transpose_of(r.topLeftCorner(p, p));
+  if (form.is_dual()) {
+    rows << transposed, form.dual_targets;
+  } else {
+    solve_upper_transposed(triangle_of(form.penalty.root()), transposed);
+    rows << transpose_of(transposed), r.topRightCorner(p, k);
+    if (form.prior_mean.size())
+      add_product(-1, r.topLeftCorner(p, p), form.prior_mean, rows.rightCols(k));
+    unexplained = r.bottomRightCorner(k, k);
   }
-  return {std::exp(best), profile.noise_precision(best), end};
+  nearly_orthogonalise_rows(rows, p, kInfinity);
+  orthogonalise_rows(rows, p);
+  return {rows.leftCols(p).rowwise().squaredNorm(), rows.rightCols(k), std::move(unexplained)};
+}
+
+// Whether the design annuls every combination of the `faint` directions, by the rank rule. It reads
+// the rows, since the Gram matrix cannot tell an exact dependence from a near one.
+bool annuls(const SearchForm& form, const Spectrum& spectrum, const Indices& faint) {
+  const Moments& moments = form.design.moments();
+  const RowSource& source = *form.design.source();
+  const Index p = moments.n_features, count = std::ssize(faint);
+  const Matrix directions = transpose_of(take_rows(spectrum.root, faint));
+  Vector squares = Vector::Zero(threads_for_pass(source, 2 * count));
+  std::vector<Matrix> pulls(squares.size(), Matrix::Zero(p, count));
+  parallel_ranges(source.n_rows, 8, squares.size(), [&](Index part, Index begin, Index end) {
+    for_each_centred_block(source, moments, block_rows_for(source.n_columns(), count), begin, end,
+                           [&](RowBlock& block, Index) {
+                             const Matrix images = product(block.features(), directions);
+                             squares[part] += images.squaredNorm();
+                             add_product(1, block.features().transpose(), images, pulls[part]);
+                           });
+  });
+  for (size_t part = 1; part < pulls.size(); ++part) pulls[0] += pulls[part];
+  // Rounding has mixed in a little of the other directions, whose share does not count.
+  Vector mixed_in = product(spectrum.root, pulls[0]).rowwise().squaredNorm().transpose();
+  mixed_in.array() /= spectrum.data.array();
+  for (const Index i : faint) mixed_in[i] = 0;
+  const double left = std::max(squares.sum() - mixed_in.sum(), kSearchTolerance * squares.sum());
+  // A column of zeros is dependent on any scale.
+  const Vector raw = moments.raw_squares.head(p),
+               norms = (raw.array() > 0).select(raw, raw.maxCoeff()).cwiseSqrt();
+  const Matrix sizes = triangle_of(Matrix(norms.asDiagonal() * directions));
+  return left / count * scaled_inverse_norm(sizes, Vector::Ones(count), 0) <=
+         form.threshold * form.threshold;
+}
+
+// X'Y, followed by A times any prior mean.
+Matrix primal_sides(const SearchForm& form) {
+  const Moments& moments = form.design.moments();
+  Matrix sides(moments.n_features, moments.n_targets + form.prior_mean.cols());
+  sides.leftCols(moments.n_targets) = moments.cross();
+  if (form.prior_mean.size())
+    sides.rightCols(moments.n_targets) = gram_times(moments, form.prior_mean);
+  return sides;
+}
+
+// The spectrum of the Gram matrix, with the targets in it and a bound on what rounding does to S.
+class GramSpectrum {
+ public:
+  GramSpectrum(const SearchForm& form, const SpectralFactor& factor)
+      : form_(form),
+        factor_(factor),
+        spectrum_(factor.spectrum(form.is_dual() ? form.dual_targets : primal_sides(form))) {
+    for (Index i = 0; i < spectrum_.data.size(); ++i)
+      if (!(kSearchTolerance * spectrum_.data[i] > spectrum_.data_error)) faint_.push_back(i);
+  }
+
+  // Empty if rounding could mislead the search.
+  std::optional<SpectralTargets> targets() {
+    if (!(kSearchTolerance * spectrum_.prior.minCoeff() >= spectrum_.prior_error) ||
+        std::ssize(faint_) == spectrum_.data.size() ||
+        (!faint_.empty() && !annuls(form_, factor_.spectrum(), faint_)))
+      return {};
+    Vector eigenvalues = spectrum_.data.cwiseQuotient(spectrum_.prior);
+    for (const Index i : faint_) eigenvalues[i] = 0;
+    if (!form_.is_dual()) return primal_targets(std::move(eigenvalues));
+    const Index k = form_.targets.n_targets;
+    return SpectralTargets{std::move(eigenvalues),
+                           spectrum_.prior.cwiseSqrt().cwiseInverse().asDiagonal() * spectrum_.root,
+                           Matrix::Zero(k, k)};
+  }
+
+  bool is_accurate_at(const Profile::Peak& peak) const {
+    const Vector total = spectrum_.data + peak.alpha * spectrum_.prior;
+    return error_at(peak.alpha) <= kPeakTolerance * total.minCoeff() &&
+           (form_.is_dual() || keeps_digits(peak.triangle, peak.alpha, kPeakTolerance));
+  }
+
+ private:
+  double error_at(double alpha) const {
+    return spectrum_.data_error + alpha * spectrum_.prior_error;
+  }
+
+  // In the primal, the unexplained products are a difference.
+  std::optional<SpectralTargets> primal_targets(Vector eigenvalues) {
+    const Moments& moments = form_.design.moments();
+    const Index p = moments.n_features, k = moments.n_targets;
+    Vector inverse_roots = spectrum_.data.cwiseSqrt().cwiseInverse();
+    for (const Index i : faint_) inverse_roots[i] = 0;
+    const Matrix sides = inverse_roots.asDiagonal() * spectrum_.root;
+    explained_ = sides.leftCols(k);
+    Matrix unexplained = moments.products.bottomRightCorner(k, k);
+    add_product(-1, explained_.transpose(), explained_, unexplained, Part::upper);
+    if (!cholesky(unexplained)) return {};
+    zero_below_diagonal(unexplained);
+    terms_ = moments.summed_squares.segment(p, k);
+    if (!keeps_digits(unexplained, 0, kSearchTolerance)) return {};
+    if (const Matrix& mean = form_.prior_mean; mean.size()) {
+      explained_ -= sides.rightCols(k);
+      add_product(1, moments.summed_squares.head(p), Matrix(mean.cwiseAbs2()), terms_);
+    }
+    return SpectralTargets{std::move(eigenvalues), explained_, std::move(unexplained)};
+  }
+
+  // S has the rounding of its terms, and the eigenvalues' times the squared coefficients.
+  bool keeps_digits(const Matrix& triangle, double alpha, double tolerance) const {
+    const Vector total = spectrum_.data + alpha * spectrum_.prior;
+    const Vector shares =
+        (total.array() > 0)
+            .select((error_at(alpha) / total.array()) * (spectrum_.data.array() / total.array()),
+                    0);
+    const Vector errors = kEpsilon * terms_ + product(shares, Matrix(explained_.cwiseAbs2()));
+    return scaled_inverse_norm(triangle, errors.cwiseSqrt(), tolerance) <= tolerance;
+  }
+
+  const SearchForm& form_;
+  const SpectralFactor& factor_;
+  const Spectrum spectrum_;
+  Indices faint_;  // the eigenvalues that are lost in rounding
+  Matrix explained_;
+  Vector terms_;
+};
+
+// The geometric mean of the columns' squares over their penalties, which halves their spread.
+double central_shift(const SearchForm& form) {
+  double sum = 0, count = 0;
+  for (Index j = 0; j < form.penalty.size(); ++j) {
+    const double squares = form.design.moments().summed_squares[j];
+    if (squares < kLeastSquare) continue;
+    sum += std::log(squares) - std::log(form.penalty.diagonal(j));
+    ++count;
+  }
+  return std::exp(sum / std::max(count, 1.0));
+}
+
+struct Found {
+  double alpha;
+  int end;
+  Matrix noise_precision;
+};
+
+std::optional<Found> search_by_gram(const SearchForm& form) {
+  const auto factor = SpectralFactor::of(form.design.moments(), Penalty(form.penalty),
+                                         central_shift(form), kVarianceLimit);
+  if (!factor) return {};
+  GramSpectrum gram(form, *factor);
+  std::optional<SpectralTargets> targets = gram.targets();
+  if (!targets) return {};
+  const Profile profile = form.profile(std::move(*targets));
+  const Profile::Peak peak = profile.highest_peak();
+  if (!gram.is_accurate_at(peak)) return {};
+  return Found{peak.alpha, peak.end, profile.noise_precision(peak)};
+}
+
+// It needs no eigenvectors. They would serve the posterior too, but cost several times as much as
+// the Cholesky factor at the best alpha.
+Found search(const SearchForm& form) {
+  if (auto found = search_by_gram(form)) return std::move(*found);
+  const Profile profile = form.profile(targets_by_qr(form));
+  const Profile::Peak peak = profile.highest_peak();
+  return {peak.alpha, peak.end, profile.noise_precision(peak)};
+}
+
+void require_enough_rows(const Moments& moments) {
+  const Index n_free = moments.n_samples - moments.is_centred;
+  if (moments.n_targets > n_free)
+    throw BadInput("Y has " + std::to_string(moments.n_targets) + " targets and only " +
+                   std::to_string(n_free) +
+                   " independent rows, too few to learn the noise precision");
+}
+
+Model model_at(const Found& found, const Model& model) {
+  const Matrix& noise = found.noise_precision;
+  Model best({.alpha = ArrayView(&found.alpha, 1, 1, 1, 1),
+              .noise = noise,
+              .prior_mean = model.prior_mean,
+              .prior_target_precision = noise,
+              .fit_intercept = model.fit_intercept},
+             model.feature_prior.size(), noise.rows());
+  best.feature_prior = model.feature_prior;
+  return best;
+}
+
+BestEvidence best_in_primal(const DataRows& rows, const Model& model, const Ladder::Rules& rules) {
+  PrimalSystem system(Design(rows, summarise(rows, model.fit_intercept, Extent::all_columns)),
+                      Penalty(model.feature_prior), rules);
+  Design& design = system.design();
+  require_enough_rows(design.moments());
+  const Found found = search({design,
+                              model.feature_prior,
+                              model.prior_mean,
+                              {},
+                              design.moments(),
+                              rank_threshold(design.moments().n_samples, rows.n_columns())});
+  const Model best = model_at(found, model);
+  Solution solution = solve(system, best);
+  return {found.alpha, found.noise_precision, found.end,
+          primal_posterior(std::move(solution), system.inverses(best.rotation.shifts), design, best,
+                           rows.log_weights(), NoiseCorrelation::unwanted)};
+}
+
+BestEvidence best_in_dual(const DataRows& rows, const Model& model, const Ladder::Rules& rules) {
+  DualSystem system(rows, model.feature_prior, model.fit_intercept, rules);
+  auto& [features, reduced] = system.reduction(true);
+  const Moments targets = summarise(*FreePart(rows, features).source, model.fit_intercept);
+  require_enough_rows(targets);
+  const Semidefinite identity(features.n_features);
+  const Columns columns = columns_for(model, {}, Vector::Ones(1));
+  const Found found = search({reduced->design(), identity, model.prior_mean,
+                              reduced_deviations(rows, features, columns, model.fit_intercept),
+                              targets, rank_threshold(targets.n_samples, rows.n_columns())});
+  const Model best = model_at(found, model);
+  return {found.alpha, found.noise_precision, found.end,
+          prior_mean_swamps(rows.data(), model.prior_mean)
+              ? posterior(rows.data(), best)
+              : wide_posterior(solve(system, best), system, rows, best)};
 }
 
 // The profile has one triangle for all targets, so a row cannot count for only some of them.
@@ -139,12 +289,11 @@ void require_whole_rows(const Data& data) {
   }
 }
 
-BestEvidence search_observed(const Data& data, const Model& model) {
+BestEvidence best_of_observed(const Data& data, const Model& model) {
   require_whole_rows(data);
-  if (plan_for(DataRows(data), model, Need::variances).form == Form::primal)
-    return search(Profile(data, model));
-  const RowSpace space(data, model, RowSpace::Basis::unwanted);
-  return search(Profile(space.data, space.model));
+  const DataRows rows(data);
+  const Plan route = plan_for(rows, model, Need::variances);
+  return (route.form == Form::dual ? best_in_dual : best_in_primal)(rows, model, route.rules);
 }
 
 }  // namespace
@@ -155,9 +304,10 @@ BestEvidence maximize_evidence(const Data& data, const Model& model) {
   if (data.weights.cols > 1)
     throw BadInput("sample_weight must have one weight per row to learn a full noise precision");
   const auto observed = ObservedTargets::of(data, model, 1);
-  if (!observed) return search_observed(data, model);
-  BestEvidence best = search_observed(observed->data, observed->model);
+  if (!observed) return best_of_observed(data, model);
+  BestEvidence best = best_of_observed(observed->data, observed->model);
   best.noise_precision = observed->spread(transpose_of(observed->spread(best.noise_precision)));
+  best.posterior.spread(*observed);
   return best;
 }
 

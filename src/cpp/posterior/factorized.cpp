@@ -1,5 +1,7 @@
 #include "posterior/factorized.hpp"
 
+#include "gram/other_targets.hpp"
+#include "posterior/wide.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -41,10 +43,20 @@ Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) cons
 Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean) const {
   Model model = target_model(y.cols, prior_mean);
   model.feature_prior = model_.feature_prior;
-  if (form_ != Form::primal)
-    return ridgekit::posterior(with_targets(y), model, NoiseCorrelation::wanted);
-  return ridgekit::posterior(static_cast<PrimalSystem&>(*system_), DataRows(with_targets(y)),
-                             model);
+  constexpr auto kWanted = NoiseCorrelation::wanted;
+  const DataRows rows(with_targets(y));
+  const Columns columns = columns_for(model, {}, Vector::Ones(1));
+  if (form_ == Form::primal) {
+    auto& system = static_cast<PrimalSystem&>(*system_);
+    Design design = summarise_targets(system.design().moments(), rows, extent_for(model, kWanted));
+    Solution solution = require_finite(system.fit_on(design, columns));
+    return primal_posterior(std::move(solution), system.inverses(columns.shifts), design, model,
+                            rows.log_weights(), kWanted);
+  }
+  if (form_ == Form::iterative || prior_mean_swamps(rows.data(), model.prior_mean))
+    return ridgekit::posterior(rows.data(), model, kWanted);
+  auto& system = static_cast<DualSystem&>(*system_);
+  return wide_posterior(require_finite(system.fit(rows, columns)), system, rows, model);
 }
 
 }  // namespace ridgekit

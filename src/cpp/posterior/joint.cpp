@@ -13,6 +13,24 @@ void put_flattened(const Matrix& values, Index column, Matrix& into) {
   into.col(column) = Eigen::VectorXd::Map(values.data(), values.size());
 }
 
+Matrix draw_dual_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
+                        bool with_intercept) {
+  const DualCovariance& dual = *part.dual;
+  const Index p = dual.x.cols, n_free = part.origin.size();
+  const Matrix penalised = dual.draw(c, normals.rightCols(dual.n_normals()));
+  Matrix amounts =
+      normals.leftCols(part.root.rows()) * part.variances.col(c).cwiseSqrt().asDiagonal();
+  add_product(-1, penalised, dual.regressions.transpose(), amounts);
+  const Matrix free = product(amounts, part.root);
+  Matrix draws = uninitialised(normals.rows(), p + with_intercept);
+  draws.leftCols(p) = penalised;
+  put_columns(free.leftCols(n_free), dual.free_features, draws);
+  if (with_intercept)
+    draws.col(p) = free.col(n_free) - product(free.leftCols(n_free), part.origin.transpose()) -
+                   product(penalised, dual.origin.transpose());
+  return draws;
+}
+
 }  // namespace
 
 void Covariance::require_joint() const {
@@ -27,6 +45,7 @@ void Covariance::require_joint() const {
 }
 
 Index Covariance::n_normals(const CovariancePart& part) const {
+  if (part.dual) return part.root.rows() + part.dual->n_normals();
   const Index n_mixed = part.of_data.cols() + part.of_prior.cols();
   return n_mixed + part.root.rows() - part.of_data.rows() + (unseen ? n_features : 0);
 }
@@ -42,6 +61,7 @@ Index Covariance::n_normals() const {
 Matrix Covariance::draw_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
                                bool with_intercept) const {
   check_interrupt();
+  if (part.dual) return draw_dual_column(part, c, normals, with_intercept);
   const Index p = n_features, n_data = part.of_data.cols(), n_prior = part.of_prior.cols();
   const Index n_mixed = part.of_data.rows(), n_plain = part.root.rows() - n_mixed;
   Matrix amounts = zeros(normals.rows(), part.root.rows());

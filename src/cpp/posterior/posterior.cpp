@@ -1,17 +1,14 @@
 #include "posterior/posterior.hpp"
 
 #include <numbers>
-#include "gram/other_targets.hpp"
 #include "gram/subset.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "posterior/coupled.hpp"
+#include "posterior/wide.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "solve/dual.hpp"
-#include "solve/observed.hpp"
 #include "solve/residuals.hpp"
-#include "solve/row_space.hpp"
 #include "solve/solve.hpp"
 
 namespace ridgekit {
@@ -52,11 +49,8 @@ constexpr Index kMostCorrelatedTargets = 1000;
 // Below this many residual degrees of freedom, the residuals are too small to get by subtraction.
 constexpr double kNearInterpolation = 1e-3;
 
-bool estimates_correlation(const Model& model, NoiseCorrelation correlation) {
-  const Index k = model.noise.size();
-  return correlation == NoiseCorrelation::wanted && !model.has_noise() && k > 1 &&
-         k <= kMostCorrelatedTargets;
-}
+// A difference that leaves fewer residual degrees of freedom than this is rounding.
+constexpr double kLeastResidualDof = 1e-6;
 
 // With as many rows as coefficients and a faint prior, the residuals follow from the gradient:
 // R'r = shift Lambda (w - w0). They are given as rows of the design's triangle; empty elsewhere.
@@ -76,20 +70,8 @@ Matrix residuals_near_interpolation(Design& design, const Model& model, const Po
   return rows;
 }
 
-// Ties the columns together by the correlation of their residuals.
-void estimate_correlation(Design& design, const Model& model, Posterior& result) {
-  const Matrix faint = residuals_near_interpolation(design, model, result);
-  const Matrix products = faint.size() ? product(faint.transpose(), faint)
-                                       : residual_products(design, result.solution.coef);
-  Covariance& covariance = result.covariance;
-  const Vector squares = products.diagonal(),
-               factors = (squares.array() > 0)
-                             .select(covariance.scales.cwiseQuotient(squares.cwiseSqrt()), 0);
-  covariance.link = Covariance::Link::estimated_noise;
-  covariance.noise_covariance = factors.asDiagonal() * products * factors.asDiagonal();
-  covariance.noise_covariance.diagonal() = result.noise_variance;
-  mirror_upper(covariance.noise_covariance);
-  result.noise_covariance = covariance.noise_covariance;
+// Correlated columns that differ in their shifts share the noise of the data and of the prior.
+void share_normals(Design& design, const Model& model, Covariance& covariance) {
   const Vector& shifts = model.rotation.shifts;
   if (shifts.minCoeff() == shifts.maxCoeff() || !covariance.is_proper()) return;
   const Index p = covariance.n_features;
@@ -101,127 +83,51 @@ void estimate_correlation(Design& design, const Model& model, Posterior& result)
   }
 }
 
-// Sets the noise and the residuals on its scale, and returns ln |G|.
-double weigh_residuals(Design& design, const Model& model, Posterior& result) {
-  const Index k = result.rss.size();
-  Columns whitened{Vector::Zero(k)};
+Vector whitened_squares(Design& design, const Model& model, const Matrix& coef) {
+  Columns whitened{Vector::Zero(coef.cols())};
   if (!model.noise.is_diagonal())
     whitened.rotation = transpose_of(NoiseRoot(model.noise, model.noise_is_covariance).root);
-  result.rss = residual_squares(design, whitened, whitened.from_targets(result.solution.coef));
-  const Moments& moments = design.moments();
-  const Index p = moments.n_features;
-  if (const Matrix faint = residuals_near_interpolation(design, model, result); faint.size())
-    result.rss = column_sums(faint.cwiseAbs2());
-  result.set_noise(model);
-  if (result.noise_is_given) {
-    if (model.noise.is_diagonal()) result.rss.array() /= result.noise_variance.array();
-    return (model.noise_is_covariance ? -1 : 1) * model.noise.log_determinant();
-  }
-  const double rounding = rank_threshold(1, p);
-  if ((result.noise_variance.array() <=
-       rounding * rounding * moments.raw_squares.segment(p, k).array() / moments.n_samples)
-          .any())
-    result.why_no_evidence =
-        "a target is fitted exactly, so its noise variance is zero; give noise_precision";
-  return -result.noise_variance.array().log().sum();
+  return residual_squares(design, whitened, whitened.from_targets(coef));
 }
 
-// `solution` is that of `design`, which has the system's X.
-Posterior posterior_around(Solution solution, PrimalSystem& system, Design& design,
-                           const Model& model, double log_weights, NoiseCorrelation correlation) {
-  const Moments& moments = design.moments();
-  const Index p = moments.n_features, k = moments.n_targets;
-  const bool has_level = model.fit_intercept;
-  const double n_free = moments.n_samples - has_level;
-  Posterior result(p, k);
-  result.solution = std::move(solution);
-
-  const Vector& shifts = model.rotation.shifts;
-  double twice_log = k * (log_weights - n_free * std::log(2 * std::numbers::pi) -
-                          (has_level ? std::log(moments.total_weight) : 0));
-  twice_log += k * model.feature_prior.log_determinant() + p * shifts.array().log().sum();
-  for (const Inverse& inverse : system.inverses(shifts)) {
-    const double rank = inverse.root.rows();
-    put_columns((rank + has_level - inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
-                result.effective_dof);
-    const Vector left = n_free - rank + inverse.prior_share.array();
-    // Where the rows leave exactly the prior's share, nothing has cancelled.
-    put_columns(
-        (left.array() > (n_free == rank && rank == p ? 0 : kLeastResidualDof)).select(left, 0),
-        inverse.columns, result.residual_dof);
-    twice_log -= inverse.log_determinant.sum();
-    result.covariance.parts.push_back(part_from(inverse, moments));
-  }
-  twice_log += n_free * weigh_residuals(design, model, result);
-  Vector misfit = result.rss + model.prior_terms(result.solution.coef);
-  if (!result.noise_is_given) misfit.array() /= result.noise_variance.array();
-  result.log_evidence = (twice_log - misfit.sum()) / 2;
-  if (estimates_correlation(model, correlation)) estimate_correlation(design, model, result);
-  if (!model.has_proper_prior()) result.why_no_evidence = kImproperPrior;
-  return result;
-}
-
-Extent extent_for(const Model& model, NoiseCorrelation correlation) {
-  const bool pairs_targets =
-      !model.noise.is_diagonal() || estimates_correlation(model, correlation);
-  return pairs_targets ? Extent::all_columns : Extent::features;
-}
-
-Posterior posterior_together(const Data& data, const Model& model, NoiseCorrelation correlation) {
+// Each of these two takes targets that share their rows.
+Posterior in_primal(const Data& data, const Model& model, NoiseCorrelation correlation) {
   const DataRows rows(data);
   Design design(rows, summarise(rows, model.fit_intercept, extent_for(model, correlation)));
   return posterior(std::move(design), model, rows.log_weights(), correlation);
 }
 
+Posterior in_dual(const Data& data, const Model& model, NoiseCorrelation correlation) {
+  const DataRows rows(data);
+  DualSystem system(rows, model.feature_prior, model.fit_intercept,
+                    plan_for(rows, model, Need::variances).rules);
+  return dual_posterior(solve(system, model), system, rows, model, correlation);
+}
+
+// If a group has no covariance parts, then neither has the result.
 Posterior posterior_by_groups(const Data& data, const Model& model,
-                              const std::vector<Indices>& groups, NoiseCorrelation correlation) {
-  if (groups.size() == 1) return posterior_together(data, model, correlation);
+                              const std::vector<Indices>& groups, NoiseCorrelation correlation,
+                              Posterior (*of_group)(const Data&, const Model&, NoiseCorrelation)) {
+  if (groups.size() == 1) return of_group(data, model, correlation);
   Posterior whole(data.n_features(), data.n_targets());
-  whole.solution.n_samples.resize(data.n_targets());
-  for (const Indices& group : groups) {
-    Posterior part = posterior_together(Subset::of_targets(data, group).data, model.pick(group),
-                                        NoiseCorrelation::unwanted);
-    for (const Index t : group) whole.solution.n_samples[t] = part.solution.n_samples[0];
-    whole.solution.put(part.solution, group);
+  bool has_all_parts = true;
+  whole.solution = solve_by_groups(data, groups, 1, [&](const Indices& group) {
+    Posterior part = of_group(Subset::of_targets(data, group).data, model.pick(group),
+                              NoiseCorrelation::unwanted);
     for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof})
       put_columns(part.*field, group, whole.*field);
+    has_all_parts &= !part.covariance.parts.empty();
     for (CovariancePart& factor : part.covariance.parts) {
       for (Index& column : factor.columns) column = group[column];
       whole.covariance.parts.push_back(std::move(factor));
     }
     whole.log_evidence += part.log_evidence;
     if (!part.why_no_evidence.empty()) whole.why_no_evidence = part.why_no_evidence;
-  }
+    return std::move(part.solution);
+  });
+  if (!has_all_parts) whole.covariance.parts.clear();
   whole.set_noise(model);
   return whole;
-}
-
-Posterior posterior_of_wide(const Data& data, const Model& model,
-                            const std::vector<Indices>& groups, NoiseCorrelation correlation) {
-  const Index p = data.n_features();
-  Solution solution = solve(data, model);
-  RowSpace space(data, model, RowSpace::Basis::wanted);
-  Posterior result = posterior_by_groups(space.data, space.model, groups, correlation);
-  result.solution = std::move(solution);
-  Vector origin = space.origin;
-  for (CovariancePart& part : result.covariance.parts) {
-    const Index rank = space.basis.rows(), width = part.origin.size();
-    for (Index j = 0, f = rank; j < p; ++j)
-      if (space.scales[j] == 0) origin[j] = part.origin[f++];
-    for (Matrix* rows : {&part.root, &part.null}) {
-      Matrix lifted = uninitialised(rows->rows(), p + 1);
-      lifted.leftCols(p) = space.lift(rows->leftCols(width));
-      lifted.col(p) = rows->col(width);
-      add_product(-1, rows->leftCols(rank), part.origin.head(rank).transpose(),
-                  lifted.rightCols(1));
-      *rows = std::move(lifted);
-    }
-    part.origin = origin;
-  }
-  result.covariance.n_features = p;
-  result.covariance.unseen = {space.origin, space.scales, std::move(space.basis),
-                              model.rotation.shifts.cwiseInverse()};
-  return result;
 }
 
 // Every target has data, or H ties it to one that has.
@@ -229,27 +135,12 @@ Posterior posterior_of_observed(const Data& data, const Model& model,
                                 NoiseCorrelation correlation) {
   const std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return coupled_posterior(data, model);
-  if (plan_for(DataRows(data), model, Need::variances).form == Form::dual &&
-      !prior_mean_swamps(data, model.prior_mean))
-    return posterior_of_wide(data, model, groups, correlation);
-  return posterior_by_groups(data, model, groups, correlation);
-}
-
-// From the posterior of the kept targets to that of all.
-void spread(const ObservedTargets& observed, Posterior& result) {
-  result.solution = observed.spread(result.solution);
-  for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof,
-                           &Posterior::noise_variance})
-    result.*field = observed.spread(result.*field);
-  Matrix& noise = result.noise_covariance;
-  if (noise.rows() > 1) noise = transpose_of(observed.spread(noise));
-  if (noise.size()) noise = observed.spread(noise);
-  Covariance& covariance = result.covariance;
-  covariance.places = observed.kept;
-  covariance.n_targets = result.rss.size();
-  for (CovariancePart& part : covariance.parts)
-    if (observed.lacks_intercept(part.columns[0]))
-      part.root.col(covariance.n_features).setConstant(kNaN);
+  if (plan_for(DataRows(data), model, Need::variances).form != Form::dual ||
+      prior_mean_swamps(data, model.prior_mean))
+    return posterior_by_groups(data, model, groups, correlation, in_primal);
+  Posterior result = posterior_by_groups(data, model, groups, correlation, in_dual);
+  if (!result.covariance.parts.empty()) return result;
+  return posterior_in_row_space(std::move(result.solution), data, model, correlation);
 }
 
 }  // namespace
@@ -261,6 +152,21 @@ Posterior::Posterior(Index p, Index k)
       effective_dof(rss),
       residual_dof(rss),
       noise_variance(Vector::Constant(k, kNaN)) {}
+
+void Posterior::count_dof(const Inverse& inverse, double n_observed, double n_fitted) {
+  put_columns((n_fitted - inverse.prior_share.array()).max(0.0).matrix(), inverse.columns,
+              effective_dof);
+  const Vector left = n_observed - n_fitted + inverse.prior_share.array();
+  // Where the rows leave exactly the prior's share, nothing has cancelled.
+  const bool is_exact = n_observed == n_fitted && inverse.null.rows() == 0;
+  put_columns((left.array() > (is_exact ? 0 : kLeastResidualDof)).select(left, 0), inverse.columns,
+              residual_dof);
+}
+
+void Posterior::add_inverse(const Inverse& inverse, const Moments& moments) {
+  count_dof(inverse, moments.n_samples, inverse.root.rows() + moments.is_centred);
+  covariance.parts.push_back(part_from(inverse, moments));
+}
 
 void Posterior::set_noise(const Model& model) {
   noise_is_given = model.has_noise();
@@ -279,6 +185,59 @@ void Posterior::set_noise(const Model& model) {
     covariance.mixing = transpose_of(NoiseRoot(model.noise, model.noise_is_covariance).inverse);
 }
 
+void Posterior::set_noise_and_evidence(const Model& model, const Moments& moments,
+                                       double log_weights, double log_shrinkage) {
+  set_noise(model);
+  const Index p = moments.n_features, k = moments.n_targets;
+  if (noise_is_given && model.noise.is_diagonal()) rss.array() /= noise_variance.array();
+  Vector misfit = rss + model.prior_terms(solution.coef);
+  if (!noise_is_given) misfit.array() /= noise_variance.array();
+  const double log_precision =
+      noise_is_given ? (model.noise_is_covariance ? -1 : 1) * model.noise.log_determinant()
+                     : -noise_variance.array().log().sum();
+  const double n_free = moments.n_samples - model.fit_intercept;
+  const double of_rows = log_weights - n_free * std::log(2 * std::numbers::pi) -
+                         (model.fit_intercept ? std::log(moments.total_weight) : 0);
+  log_evidence = (k * of_rows + log_shrinkage + n_free * log_precision - misfit.sum()) / 2;
+
+  const double rounding = rank_threshold(1, p);
+  if (!model.has_proper_prior())
+    why_no_evidence = kImproperPrior;
+  else if (!noise_is_given &&
+           (noise_variance.array() <=
+            rounding * rounding * moments.raw_squares.segment(p, k).array() / moments.n_samples)
+               .any())
+    why_no_evidence =
+        "a target is fitted exactly, so its noise variance is zero; give noise_precision";
+}
+
+void Posterior::correlate_noise(Matrix products) {
+  const Index k = products.rows();
+  const Vector squares = products.diagonal(),
+               factors = (squares.array() > 0)
+                             .select(covariance.scales.cwiseQuotient(squares.cwiseSqrt()), 0);
+  for (Index s = 0; s < k; ++s)
+    products.row(s).tail(k - s).array() *= factors[s] * factors.tail(k - s).array();
+  products.diagonal() = noise_variance;
+  mirror_upper(products);
+  covariance.link = Covariance::Link::estimated_noise;
+  covariance.noise_covariance = std::move(products);
+}
+
+void Posterior::spread(const ObservedTargets& observed) {
+  solution = observed.spread(solution);
+  for (Vector* field : {&rss, &effective_dof, &residual_dof, &noise_variance})
+    *field = observed.spread(*field);
+  if (noise_covariance.size() == 0) noise_covariance = covariance.noise_covariance;
+  if (noise_covariance.rows() > 1)
+    noise_covariance = transpose_of(observed.spread(noise_covariance));
+  if (noise_covariance.size()) noise_covariance = observed.spread(noise_covariance);
+  covariance.places = observed.kept;
+  covariance.n_targets = rss.size();
+  for (CovariancePart& part : covariance.parts)
+    if (observed.lacks_intercept(part.columns[0])) part.root.rightCols(1).setConstant(kNaN);
+}
+
 void Posterior::require_variances() const {
   for (Index t = 0; t < rss.size() && !noise_is_given; ++t)
     if (residual_dof[t] == 0)
@@ -295,21 +254,57 @@ void require_estimable_noise(const Model& model, bool has_row_noise) {
         "target; give noise_precision or noise_covariance");
 }
 
+bool estimates_correlation(const Model& model, NoiseCorrelation correlation) {
+  const Index k = model.noise.size();
+  return correlation == NoiseCorrelation::wanted && !model.has_noise() && k > 1 &&
+         k <= kMostCorrelatedTargets;
+}
+
+Extent extent_for(const Model& model, NoiseCorrelation correlation) {
+  const bool pairs_targets =
+      !model.noise.is_diagonal() || estimates_correlation(model, correlation);
+  return pairs_targets ? Extent::all_columns : Extent::features;
+}
+
+Posterior primal_posterior(Solution solution, const std::vector<Inverse>& inverses, Design& design,
+                           const Model& model, double log_weights, NoiseCorrelation correlation) {
+  const Moments& moments = design.moments();
+  const Index p = moments.n_features, k = moments.n_targets;
+  Posterior result(p, k);
+  result.solution = std::move(solution);
+  double log_shrinkage =
+      k * model.feature_prior.log_determinant() + p * model.rotation.shifts.array().log().sum();
+  for (const Inverse& inverse : inverses) {
+    result.add_inverse(inverse, moments);
+    log_shrinkage -= inverse.log_determinant.sum();
+  }
+  const Matrix& coef = result.solution.coef;
+  const Matrix faint = residuals_near_interpolation(design, model, result);
+  Matrix products;
+  if (estimates_correlation(model, correlation))
+    products = faint.size() ? upper_products(faint) : residual_products(design, coef);
+  result.rss = products.size() ? Vector(products.diagonal())
+               : faint.size()  ? column_sums(faint.cwiseAbs2())
+                               : whitened_squares(design, model, coef);
+  result.set_noise_and_evidence(model, moments, log_weights, log_shrinkage);
+  if (products.size() == 0) return result;
+  result.correlate_noise(std::move(products));
+  share_normals(design, model, result.covariance);
+  return result;
+}
+
+Posterior primal_posterior(const Data& data, const Model& model, NoiseCorrelation correlation) {
+  return posterior_by_groups(data, model, separable_groups(data, model), correlation, in_primal);
+}
+
 Posterior posterior(Design design, const Model& model, double log_weights,
                     NoiseCorrelation correlation) {
   require_estimable_noise(model, false);
-  PrimalSystem system(std::move(design), Penalty(model.feature_prior), model.rotation.shifts,
-                      Need::variances);
-  return posterior_around(solve(system, model), system, system.design(), model, log_weights,
-                          correlation);
-}
-
-Posterior posterior(PrimalSystem& system, const DataRows& rows, const Model& model) {
-  constexpr auto kWanted = NoiseCorrelation::wanted;
-  Design design = summarise_targets(system.design().moments(), rows, extent_for(model, kWanted));
-  Solution solution =
-      require_finite(system.fit_on(design, columns_for(model, {}, Vector::Ones(1))));
-  return posterior_around(std::move(solution), system, design, model, rows.log_weights(), kWanted);
+  const Vector& shifts = model.rotation.shifts;
+  PrimalSystem system(std::move(design), Penalty(model.feature_prior), shifts, Need::variances);
+  Solution solution = solve(system, model);
+  return primal_posterior(std::move(solution), system.inverses(shifts), system.design(), model,
+                          log_weights, correlation);
 }
 
 Posterior posterior(const Data& data, const Model& model, NoiseCorrelation correlation,
@@ -318,7 +313,7 @@ Posterior posterior(const Data& data, const Model& model, NoiseCorrelation corre
   const auto observed = ObservedTargets::of(data, model, min_rows);
   if (!observed) return posterior_of_observed(data, model, correlation);
   Posterior result = posterior_of_observed(observed->data, observed->model, correlation);
-  spread(*observed, result);
+  result.spread(*observed);
   return result;
 }
 

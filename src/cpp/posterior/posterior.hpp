@@ -6,6 +6,7 @@
 #include "posterior/covariance.hpp"
 #include "solve/columns.hpp"
 #include "solve/model.hpp"
+#include "solve/observed.hpp"
 #include "solve/primal.hpp"
 
 namespace ridgekit {
@@ -13,8 +14,21 @@ namespace ridgekit {
 struct Posterior {
   Posterior(Index n_features, Index n_targets);
 
+  // The degrees of freedom of the inverse's columns. Without a prior, the fit would use `n_fitted`.
+  void count_dof(const Inverse& inverse, double n_observed, double n_fitted);
+  // Those, and the columns' covariance, from an inverse for these moments.
+  void add_inverse(const Inverse& inverse, const Moments& moments);
   // Takes the model's noise, or else estimates it from `rss` and `residual_dof`.
   void set_noise(const Model& model);
+  // The same with the evidence. `rss` must be of whitened residuals if G is full, and is left on
+  // the noise's scale. `log_shrinkage` sums ln |shift Lambda| - ln |A + shift Lambda| over the
+  // columns.
+  void set_noise_and_evidence(const Model& model, const Moments& moments, double log_weights,
+                              double log_shrinkage);
+  // Ties the estimated noise together, by the upper part of the residuals' products.
+  void correlate_noise(Matrix products);
+  // From the kept targets to all.
+  void spread(const ObservedTargets& observed);
   // Throws BadInput if a noise variance had to be estimated from no degrees of freedom.
   void require_variances() const;
 
@@ -25,7 +39,8 @@ struct Posterior {
   Vector rss, effective_dof, residual_dof;
   // NaN with noise per row, or with no degrees of freedom to estimate it from.
   Vector noise_variance;
-  // Between the targets. One row stands for a diagonal, and it is empty where it is unknown.
+  // Between the targets. One row stands for a diagonal, and it is empty where it is unknown, or is
+  // the covariance's own.
   Matrix noise_covariance;
   double log_evidence = 0;
   std::string why_no_evidence;  // empty if there is one
@@ -37,13 +52,13 @@ inline constexpr const char* kImproperPrior =
 inline constexpr const char* kUnobservedIntercept =
     "an intercept has a flat prior and no observation";
 
-// A difference that leaves fewer residual degrees of freedom than this is rounding.
-inline constexpr double kLeastResidualDof = 1e-6;
-
 // Whether to find the noise between targets, which costs the products of Y with itself.
 enum class NoiseCorrelation { unwanted, wanted };
 
-// A target with fewer than `min_rows` usable rows gets NaN. Throws NoData if all do.
+bool estimates_correlation(const Model& model, NoiseCorrelation correlation);
+
+// A target with fewer than `min_rows` usable rows gets NaN. Throws NoData if all do. The covariance
+// of a wide fit refers to X.
 Posterior posterior(const Data& data, const Model& model,
                     NoiseCorrelation correlation = NoiseCorrelation::unwanted, Index min_rows = 1);
 
@@ -52,8 +67,15 @@ Posterior posterior(const Data& data, const Model& model,
 Posterior posterior(Design design, const Model& model, double log_weights,
                     NoiseCorrelation correlation = NoiseCorrelation::unwanted);
 
-// The same for other targets on a system's X and weights. Its plan must be for variances.
-Posterior posterior(PrimalSystem& system, const DataRows& rows, const Model& model);
+// For targets that all have data and are not coupled, whatever the shape of X.
+Posterior primal_posterior(const Data& data, const Model& model, NoiseCorrelation correlation);
+
+// From a solution for `design`, and the inverses of its Gram matrix at the model's shifts.
+Posterior primal_posterior(Solution solution, const std::vector<Inverse>& inverses, Design& design,
+                           const Model& model, double log_weights, NoiseCorrelation correlation);
+
+// What that needs of the design.
+Extent extent_for(const Model& model, NoiseCorrelation correlation);
 
 // The inverse's share of the covariance, with the intercept's if the moments are centred.
 CovariancePart part_from(const Inverse& inverse, const Moments& moments);

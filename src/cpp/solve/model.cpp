@@ -134,6 +134,17 @@ Vector Model::noise_variances() const {
 }
 
 Vector Model::prior_terms(ConstMatrixRef coef) const {
+  if (feature_prior.is_diagonal() && target_prior.is_diagonal()) {
+    const Vector ties =
+        Vector::NullaryExpr(coef.cols(), [&](Index t) { return target_prior.diagonal(t); });
+    Vector terms = Vector::Zero(coef.cols()), deviation;
+    for (Index j = 0; j < coef.rows(); ++j) {
+      deviation = coef.row(j);
+      if (prior_mean.size()) deviation -= prior_mean.row(j);
+      terms += (feature_prior.diagonal(j) * deviation).cwiseProduct(ties.cwiseProduct(deviation));
+    }
+    return terms;
+  }
   Matrix deviation = coef;
   if (prior_mean.size()) deviation -= prior_mean;
   const Matrix tied = transpose_of(Penalty(target_prior).times(transpose_of(deviation)));

@@ -1,6 +1,7 @@
 #include "solve/residuals.hpp"
 
 #include "linalg/product.hpp"
+#include "runtime/memory.hpp"
 #include "solve/gradient.hpp"
 
 namespace ridgekit {
@@ -14,13 +15,13 @@ bool survives_cancellation(const Moments& moments, ConstMatrixRef coef, const Ve
   return (squares.array() >= kLeastResidualShare * scale.array()).all();
 }
 
+}  // namespace
+
 Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
   Matrix gram = moments.gram();
   mirror_upper(gram);
   return product(gram, coef);
 }
-
-}  // namespace
 
 Matrix residual_rows(Design& design, const Columns& columns, ConstMatrixRef coef) {
   const Matrix& r = design.triangle().r;
@@ -36,12 +37,16 @@ Matrix residual_products(Design& design, ConstMatrixRef coef) {
   add_product(1, coef.transpose(), Matrix(gram_times(moments, coef) - moments.cross()), products,
               Part::upper);
   add_product(-1, moments.cross().transpose(), coef, products, Part::upper);
-  mirror_upper(products);
   if (survives_cancellation(moments, coef, products.diagonal(),
                             moments.summed_squares.segment(p, k)))
     return products;
-  const Matrix rows = residual_rows(design, {Vector::Zero(k)}, coef);
-  return product(rows.transpose(), rows);
+  return upper_products(residual_rows(design, {Vector::Zero(k)}, coef));
+}
+
+Matrix upper_products(const Matrix& rows) {
+  Matrix products = zeros(rows.cols(), rows.cols());
+  add_product(1, rows.transpose(), rows, products, Part::upper);
+  return products;
 }
 
 Vector residual_squares(Design& design, const Columns& columns, ConstMatrixRef coef,

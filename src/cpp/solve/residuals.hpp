@@ -13,9 +13,15 @@ Vector residual_squares(Design& design, const Columns& columns, ConstMatrixRef c
                         const Vector& intercept = {});
 
 // These two are at the best intercepts. The first gives the rows of the design's triangle times
-// [-coef; 1], and the second the products of each target's residuals with each other's, for which
-// it needs Extent::all_columns.
+// [-coef; 1], and the second the upper part of the products of each target's residuals with each
+// other's, for which it needs Extent::all_columns.
 Matrix residual_rows(Design& design, const Columns& columns, ConstMatrixRef coef);
 Matrix residual_products(Design& design, ConstMatrixRef coef);
+
+// A times coef.
+Matrix gram_times(const Moments& moments, ConstMatrixRef coef);
+
+// The upper part of rows' rows.
+Matrix upper_products(const Matrix& rows);
 
 }  // namespace ridgekit

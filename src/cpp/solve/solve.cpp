@@ -43,25 +43,15 @@ void rotate_back(const Model& model, const Vector& scales, System& system, Solut
   }
 }
 
-Solution solve_apart(const Data& data, const Model& model, const Vector& scales,
-                     const std::vector<Indices>& groups) {
-  const Index k = data.n_targets();
-  Solution solution(data.n_features(), scales.size() * k);
-  solution.n_samples.resize(k);
-  for (const Indices& group : groups) {
-    const Solution part = solve_columns(DataRows(data, group), model.feature_prior,
-                                        columns_for(model, group, scales), model.fit_intercept);
-    solution.put(part, path_columns(group, scales.size(), k));
-    for (const Index t : group) solution.n_samples[t] = part.n_samples[0];
-  }
-  return solution;
-}
-
 // Every target has data, or H ties it to one that has.
 Solution solve_observed(const Data& data, const Model& model, const Vector& scales) {
   const std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return CoupledSystem(data, model, scales, Need::coefficients).solve();
-  if (groups.size() > 1) return require_finite(solve_apart(data, model, scales, groups));
+  if (groups.size() > 1)
+    return require_finite(solve_by_groups(data, groups, scales.size(), [&](const Indices& group) {
+      return solve_columns(DataRows(data, group), model.feature_prior,
+                           columns_for(model, group, scales), model.fit_intercept);
+    }));
   const DataRows rows(data);
   const Columns columns = columns_for(model, {}, scales);
   const Plan route = plan(Job::of(rows, model.feature_prior, columns.shifts, Need::coefficients));
@@ -82,6 +72,19 @@ std::vector<Indices> separable_groups(const Data& data, const Model& model) {
   if (groups.size() == 1) return {{}};
   if (!model.noise.is_diagonal() || model.rotation.back.size()) return {};
   return groups;
+}
+
+Solution solve_by_groups(const Data& data, const std::vector<Indices>& groups, Index n_scales,
+                         FunctionRef<Solution(const Indices&)> solve_group) {
+  const Index k = data.n_targets();
+  Solution solution(data.n_features(), n_scales * k);
+  solution.n_samples.resize(k);
+  for (const Indices& group : groups) {
+    const Solution part = solve_group(group);
+    solution.put(part, path_columns(group, n_scales, k));
+    for (const Index t : group) solution.n_samples[t] = part.n_samples[0];
+  }
+  return solution;
 }
 
 Columns columns_for(const Model& model, const Indices& targets, const Vector& scales) {

@@ -30,6 +30,10 @@ Plan plan_for(const DataRows& rows, const Model& model, Need need);
 // One empty group stands for all the targets.
 std::vector<Indices> separable_groups(const Data& data, const Model& model);
 
+// The path of all the targets, from that of each of several such groups.
+Solution solve_by_groups(const Data& data, const std::vector<Indices>& groups, Index n_scales,
+                         FunctionRef<Solution(const Indices&)> solve_group);
+
 // The reduced problem for a group of targets, repeated for each scale.
 Columns columns_for(const Model& model, const Indices& targets, const Vector& scales);
 

@@ -55,8 +55,9 @@ def maximize_evidence(
         "nan_policy": nan_policy,
     }
     data, model, layout = read_problem(X, Y, 1.0, keywords)
-    alpha, noise, end = layout.call(_native.core.maximize_evidence, data, model)
-    if end:
+    found = layout.call(_native.core.maximize_evidence, data, model)
+    alpha, noise = found["alpha"], found["noise_precision"]
+    if end := found["end"]:
         which, meaning = (
             ("least", "X fits Y almost exactly") if end < 0 else ("greatest", "X says nothing of Y")
         )
@@ -65,6 +66,6 @@ def maximize_evidence(
     # A target without data stands apart, so any noise will do for it.
     known = np.where(np.isnan(noise), np.eye(len(noise)), noise)
     best = model._replace(alpha=np.array([alpha]), noise=known, prior_target_precision=known)
-    state = note_prior_variances(_native.core.posterior(data, best), best, layout)
+    state = note_prior_variances(found["posterior"], best, layout)
     state[2].update(alpha=alpha, noise_precision=noise)
     return BestPosterior(state, layout)

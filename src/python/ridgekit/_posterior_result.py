@@ -47,7 +47,19 @@ class Posterior(Fit):
     def __init__(self, state: PosteriorState, layout: Layout) -> None:
         solution, self._factors, statistics = state
         super().__init__(spread_solution(solution, layout), layout)
-        self._statistics = {**statistics, "coef_std": layout.spread(statistics["coef_std"])}
+        self._statistics = statistics
+        if "coef_std" in statistics:
+            self._keep_errors(statistics)
+
+    def _keep_errors(self, errors: dict[str, Any]) -> None:
+        coef_std = self._layout.spread(errors["coef_std"])
+        self._statistics = {**self._statistics, **errors, "coef_std": coef_std}
+
+    def _errors(self) -> tuple[Floats, Floats]:
+        """Of `coef` and `intercept`. A wide fit works them out on first use."""
+        if "coef_std" not in self._statistics:
+            self._keep_errors(_native.core.standard_errors(self._factors))
+        return self._statistics["coef_std"], self._statistics["intercept_std"]
 
     def _statistic(self, name: str) -> Any:
         value = self._statistics[name]
@@ -56,12 +68,12 @@ class Posterior(Fit):
     @property
     def coef_std(self) -> Any:
         """The standard errors of `coef`, in its shape."""
-        return self._statistic("coef_std")
+        return self._layout.present(self._errors()[0])
 
     @property
     def intercept_std(self) -> Any:
         """The standard errors of `intercept`, in its shape. Zero unless it was fitted."""
-        return self._statistic("intercept_std")
+        return self._layout.present(self._errors()[1])
 
     @property
     def effective_dof(self) -> Any:
@@ -151,14 +163,15 @@ class Posterior(Fit):
         return self._layout.round(mean + draws)
 
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
-        errors = self._statistics["coef_std"], self._statistics["intercept_std"]
-        return {**super()._frame_fields(), "std_error": errors}
+        return {**super()._frame_fields(), "std_error": self._errors()}
 
     @classmethod
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
         factors, nothing = dict(state["_factors"]), np.empty((0, 0))
         factors |= {
             "parts": [(*part, nothing, nothing) for part in factors["parts"]],
+            "duals": [],
+            "x": None,
             "link": int(factors.pop("is_coupled")),
             "noise_covariance": nothing,
             "shifts": np.empty(0),
