@@ -289,3 +289,12 @@ def test_prostate_lasso(table):
     np.testing.assert_array_equal(coef.round(3), [0.533, 0.169, 0, 0.002, 0.094, 0, 0, 0])
     assert round(lasso.intercept_ - centre.to_numpy() @ coef, 3) == 2.468
     assert round(np.mean((lasso.predict(again[~train]) - y[~train]) ** 2), 3) == 0.479
+
+
+@pytest.mark.parametrize(
+    "fit", [rk.Ridge(1e-3).fit, rk.Ridge(1e-3).partial_fit, rk.RidgeCV([1e-3]).fit]
+)
+def test_an_alpha_that_is_lost_beside_x_is_reported(rng, fit):
+    X = rng.standard_normal((8, 12)) + 1e9 * (np.arange(12) < 3)
+    with pytest.warns(rk.RankWarning, match="in spite of alpha"):
+        fit(X, rng.standard_normal(8), np.r_[1e12, np.ones(7)])

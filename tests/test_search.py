@@ -1,6 +1,7 @@
 """The routes and the scores of the cross-validation engine, against refits and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn import metrics
@@ -191,3 +192,14 @@ def test_a_fast_falling_spectrum(rng, noise, cv):
     X = left * np.geomspace(1e2, 1e-5, 20) @ right
     Y = X @ rng.standard_normal((20, 3)) + noise * rng.standard_normal((90, 3))
     check(X, Y, np.geomspace(1e-9, 1e2, 23), cv, fit_intercept=True)
+
+
+def test_masks_of_rows_must_share_the_index_of_x(rng):
+    X, y = pd.DataFrame(rng.standard_normal((9, 2))), rng.standard_normal(9)
+    is_early = pd.Series(np.arange(9) < 6)
+    by_mask = rk.cross_validate(X, y, [1.0], cv=[(is_early, ~is_early)])
+    assert_close(
+        by_mask.errors, rk.cross_validate(X, y, [1.0], cv=[(range(6), range(6, 9))]).errors
+    )
+    with pytest.raises(ValueError, match="indexes of X and mask differ"):
+        rk.cross_validate(X, y, [1.0], cv=[(is_early[::-1], ~is_early)])

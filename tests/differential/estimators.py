@@ -5,7 +5,7 @@ import numpy as np
 import ridgekit as rk
 
 from .arithmetic import root
-from .checks import check_fit, held_out_errors, require, require_within
+from .checks import check_fit, check_flag, held_out_errors, observe, require, require_within
 from .functions import can_validate, check_lasso, draw_splits, largest_slope, small_shape
 from .generate import PRIORS
 from .oracle import Oracle, norm
@@ -23,11 +23,12 @@ def parameters_of(model):
     return parameters
 
 
-def fitted(draw, estimator, X, Y, model):
+def fitted(draw, estimator, X, Y, model, is_deficient=None):
     """The coefficients (p, k) and intercepts, once the predictions are seen to follow from them."""
     y = Y[:, 0] if Y.ndim == 2 and Y.shape[1] == 1 else Y
     stored = draw.stored(X)
-    estimator.fit(stored, y, sample_weight=model.get("sample_weight"))
+    warned = observe(estimator.fit, stored, y, sample_weight=model.get("sample_weight"))[1]
+    check_flag(warned, is_deficient)
     coef, intercept = np.atleast_2d(estimator.coef_).T, estimator.intercept_
     found = getattr(estimator, "decision_function", estimator.predict)(stored).reshape(len(X), -1)
     allowed = (X.shape[1] + 2) * np.finfo(coef.dtype).eps * (abs(X) @ abs(coef) + abs(intercept))
@@ -57,12 +58,13 @@ def ridge(draw):
         weights, y = model.get("sample_weight", np.ones(len(X))), Y[:, 0] if Y.shape[1] == 1 else Y
         for rows in np.array_split(np.arange(len(X)), min(len(X), 3)):
             if weights[rows].any():
-                estimator.partial_fit(draw.stored(X[rows]), y[rows], weights[rows])
+                observe(estimator.partial_fit, draw.stored(X[rows]), y[rows], weights[rows])
         check_fit(oracle, np.atleast_2d(estimator.coef_).T, estimator.intercept_)
     elif route == "positive":
         check_lasso(oracle, *fitted(draw, estimator, X, Y, model), 0.0, True, 2e-8)
     else:
-        check_fit(oracle, *fitted(draw, estimator, X, Y, model))
+        is_reported = oracle.is_deficient if np.all(alpha > 0) else False
+        check_fit(oracle, *fitted(draw, estimator, X, Y, model, is_reported))
 
 
 def check_choice(X, Y, alphas, chosen, model, splits):

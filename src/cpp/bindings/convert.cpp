@@ -41,9 +41,12 @@ py::handle solution_class;
 
 // Filled in the order that find_records() has checked: keywords would slow a small fit by a tenth.
 py::tuple solution_record(const Solution& solution, py::object coef, py::object rank_deficient) {
-  py::object fields[] = {std::move(coef), to_array(solution.intercept), std::move(rank_deficient),
+  py::object fields[] = {std::move(coef),
+                         to_array(solution.intercept),
+                         std::move(rank_deficient),
                          py::str(method_name(solution.methods)),
-                         counts_to_object(solution.n_samples)};
+                         counts_to_object(solution.n_samples),
+                         py::bool_(!(solution.methods & kUnconverged))};
   auto* const type = reinterpret_cast<PyTypeObject*>(solution_class.ptr());
   auto record = py::reinterpret_steal<py::tuple>(type->tp_alloc(type, std::size(fields)));
   if (!record) throw py::error_already_set();
@@ -62,7 +65,7 @@ void find_records() {
   solution_class = record_class("Solution").release();
   const std::string fields =
       py::str(" ").attr("join")(solution_class.attr("_fields")).cast<std::string>();
-  if (fields != "coef intercept rank_deficient method n_samples")
+  if (fields != "coef intercept rank_deficient method n_samples is_converged")
     throw py::import_error("the compiled core is out of date; reinstall ridgekit");
 }
 

@@ -48,7 +48,8 @@ void register_validate(py::module_& module) {
                             "weights"_a = to_array(found.weights),
                             "errors"_a = adopt(std::move(errors)),
                             "is_rank_deficient"_a = found.notes.is_rank_deficient,
-                            "method"_a = method_name(found.notes.methods));
+                            "method"_a = method_name(found.notes.methods),
+                            "is_converged"_a = !(found.notes.methods & kUnconverged));
           },
           "metric"_a, "keeps_errors"_a = false)
       .def(
@@ -58,7 +59,7 @@ void register_validate(py::module_& module) {
             const FitNotes notes =
                 without_gil([&] { return search.errors(split, {first, count}, errors); });
             return py::dict("errors"_a = adopt(std::move(errors)),
-                            "method"_a = method_name(notes.methods));
+                            "is_converged"_a = !(notes.methods & kUnconverged));
           },
           "split"_a, "first"_a, "count"_a)
       .def(

@@ -75,12 +75,13 @@ def draw(factors: dict[str, Any], normals: Floats, with_intercept: bool, /) -> F
 
 class _Errors(TypedDict):
     errors: Floats
-    method: str
+    is_converged: bool
 
 class _Scores(_Errors):
     totals: Floats
     weights: Floats
     is_rank_deficient: bool
+    method: str
 
 class Search(metaclass=_Bound):
     def __init__(self, data: Data, model: Model, alphas: Floats, splits: Splits, /) -> None: ...

@@ -7,10 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import Array, Floats, Layout, ModelArguments, object_vector, read_alphas, read_only
+from ._input import (
+    Array,
+    Floats,
+    Layout,
+    ModelArguments,
+    check_rows,
+    object_vector,
+    read_alphas,
+    read_only,
+)
 from ._long_frame import Key, long_frame
 from ._path import read_path
-from ._results import Result, warn_about, worst_method
+from ._results import Result, warn_about
 
 Splits = list[tuple[Array, Array]]
 
@@ -122,6 +131,9 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
     for i, pair in enumerate(cv.split(X, Y) if hasattr(cv, "split") else cv):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(f"split {i} of cv must be a (train, test) pair of row numbers")
+        for rows in pair:
+            if np.asarray(rows).dtype.kind == "b":
+                check_rows(X=X, Y=Y, mask=rows)
         train = _read_indices(pair[0], n, f"the training rows of split {i} of cv")
         splits.append((train, _read_indices(pair[1], n, f"the test rows of split {i} of cv")))
     if not splits:
@@ -147,7 +159,7 @@ def cross_validate(
     parts = read_path(X, Y, scales, model)
     y = parts[0][1].data.y
     splits = [] if cv is None else read_splits(cv, X, Y, len(y))
-    errors, is_deficient, methods = np.empty((len(scales), y.size // len(y))), False, []
+    errors, is_deficient, is_converged = np.empty((len(scales), y.size // len(y))), False, True
     for chosen, (data, arguments, layout), own in parts:
         search = layout.call(_native.core.Search, data, arguments, own, splits)
         sums = layout.call(search.score, "summed_squares")
@@ -158,6 +170,6 @@ def cross_validate(
             raise ValueError("the held-out errors are too large for float64; rescale Y")
         errors[chosen] = squares / np.where(weights > 0, weights, np.nan)
         is_deficient |= sums["is_rank_deficient"]
-        methods.append(sums["method"])
-    warn_about(is_deficient, worst_method(methods), "some training sets are")
+        is_converged &= sums["is_converged"]
+    warn_about(is_deficient, is_converged, "some training sets are")
     return CrossValidation(scales, errors, _native.core.usable_counts(data, arguments), layout)

@@ -26,7 +26,7 @@ from ._input import (
 )
 from ._long_frame import Key, coefficient_frame
 from ._records import Solution
-from ._results import Result, warn_about, worst_method
+from ._results import Result, warn_about
 
 
 class Status(enum.IntEnum):
@@ -232,12 +232,12 @@ class RollingFit(Fits):
 
 
 def report_status(
-    is_deficient: Array, n_samples: Array, min_periods: int, noun: str, method: str = ""
+    is_deficient: Array, n_samples: Array, min_periods: int, noun: str, is_converged: bool = True
 ) -> Array:
     """Warns of the rank-deficient problems, and returns the status of each."""
     count = np.count_nonzero(is_deficient)
     subject = f"{count} of {len(is_deficient)} {noun} {'is' if count == 1 else 'are'}"
-    warn_about(bool(count), method, subject)
+    warn_about(bool(count), is_converged, subject)
     status = is_deficient.astype(np.int8)
     if n_samples.min(initial=min_periods) < min_periods:
         short = np.flatnonzero(n_samples < min_periods) // n_samples.shape[1]
@@ -250,7 +250,7 @@ def report_status(
 
 def path_result(parts: list[tuple[Any, Solution, Layout]], alphas: Floats) -> BatchFit:
     """From the path on each selection of the alphas. The first layout is that of the result."""
-    size, methods = len(alphas), []
+    size = len(alphas)
     fields: dict[str, Array] = {}
     for chosen, path, layout in parts:
         coef, intercept, count = path.coef, path.intercept, len(alphas[chosen])
@@ -264,7 +264,6 @@ def path_result(parts: list[tuple[Any, Solution, Layout]], alphas: Floats) -> Ba
             if name not in fields:
                 fields[name] = np.empty((size, *values.shape[1:]), values.dtype)
             fields[name][chosen] = values
-        methods.append(path.method)
-    method = worst_method(methods)
-    status = report_status(fields.pop("is_deficient"), fields["n_samples"], 1, "fits", method)
+    is_converged = all(path.is_converged for _, path, _ in parts)
+    status = report_status(fields.pop("is_deficient"), fields["n_samples"], 1, "fits", is_converged)
     return BatchFit({**fields, "status": status, "alphas": alphas}, parts[0][2])

@@ -19,7 +19,7 @@ from ._input import (
     read_fit_table,
 )
 from ._records import Solution
-from ._results import ONE_SCALE, Fit, RankWarning, fit_of_path, warn, warn_about
+from ._results import DESCENT_REMEDY, ONE_SCALE, Fit, RankWarning, fit_of_path, warn, warn_about
 
 
 class LassoPath(NamedTuple):
@@ -100,5 +100,5 @@ def solve_lasso(
             "returned; drop dependent columns or raise alpha for a unique fit",
             RankWarning,
         )
-    warn_about(False, fit.method)
+    warn_about(False, result.path.is_converged, remedy=DESCENT_REMEDY)
     return fit

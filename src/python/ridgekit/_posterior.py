@@ -25,7 +25,7 @@ def posterior(X: Any, Y: Any, alpha: ArrayLike, **model: Unpack[ModelArguments])
     data, arguments, layout = read_problem(X, Y, alpha, model)
     state = layout.call(_native.core.posterior, data, arguments)
     result = Posterior(note_prior_variances(state, arguments, layout), layout)
-    warn_about(result.rank_deficient, result.method)
+    warn_about(result.rank_deficient)
     return result
 
 

@@ -13,3 +13,4 @@ class Solution(NamedTuple):
     rank_deficient: Any
     method: str
     n_samples: NDArray[Any] | int | None  # of each target, or of all; None in what 0.1 stored
+    is_converged: bool = True

@@ -19,6 +19,8 @@ from ._records import Solution
 
 ONE_SCALE = read_only(np.ones(1))
 PICKLE_FORMAT = 2
+# For an iteration that has not converged.
+SPARSE_REMEDY, DESCENT_REMEDY = "scale X or raise alpha", "raise max_iter"
 
 
 class RankWarning(UserWarning):
@@ -40,21 +42,20 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def warn_about(rank_deficient: bool, method: str = "", subject: str = "the design is") -> None:
+def warn_about(
+    rank_deficient: bool,
+    is_converged: bool = True,
+    subject: str = "the design is",
+    remedy: str = SPARSE_REMEDY,
+) -> None:
     if rank_deficient:
         warn(
             f"{subject} rank-deficient, so the minimiser nearest the prior mean is returned; "
             "drop dependent columns or penalise them for a unique fit",
             RankWarning,
         )
-    if method.endswith("unconverged"):
-        remedy = "raise max_iter" if "descent" in method else "scale X or raise alpha"
+    if not is_converged:
         warn(f"the iteration stopped before it met its tolerance; {remedy}", ConvergenceWarning)
-
-
-def worst_method(methods: list[str]) -> str:
-    """Of several calls, the one to warn about."""
-    return max(methods, key=lambda method: method.endswith("unconverged"))
 
 
 def check_pickle_format(found: int, name: str) -> None:

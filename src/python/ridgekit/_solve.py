@@ -112,5 +112,5 @@ def solve(
     if solution is None:
         data, model, layout = build_problem(table, alpha, arguments)[0]
         solution = spread_solution(layout.call(_native.core.solve, data, model), layout)
-    warn_about(solution.rank_deficient, solution.method)
+    warn_about(solution.rank_deficient, solution.is_converged)
     return Fit(solution, layout)

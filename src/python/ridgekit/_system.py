@@ -73,7 +73,7 @@ class System:
                 self._factorized.solve, data.y, model.prior_mean, layout.single_precision
             )
         fit = Fit(spread_solution(solution, layout), layout)
-        warn_about(fit.rank_deficient, fit.method)
+        warn_about(solution.rank_deficient, solution.is_converged)
         return fit
 
     def posterior(self, Y: Any, *, prior_mean: ArrayLike | None = None) -> Posterior:
@@ -84,7 +84,7 @@ class System:
                 self._factorized.posterior, data.y, model.prior_mean, layout.single_precision
             )
         result = Posterior(note_prior_variances(state, model, layout), layout)
-        warn_about(result.rank_deficient, result.method)
+        warn_about(result.rank_deficient)
         return result
 
     def __repr__(self) -> str:

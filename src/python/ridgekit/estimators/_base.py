@@ -25,7 +25,8 @@ from .._input import (
     is_sparse,
     refuse_dates,
 )
-from .._results import warn
+from .._records import Solution
+from .._results import SPARSE_REMEDY, warn, warn_about
 from ._rules import InvalidParameterError, Rule
 
 T = TypeVar("T")
@@ -83,10 +84,16 @@ def _check_weight_values(weights: Array) -> None:
     check_non_negative(weights, "`sample_weight`")
 
 
-def warn_if_unconverged(method: str) -> None:
-    if method.endswith("unconverged"):
-        remedy = "raise max_iter" if "descent" in method else "scale X or raise alpha"
+def warn_if_unconverged(is_converged: bool, remedy: str = SPARSE_REMEDY) -> None:
+    if not is_converged:
         warn(f"Objective did not converge; {remedy}.", ConvergenceWarning)
+
+
+def warn_about_fit(solution: Solution, alpha: Any) -> None:
+    """Like scikit-learn, it takes the shortest fit at alpha 0 as what was asked for."""
+    warn_if_unconverged(solution.is_converged)
+    if solution.rank_deficient and np.all(alpha > 0):
+        warn_about(True, subject="in spite of alpha, the design is")
 
 
 class PairedScore:

@@ -14,7 +14,7 @@ from .. import _native
 from .._input import Array, Floats, as_array, is_single, is_sparse, read_alphas, with_shape
 from .._kernels import read_number
 from .._lasso import LassoPath, lasso_path
-from .._results import ONE_SCALE
+from .._results import DESCENT_REMEDY, ONE_SCALE
 from ._base import warn_if_unconverged
 from ._linear import LinearRegressor, sweep_limit
 from ._rules import ARRAY, COUNT, FLAG, FRACTION, NON_NEGATIVE, NONE, RANDOM_STATE, Rule, one_of
@@ -124,7 +124,7 @@ class ElasticNet(LinearRegressor):
             scales=scales,
             start=start,
         )
-        warn_if_unconverged(result.path.method)
+        warn_if_unconverged(result.path.is_converged, DESCENT_REMEDY)
         return result._replace(sweeps=result.sweeps.astype(int), gaps=result.gaps / (2 * total))
 
     def _fit(self, x: Any, y: Array, weights: Array | None) -> None:

@@ -101,7 +101,9 @@ class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator)
         )
         return KernelProblem(self.kernel, parameters, x, y, alpha, own, True)
 
-    def _fit_problem(self, problem: KernelProblem, solution: Solution | None = None) -> None:
+    def _fit_problem(
+        self, problem: KernelProblem, solution: Solution | None = None, hides_part: bool = False
+    ) -> None:
         kept: KernelProblem | CentresSummary
         if problem.centres is None:
             solution = solution or problem.solve()
@@ -112,7 +114,7 @@ class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator)
             solution, kept = problem.solve_on_centres()
             self.X_fit_ = problem.centre_rows()
         coef, intercept, self.solver_ = solution.coef, solution.intercept, solution.method
-        if solution.rank_deficient:
+        if hides_part or solution.rank_deficient:
             warn_of_rounding()
         self._training, self.dual_coef_ = kept._asdict(), coef.copy()
         self.intercept_ = intercept.copy() if coef.ndim > 1 else float(intercept[0])
@@ -275,10 +277,12 @@ class KernelRidge(_KernelRegressor):
             noise_precision=self.noise_precision,
             prior_target_precision=self.prior_target_precision,
         )._replace(penalises_function=self.penalty == "function")
+        hides_part = False
         if self.n_centers is not None:
             problem = problem._replace(centres=self._pick_centres(len(targets), weights))
-            problem = problem.with_spanning_centres() if problem.penalises_function else problem
-        self._fit_problem(problem)
+            if problem.penalises_function:
+                problem, hides_part = problem.with_spanning_centres()
+        self._fit_problem(problem, hides_part=hides_part)
 
 
 class KernelRidgeCV(_KernelRegressor):

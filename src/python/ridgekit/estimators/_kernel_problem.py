@@ -155,15 +155,17 @@ class KernelProblem(NamedTuple):
             new, centre_rows, slice(None) if self.centres is None else self.centres
         )
 
-    def with_spanning_centres(self) -> "KernelProblem":
-        """Without the centres that the others span, which would make the prior singular."""
+    def with_spanning_centres(self) -> tuple["KernelProblem", bool]:
+        """Without the centres that the others span, which would make the prior singular.
+
+        The flag tells whether rounding then hides a part of the kernel that alpha would not.
+        """
         assert self.centres is not None
         found = _native.core.spanning_centres(self.kernel.among(self.centre_rows(), self.centres))
         weights = self.arguments["sample_weight"]
         total = len(self.y) if weights is None else np.sum(weights, dtype=float)
-        if found["hidden"] * total > 0.1 * np.min(self.alpha) >= 0:
-            warn_of_rounding()
-        return self._replace(centres=np.sort(self.centres[found["chosen"]]))
+        hides_part = bool(found["hidden"] * total > 0.1 * np.min(self.alpha) >= 0)
+        return self._replace(centres=np.sort(self.centres[found["chosen"]])), hides_part
 
     def _for_core(self) -> tuple[Any, Any]:
         arguments = self.arguments

@@ -27,7 +27,8 @@ from .._input import (
 )
 from .._lasso import lasso_path
 from .._records import Solution
-from ._base import Estimator, PairedScore, T, warn_if_unconverged
+from .._results import DESCENT_REMEDY
+from ._base import Estimator, PairedScore, T, warn_about_fit, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 
 PRIOR_RULES = {
@@ -121,10 +122,9 @@ class LinearModel(Estimator):
         return general(*self._problem(x, y, weights, alpha)) if result is None else result
 
     def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
-        """Unlike `solve`, and like scikit-learn, it says nothing of a deficient rank."""
         core = _native.core
         solution = self._call_core(core.solve_plain, core.solve, x, y, weights, alpha)
-        warn_if_unconverged(solution.method)
+        warn_about_fit(solution, alpha)
         return solution
 
     def _solve_positive(
@@ -138,7 +138,7 @@ class LinearModel(Estimator):
             tol=1e-12,
             max_iter=sweep_limit(max_iter or 15_000),
         )
-        warn_if_unconverged(fit.path.method)
+        warn_if_unconverged(fit.path.is_converged, DESCENT_REMEDY)
         return fit.path._replace(rank_deficient=False), fit.sweeps
 
     def _set_coefficients(

@@ -21,7 +21,7 @@ from .._input import (
 )
 from .._records import Solution
 from .._storage import State
-from ._base import warn_if_unconverged
+from ._base import warn_about_fit
 from ._linear import (
     CLASS_WEIGHT,
     PRIOR_RULES,
@@ -168,7 +168,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         solution, state = self._call_core(
             _native.core.solve_plain_resumably, _native.core.solve_resumably, x, y, weights, alpha
         )
-        warn_if_unconverged(solution.method)
+        warn_about_fit(solution, alpha)
         layout = Layout(y.ndim == 1, is_single(x))
         self._rows = Accumulator._of(State(**state), layout) if state else None
         self._lacks_mean = not self.fit_intercept
@@ -216,6 +216,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         model, layout = contents.model(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
         solution = contents.solve(model)
+        warn_about_fit(solution._replace(rank_deficient=solution.rank_deficient.any()), alpha)
         y_ndim = 1 if layout.vector_target else 2
         self._set_coefficients(solution.coef, solution.intercept, y_ndim, layout.single_precision)
         self._rows, self.solver_, self.n_iter_ = rows, solution.method, np.ones(k, np.int32)

@@ -15,7 +15,7 @@ from .. import _native
 from .._cross_validation import Splits, read_splits
 from .._input import Array, Data, Floats, is_single, is_sparse, read_alphas
 from .._results import warn
-from ._base import warn_if_unconverged
+from ._base import warn_about_fit, warn_if_unconverged
 from ._linear import LinearModel
 from ._rules import ARRAY, CALLABLE, FLAG, NONE, POSITIVE, one_of, rule
 from ._scorers import Metadata, Score, Scorer, is_routing
@@ -59,7 +59,7 @@ def _core_scores(
 ) -> tuple[Floats, Floats]:
     """The scores (n_alphas, k or 1), of which higher is better, and with `keep` the errors."""
     sums = search.score(metric, keep)
-    warn_if_unconverged(sums["method"])
+    warn_if_unconverged(sums["is_converged"])
     scores = sums["totals"] / (len(data.y) if metric == "summed_squares" else sums["weights"])
     if metric == "r2" and any(len(test) < 2 for _, test in splits):
         warn("R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning)
@@ -163,7 +163,7 @@ class RidgeSearch(LinearModel):
 
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
         fit = search.refit(*self._problem(x, targets, weights, alphas[best]))
-        warn_if_unconverged(fit.method)
+        warn_about_fit(fit, alphas[best])
         self._set_coefficients(fit.coef, fit.intercept, targets.ndim, is_single(x))
         self.alpha_ = alphas[best] if per_target or self.cv is not None else float(alphas[best])
         self.best_score_ = scores[best, np.arange(k)] if per_target else scores[best]
@@ -202,7 +202,7 @@ class RidgeSearch(LinearModel):
             scores = []
             for chunk in _chunks(len(alphas), held_out.size):
                 found = search.errors(split, *chunk)
-                warn_if_unconverged(found["method"])
+                warn_if_unconverged(found["is_converged"])
                 for errors in np.hsplit(found["errors"], chunk[1]):
                     scores.append(
                         self._score_predictions(own, held_out - errors, truth, per_target)
@@ -237,7 +237,7 @@ class RidgeSearch(LinearModel):
             scores = []
             for first, count in _chunks(len(alphas), p * k):
                 fits = search.path(split, first, count)
-                warn_if_unconverged(fits.method)
+                warn_if_unconverged(fits.is_converged)
                 for i, alpha in enumerate(alphas[first : first + count]):
                     scores.append(
                         [
