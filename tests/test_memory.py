@@ -18,9 +18,9 @@ SETUP = """
 """
 
 JOBS = {
-    "wide leave-one-out": "rk.cross_validate, normal((100, 5000)), normal((100, 3000)), alphas",
-    "tall leave-one-out": "rk.cross_validate, normal((300, 150)), normal((300, 1500)), alphas",
-    "wide folds": "by_folds, normal((100, 5000)), normal((100, 2000)), alphas",
+    "wide leave-one-out": "rk.cross_validate, normal((100, 5000)), normal((100, 9000)), alphas",
+    "tall leave-one-out": "rk.cross_validate, normal((300, 150)), normal((300, 4500)), alphas",
+    "wide folds": "by_folds, normal((100, 5000)), normal((100, 9000)), alphas",
     "tall path": "rk.solve_path, normal((300, 200)), normal((300, 1500)), alphas",
     "wide path": "rk.solve_path, normal((50, 5000)), normal((50, 50)), alphas",
     "primal": "rk.solve, normal((2100, 2000)), normal(2100), 1e3",
