@@ -12,6 +12,7 @@
 namespace ridgekit {
 
 namespace py = pybind11;
+using namespace py::literals;
 
 // The last two axes of a NumPy array, a vector as one column, or the Lazy of _input/arrays.py. None
 // gives an empty view.
@@ -65,7 +66,7 @@ inline bool is_vector(py::handle array) {
   return py::reinterpret_borrow<py::array>(array).ndim() == 1;
 }
 
-// (solution, covariance, statistics), as _posterior.py describes them.
+// The PosteriorState of _records.py.
 struct Posterior;
 py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 

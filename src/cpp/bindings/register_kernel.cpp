@@ -8,8 +8,6 @@
 namespace ridgekit {
 namespace {
 
-using namespace py::literals;
-
 void register_exact_fits(py::module_& module) {
   module.def("require_kernel_memory", require_kernel_memory);
   module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {

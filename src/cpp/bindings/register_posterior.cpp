@@ -8,8 +8,6 @@
 namespace ridgekit {
 namespace {
 
-using namespace py::literals;
-
 py::array evaluate(const py::dict& state, FunctionRef<Matrix(const Covariance&)> function) {
   const StoredCovariance stored(state);
   return adopt(without_gil([&] { return function(stored.covariance); }));
@@ -44,7 +42,8 @@ py::tuple to_tuple(const Posterior& posterior, bool vector_target) {
       "why_no_evidence"_a = posterior.why_no_evidence);
   if (!posterior.covariance.is_dual())
     statistics.attr("update")(standard_errors(posterior.covariance));
-  return py::make_tuple(to_tuple(posterior.solution, vector_target), factors, statistics);
+  return record_class("PosteriorState")("solution"_a = to_tuple(posterior.solution, vector_target),
+                                        "factors"_a = factors, "statistics"_a = statistics);
 }
 
 void register_posterior(py::module_& module) {

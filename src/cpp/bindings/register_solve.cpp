@@ -72,8 +72,9 @@ void register_solve(py::module_& module) {
   module.def("solve_with_factor", [](const py::tuple& rows, const py::tuple& model) {
     const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
     if (view_of(rows.attr("x")).type == ScalarType::float32) require_single_range(fit.solution);
-    return py::make_tuple(to_tuple(fit.solution, is_vector(rows.attr("y"))), to_array(fit.factor),
-                          fit.rank);
+    return record_class("FactoredFit")(
+        "solution"_a = to_tuple(fit.solution, is_vector(rows.attr("y"))),
+        "factor"_a = to_array(fit.factor), "rank"_a = fit.rank);
   });
   module.def("singular_values", [](py::handle factor) {
     return to_array(

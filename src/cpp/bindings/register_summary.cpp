@@ -46,7 +46,6 @@ auto fit_state(py::handle state, const py::tuple& model, const Fit& fit) {
 
 // All the fields but the factor and its waiting rows.
 py::dict fields_of(const Moments& moments, double log_weights) {
-  using namespace py::literals;
   py::dict state("n_features"_a = moments.n_features, "n_targets"_a = moments.n_targets,
                  "n_samples"_a = moments.n_samples, "total_weight"_a = moments.total_weight,
                  "log_weights"_a = log_weights);
@@ -56,7 +55,6 @@ py::dict fields_of(const Moments& moments, double log_weights) {
 }
 
 py::dict add_to_state(py::handle state, const py::tuple& rows, const RunningFit* running) {
-  using namespace py::literals;
   const SummaryView before = summary_from(state);
   const Data data = data_from(rows);
   const Index n_waiting = before.waiting.rows;

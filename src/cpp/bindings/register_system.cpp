@@ -4,7 +4,6 @@
 namespace ridgekit {
 
 void register_system(py::module_& module) {
-  using namespace py::literals;
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<Factorized>(module, "Factorized", py::module_local())
       .def(py::init([](const py::tuple& rows, const py::tuple& model) {

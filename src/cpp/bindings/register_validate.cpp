@@ -33,7 +33,6 @@ std::unique_ptr<Search> make_search(const py::tuple& rows, const py::tuple& mode
 }  // namespace
 
 void register_validate(py::module_& module) {
-  using namespace py::literals;
   py::class_<Search>(module, "Search", py::module_local())
       .def(py::init(&make_search), "data"_a, "model"_a, "alphas"_a, "splits"_a,
            py::keep_alive<1, 2>(), py::keep_alive<1, 5>())

@@ -8,8 +8,6 @@
 namespace ridgekit {
 namespace {
 
-using namespace py::literals;
-
 py::dtype dtype_of(const ArrayView& array) {
   // In the order of ScalarType.
   constexpr const char* kCodes[] = {"f8", "f4", "f2", "i8", "i4", "i2",

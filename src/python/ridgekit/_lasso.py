@@ -1,7 +1,7 @@
 """The model with a Laplace prior as well."""
 
 import numbers
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -18,16 +18,8 @@ from ._input import (
     read_count,
     read_fit_table,
 )
-from ._records import Solution
+from ._records import LassoPath
 from ._results import DESCENT_REMEDY, ONE_SCALE, Fit, RankWarning, fit_of_path, warn, warn_about
-
-
-class LassoPath(NamedTuple):
-    """Column s k + t of each array is target t at scale s. Gaps are on the scale of L."""
-
-    path: Solution
-    sweeps: Array
-    gaps: Array
 
 
 def lasso_path(
@@ -45,9 +37,7 @@ def lasso_path(
 
     The first starts from the finite `start` (p, k). It does not warn.
     """
-    return LassoPath(
-        *_native.core.solve_lasso(data, model, l1, scales, start, positive, tol, max_iter)
-    )
+    return _native.core.solve_lasso(data, model, l1, scales, start, positive, tol, max_iter)
 
 
 def solve_lasso(

@@ -67,5 +67,5 @@ def maximize_evidence(
     known = np.where(np.isnan(noise), np.eye(len(noise)), noise)
     best = model._replace(alpha=np.array([alpha]), noise=known, prior_target_precision=known)
     state = note_prior_variances(found["posterior"], best, layout)
-    state[2].update(alpha=alpha, noise_precision=noise)
+    state.statistics.update(alpha=alpha, noise_precision=noise)
     return BestPosterior(state, layout)

@@ -8,11 +8,8 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import Floats, Layout, Model, as_flag, read_only, unknown_prior
-from ._records import Solution
+from ._records import PosteriorState
 from ._results import Fit, spread_solution
-
-# From the core: the solution, the covariance's factors, and the statistics by their public names.
-PosteriorState = tuple[Solution, dict[str, Any], dict[str, Any]]
 
 
 def prior_variances(model: Model, noise_variance: Floats | None) -> Floats:
@@ -30,7 +27,9 @@ def prior_variances(model: Model, noise_variance: Floats | None) -> Floats:
 def note_prior_variances(state: PosteriorState, model: Model, layout: Layout) -> PosteriorState:
     """Adds what `predict_std` needs for a new level."""
     if layout.categories and layout.categories.takes_new_levels():
-        state[2]["prior_variances"] = prior_variances(model, state[2]["noise_variance"])
+        state.statistics["prior_variances"] = prior_variances(
+            model, state.statistics["noise_variance"]
+        )
     return state
 
 
@@ -45,8 +44,8 @@ class Posterior(Fit):
     __slots__ = ("_factors", "_statistics")
 
     def __init__(self, state: PosteriorState, layout: Layout) -> None:
-        solution, self._factors, statistics = state
-        super().__init__(spread_solution(solution, layout), layout)
+        self._factors, statistics = state.factors, state.statistics
+        super().__init__(spread_solution(state.solution, layout), layout)
         self._statistics = statistics
         if "coef_std" in statistics:
             self._keep_errors(statistics)

@@ -14,3 +14,23 @@ class Solution(NamedTuple):
     method: str
     n_samples: NDArray[Any] | int | None  # of each target, or of all; None in what 0.1 stored
     is_converged: bool = True
+
+
+class PosteriorState(NamedTuple):
+    solution: Solution
+    factors: dict[str, Any]  # of the covariance, as plain data
+    statistics: dict[str, Any]  # by their public names
+
+
+class LassoPath(NamedTuple):
+    """Column s k + t of each array is target t at scale s. Gaps are on the scale of L."""
+
+    path: Solution
+    sweeps: NDArray[Any]
+    gaps: NDArray[Any]
+
+
+class FactoredFit(NamedTuple):
+    solution: Solution
+    factor: NDArray[Any]  # with the singular values of the centred X
+    rank: int

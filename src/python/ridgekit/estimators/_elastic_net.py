@@ -13,7 +13,8 @@ from sklearn.utils import metadata_routing
 from .. import _native
 from .._input import Array, Floats, as_array, is_single, is_sparse, read_alphas, with_shape
 from .._kernels import read_number
-from .._lasso import LassoPath, lasso_path
+from .._lasso import lasso_path
+from .._records import LassoPath
 from .._results import DESCENT_REMEDY, ONE_SCALE
 from ._base import warn_if_unconverged
 from ._linear import LinearRegressor, sweep_limit

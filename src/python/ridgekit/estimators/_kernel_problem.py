@@ -10,8 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from .. import _native
 from .._input import Array, Floats, Lazy, ModelArguments, Rows, as_array, is_sparse, read_problem
 from .._kernels import KINDS, KernelFunction
-from .._posterior_result import PosteriorState
-from .._records import Solution
+from .._records import PosteriorState, Solution
 from .._results import RankWarning, warn
 
 # Standard errors from new rows, their kernel with the centres, and `include_noise`.
@@ -86,12 +85,16 @@ class Kernel(NamedTuple):
         )
 
 
+def _kept_errors(state: PosteriorState) -> dict[str, Any]:
+    return {"factors": state.factors, "noise_variance": state.statistics["noise_variance"]}
+
+
 def _design_deviations(
-    errors: PosteriorState, new: Any, cross: Rows, include_noise: bool
+    errors: dict[str, Any], new: Any, cross: Rows, include_noise: bool
 ) -> Floats:
     """Of a fit with the kernel as its design."""
-    noise = errors[2]["noise_variance"] if include_noise else None
-    return _native.core.predict_std(errors[1], cross, noise, False)
+    noise = errors["noise_variance"] if include_noise else None
+    return _native.core.predict_std(errors["factors"], cross, noise, False)
 
 
 class CentresSummary(NamedTuple):
@@ -100,7 +103,7 @@ class CentresSummary(NamedTuple):
     metric: Any
     parameters: dict[str, Any]
     centres: Array  # rows of the training set
-    errors: PosteriorState | str  # or why there are none
+    errors: dict[str, Any] | str  # or why there are none
     prior_variances: Floats | None  # for each target, under the function penalty
 
     def cross(self, new: Any, centre_rows: Any) -> Rows:
@@ -188,7 +191,8 @@ class KernelProblem(NamedTuple):
         assert self.centres is not None
         fit = _native.core.fit_centres(*self._for_core(), self.penalises_function, may_reread)
         prior = fit["prior_variances"] if self.penalises_function else None
-        kept = CentresSummary(self.metric, self.parameters, self.centres, fit["errors"], prior)
+        errors = found if isinstance(found := fit["errors"], str) else _kept_errors(found)
+        kept = CentresSummary(self.metric, self.parameters, self.centres, errors, prior)
         return fit["solution"], kept
 
     def search(self, alphas: Floats) -> tuple[Floats, Solution | None]:
@@ -200,7 +204,7 @@ class KernelProblem(NamedTuple):
         """With every row as a centre. The result holds an n × n factor."""
         core, kernel = _native.core, self.kernel
         if not self.penalises_function:
-            return partial(_design_deviations, core.posterior(*self._for_core()))
+            return partial(_design_deviations, _kept_errors(core.posterior(*self._for_core())))
         kernel.require_self_values()
         posterior = core.KernelPosterior(*self._for_core())
         return lambda new, cross, include_noise: posterior.deviations(

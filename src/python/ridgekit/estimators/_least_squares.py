@@ -68,8 +68,8 @@ class LinearRegression(LinearRegressor):
             solution = self._solve(x, y, weights, 0.0)
         else:
             problem = self._problem(x, as_columns(y), weights, 0.0)
-            solution, factor, self.rank_ = _native.core.solve_with_factor(*problem)
-            self._factor = factor, min(x.shape)
+            fit = _native.core.solve_with_factor(*problem)
+            solution, self.rank_, self._factor = fit.solution, fit.rank, (fit.factor, min(x.shape))
         self._set_coefficients(
             solution.coef, solution.intercept, y.ndim, is_single(x), flatten=False
         )
