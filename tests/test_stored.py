@@ -35,7 +35,9 @@ def assert_answers(pickled, name, answers):
 def test_a_released_pickle_gives_its_answers(isa, path):
     pickled, answers = pickle.loads(path.read_bytes())
     assert_answers(pickled, path.stem, answers)
-    assert_answers(pickle.dumps(pickle.loads(pickled)), path.stem, answers)
+    again = pickle.dumps(pickle.loads(pickled))
+    assert_answers(again, path.stem, answers)
+    assert b"ridgekit._" not in again
 
 
 def test_released_results_make_frames():

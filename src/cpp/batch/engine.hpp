@@ -3,7 +3,7 @@
 
 #include "batch/lane_sums.hpp"
 #include "batch/members.hpp"
-#include "gram/subset.hpp"
+#include "data/subset.hpp"
 
 namespace ridgekit {
 

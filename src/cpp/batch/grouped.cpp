@@ -2,7 +2,7 @@
 
 #include "batch/engine.hpp"
 #include "runtime/errors.hpp"
-#include "solve/solve.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {

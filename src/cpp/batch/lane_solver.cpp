@@ -63,7 +63,8 @@ LaneSolver::LaneSolver(const MemberSolver& members)
   const Stack& alpha = members.model.alpha;
   groups_ = group_by_shift(alpha.step && alpha.first.cols > 1 ? Vector::LinSpaced(k, 1, k).eval()
                                                               : model_.rotation.shifts);
-  for (LaneVector* lanes : {&coef_, &variances_, &prior_mean_, &pull_}) lanes->resize((p + 1) * k);
+  for (LaneVector* lanes : {&coef_, &variances_, &prior_mean_, &minus_gradient_})
+    lanes->resize((p + 1) * k);
   for (LaneVector* lanes : {&alphas_, &offset_, &scales_, &pivot_, &diagonal_, &column_, &spreads_,
                             &row_, &rss_, &dof_, &noise_})
     lanes->resize(layout.width);
@@ -108,10 +109,10 @@ void LaneSolver::find_pull() {
       Vec sum{};
       for (Index j = is_diagonal ? i : 0; j < (is_diagonal ? i + 1 : p); ++j)
         sum += prior_(i, j) * prior_mean_[j * k + t];
-      pull_[i * k + t] = sum;
+      minus_gradient_[i * k + t] = sum;
     }
   }
-  multiply(pull_.data(), k, p, model_.rotation.into, pull_.data());
+  multiply(minus_gradient_.data(), k, p, model_.rotation.into, minus_gradient_.data());
 }
 
 // Moves the sums from the origin to the mean, and keeps the scales of their rounding.
@@ -161,7 +162,7 @@ void LaneSolver::eliminate(const Vec* sums, const Indices& columns, Vec shift) {
       row[j] =
           is_diagonal && j > i ? gram[j] : simd::fma(shift, simd::splat(prior_(i, j)), gram[j]);
     for (Index c = 0; c < m; ++c)
-      row[p + c] = simd::fma(shift, pull_[i * k + columns[c]], coef_[i * k + columns[c]]);
+      row[p + c] = simd::fma(shift, minus_gradient_[i * k + columns[c]], coef_[i * k + columns[c]]);
     for (Index s = 0; s < i; ++s) row[s] = work[s * width + i] * pivot[s];
     subtract_rows(row, work + i, width, i, width - i, row + i);
     pivot[i] = 1 / row[i];
@@ -235,7 +236,7 @@ simd::Vec LaneSolver::invert(Index width) {
 void LaneSolver::note_variances(const Vec* sums, const Indices& columns, Vec shift) {
   const Index p = layout.p, k = layout.k;
   const Vec* const origin = sums + layout.origin_row() * layout.stride;
-  Vec level = 1 / sums[0], share{};
+  Vec intercept_variance = 1 / sums[0], share{};
   for (Index i = 0; i < p; ++i) {
     const Vec* const row = &inverse_[i * p];
     Vec along{}, across{};
@@ -244,12 +245,12 @@ void LaneSolver::note_variances(const Vec* sums, const Indices& columns, Vec shi
       for (Index s = 0; s < j && !model_.feature_prior.is_diagonal(); ++s)
         across += 2 * prior_(s, j) * row[s] * row[j];
     }
-    level += along * along * pivot_[i];
+    intercept_variance += along * along * pivot_[i];
     share += across * pivot_[i] + prior_(i, i) * spreads_[i];
   }
   for (const Index c : columns) {
     for (Index i = 0; i < p; ++i) variances_[i * k + c] = spreads_[i];
-    variances_[p * k + c] = model_.fit_intercept ? level : Vec{};
+    variances_[p * k + c] = model_.fit_intercept ? intercept_variance : Vec{};
     dof_[c] = sums[layout.squares_row() * layout.stride] - double(p + model_.fit_intercept) +
               shift * share;
     is_safe_ &= dof_[c] > 1e-2;

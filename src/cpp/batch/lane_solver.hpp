@@ -42,8 +42,8 @@ class LaneSolver {
   Mask is_safe_{};
   // These have a row for each feature and then one for the intercept, and a column for each target.
   LaneVector coef_, variances_;
-  LaneVector alphas_, prior_mean_, pull_, offset_, scales_, work_, inverse_, pivot_, diagonal_,
-      column_, spreads_, row_, rss_, dof_, noise_;
+  LaneVector alphas_, prior_mean_, minus_gradient_, offset_, scales_, work_, inverse_, pivot_,
+      diagonal_, column_, spreads_, row_, rss_, dof_, noise_;
 };
 
 }  // namespace ridgekit

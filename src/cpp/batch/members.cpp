@@ -1,10 +1,10 @@
 #include "batch/members.hpp"
 
+#include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
-#include "solve/observed.hpp"
-#include "solve/solve.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -123,13 +123,13 @@ void MemberSolver::solve(Index problem, const Data& data) const {
   });
 }
 
-void MemberSolver::solve(Index problem, Design design) const {
+void MemberSolver::solve(Index problem, Summary summary) const {
   const SerialScope serial;
   with_model(problem, [&](const Model& own) {
     if (outputs.coef_std)
-      outputs.put(problem, posterior(std::move(design), own, 0));
+      outputs.put(problem, posterior(std::move(summary), own, 0));
     else
-      outputs.put(problem, ridgekit::solve(std::move(design), own, Vector::Ones(1)));
+      outputs.put(problem, ridgekit::solve(std::move(summary), own, Vector::Ones(1)));
   });
 }
 

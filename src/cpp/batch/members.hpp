@@ -1,9 +1,9 @@
 // What the problems of one call share: how each gets its model, and where its results go.
 #pragma once
 
-#include "gram/data.hpp"
-#include "posterior/posterior.hpp"
-#include "solve/model.hpp"
+#include "data/data.hpp"
+#include "inference/posterior.hpp"
+#include "model/model.hpp"
 
 namespace ridgekit {
 
@@ -57,7 +57,7 @@ class MemberSolver {
 
   // Neither splits its sums by the number of threads. Errors name the problem.
   void solve(Index problem, const Data& data) const;
-  void solve(Index problem, Design design) const;
+  void solve(Index problem, Summary summary) const;
 
   // Whether a member of this many rows is worth all the threads, and so must not run in a task.
   bool is_large(Index n_rows) const;

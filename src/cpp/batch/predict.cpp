@@ -1,9 +1,9 @@
 #include "batch/predict.hpp"
 
 #include "linalg/row_operations.hpp"
+#include "model/predict.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/predict.hpp"
 
 namespace ridgekit {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "batch/lane_solver.hpp"
 #include "batch/slider.hpp"
-#include "gram/subset.hpp"
-#include "gram/summary.hpp"
+#include "data/subset.hpp"
 #include "runtime/errors.hpp"
-#include "solve/solve.hpp"
+#include "summary/stream_summary.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -112,7 +112,7 @@ class GramSums {
 // Triangular factors, which need no second look at the rows however ill-conditioned they are.
 class TriangleSums {
  public:
-  using Sum = Summary;
+  using Sum = StreamSummary;
 
   TriangleSums(const Data& data, const MemberSolver& members) : data_(data), members_(members) {}
 
@@ -130,7 +130,7 @@ class TriangleSums {
 
   void finish(const Window& window, const Sum& before, Sum after) const {
     after.merge(before);
-    members_.solve(window.problem, after.design(members_.model.fit_intercept));
+    members_.solve(window.problem, after.summary(members_.model.fit_intercept));
   }
 
  private:

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include "batch/grouping.hpp"
-#include "gram/data.hpp"
+#include "data/data.hpp"
 #include "runtime/function_ref.hpp"
 
 namespace ridgekit {

@@ -4,10 +4,10 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include "gram/data.hpp"
+#include "data/data.hpp"
+#include "model/model.hpp"
+#include "model/problems.hpp"
 #include "runtime/function_ref.hpp"
-#include "solve/columns.hpp"
-#include "solve/model.hpp"
 
 namespace ridgekit {
 
@@ -71,8 +71,8 @@ struct Posterior;
 py::tuple to_tuple(const Posterior& posterior, bool vector_target);
 
 // The fields of the State of _storage.py.
-class Summary;
-py::dict to_state(Summary summary, double log_weights);
+class StreamSummary;
+py::dict to_state(StreamSummary stream, double log_weights);
 
 // Called once, at import on any thread.
 void find_main_thread();

@@ -1,8 +1,8 @@
 // Matrices that are read a block at a time: sparse ones and kernels.
 #include "bindings/register.hpp"
+#include "data/formats.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/sparse_rbf.hpp"
-#include "sparse/formats.hpp"
 
 namespace ridgekit {
 namespace {

@@ -1,9 +1,9 @@
 #include "bindings/register.hpp"
 #include "bindings/stored_covariance.hpp"
-#include "posterior/evidence.hpp"
-#include "posterior/posterior.hpp"
+#include "inference/evidence.hpp"
+#include "inference/posterior.hpp"
+#include "model/predict.hpp"
 #include "runtime/errors.hpp"
-#include "solve/predict.hpp"
 
 namespace ridgekit {
 namespace {

@@ -1,8 +1,8 @@
 #include "bindings/register.hpp"
-#include "solve/design_factor.hpp"
-#include "solve/predict.hpp"
-#include "solve/resumable.hpp"
-#include "solve/solve.hpp"
+#include "model/predict.hpp"
+#include "system/design_factor.hpp"
+#include "system/resumable.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -90,9 +90,9 @@ void register_solve(py::module_& module) {
   });
   module.def("predict", [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
                            py::handle out) {
-    const ArrayView rows = view_of(x), slopes = view_of(coef), levels = row_view_of(intercept);
+    const ArrayView rows = view_of(x), slopes = view_of(coef), intercepts = row_view_of(intercept);
     auto result = matrix_map(out);
-    without_gil([&] { predict(rows, slopes, levels, allow_nan, result); });
+    without_gil([&] { predict(rows, slopes, intercepts, allow_nan, result); });
   });
 }
 

@@ -1,10 +1,10 @@
 // An accumulator's summary, which crosses as the fields of the State of _storage.py, by name.
 #include "bindings/register.hpp"
-#include "gram/summary.hpp"
-#include "posterior/posterior.hpp"
+#include "inference/posterior.hpp"
 #include "runtime/errors.hpp"
-#include "solve/running_fit.hpp"
-#include "solve/solve.hpp"
+#include "summary/stream_summary.hpp"
+#include "system/running_fit.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -20,26 +20,26 @@ constexpr std::pair<const char*, Vector Moments::*> kStateVectors[] = {
 
 // Its shapes have been checked in Python. The factor stays where it is.
 SummaryView summary_from(py::handle state) {
-  SummaryView summary{moments_of_no_rows(state.attr("n_features").cast<Index>(),
-                                         state.attr("n_targets").cast<Index>()),
-                      view_of(state.attr("factor")), view_of(state.attr("waiting"))};
-  summary.moments.n_samples = state.attr("n_samples").cast<Index>();
-  summary.moments.total_weight = state.attr("total_weight").cast<double>();
+  SummaryView stream{moments_of_no_rows(state.attr("n_features").cast<Index>(),
+                                        state.attr("n_targets").cast<Index>()),
+                     view_of(state.attr("factor")), view_of(state.attr("waiting"))};
+  stream.moments.n_samples = state.attr("n_samples").cast<Index>();
+  stream.moments.total_weight = state.attr("total_weight").cast<double>();
   for (const auto& [name, field] : kStateVectors)
-    view_of(state.attr(name)).copy_to((summary.moments.*field).data(), 1);
-  return summary;
+    view_of(state.attr(name)).copy_to((stream.moments.*field).data(), 1);
+  return stream;
 }
 
 double log_weights_of(py::handle state) { return state.attr("log_weights").cast<double>(); }
 
 template <class Fit>
 auto fit_state(py::handle state, const py::tuple& model, const Fit& fit) {
-  const SummaryView summary = summary_from(state);
-  const Moments& moments = summary.moments;
+  const SummaryView stream = summary_from(state);
+  const Moments& moments = stream.moments;
   const ModelArguments arguments = model_from(model);
   if (moments.n_samples == 0) throw NoData();
   return without_gil([&] {
-    return fit(summary.design(arguments.fit_intercept),
+    return fit(stream.summary(arguments.fit_intercept),
                Model(arguments, moments.n_features, moments.n_targets));
   });
 }
@@ -78,10 +78,10 @@ py::dict add_to_state(py::handle state, const py::tuple& rows, const RunningFit*
       if (n_waiting > 0) before.waiting.copy_to(matrix.data(), matrix.cols());
       matrix.bottomRows(more.rows()) = more;
     } else {
-      Summary summary(before);
-      added = summary.add(source);
-      moments = std::move(summary.moments);
-      matrix = std::move(summary.r);
+      StreamSummary stream(before);
+      added = stream.add(source);
+      moments = std::move(stream.moments);
+      matrix = std::move(stream.r);
     }
     require_in_range(moments);
     log_weights += source.log_weights();
@@ -95,9 +95,9 @@ py::dict add_to_state(py::handle state, const py::tuple& rows, const RunningFit*
 
 }  // namespace
 
-py::dict to_state(Summary summary, double log_weights) {
-  py::dict state = fields_of(summary.moments, log_weights);
-  state["factor"] = read_only(adopt(std::move(summary.r)));
+py::dict to_state(StreamSummary stream, double log_weights) {
+  py::dict state = fields_of(stream.moments, log_weights);
+  state["factor"] = read_only(adopt(std::move(stream.r)));
   return state;
 }
 
@@ -105,8 +105,8 @@ void register_summary(py::module_& module) {
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<RunningFit>(module, "RunningFit", py::module_local())
       .def(py::init([](py::handle state, const py::tuple& model, const RunningFit* earlier) {
-        return without_gil([&, summary = summary_from(state), arguments = model_from(model)] {
-          return RunningFit(summary, arguments, earlier);
+        return without_gil([&, stream = summary_from(state), arguments = model_from(model)] {
+          return RunningFit(stream, arguments, earlier);
         });
       }))
       .def("solution", [](const RunningFit& fit, bool is_single) {
@@ -115,13 +115,13 @@ void register_summary(py::module_& module) {
       });
   module.def("add_rows", add_to_state);
   module.def("settle_state", [](py::handle state) {
-    return to_state(without_gil([view = summary_from(state)] { return Summary(view); }),
+    return to_state(without_gil([view = summary_from(state)] { return StreamSummary(view); }),
                     log_weights_of(state));
   });
   module.def("merge_states", [](py::handle first, py::handle second) {
-    Summary total = without_gil([one = summary_from(first), other = summary_from(second)] {
-      Summary sum(one);
-      sum.merge(Summary(other));
+    StreamSummary total = without_gil([one = summary_from(first), other = summary_from(second)] {
+      StreamSummary sum(one);
+      sum.merge(StreamSummary(other));
       require_in_range(sum.moments);
       return sum;
     });
@@ -130,16 +130,16 @@ void register_summary(py::module_& module) {
   module.def("solve_state", [](py::handle state, const py::tuple& model, py::handle alphas,
                                bool is_single) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    return path_to_tuple(fit_state(state, model, [&](Design design, const Model& checked) {
-      Solution path = solve(std::move(design), checked, scales);
+    return path_to_tuple(fit_state(state, model, [&](Summary summary, const Model& checked) {
+      Solution path = solve(std::move(summary), checked, scales);
       if (is_single) require_single_range(path);
       return path;
     }));
   });
   module.def("posterior_of_state", [](py::handle state, const py::tuple& model,
                                       bool vector_target) {
-    const auto fit = [log_weights = log_weights_of(state)](Design design, const Model& checked) {
-      return posterior(std::move(design), checked, log_weights, NoiseCorrelation::wanted);
+    const auto fit = [log_weights = log_weights_of(state)](Summary summary, const Model& checked) {
+      return posterior(std::move(summary), checked, log_weights, NoiseCorrelation::wanted);
     };
     return to_tuple(fit_state(state, model, fit), vector_target);
   });

@@ -1,5 +1,5 @@
 #include "bindings/register.hpp"
-#include "posterior/factorized.hpp"
+#include "inference/factorized.hpp"
 
 namespace ridgekit {
 

@@ -1,8 +1,8 @@
 #include <map>
 
 #include "bindings/register.hpp"
-#include "solve/observed.hpp"
-#include "validate/search.hpp"
+#include "model/observed.hpp"
+#include "select/search.hpp"
 
 namespace ridgekit {
 namespace {

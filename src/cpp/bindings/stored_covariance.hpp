@@ -2,8 +2,8 @@
 #pragma once
 
 #include "bindings/convert.hpp"
-#include "posterior/covariance.hpp"
-#include "sparse/sparse_matrix.hpp"
+#include "data/sparse_matrix.hpp"
+#include "inference/covariance.hpp"
 
 namespace ridgekit {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "factor/factor.hpp"
-#include "gram/moments.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 

@@ -1,8 +1,8 @@
 #include "factor/eigen_factor.hpp"
 
-#include "gram/moments.hpp"
 #include "linalg/product.hpp"
 #include "linalg/tridiagonal.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 

@@ -1,8 +1,8 @@
 // One factorisation of A + shift * Penalty, for one shift or for many.
 #pragma once
 
-#include "solve/columns.hpp"
-#include "solve/penalty.hpp"
+#include "model/penalty.hpp"
+#include "model/problems.hpp"
 
 namespace ridgekit {
 

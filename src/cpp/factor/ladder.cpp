@@ -69,7 +69,7 @@ bool Ladder::try_cholesky(const Climb& climb, const Indices& group) {
   return true;
 }
 
-bool Ladder::try_careful(const Climb& climb, const Indices& group, const Columns* fitted) {
+bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problems* fitted) {
   const double shift = climb.shifts[group[0]];
   const Factor* const known = kept(shift);
   const bool is_known = known && known->method != kCholesky;
@@ -81,7 +81,7 @@ bool Ladder::try_careful(const Climb& climb, const Indices& group, const Columns
   return is_served;
 }
 
-std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Columns* fitted) {
+std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Problems* fitted) {
   Climb climb{shifts, use, group_by_shift(shifts)};
   if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
   std::erase_if(climb.groups, [&](const Indices& group) {
@@ -146,15 +146,15 @@ std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector&
   return parts;
 }
 
-GramRoot::GramRoot(Design& design, double limit) {
-  const Index p = design.moments().n_features;
+GramRoot::GramRoot(Summary& summary, double limit) {
+  const Index p = summary.moments().n_features;
   const Semidefinite identity(p);
-  if (const auto cholesky = CholeskyFactor::of(design.moments(), Penalty(identity), 0, limit)) {
+  if (const auto cholesky = CholeskyFactor::of(summary.moments(), Penalty(identity), 0, limit)) {
     condition = cholesky->condition(0);
     r = std::move(cholesky->r);
     zero_below_diagonal(r);
   } else {
-    r = design.triangle().r.topLeftCorner(p, p);
+    r = summary.triangle().r.topLeftCorner(p, p);
   }
 }
 

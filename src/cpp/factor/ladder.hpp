@@ -28,13 +28,13 @@ class Ladder {
   Ladder(std::unique_ptr<Rungs> rungs, const Rules& rules)
       : rungs_(std::move(rungs)), rules_(rules) {}
   // The design and the penalty's matrices must outlive this.
-  Ladder(Design& design, const Penalty& penalty, const Rules& rules)
-      : Ladder(std::make_unique<DesignRungs>(design, penalty), rules) {}
+  Ladder(Summary& summary, const Penalty& penalty, const Rules& rules)
+      : Ladder(std::make_unique<SummaryRungs>(summary, penalty), rules) {}
 
   // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
   // design's own targets, a QR rung comes with their coefficients. Without them, a climb for shifts
   // whose factors are kept changes nothing.
-  std::vector<Indices> climb(const Vector& shifts, Use use, const Columns* fitted = nullptr);
+  std::vector<Indices> climb(const Vector& shifts, Use use, const Problems* fitted = nullptr);
 
   std::vector<Inverse> inverses(const Vector& shifts);
   // That of the spectral factor, for the shifts at which its condition is within `limit`, if any.
@@ -51,7 +51,7 @@ class Ladder {
   Inverse inverse_on(const Rung& rung, const Vector& shifts) const;
   void try_spectral(Climb& climb, double limit);
   bool try_cholesky(const Climb& climb, const Indices& group);
-  bool try_careful(const Climb& climb, const Indices& group, const Columns* fitted);
+  bool try_careful(const Climb& climb, const Indices& group, const Problems* fitted);
   const Factor* kept(double shift) const;
   void keep(double shift, std::shared_ptr<const Factor> factor);
 
@@ -67,7 +67,7 @@ std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector&
 
 // A triangular R with R'R = A, from QR where Cholesky's would have a condition above `limit`.
 struct GramRoot {
-  GramRoot(Design& design, double limit);
+  GramRoot(Summary& summary, double limit);
 
   Matrix r;
   double condition = kInfinity;  // if it is Cholesky's

@@ -35,12 +35,12 @@ double condition_of_triangle(ConstMatrixRef r) {
 }
 
 // Throws BadInput for a column whose squares underflow although it varies.
-void require_no_faint_column(const Design& design, const Penalty& penalty, double shift) {
-  const Moments& moments = design.moments();
+void require_no_faint_column(const Summary& summary, const Penalty& penalty, double shift) {
+  const Moments& moments = summary.moments();
   Indices faint;
   for (Index j = 0; j < moments.n_features; ++j)
     if (moments.summed_squares[j] + shift * penalty.diagonal(j) < kLeastSquare) faint.push_back(j);
-  if (design.source()) return require_constant(*design.source(), moments, faint);
+  if (summary.source()) return require_constant(*summary.source(), moments, faint);
   for (const Index j : faint)
     if (moments.summed_squares[j] > 0)
       throw out_of_range("column " + std::to_string(j) + " of X", "too small");
@@ -60,10 +60,10 @@ Matrix mean_without(Matrix prior_mean, const Indices& constant_features) {
 
 }  // namespace
 
-void annul_common_null_space(Design& design, const Penalty& penalty, double threshold,
+void annul_common_null_space(Summary& summary, const Penalty& penalty, double threshold,
                              Matrix& root) {
   const Index p = penalty.size();
-  const Vector squares = design.moments().raw_squares.head(p),
+  const Vector squares = summary.moments().raw_squares.head(p),
                diagonal = Vector::NullaryExpr(p, [&](Index j) { return penalty.diagonal(j); });
   // At this shift, no column of the design hides the penalty's.
   const double shift = (diagonal.array() > 0).select(squares.cwiseQuotient(diagonal), 0).maxCoeff();
@@ -71,23 +71,23 @@ void annul_common_null_space(Design& design, const Penalty& penalty, double thre
   const auto entry = [&](Index i, Index j) {
     return diagonal[i] > 0 ? std::sqrt(shift / diagonal[i]) * penalty(i, j) : 0;
   };
-  Matrix stacked = design.triangle().r.topLeftCorner(p, p);
+  Matrix stacked = summary.triangle().r.topLeftCorner(p, p);
   absorb_rows(Matrix(Matrix::NullaryExpr(p, p, entry)), stacked);
   if (const auto basis =
           basis_if_deficient(stacked, (squares + shift * diagonal).cwiseSqrt(), threshold))
     basis->impose_dependence(root);
 }
 
-QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted,
+QrFactor::QrFactor(Summary& summary, const Penalty& penalty, double shift, const Problems* fitted,
                    const RankRule* rule)
     : Factor(kQr) {
-  const Moments& moments = design.moments();
+  const Moments& moments = summary.moments();
   const Index p = moments.n_features, m = fitted ? fitted->size() : 0;
-  require_no_faint_column(design, penalty, shift);
+  require_no_faint_column(summary, penalty, shift);
   const double threshold = rule ? rule->threshold : rank_threshold(moments.n_samples, p);
   raw_norms_ = norms_with_prior(rule ? rule->raw_squares : moments.raw_squares, penalty, shift);
 
-  const Matrix& r = design.triangle().r;
+  const Matrix& r = summary.triangle().r;
   system_ = uninitialised(p, p + m);
   system_.leftCols(p) = r.topLeftCorner(p, p);
   if (fitted) system_.rightCols(m) = fitted->from_targets(r.topRightCorner(p, moments.n_targets));
@@ -96,7 +96,8 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const C
   const Matrix mean = fitted ? mean_without(fitted->prior_mean, constant_features_) : Matrix();
   if (shift > 0) {
     Matrix root = penalty.root();
-    if (penalty.has_rounded_null_space()) annul_common_null_space(design, penalty, threshold, root);
+    if (penalty.has_rounded_null_space())
+      annul_common_null_space(summary, penalty, threshold, root);
     Matrix prior_rows = zeros(root.rows(), p + m);
     prior_rows.leftCols(p) = std::sqrt(shift) * root;
     if (mean.size()) add_product(1, prior_rows.leftCols(p), mean, prior_rows.rightCols(m));
@@ -111,12 +112,12 @@ QrFactor::QrFactor(Design& design, const Penalty& penalty, double shift, const C
   if (fitted) solve_fitted(*fitted, mean);
 }
 
-QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& design,
-                   const Penalty& penalty, const Columns& fitted)
+QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& summary,
+                   const Penalty& penalty, const Problems& fitted)
     : Factor(kQr), system_(uninitialised(earlier.system_.rows(), earlier.system_.cols())) {
-  const Moments& moments = design.moments();
+  const Moments& moments = summary.moments();
   const Index p = moments.n_features, m = fitted.size();
-  require_no_faint_column(design, penalty, fitted.shifts[0]);
+  require_no_faint_column(summary, penalty, fitted.shifts[0]);
   // An update is bound by memory, so it leaves the lower part alone.
   for (Index i = 0; i < p; ++i)
     system_.row(i).tail(p + m - i) = earlier.system_.row(i).tail(p + m - i);
@@ -146,7 +147,7 @@ QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& d
   solve_fitted(fitted, mean_without(fitted.prior_mean, constant_features_));
 }
 
-void QrFactor::solve_fitted(const Columns& fitted, const Matrix& mean) {
+void QrFactor::solve_fitted(const Problems& fitted, const Matrix& mean) {
   coefficients_ = system_.rightCols(fitted.size());
   if (basis_)
     coefficients_ = basis_->least_squares(coefficients_, 0, mean);

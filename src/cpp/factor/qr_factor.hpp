@@ -1,8 +1,8 @@
 #pragma once
 
 #include "factor/factor.hpp"
-#include "gram/design.hpp"
 #include "linalg/column_basis.hpp"
+#include "summary/summary.hpp"
 
 namespace ridgekit {
 
@@ -17,12 +17,12 @@ class QrFactor final : public Factor {
   };
 
   // Q is not kept, so `fitted` problems of this shift are solved on the way.
-  QrFactor(Design& design, const Penalty& penalty, double shift, const Columns* fitted = nullptr,
+  QrFactor(Summary& summary, const Penalty& penalty, double shift, const Problems* fitted = nullptr,
            const RankRule* rule = nullptr);
   // A factor of full rank with its `fitted` problems, after these further rows of [X, Y], in O(p^2)
   // a row. The design need only have the moments of all the rows.
-  QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Design& design,
-           const Penalty& penalty, const Columns& fitted);
+  QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& summary,
+           const Penalty& penalty, const Problems& fitted);
 
   void solve(const Vector&, MatrixRef columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;
@@ -38,7 +38,7 @@ class QrFactor final : public Factor {
   const Matrix& coefficients() const { return coefficients_; }
 
  private:
-  void solve_fitted(const Columns& fitted, const Matrix& mean);
+  void solve_fitted(const Problems& fitted, const Matrix& mean);
 
   Matrix system_, coefficients_;
   Vector raw_norms_;  // of the columns before centring, the prior's rows included
@@ -51,7 +51,7 @@ class QrFactor final : public Factor {
 // A rounded penalty annuls a direction only to its own rounding, and its root to far less. So the
 // penalty's own rows show which directions it and the design both annul, and the root is made to
 // annul those exactly. That changes the penalty by no more than its rounding.
-void annul_common_null_space(Design& design, const Penalty& penalty, double threshold,
+void annul_common_null_space(Summary& summary, const Penalty& penalty, double threshold,
                              Matrix& root);
 
 }  // namespace ridgekit

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "factor/factor.hpp"
-#include "gram/design.hpp"
+#include "summary/summary.hpp"
 
 namespace ridgekit {
 
@@ -23,7 +23,7 @@ class Rungs {
   // Null if it cannot be trusted.
   virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
   // The last resort, which takes any matrix.
-  virtual Careful careful(double shift, const Columns* fitted) = 0;
+  virtual Careful careful(double shift, const Problems* fitted) = 0;
   // From a careful factor, one for the inverses at greater shifts too; or null.
   virtual std::shared_ptr<const Factor> widened(const Factor& /*careful*/, double /*shift*/) {
     return nullptr;
@@ -31,20 +31,20 @@ class Rungs {
 };
 
 // For the Gram matrix of a design: its tridiagonal form, Cholesky, and QR of the design itself.
-class DesignRungs final : public Rungs {
+class SummaryRungs final : public Rungs {
  public:
   // The design and the penalty's matrices must outlive this.
-  DesignRungs(Design& design, const Penalty& penalty) : design_(design), penalty_(penalty) {}
+  SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }
   std::shared_ptr<const Factor> shared(double anchor, double limit) override;
   bool serves(const Factor& shared, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
-  Careful careful(double shift, const Columns* fitted) override;
+  Careful careful(double shift, const Problems* fitted) override;
   std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
 
  private:
-  Design& design_;
+  Summary& summary_;
   Penalty penalty_;
 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "factor/factor.hpp"
-#include "gram/moments.hpp"
 #include "linalg/tridiagonal.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 

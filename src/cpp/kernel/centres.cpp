@@ -6,7 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solve/solve.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -36,7 +36,7 @@ Vector squares_at_minimum(const DataRows& rows, const Moments& moments, const Mo
 Posterior errors_from_gram(const DataRows& rows, PrimalSystem& system, const Model& model,
                            const Solution& fit) {
   require_estimable_noise(model, false);
-  const Moments& moments = system.design().moments();
+  const Moments& moments = system.summary().moments();
   Posterior errors(moments.n_features, moments.n_targets);
   for (const Inverse& inverse : system.inverses(model.rotation.shifts))
     errors.add_inverse(inverse, moments);
@@ -45,8 +45,8 @@ Posterior errors_from_gram(const DataRows& rows, PrimalSystem& system, const Mod
   return errors;
 }
 
-Posterior errors_from_qr(Design& design, const Model& model) {
-  return posterior(Design(design.moments(), design.triangle()), model, 0);
+Posterior errors_from_qr(Summary& summary, const Model& model) {
+  return posterior(Summary(summary.moments(), summary.triangle()), model, 0);
 }
 
 }  // namespace
@@ -55,16 +55,16 @@ CentresFit fit_centres(const Data& data, const Model& model, bool penalises_func
                        bool may_reread) {
   const DataRows rows(data);
   const Extent extent = model.noise.is_diagonal() ? Extent::features : Extent::all_columns;
-  Design design(rows, summarise(rows, model.fit_intercept, extent));
-  Ladder::Rules rules = plan(Job::of(design, model.rotation.shifts, Need::coefficients)).rules;
+  Summary summary(rows, summarise(rows, model.fit_intercept, extent));
+  Ladder::Rules rules = plan(Job::of(summary, model.rotation.shifts, Need::coefficients)).rules;
   rules.keeps_factors = true;
-  PrimalSystem system(std::move(design), Penalty(model.feature_prior), rules);
+  PrimalSystem system(std::move(summary), Penalty(model.feature_prior), rules);
   CentresFit fit{solve(system, model)};
   const bool uses_qr = may_reread || (fit.solution.methods & (kQr | kPivotedQr)) ||
                        double(data.x.rows) * data.x.cols * data.x.cols <= kCheapQrWork;
   try {
     if (penalises_function) require_proper_prior(model);
-    Posterior errors = uses_qr ? errors_from_qr(system.design(), model)
+    Posterior errors = uses_qr ? errors_from_qr(system.summary(), model)
                                : errors_from_gram(rows, system, model, fit.solution);
     errors.require_variances();
     if (penalises_function)

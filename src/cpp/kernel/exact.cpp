@@ -5,8 +5,8 @@
 #include "kernel/low_rank.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
-#include "solve/solve.hpp"
-#include "validate/leave_one_out.hpp"
+#include "select/leave_one_out.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -75,10 +75,10 @@ DualForm dual_form_of(const KernelSystem& system, const Factor& factor, const Gr
 }  // namespace
 
 Solution solve_kernel(const Data& data, const Model& model) {
-  const Columns columns = columns_for(model, {}, Vector::Ones(1));
-  KernelSystem system(data, model.fit_intercept, columns.shifts, Need::coefficients);
-  const Matrix y = columns.from_targets(system.targets);
-  auto solution = solve_by_low_rank(data.x, system, columns.shifts, y);
+  const Problems problems = problems_for(model, {}, Vector::Ones(1));
+  KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients);
+  const Matrix y = problems.from_targets(system.targets);
+  auto solution = solve_by_low_rank(data.x, system, problems.shifts, y);
   if (!solution) solution = solve_by_ladder(system, y);
   rotate_back(model, *solution);
   return unweighted(system, std::move(*solution));

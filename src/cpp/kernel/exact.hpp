@@ -1,9 +1,9 @@
 // Kernel ridge with the function-norm penalty. In each function, data.x is the symmetric kernel.
 #pragma once
 
-#include "gram/data.hpp"
-#include "solve/columns.hpp"
-#include "solve/model.hpp"
+#include "data/data.hpp"
+#include "model/model.hpp"
+#include "model/problems.hpp"
 
 namespace ridgekit {
 

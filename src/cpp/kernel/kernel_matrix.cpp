@@ -1,6 +1,6 @@
 #include "kernel/kernel_matrix.hpp"
 
-#include "gram/data.hpp"
+#include "data/data.hpp"
 #include "linalg/exponential.hpp"
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"

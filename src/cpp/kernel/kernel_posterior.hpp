@@ -1,8 +1,8 @@
 // The standard errors of an exact kernel fit, which are those of a Gaussian process.
 #pragma once
 
+#include "inference/posterior.hpp"
 #include "kernel/kernel_system.hpp"
-#include "posterior/posterior.hpp"
 
 namespace ridgekit {
 

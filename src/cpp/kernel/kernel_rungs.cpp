@@ -57,7 +57,7 @@ std::shared_ptr<const Factor> KernelRungs::cholesky(double shift, double limit) 
   return std::make_shared<CholeskyFactor>(std::move(s), 1 + condition);
 }
 
-Rungs::Careful KernelRungs::careful(double shift, const Columns*) {
+Rungs::Careful KernelRungs::careful(double shift, const Problems*) {
   const auto equilibrated = are_even(roots_) ? nullptr : equilibrated_eigenvectors(shift);
   return {equilibrated ? equilibrated : eigenvectors()};
 }

@@ -23,7 +23,7 @@ class KernelRungs final : public Rungs {
   std::shared_ptr<const Factor> shared(double, double) override { return eigenvectors(); }
   bool serves(const Factor&, double, double) const override { return true; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
-  Careful careful(double shift, const Columns*) override;
+  Careful careful(double shift, const Problems*) override;
 
  private:
   std::shared_ptr<const Factor> eigenvectors();

@@ -1,7 +1,7 @@
 // The dual system of a kernel fit: C = (sqrt(M) K sqrt(M) + shift I)^-1, bordered by an intercept.
 #pragma once
 
-#include "solve/plan.hpp"
+#include "system/plan.hpp"
 
 namespace ridgekit {
 

@@ -45,15 +45,15 @@ class ActiveSet {
     double least_travel = kInfinity;
     for (int n_idle = 0; progress.sweeps < max_sweeps;) {
       ++progress.sweeps;
-      const Vector pull = loss_.pull(high_, low_, mean_), before = high_;
-      if (!pull.allFinite()) return;
+      const Vector minus_gradient = loss_.minus_gradient(high_, low_, mean_), before = high_;
+      if (!minus_gradient.allFinite()) return;
       const double size = loss_.target_norm() + norms_.dot(high_.cwiseAbs());
       slope_rounding_ = 64 * kEpsilon * kEpsilon * size;
-      if (!factor_) grow_working_set(pull);
-      const bool is_solved = solve_working_set(pull);
+      if (!factor_) grow_working_set(minus_gradient);
+      const bool is_solved = solve_working_set(minus_gradient);
 
       // The round has changed no slope by more than it has moved the fitted values.
-      const double outside = steepest_outside(pull);
+      const double outside = steepest_outside(minus_gradient);
       const bool is_still =
           travel_ <= slope_rounding_ ||
           (outside < -travel_ &&
@@ -61,7 +61,7 @@ class ActiveSet {
       n_idle = travel_ < least_travel / 2 ? 0 : n_idle + 1;
       least_travel = std::min(least_travel, travel_);
       if (outside > 2 * travel_) {
-        grow_working_set(pull);
+        grow_working_set(minus_gradient);
         least_travel = kInfinity;
       } else if ((is_solved && is_still) || n_idle >= kMostIdleRounds) {
         progress.is_converged = travel_ <= kSettledShare * size;
@@ -80,7 +80,7 @@ class ActiveSet {
     double kink = 0;
   };
 
-  double above(Index j, double level) const { return (high_[j] - level) + low_[j]; }
+  double above(Index j, double kink) const { return (high_[j] - kink) + low_[j]; }
   bool is_at_kink(Index j) const { return above(j, mean_[j]) == 0 || above(j, bound_) == 0; }
   // The side of the mean on which a coefficient lies once it starts in this direction.
   double side_towards(Index j, double direction) const {
@@ -89,13 +89,13 @@ class ActiveSet {
   }
 
   // The slope downhill in a direction, for a unit column, less its own rounding.
-  double slope(Index j, double pull, double direction) const {
+  double slope(Index j, double minus_gradient, double direction) const {
     if (norms_[j] == 0 || (direction < 0 && above(j, bound_) <= 0)) return -kInfinity;
-    const double downhill = direction * (pull - side_towards(j, direction) * half_l1_[j]);
+    const double downhill = direction * (minus_gradient - side_towards(j, direction) * half_l1_[j]);
     return (downhill - 2 * kEpsilon * half_l1_[j]) / norms_[j] - slope_rounding_;
   }
-  double steepest(Index j, double pull) const {
-    return std::max(slope(j, pull, 1), slope(j, pull, -1));
+  double steepest(Index j, double minus_gradient) const {
+    return std::max(slope(j, minus_gradient, 1), slope(j, minus_gradient, -1));
   }
 
   Indices outside_working_set() const {
@@ -104,31 +104,32 @@ class ActiveSet {
     return outside;
   }
 
-  double steepest_outside(const Vector& pull) const {
+  double steepest_outside(const Vector& minus_gradient) const {
     double most = -kInfinity;
-    for (const Index j : outside_working_set()) most = std::max(most, steepest(j, pull[j]));
+    for (const Index j : outside_working_set())
+      most = std::max(most, steepest(j, minus_gradient[j]));
     return most;
   }
 
   // Takes in every free coefficient and those nearest to entering, and factorises again.
-  void grow_working_set(const Vector& pull) {
+  void grow_working_set(const Vector& minus_gradient) {
     Indices others = outside_working_set();
     const auto is_free = [&](Index j) { return !is_at_kink(j); };
     std::ranges::copy_if(others, std::back_inserter(working_), is_free);
     std::erase_if(others, is_free);
     const Index n_violators =
-        std::ranges::count_if(others, [&](Index j) { return steepest(j, pull[j]) > 0; });
+        std::ranges::count_if(others, [&](Index j) { return steepest(j, minus_gradient[j]) > 0; });
     const Index n_added =
         std::min(std::ssize(others), kLeastGrowth + std::min(n_violators, std::ssize(working_)));
     std::ranges::partial_sort(others, others.begin() + n_added, {},
-                              [&](Index j) { return -steepest(j, pull[j]); });
+                              [&](Index j) { return -steepest(j, minus_gradient[j]); });
     working_.insert(working_.end(), others.begin(), others.begin() + n_added);
     const Index n_free =
         std::ranges::stable_partition(working_, is_free).begin() - working_.begin();
 
     factor_.reset();
     const Matrix triangle = working_.empty() ? Matrix() : loss_.factor(working_);
-    threshold_ = rank_threshold(loss_.design.moments().n_samples, n_free);
+    threshold_ = rank_threshold(loss_.summary.moments().n_samples, n_free);
     const double singular = 1 / (threshold_ * threshold_);
     const bool are_independent =
         n_free > 0 &&
@@ -140,9 +141,9 @@ class ActiveSet {
   }
 
   // Minimises over the working set, as far as the factor can tell. False if it ran out of steps.
-  bool solve_working_set(const Vector& whole_pull) {
+  bool solve_working_set(const Vector& whole_minus_gradient) {
     const Index m = std::ssize(working_);
-    pull_ = take_columns(whole_pull, working_);
+    minus_gradient_ = take_columns(whole_minus_gradient, working_);
     travel_ = 0;
     is_barred_.assign(m, false);
     for (const Index place : complement(m, factor_->face()))
@@ -160,11 +161,11 @@ class ActiveSet {
       entering = -1;
       double most = 4 * kEpsilon * travel_;
       for (const Index place : resting_places()) {
-        const double own = steepest(working_[place], pull_[place]);
+        const double own = steepest(working_[place], minus_gradient_[place]);
         if (own > most) std::tie(entering, most) = std::tie(place, own);
       }
       if (entering < 0) return true;
-      admit(entering, slope(working_[entering], pull_[entering], 1) > 0 ? 1 : -1);
+      admit(entering, slope(working_[entering], minus_gradient_[entering], 1) > 0 ? 1 : -1);
     }
     return false;
   }
@@ -183,7 +184,7 @@ class ActiveSet {
       return is_at_kink(j) && loss_.shift * loss_.penalty().diagonal(j) > 0 &&
              std::ranges::count(factor_->face(), place) == 0 &&
              factor_->unexplained_norm(place) <= threshold_ * norms_[j] &&
-             steepest(j, pull_[place]) >= -8 * rounding;
+             steepest(j, minus_gradient_[place]) >= -8 * rounding;
     });
   }
 
@@ -197,10 +198,11 @@ class ActiveSet {
   // Goes towards the minimiser on the face, as far as the first kink.
   Stop newton_step() {
     const Indices face = factor_->face();
-    const Vector image = factor_->solve_transposed(take_columns(pull_, face) - l1_slopes(face)),
+    const Vector image = factor_->solve_transposed(take_columns(minus_gradient_, face) -
+                                                   l1_slopes(face)),
                  step = factor_->solve(image);
     const Stop stop = first_stop(face, step, 1);
-    pull_ -= stop.length * factor_->products_with(image);
+    minus_gradient_ -= stop.length * factor_->products_with(image);
     travel_ += stop.length * image.norm();
     move(face, step, stop);
     if (stop.place >= 0) factor_->remove(stop.place);
@@ -279,7 +281,7 @@ class ActiveSet {
 
   Indices working_;
   std::optional<FaceFactor> factor_;
-  Vector pull_, sides_;  // at each place
+  Vector minus_gradient_, sides_;  // at each place
   std::vector<bool> is_barred_;
   double threshold_ = 0, slope_rounding_ = 0;
   double travel_ = 0;  // how far this round has moved the fitted values

@@ -81,11 +81,12 @@ class Descent {
     at_zero_ = quadratic_.restart(Vector::Zero(p));
     double goal = kInfinity;
     Progress progress;
-    for (Vector pull = d_.isZero(0) ? at_zero_ : whole_pull();; pull = whole_pull()) {
+    for (Vector minus_gradient = d_.isZero(0) ? at_zero_ : whole_minus_gradient();;
+         minus_gradient = whole_minus_gradient()) {
       const Vector violations =
-          Vector::NullaryExpr(p, [&](Index j) { return violation(j, pull[j]); });
+          Vector::NullaryExpr(p, [&](Index j) { return violation(j, minus_gradient[j]); });
       const double worst = violations.maxCoeff();
-      const Gap gap = duality_gap(pull);
+      const Gap gap = duality_gap(minus_gradient);
       progress.gap = std::isnan(gap.value) ? violations.squaredNorm() : gap.value;
       if (!std::isfinite(worst)) return progress;
 
@@ -94,7 +95,8 @@ class Descent {
       const Index m = std::ssize(face);
       const double floor = kRounding * (fixed_size() + d_.cwiseAbs().dot(norms_) / 4);
       const bool is_at_floor = worst <= floor, is_last = is_at_floor || must_stop(progress, m),
-                 has_vanished = is_at_floor && floor <= kDirectError * residual_norm(pull);
+                 has_vanished =
+                     is_at_floor && floor <= kDirectError * residual_norm(minus_gradient);
       progress.is_converged = (has_vanished && m > kLargeFace) || (is_at_floor && interpolates(m));
       if (progress.is_converged) return progress;
 
@@ -102,7 +104,7 @@ class Descent {
           index_range(p), [&](Index j) { return is_free(j) || violations[j] <= floor; });
       if (is_face_settled && m <= kMostNewton &&
           (is_last || newton_cost(m) <= std::max(spent_since_check_, kCheapNewton))) {
-        const Verdict verdict = check_face(face, pull, progress.gap);
+        const Verdict verdict = check_face(face, minus_gradient, progress.gap);
         const bool is_costly = double(magnitudes_.n_samples) * m * m > kCostlyFactor;
         progress.is_converged = verdict == Verdict::shown ||
                                 (verdict == Verdict::undecided && has_vanished && is_costly);
@@ -111,7 +113,7 @@ class Descent {
       }
       if (is_last) return progress;
 
-      const bool is_complete = choose_working_set(pull, violations, gap);
+      const bool is_complete = choose_working_set(minus_gradient, violations, gap);
       // A set that lacks violators is only solved roughly.
       goal = std::max(is_complete ? 1e-3 * std::min(worst, goal) : 0.1 * worst, 0.5 * floor);
       solve_working_set(goal, progress);
@@ -137,8 +139,8 @@ class Descent {
     return magnitudes_.target_norm + kinks_.mean.cwiseProduct(norms_).norm();
   }
   // NaN if unknown.
-  double residual_norm(const Vector& pull) const {
-    return std::sqrt(std::max(quadratic_.constant - d_.dot(at_zero_ + pull), 0.0));
+  double residual_norm(const Vector& minus_gradient) const {
+    return std::sqrt(std::max(quadratic_.constant - d_.dot(at_zero_ + minus_gradient), 0.0));
   }
 
   double newton_cost(Index m) const { return quadratic_.block_cost(m) + m * m * (m / 6.0 + 100); }
@@ -160,14 +162,14 @@ class Descent {
 
   // One Newton step reaches the minimiser on the face, within an error that the factor bounds. That
   // is the answer if no sign can have changed, and no other slope can have turned downhill.
-  Verdict check_face(const Indices& face, const Vector& pull, double& gap) {
+  Verdict check_face(const Indices& face, const Vector& minus_gradient, double& gap) {
     const Index m = std::ssize(face);
     const bool is_repeat = face == checked_face_;
     if (!is_repeat) factorise_face(face);
     if (!(inverse_norm_ < kSingularInverse)) return Verdict::undecided;
 
     const Vector at = take_columns(d_, face), norms = take_columns(norms_, face),
-                 slope = take_columns(pull, face) -
+                 slope = take_columns(minus_gradient, face) -
                          take_columns(kinks_.l1, face).cwiseProduct(at.cwiseSign()) / 2;
     Vector step = slope;
     if (m > 0) solve_factored(face_factor_, Matrix::Map(step.data(), m, 1));
@@ -189,7 +191,8 @@ class Descent {
                  travel = std::sqrt(std::abs(step.dot(slope)));
     double steepest = -kInfinity;
     for (Index j = 0; j < d_.size(); ++j)
-      if (!is_free(j) && curvature_[j] > 0) steepest = std::max(steepest, downhill(j, pull[j]));
+      if (!is_free(j) && curvature_[j] > 0)
+        steepest = std::max(steepest, downhill(j, minus_gradient[j]));
     const bool is_optimal = steepest + travel + blur <= 0;
     if (!is_optimal && (is_repeat || travel <= blur)) return Verdict::undecided;
     put_columns(end, face, d_);
@@ -216,9 +219,9 @@ class Descent {
                         : kInfinity;
   }
 
-  Vector whole_pull() { return quadratic_.restart(d_) - ridge_.cwiseProduct(d_); }
+  Vector whole_minus_gradient() { return quadratic_.restart(d_) - ridge_.cwiseProduct(d_); }
   double pull_at(Index place) const {
-    return quadratic_.pull(place) - ridge_[working_[place]] * d_[working_[place]];
+    return quadratic_.minus_gradient(place) - ridge_[working_[place]] * d_[working_[place]];
   }
 
   void set(Index place, double value) {
@@ -227,45 +230,50 @@ class Descent {
   }
 
   // The steepest slope downhill along a coordinate, for a unit column. Negative if both ways rise.
-  double downhill(Index j, double pull) const {
-    const double half = kinks_.l1[j] / 2, up = pull - (d_[j] >= 0 ? half : -half),
-                 down = -pull - (d_[j] <= 0 ? half : -half);
+  double downhill(Index j, double minus_gradient) const {
+    const double half = kinks_.l1[j] / 2, up = minus_gradient - (d_[j] >= 0 ? half : -half),
+                 down = -minus_gradient - (d_[j] <= 0 ? half : -half);
     return (d_[j] > lower_[j] ? std::max(up, down) : up) * units_[j];
   }
-  double violation(Index j, double pull) const { return std::max(downhill(j, pull), 0.0); }
+  double violation(Index j, double minus_gradient) const {
+    return std::max(downhill(j, minus_gradient), 0.0);
+  }
 
   // The lesser of two: with the ridge as extra rows and the residual scaled to be feasible, and
   // with the ridge's own conjugate.
-  Gap duality_gap(const Vector& pull) const {
+  Gap duality_gap(const Vector& minus_gradient) const {
     Gap gap;
     if (std::isnan(quadratic_.constant) ||
         !(lower_.array() == 0 || lower_.array() == -kInfinity).all())
       return gap;
     double by_ridge = 0;
     for (Index j = 0; j < d_.size(); ++j) {
-      const double half = kinks_.l1[j] / 2, ridge = ridge_[j], of_data = pull[j] + ridge * d_[j];
+      const double half = kinks_.l1[j] / 2, ridge = ridge_[j],
+                   of_data = minus_gradient[j] + ridge * d_[j];
       const auto size = [&](double value) { return lower_[j] == 0 ? value : std::abs(value); };
-      if (size(pull[j]) > half) gap.dual_scale = std::min(gap.dual_scale, half / size(pull[j]));
+      if (size(minus_gradient[j]) > half)
+        gap.dual_scale = std::min(gap.dual_scale, half / size(minus_gradient[j]));
       const double excess = std::max(size(of_data) - half, 0.0);
       by_ridge += kinks_.l1[j] * std::abs(d_[j]) + (ridge * d_[j] - 2 * of_data) * d_[j] +
                   (excess > 0 ? excess * excess / ridge : 0);
     }
-    const double squares = std::pow(residual_norm(pull), 2), s = gap.dual_scale;
-    gap.of_lasso = std::max(
-        0.0, (1 - s) * (1 - s) * squares + kinks_.l1.dot(d_.cwiseAbs()) - 2 * s * d_.dot(pull));
+    const double squares = std::pow(residual_norm(minus_gradient), 2), s = gap.dual_scale;
+    gap.of_lasso = std::max(0.0, (1 - s) * (1 - s) * squares + kinks_.l1.dot(d_.cwiseAbs()) -
+                                     2 * s * d_.dot(minus_gradient));
     if (s > 0 || by_ridge < kInfinity) gap.value = std::clamp(by_ridge, 0.0, gap.of_lasso);
     return gap;
   }
 
   // The non-zero coefficients, and as many again of those nearest to entering that the gap does not
   // prove to be zero. Returns whether every violator is in.
-  bool choose_working_set(const Vector& pull, const Vector& violations, const Gap& gap) {
+  bool choose_working_set(const Vector& minus_gradient, const Vector& violations, const Gap& gap) {
     const double radius = std::sqrt(gap.of_lasso);
     working_.clear();
     Indices candidates;
     Vector nearness(d_.size());
     for (Index j = 0; j < d_.size(); ++j) {
-      const double size = lower_[j] == 0 ? pull[j] : std::abs(pull[j]), half = kinks_.l1[j] / 2;
+      const double size = lower_[j] == 0 ? minus_gradient[j] : std::abs(minus_gradient[j]),
+                   half = kinks_.l1[j] / 2;
       nearness[j] = (size - half) * units_[j];
       if (curvature_[j] == 0) continue;
       if (d_[j] != 0)
@@ -295,8 +303,9 @@ class Descent {
       Indices face;
       for (Index place = 0; place < std::ssize(working_); ++place) {
         const Index j = working_[place];
-        const double pull = pull_at(place), target = d_[j] * curvature_[j] + pull;
-        worst = std::max(worst, violation(j, pull));
+        const double minus_gradient = pull_at(place),
+                     target = d_[j] * curvature_[j] + minus_gradient;
+        worst = std::max(worst, violation(j, minus_gradient));
         set(place,
             std::max(lower_[j],
                      std::copysign(std::max(std::abs(target) - kinks_.l1[j] / 2, 0.0), target) /

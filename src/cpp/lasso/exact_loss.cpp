@@ -1,12 +1,12 @@
 #include "lasso/exact_loss.hpp"
 
-#include "gram/data_rows.hpp"
+#include "data/sparse_matrix.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/memory.hpp"
-#include "solve/gradient.hpp"
-#include "sparse/sparse_matrix.hpp"
+#include "summary/data_rows.hpp"
+#include "system/gradient.hpp"
 
 namespace ridgekit {
 namespace {
@@ -23,17 +23,17 @@ void absorb_kronecker(ConstMatrixRef left, const Matrix& right, const Indices& c
   }
 }
 
-// As ExactLoss::factor(), where the chosen coefficients are those at `places` in `design`.
-Matrix factor_from(const ExactLoss& loss, const Indices& chosen, Design& design,
+// As ExactLoss::factor(), where the chosen coefficients are those at `places` in `summary`.
+Matrix factor_from(const ExactLoss& loss, const Indices& chosen, Summary& summary,
                    const Indices& places) {
-  const Index m = std::ssize(chosen), k = loss.noise_root.cols(), p = design.moments().n_features;
+  const Index m = std::ssize(chosen), k = loss.noise_root.cols(), p = summary.moments().n_features;
   const Penalty penalty = loss.penalty();
   const Matrix noise = product(loss.noise_root.transpose(), loss.noise_root);
   Matrix r = zeros(m, m);
   for (Index a = 0; a < m; ++a) {
     for (Index b = a; b < m; ++b) {
       const auto [i, j] = std::minmax(places[a], places[b]);
-      r(a, b) = design.moments().products(i / k, j / k) * noise(i % k, j % k) +
+      r(a, b) = summary.moments().products(i / k, j / k) * noise(i % k, j % k) +
                 loss.shift * penalty(chosen[a], chosen[b]);
     }
   }
@@ -49,7 +49,7 @@ Matrix factor_from(const ExactLoss& loss, const Indices& chosen, Design& design,
     const Matrix of_targets = loss.target_prior ? loss.target_prior->root() : Matrix::Ones(1, 1);
     absorb_kronecker(loss.feature_prior.root(), std::sqrt(loss.shift) * of_targets, chosen, r);
   }
-  absorb_kronecker(design.triangle().r.topLeftCorner(p, p), loss.noise_root, places, r);
+  absorb_kronecker(summary.triangle().r.topLeftCorner(p, p), loss.noise_root, places, r);
   return r;
 }
 
@@ -66,23 +66,24 @@ Vector diagonal_from(const ExactLoss& loss, const Vector& squares) {
 }  // namespace
 
 // The pull is linear, so `low` adds that of a second set of columns, with no targets and no mean.
-Vector ExactLoss::pull(const Vector& high, const Vector& low, const Vector& prior_mean) const {
-  const Index k = std::ssize(targets), p = design.moments().n_features;
-  Columns of_data{Vector::Zero(2 * k), {}, Matrix::Zero(design.moments().n_targets, 2 * k)};
+Vector ExactLoss::minus_gradient(const Vector& high, const Vector& low,
+                                 const Vector& prior_mean) const {
+  const Index k = std::ssize(targets), p = summary.moments().n_features;
+  Problems of_data{Vector::Zero(2 * k), {}, Matrix::Zero(summary.moments().n_targets, 2 * k)};
   for (Index t = 0; t < k; ++t) of_data.rotation(targets[t], t) = 1;
   Matrix coef(p, 2 * k), means = Matrix::Zero(p * k, 2), flat(p * k, 2);
   coef << Matrix::Map(high.data(), p, k), Matrix::Map(low.data(), p, k);
-  const Matrix parts = exact_gradient(design, penalty(), of_data, coef).of_coef;
+  const Matrix parts = exact_gradient(summary, penalty(), of_data, coef).of_coef;
   const Matrix misfit = parts.leftCols(k) + parts.rightCols(k);
   Vector total =
       product(misfit, product(noise_root.transpose(), noise_root)).reshaped<Eigen::RowMajor>();
   if (shift == 0) return total;
   means.col(0) = prior_mean;
   flat << high.transpose(), low.transpose();
-  const Columns of_prior{Vector::Constant(2, shift), {}, {}, means};
+  const Problems of_prior{Vector::Constant(2, shift), {}, {}, means};
   const Matrix root = penalty().is_defined_by_root() ? penalty().root() : Matrix();
-  const auto of_high = prior_pull(penalty(), root, of_prior, flat, 0),
-             of_low = prior_pull(penalty(), root, of_prior, flat, 1);
+  const auto of_high = prior_gradient(penalty(), root, of_prior, flat, 0),
+             of_low = prior_gradient(penalty(), root, of_prior, flat, 1);
   for (Index j = 0; j < p * k; ++j)
     total[j] -= shift * (of_high[j].rounded() + of_low[j].rounded());
   return total;
@@ -92,14 +93,14 @@ Matrix ExactLoss::factor(const Indices& chosen) const {
   const Index m = std::ssize(chosen);
   constexpr const char *kJob = "the factor of the active columns", *kWayOut = "use a larger l1";
   require_memory(4.0 * m * m, kJob, kWayOut);
-  if (design.moments().products.rows() > 0) return factor_from(*this, chosen, design, chosen);
+  if (summary.moments().products.rows() > 0) return factor_from(*this, chosen, summary, chosen);
 
-  const auto& rows = static_cast<const DataRows&>(*design.source());
+  const auto& rows = static_cast<const DataRows&>(*summary.source());
   const Vector weights = rows.all_weights(), no_target = Vector::Zero(rows.n_rows);
   const auto factor_of_columns = [&](const ArrayView& x) {
     const DataRows picked(
         {x, no_target.transpose(), weights.transpose(), {}, rows.data().omit_nan});
-    Design of_picked(picked, design.moments().is_centred);
+    Summary of_picked(picked, summary.moments().is_centred);
     return factor_from(*this, chosen, of_picked, index_range(m));
   };
   if (const SparseMatrix* sparse = sparse_of(rows.data().x))
@@ -112,18 +113,18 @@ Matrix ExactLoss::factor(const Indices& chosen) const {
 }
 
 Vector ExactLoss::column_norms() const {
-  return diagonal_from(*this, design.moments().summed_squares).cwiseSqrt();
+  return diagonal_from(*this, summary.moments().summed_squares).cwiseSqrt();
 }
 
 double ExactLoss::target_norm() const {
-  const Moments& moments = design.moments();
+  const Moments& moments = summary.moments();
   const Vector squares =
       take_columns(moments.summed_squares.segment(moments.n_features, moments.n_targets), targets);
   return std::sqrt(squares.dot(column_sums(noise_root.cwiseAbs2())));
 }
 
 double ExactLoss::cancellation() const {
-  const Moments& moments = design.moments();
+  const Moments& moments = summary.moments();
   const Vector summed = diagonal_from(*this, moments.summed_squares),
                centred = diagonal_from(*this, moments.products.rows() > 0
                                                   ? Vector(moments.gram().diagonal().cwiseMax(0))

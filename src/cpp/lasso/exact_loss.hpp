@@ -2,8 +2,8 @@
 // solvers see it.
 #pragma once
 
-#include "gram/design.hpp"
-#include "solve/penalty.hpp"
+#include "model/penalty.hpp"
+#include "summary/summary.hpp"
 
 namespace ridgekit {
 
@@ -11,7 +11,7 @@ namespace ridgekit {
 // twice Q = A (Kronecker) G + shift * Lambda (Kronecker) H.
 struct ExactLoss {
   // Minus half the gradient at high + low, from double-double sums.
-  Vector pull(const Vector& high, const Vector& low, const Vector& prior_mean) const;
+  Vector minus_gradient(const Vector& high, const Vector& low, const Vector& prior_mean) const;
   // An upper triangular R with R'R = Q at these coefficients: by Cholesky where refinement can make
   // up for that, and otherwise by QR.
   Matrix factor(const Indices& chosen) const;
@@ -25,7 +25,7 @@ struct ExactLoss {
   Penalty penalty() const { return Penalty(feature_prior, target_prior); }
 
   // If its moments have no products, its source must be DataRows.
-  Design& design;
+  Summary& summary;
   Indices targets;
   const Matrix& noise_root;  // F with F'F = G
   const Semidefinite& feature_prior;

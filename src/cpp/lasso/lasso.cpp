@@ -1,16 +1,16 @@
 #include "lasso/lasso.hpp"
 
+#include "data/sparse_matrix.hpp"
 #include "factor/qr_factor.hpp"
 #include "lasso/active_set.hpp"
 #include "lasso/descent.hpp"
 #include "linalg/product.hpp"
+#include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "solve/coupled.hpp"
-#include "solve/gradient.hpp"
-#include "solve/observed.hpp"
-#include "solve/solve.hpp"
-#include "sparse/sparse_matrix.hpp"
+#include "system/coupled.hpp"
+#include "system/gradient.hpp"
+#include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
@@ -28,10 +28,10 @@ Model with_common_null_space(const Data& data, Model model) {
                        data.weights.cols == 1 ? data.weights : ArrayView(),
                        {},
                        data.omit_nan});
-  Design design(rows, model.fit_intercept);
+  Summary summary(rows, model.fit_intercept);
   Matrix root = penalty.root();
-  annul_common_null_space(design, penalty,
-                          rank_threshold(design.moments().n_samples, penalty.size()), root);
+  annul_common_null_space(summary, penalty,
+                          rank_threshold(summary.moments().n_samples, penalty.size()), root);
   model.feature_prior.replace_root(std::move(root));
   return model;
 }
@@ -79,7 +79,7 @@ class Lasso {
     const double shift = loss.shift;
     loss.shift *= arguments_.scales.minCoeff();
     const Magnitudes magnitudes{loss.target_norm(), loss.cancellation(),
-                                loss.design.moments().n_samples};
+                                loss.summary.moments().n_samples};
     Vector coef = arguments_.start.size() ? flat(arguments_.start) : mean;
     for (Index s = 0; s < n_fits_; ++s) {
       const double scale = arguments_.scales[s];
@@ -103,9 +103,9 @@ class Lasso {
     }
   }
 
-  // Of target t, which is number c in `design`.
-  ExactLoss separate_loss(Design& design, Index c, Index t) const {
-    return {design, {c}, one_, model_.feature_prior, nullptr, model_.rotation.shifts[t]};
+  // Of target t, which is number c in `summary`.
+  ExactLoss separate_loss(Summary& summary, Index c, Index t) const {
+    return {summary, {c}, one_, model_.feature_prior, nullptr, model_.rotation.shifts[t]};
   }
 
   static Matrix whole_gram(const Moments& moments) {
@@ -128,14 +128,14 @@ class Lasso {
     const auto quadratic =
         (sparse_of(data_.x) ? quadratic_on_sparse : quadratic_on_dense)(rows, model_.fit_intercept);
     if (!quadratic) return;
-    Design design(rows, quadratic->moments());
+    Summary summary(rows, quadratic->moments());
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const Index t = targets[c];
       quadratic->set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
       follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
-                  separate_loss(design, c, t), [&](double) -> Quadratic& { return *quadratic; });
+                  separate_loss(summary, c, t), [&](double) -> Quadratic& { return *quadratic; });
     }
-    set_intercepts(design.moments(), targets);
+    set_intercepts(summary.moments(), targets);
   }
 
   void solve_separable(const DataRows& rows, const Indices& targets) {
@@ -149,57 +149,57 @@ class Lasso {
     if (prior.is_diagonal() &&
         (p_ > rows.n_rows || p_ > (is_sparse ? kMostSparseGramFeatures : kMostGramFeatures)))
       return solve_on_residuals(rows, targets, precisions);
-    Design design(rows, model_.fit_intercept);
-    const Moments& moments = design.moments();
+    Summary summary(rows, model_.fit_intercept);
+    const Moments& moments = summary.moments();
     if (moments.n_samples == 0) return;
     const Matrix gram = whole_gram(moments), means = take_columns(prior_mean_, targets),
-                 pulls = moments.cross() - product(gram, means);
-    const Vector constants = moments.centred_squares().segment(p_, pulls.cols()) -
-                             column_sums(means.cwiseProduct(moments.cross() + pulls));
+                 minus_gradients = moments.cross() - product(gram, means);
+    const Vector constants = moments.centred_squares().segment(p_, minus_gradients.cols()) -
+                             column_sums(means.cwiseProduct(moments.cross() + minus_gradients));
     const Penalty penalty(prior);
     std::unique_ptr<Quadratic> quadratic;
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const double shift = model_.rotation.shifts[targets[c]];
       follow_path({targets[c]}, variances_[targets[c]], shift * precisions,
-                  separate_loss(design, c, targets[c]), [&](double scale) -> Quadratic& {
+                  separate_loss(summary, c, targets[c]), [&](double scale) -> Quadratic& {
                     return *(quadratic = quadratic_on_gram(
                                  gram, one_, prior.is_diagonal() ? nullptr : &penalty,
-                                 scale * shift, pulls.col(c), constants[c]));
+                                 scale * shift, minus_gradients.col(c), constants[c]));
                   });
     }
     set_intercepts(moments, targets);
   }
 
-  // All the coefficients together. `design` is of the flattened ones where `noise_root` is 1 x 1.
-  void solve_tied(Design& design, const Matrix& noise_root) {
-    const Moments& moments = design.moments();
+  // All the coefficients together. `summary` is of the flattened ones where `noise_root` is 1 x 1.
+  void solve_tied(Summary& summary, const Matrix& noise_root) {
+    const Moments& moments = summary.moments();
     const Matrix noise = product(noise_root.transpose(), noise_root);
     const Matrix gram = whole_gram(moments);
     const Matrix misfit =
         moments.cross() - product(gram, Matrix::Map(prior_mean_.data(), gram.rows(), noise.rows()));
-    const Vector pull = product(misfit, noise).reshaped<Eigen::RowMajor>();
+    const Vector minus_gradient = product(misfit, noise).reshaped<Eigen::RowMajor>();
     const ExactLoss loss{
-        design, index_range(noise.rows()), noise_root, model_.feature_prior, &model_.target_prior,
+        summary, index_range(noise.rows()), noise_root, model_.feature_prior, &model_.target_prior,
         1};
     const Penalty penalty = loss.penalty();
     std::unique_ptr<Quadratic> quadratic;
     follow_path(index_range(k_), 1, Vector::Zero(p_ * k_), loss, [&](double scale) -> Quadratic& {
-      return *(quadratic = quadratic_on_gram(gram, noise, &penalty, scale, pull, kNaN));
+      return *(quadratic = quadratic_on_gram(gram, noise, &penalty, scale, minus_gradient, kNaN));
     });
   }
 
   void solve_kronecker() {
     const DataRows rows(data_);
-    Design design(rows, model_.fit_intercept);
-    if (design.moments().n_samples == 0) throw NoData();
-    solve_tied(design, NoiseRoot(model_.noise, model_.noise_is_covariance).root);
-    set_intercepts(design.moments(), index_range(k_));
+    Summary summary(rows, model_.fit_intercept);
+    if (summary.moments().n_samples == 0) throw NoData();
+    solve_tied(summary, NoiseRoot(model_.noise, model_.noise_is_covariance).root);
+    set_intercepts(summary.moments(), index_range(k_));
     path_.solution.methods |= kKronecker;
   }
 
   void solve_coupled() {
     CoupledSystem system(data_, model_, arguments_.scales, Need::coefficients);
-    solve_tied(system.flat.design(), one_);
+    solve_tied(system.flat.summary(), one_);
     for (Index s = 0; s < n_fits_; ++s) {
       const Matrix coef = path_.solution.coef.middleCols(s * k_, k_);
       path_.solution.intercept.segment(s * k_, k_) =

@@ -1,10 +1,10 @@
 // The model with a Laplace prior as well: L + the sum of l1[j] |W - W0|(j, t).
 #pragma once
 
-#include "gram/data.hpp"
+#include "data/data.hpp"
 #include "lasso/terms.hpp"
-#include "solve/columns.hpp"
-#include "solve/model.hpp"
+#include "model/model.hpp"
+#include "model/problems.hpp"
 
 namespace ridgekit {
 

@@ -1,5 +1,5 @@
-#include "gram/shifted_rows.hpp"
-#include "gram/subset.hpp"
+#include "data/shifted_rows.hpp"
+#include "data/subset.hpp"
 #include "lasso/quadratic.hpp"
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
@@ -52,10 +52,11 @@ class OnDense final : public ResidualQuadratic {
     residuals_ = y_;
     for (const Index j : active) add_scaled(-d[j], columns_[j], y_.size(), residuals_.data());
     const Vector weighted = residuals_.cwiseProduct(roots_);
-    Vector pull = -weighted.sum() * level_;
-    add_product(1, x_.transposed(), weighted.transpose(), Matrix::Map(pull.data(), pull.size(), 1));
-    for (const Index j : active) pull[j] = dot(columns_[j], residuals_.data(), y_.size());
-    return (diagonal.array() > 0).select(pull, 0);
+    Vector minus_gradient = -weighted.sum() * level_;
+    add_product(1, x_.transposed(), weighted.transpose(),
+                Matrix::Map(minus_gradient.data(), minus_gradient.size(), 1));
+    for (const Index j : active) minus_gradient[j] = dot(columns_[j], residuals_.data(), y_.size());
+    return (diagonal.array() > 0).select(minus_gradient, 0);
   }
 
   double focus(const Indices& working) override {
@@ -63,7 +64,7 @@ class OnDense final : public ResidualQuadratic {
     return 8.0 * y_.size() * working.size();
   }
 
-  double pull(Index place) const override {
+  double minus_gradient(Index place) const override {
     return dot(columns_[working_[place]], residuals_.data(), y_.size());
   }
   void move(Index place, double step) override {

@@ -8,8 +8,13 @@ namespace {
 
 class OnGram final : public Quadratic {
  public:
-  OnGram(const Matrix& gram, const Matrix& noise, const Penalty* penalty, double shift, Vector pull)
-      : gram_(gram), noise_(noise), penalty_(penalty), shift_(shift), at_zero_(std::move(pull)) {
+  OnGram(const Matrix& gram, const Matrix& noise, const Penalty* penalty, double shift,
+         Vector minus_gradient)
+      : gram_(gram),
+        noise_(noise),
+        penalty_(penalty),
+        shift_(shift),
+        at_zero_(std::move(minus_gradient)) {
     diagonal = Vector::NullaryExpr(at_zero_.size(), [&](Index i) { return entry(i, i); });
   }
 
@@ -30,13 +35,13 @@ class OnGram final : public Quadratic {
     for (Index a = 0; a < m; ++a)
       for (Index b = a; b < m; ++b) block_(a, b) = entry(working[a], working[b]);
     mirror_upper(block_);
-    pull_ = take_columns(whole_, working);
+    minus_gradient_ = take_columns(whole_, working);
     return 2.0 * m * m;
   }
 
-  double pull(Index place) const override { return pull_[place]; }
+  double minus_gradient(Index place) const override { return minus_gradient_[place]; }
   void move(Index place, double step) override {
-    add_scaled(-step, &block_(place, 0), pull_.size(), pull_.data());
+    add_scaled(-step, &block_(place, 0), minus_gradient_.size(), minus_gradient_.data());
   }
   Matrix block(const Indices& places) const override {
     return take_columns(take_rows(block_, places), places);
@@ -54,16 +59,16 @@ class OnGram final : public Quadratic {
   const Matrix &gram_, &noise_;
   const Penalty* penalty_;
   double shift_;
-  Vector at_zero_, whole_, pull_;
+  Vector at_zero_, whole_, minus_gradient_;
   Matrix block_;
 };
 
 }  // namespace
 
 std::unique_ptr<Quadratic> quadratic_on_gram(const Matrix& gram, const Matrix& noise,
-                                             const Penalty* penalty, double shift, Vector pull,
-                                             double constant) {
-  auto quadratic = std::make_unique<OnGram>(gram, noise, penalty, shift, std::move(pull));
+                                             const Penalty* penalty, double shift,
+                                             Vector minus_gradient, double constant) {
+  auto quadratic = std::make_unique<OnGram>(gram, noise, penalty, shift, std::move(minus_gradient));
   quadratic->constant = constant;
   return quadratic;
 }

@@ -1,7 +1,7 @@
 #include "lasso/quadratic.hpp"
 #include "linalg/product.hpp"
 #include "runtime/memory.hpp"
-#include "sparse/sparse_design.hpp"
+#include "summary/sparse_summary.hpp"
 
 namespace ridgekit {
 namespace {
@@ -10,31 +10,31 @@ namespace {
 class OnSparse final : public ResidualQuadratic {
  public:
   OnSparse(const DataRows& rows, bool centre)
-      : design(rows, centre),
-        columns_(design.x().by_columns()),
-        targets_(design.centred_targets()) {
-    diagonal = (design.squares - total() * design.offset.cwiseAbs2()).cwiseMax(0);
+      : summary(rows, centre),
+        columns_(summary.x().by_columns()),
+        targets_(summary.centred_targets()) {
+    diagonal = (summary.squares - total() * summary.offset.cwiseAbs2()).cwiseMax(0);
   }
 
   void set_target(Index t, const Vector& prior_mean) override {
     y_ = targets_.col(t);
     if (prior_mean.size())
-      y_ -= product(design.x(), prior_mean.transpose()).transpose() -
-            Vector::Constant(y_.size(), design.offset.dot(prior_mean));
-    constant = y_.cwiseAbs2().dot(design.weights);
+      y_ -= product(summary.x(), prior_mean.transpose()).transpose() -
+            Vector::Constant(y_.size(), summary.offset.dot(prior_mean));
+    constant = y_.cwiseAbs2().dot(summary.weights);
   }
 
-  Moments moments() const override { return design.moments(Extent::none); }
+  Moments moments() const override { return summary.moments(Extent::none); }
 
   Vector restart(const Vector& d) override {
-    residuals_ = y_.cwiseProduct(design.weights);
+    residuals_ = y_.cwiseProduct(summary.weights);
     residual_sum_ = residuals_.sum();
     for (Index j = 0; j < d.size(); ++j)
       if (d[j] != 0) move_column(j, d[j]);
-    Vector pull = -residual_sum_ * design.offset;
-    add_product(1, ArrayView(design.x()).transposed(), residuals_.transpose(),
-                Matrix::Map(pull.data(), pull.size(), 1));
-    return pull;
+    Vector minus_gradient = -residual_sum_ * summary.offset;
+    add_product(1, ArrayView(summary.x()).transposed(), residuals_.transpose(),
+                Matrix::Map(minus_gradient.data(), minus_gradient.size(), 1));
+    return minus_gradient;
   }
 
   double focus(const Indices& working) override {
@@ -44,11 +44,11 @@ class OnSparse final : public ResidualQuadratic {
     return 64.0 * (n_entries_ + working.size());
   }
 
-  double pull(Index place) const override {
+  double minus_gradient(Index place) const override {
     const Index j = working_[place], first = columns_.starts[j];
     return sparse_dot(columns_.indices + first, columns_.values + first,
                       columns_.starts[j + 1] - first, residuals_.data()) -
-           design.offset[j] * residual_sum_;
+           summary.offset[j] * residual_sum_;
   }
 
   void move(Index place, double step) override { move_column(working_[place], step); }
@@ -56,9 +56,9 @@ class OnSparse final : public ResidualQuadratic {
   Matrix block(const Indices& places) const override {
     Indices chosen;
     for (const Index place : places) chosen.push_back(working_[place]);
-    const Vector offset = take_columns(design.offset, chosen);
+    const Vector offset = take_columns(summary.offset, chosen);
     Matrix gram = zeros(offset.size(), offset.size());
-    add_sparse_gram(columns_.pick(chosen).transposed(y_.size()), design.weights, gram);
+    add_sparse_gram(columns_.pick(chosen).transposed(y_.size()), summary.weights, gram);
     add_product(-total(), offset.transpose(), offset, gram, Part::upper);
     return gram;
   }
@@ -68,22 +68,22 @@ class OnSparse final : public ResidualQuadratic {
   }
 
   double misfit() const override {
-    const auto weights = design.weights.array();
+    const auto weights = summary.weights.array();
     const Vector centred =
-        residuals_ - residual_sum_ / total() * design.of_targets.is_centred * design.weights;
+        residuals_ - residual_sum_ / total() * summary.of_targets.is_centred * summary.weights;
     return (weights > 0).select(centred.array() * weights.rsqrt(), 0).matrix().norm();
   }
 
-  const SparseDesign design;
+  const SparseSummary summary;
 
  private:
-  double total() const { return design.of_targets.total_weight; }
+  double total() const { return summary.of_targets.total_weight; }
 
   void move_column(Index j, double step) {
     for (Index e = columns_.starts[j]; e < columns_.starts[j + 1]; ++e)
       residuals_[columns_.indices[e]] -=
-          step * columns_.values[e] * design.weights[columns_.indices[e]];
-    residual_sum_ -= step * total() * design.offset[j];
+          step * columns_.values[e] * summary.weights[columns_.indices[e]];
+    residual_sum_ -= step * total() * summary.offset[j];
   }
 
   const Compressed& columns_;
@@ -97,7 +97,7 @@ class OnSparse final : public ResidualQuadratic {
 
 std::unique_ptr<ResidualQuadratic> quadratic_on_sparse(const DataRows& rows, bool centre) {
   auto quadratic = std::make_unique<OnSparse>(rows, centre);
-  if (quadratic->design.of_targets.n_samples == 0) return nullptr;
+  if (quadratic->summary.of_targets.n_samples == 0) return nullptr;
   return quadratic;
 }
 

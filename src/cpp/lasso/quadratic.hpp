@@ -1,9 +1,9 @@
 // The smooth part of the lasso's objective, as coordinate descent sees it.
 #pragma once
 
-#include "gram/data_rows.hpp"
-#include "gram/moments.hpp"
-#include "solve/penalty.hpp"
+#include "model/penalty.hpp"
+#include "summary/data_rows.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 
@@ -17,7 +17,7 @@ class Quadratic {
   // Until the next restart, coordinates are places in `working`. Returns the multiply-adds of a
   // sweep.
   virtual double focus(const Indices& working) = 0;
-  virtual double pull(Index place) const = 0;
+  virtual double minus_gradient(Index place) const = 0;
   virtual void move(Index place, double step) = 0;
   // The upper part of Q at these places, and what that costs.
   virtual Matrix block(const Indices& places) const = 0;
@@ -32,8 +32,8 @@ class Quadratic {
 // Q = A (Kronecker) G + shift * penalty, for `gram` = A in full and `noise` = G. All must outlive
 // it.
 std::unique_ptr<Quadratic> quadratic_on_gram(const Matrix& gram, const Matrix& noise,
-                                             const Penalty* penalty, double shift, Vector pull,
-                                             double constant);
+                                             const Penalty* penalty, double shift,
+                                             Vector minus_gradient, double constant);
 
 // Q = X'MX about the mean, which is never formed: moves update the residuals.
 class ResidualQuadratic : public Quadratic {

@@ -77,7 +77,7 @@ class Pool {
   // A caller that finds the workers taken does the same tasks alone.
   void run(Job& job) {
     if (taken_.exchange(true)) return job.work();
-    hire(job.free_seats);
+    start_workers(job.free_seats);
     job_ = &job;
     {
       const std::lock_guard lock(mutex_);
@@ -96,7 +96,7 @@ class Pool {
   }
 
  private:
-  void hire(Index n_wanted) {
+  void start_workers(Index n_wanted) {
     try {
       for (; n_workers_ < n_wanted; ++n_workers_) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {

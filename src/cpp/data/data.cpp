@@ -1,0 +1,39 @@
+#include "data/data.hpp"
+
+#include "runtime/errors.hpp"
+
+#include "data/sparse_matrix.hpp"
+
+namespace ridgekit {
+
+void Data::check_weights() const {
+  if (const auto bad = find_entry(weights, [](double w) { return !(w >= 0 && w < kInfinity); }))
+    throw bad_value(
+        "sample_weight", bad->value, weights.lazy || weights.row_stride ? bad->row : kNoIndex,
+        weights.cols > 1 ? bad->col : kNoIndex, "weights must be finite and not negative");
+}
+
+void Data::check_values(const ArrayView& array, const char* name) const {
+  bool (*const is_bad)(double) = omit_nan ? +[](double value) { return std::isinf(value); }
+                                          : +[](double value) { return !std::isfinite(value); };
+  const SparseMatrix* const sparse = sparse_of(array);
+  const auto bad = sparse ? sparse->find_non_finite(is_bad) : find_entry(array, is_bad, true);
+  if (!bad) return;
+  throw bad_value(name, bad->value, bad->row, array.cols > 1 ? bad->col : kNoIndex,
+                  std::isnan(bad->value)
+                      ? "values must be finite, or fit with nan_policy=\"omit\" to allow NaN"
+                      : "values must be finite");
+}
+
+void Data::check_all() const {
+  check_weights();
+  check_values(y, "Y");
+  check_values(x, "X");
+}
+
+Matrix Data::entry_weights(Index first, Index count) const {
+  if (weights.empty()) return Matrix::Ones(count, n_targets());
+  return weights.middle_rows(first, count).to_matrix().replicate(1, n_targets() / weights.cols);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,142 @@
+#include "data/formats.hpp"
+
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+
+namespace ridgekit {
+namespace {
+
+BadInput malformed(const std::string& fault) {
+  return BadInput("the sparse X is malformed: " + fault);
+}
+
+template <class Scalar>
+const Scalar* in_place(const ArrayView& column, ScalarType type) {
+  const bool fits = column.type == type && !column.byte_swapped &&
+                    column.row_stride == sizeof(Scalar) &&
+                    reinterpret_cast<std::uintptr_t>(column.data) % sizeof(Scalar) == 0;
+  return fits ? reinterpret_cast<const Scalar*>(column.data) : nullptr;
+}
+
+// The first `count` entries, each in [0, limit).
+template <class Integer>
+std::vector<Integer> read_indices(const ArrayView& column, Index count, Index limit,
+                                  const char* name) {
+  constexpr Index kStep = 1024;
+  std::vector<Integer> indices;
+  reserve_huge(indices, count);
+  indices.resize(count);
+  double block[kStep];
+  for (Index first = 0; first < count; first += kStep) {
+    const Index size = std::min(kStep, count - first);
+    column.middle_rows(first, size).copy_to(block, 1);
+    for (Index i = 0; i < size; ++i) {
+      if (!(block[i] >= 0 && block[i] < limit))
+        throw malformed(bad_value(name, block[i], kNoIndex, first + i,
+                                  "it must be from 0 to " + std::to_string(limit - 1))
+                            .what());
+      indices[first + i] = static_cast<Integer>(block[i]);
+    }
+  }
+  return indices;
+}
+
+bool is_canonical(const Compressed& runs, Index width) {
+  // Every place where the indices fail to rise must be the start of a run.
+  Index n_falls = 0;
+  for (Index e = 1; e < runs.size(); ++e) n_falls += runs.indices[e] <= runs.indices[e - 1];
+  for (Index run = 0; run < runs.n_runs(); ++run) {
+    const Index first = runs.starts[run], end = runs.starts[run + 1];
+    if (first == end) continue;
+    if (runs.indices[first] < 0 || runs.indices[end - 1] >= width) return false;
+    n_falls -= first > 0 && runs.indices[first] <= runs.indices[first - 1];
+  }
+  return n_falls == 0;
+}
+
+// For owned entries whose indices never fall.
+void sum_repeats(Compressed& runs) {
+  Index kept = 0;
+  for (Index run = 0, e = 0; run < runs.n_runs(); runs.starts[++run] = kept) {
+    for (const Index first = kept; e < runs.starts[run + 1]; ++e) {
+      if (kept > first && runs.indices[e] == runs.indices[kept - 1]) {
+        runs.owned_values[kept - 1] += runs.values[e];
+      } else {
+        runs.owned_indices[kept] = runs.indices[e];
+        runs.owned_values[kept++] = runs.values[e];
+      }
+    }
+  }
+}
+
+Compressed runs_of_coordinates(const SparseArrays& arrays) {
+  const Index size = arrays.values.rows;
+  if (arrays.outer.rows != size) throw malformed("its rows and its values differ in number");
+  const auto rows = read_indices<std::int32_t>(arrays.outer, size, arrays.n_rows, "row"),
+             cols = read_indices<std::int32_t>(arrays.inner, size, arrays.n_cols, "col");
+  const Matrix values = arrays.values.to_matrix();
+  Compressed runs;
+  runs.starts.assign(arrays.n_rows + 1, 0);
+  for (const Index row : rows) ++runs.starts[row + 1];
+  std::partial_sum(runs.starts.begin(), runs.starts.end(), runs.starts.begin());
+  Indices places = runs.starts;
+  runs.owned_indices.resize(size);
+  runs.owned_values.resize(size);
+  for (Index e = 0; e < size; ++e) {
+    runs.owned_indices[places[rows[e]]] = cols[e];
+    runs.owned_values[places[rows[e]]++] = values(e);
+  }
+  runs.own();
+  return runs;
+}
+
+Compressed runs_of_offsets(const SparseArrays& arrays, Index n_runs, Index width) {
+  if (arrays.outer.rows != n_runs + 1)
+    throw malformed("indptr has " + std::to_string(arrays.outer.rows) + " entries and needs " +
+                    std::to_string(n_runs + 1));
+  Compressed runs;
+  runs.starts = read_indices<Index>(arrays.outer, n_runs + 1, arrays.values.rows + 1, "indptr");
+  if (runs.starts[0] != 0 || !std::ranges::is_sorted(runs.starts))
+    throw malformed("indptr must start at 0 and never fall");
+  runs.indices = in_place<std::int32_t>(arrays.inner, ScalarType::int32);
+  if (!runs.indices || !is_canonical(runs, width)) {
+    runs.owned_indices = read_indices<std::int32_t>(arrays.inner, runs.size(), width, "indices");
+    runs.indices = runs.owned_indices.data();
+  }
+  runs.values = in_place<double>(arrays.values, ScalarType::float64);
+  if (!runs.values) {
+    reserve_huge(runs.owned_values, runs.size());
+    runs.owned_values.resize(runs.size());
+    arrays.values.middle_rows(0, runs.size()).copy_to(runs.owned_values.data(), 1);
+    runs.values = runs.owned_values.data();
+  }
+  return runs;
+}
+
+}  // namespace
+
+std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays) {
+  if (std::max(arrays.n_rows, arrays.n_cols) > std::numeric_limits<std::int32_t>::max())
+    throw BadInput("a sparse X may have at most 2,147,483,647 rows and columns");
+  if (arrays.inner.rows != arrays.values.rows)
+    throw malformed("its indices and its values differ in number");
+  require_memory(2.0 * (arrays.n_rows + arrays.n_cols), "the offsets of the sparse X",
+                 "drop its empty rows and columns");
+  bool is_by_rows = arrays.format != SparseArrays::Format::csc;
+  const Index width = is_by_rows ? arrays.n_cols : arrays.n_rows;
+  Compressed runs =
+      arrays.format == SparseArrays::Format::coo
+          ? runs_of_coordinates(arrays)
+          : runs_of_offsets(arrays, is_by_rows ? arrays.n_rows : arrays.n_cols, width);
+  if (!runs.owned_indices.empty() && !is_canonical(runs, width)) {
+    // Turning the matrix round sorts it.
+    runs = runs.transposed(width);
+    is_by_rows = !is_by_rows;
+    sum_repeats(runs);
+    if (arrays.values.type == ScalarType::boolean)
+      for (double& value : runs.owned_values) value = std::min(value, 1.0);
+  }
+  return std::make_unique<SparseMatrix>(arrays.n_rows, arrays.n_cols, std::move(runs), is_by_rows);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,22 @@
+// From SciPy's arrays, which may be unsorted, repeated or malformed.
+#pragma once
+
+#include "data/sparse_matrix.hpp"
+
+namespace ridgekit {
+
+// Each array is one column. `outer` holds the offsets of rows or columns, or for coordinates the
+// rows.
+struct SparseArrays {
+  enum class Format { csr, csc, coo };
+
+  Format format;
+  Index n_rows, n_cols;
+  ArrayView values, outer, inner;
+};
+
+// Reads canonical float64 values with 32-bit indices in place, so they must outlive the result.
+// Repeated entries are summed. Throws BadInput for an index out of range.
+std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays);
+
+}  // namespace ridgekit

@@ -1,0 +1,236 @@
+#include "data/sparse_matrix.hpp"
+
+#include "linalg/row_operations.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+// In multiply-adds of a dense product.
+constexpr double kEntryCost = 24;
+
+void copy_runs(const Compressed& runs, Index run, Index first, MatrixRef out) {
+  for (Index i = 0; i < out.rows(); ++i) {
+    std::fill_n(&out(i, 0), out.cols(), 0.0);
+    const std::int32_t* const end = runs.indices + runs.starts[run + i + 1];
+    for (auto* at = std::lower_bound(runs.indices + runs.starts[run + i], end, first);
+         at != end && *at < first + out.cols(); ++at)
+      out(i, *at - first) = runs.values[at - runs.indices];
+  }
+}
+
+// into += scale * (the run's entries times those rows of `right`), with the sums in registers.
+void add_run_product(double scale, const Compressed& runs, Index run, const double* right, Index k,
+                     double* into) {
+  using namespace simd;
+  constexpr int kMostVectors = 8;
+  for (Index first = 0; first < k; first += kMostVectors * kLanes) {
+    const Index width = std::min<Index>(kMostVectors * kLanes, k - first);
+    with_constant<kMostVectors>(
+        ceil_div(width, kLanes), [&](auto n_vectors) __attribute__((always_inline)) {
+          constexpr int kVectors = n_vectors;
+          const auto lanes = [&](int v) { return v < kVectors - 1 ? kLanes : width - v * kLanes; };
+          Vec sums[kVectors] = {};
+          for (Index e = runs.starts[run], end = runs.starts[run + 1]; e < end; ++e) {
+            const double* const row = right + runs.indices[e] * k + first;
+            const Vec value = splat(runs.values[e]);
+            RIDGEKIT_UNROLL
+            for (int v = 0; v < kVectors; ++v)
+              sums[v] = fma(value, load_first(row + v * kLanes, lanes(v)), sums[v]);
+          }
+          RIDGEKIT_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            double* const at = into + first + v * kLanes;
+            store_first(at, fma(splat(scale), sums[v], load_first(at, lanes(v))), lanes(v));
+          }
+        });
+  }
+}
+
+// Ranges of runs with about equal numbers of entries.
+void for_even_ranges(const Compressed& runs, Index first, Index count, Index n_parts,
+                     FunctionRef<void(Index, Index, Index)> body) {
+  const auto begin = runs.starts.begin() + first, end = begin + count;
+  const auto edge = [&](Index part) {
+    return part == n_parts
+               ? first + count
+               : std::lower_bound(begin, end, *begin + (*end - *begin) * part / n_parts) -
+                     runs.starts.begin();
+  };
+  parallel_for(n_parts, n_parts, [&](Index part) { body(part, edge(part), edge(part + 1)); });
+}
+
+}  // namespace
+
+void Compressed::own() {
+  indices = owned_indices.data();
+  values = owned_values.data();
+}
+
+Compressed Compressed::transposed(Index width) const {
+  require_memory(1.5 * size() + 4.0 * width, "the sparse matrix in its other orientation",
+                 "use fewer rows");
+  Compressed other;
+  other.starts.assign(width + 1, 0);
+  reserve_huge(other.owned_indices, size());
+  reserve_huge(other.owned_values, size());
+  other.owned_indices.resize(size());
+  other.owned_values.resize(size());
+  const Index n_parts =
+      std::min(threads_for(4 * kEntryCost * size()), 1 + size() / (2 * width + 1));
+  std::vector<Indices> places(n_parts, Indices(width));
+  for_even_ranges(*this, 0, n_runs(), n_parts, [&](Index part, Index begin, Index end) {
+    for (Index e = starts[begin]; e < starts[end]; ++e) ++places[part][indices[e]];
+  });
+  for (Index j = 0, next = 0; j < width; other.starts[++j] = next)
+    for (Indices& place : places) next += std::exchange(place[j], next);
+  for_even_ranges(*this, 0, n_runs(), n_parts, [&](Index part, Index begin, Index end) {
+    Index* const place = places[part].data();
+    for (Index run = begin; run < end; ++run) {
+      if (run % 4096 == 4095) check_interrupt();
+      for (Index e = starts[run]; e < starts[run + 1]; ++e) {
+        const Index at = place[indices[e]]++;
+        other.owned_indices[at] = static_cast<std::int32_t>(run);
+        other.owned_values[at] = values[e];
+      }
+    }
+  });
+  other.own();
+  return other;
+}
+
+SparseMatrix::SparseMatrix(Index n_rows, Index n_cols, Compressed entries, bool is_by_rows)
+    : LazyMatrix(n_rows, n_cols), given_(std::move(entries)), is_by_rows_(is_by_rows) {}
+
+const Compressed& SparseMatrix::oriented(bool by_rows) const {
+  if (by_rows == is_by_rows_) return given_;
+  const std::lock_guard lock(mutex_);
+  if (!other_) other_ = given_.transposed(by_rows ? rows : cols);
+  return *other_;
+}
+
+void SparseMatrix::copy_block(Index row, Index col, MatrixRef out) const {
+  copy_runs(by_rows(), row, col, out);
+}
+void SparseMatrix::copy_transposed(Index row, Index col, MatrixRef out) const {
+  copy_runs(by_columns(), col, row, out);
+}
+
+bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayView& b,
+                               MatrixRef c) const {
+  if (part.cols < (part.is_flipped ? rows : cols)) return false;
+  const Index k = b.cols;
+  const Matrix copy = b.is_dense_rows() ? Matrix() : b.to_matrix();
+  const double* const right =
+      b.is_dense_rows() ? reinterpret_cast<const double*>(b.data) : copy.data();
+  const bool is_whole = part.rows == (part.is_flipped ? cols : rows);
+  // One product does not repay turning the matrix round.
+  if (part.is_flipped == is_by_rows_ && is_whole && !has_other()) {
+    for (Index run = 0; run < given_.n_runs(); ++run) {
+      if (run % 4096 == 4095) check_interrupt();
+      for (Index e = given_.starts[run]; e < given_.starts[run + 1]; ++e) {
+        if (k == 1)
+          c(given_.indices[e], 0) += scale * given_.values[e] * right[run];
+        else
+          add_scaled(scale * given_.values[e], right + run * k, k, &c(given_.indices[e], 0));
+      }
+    }
+    return true;
+  }
+  const Compressed& runs = oriented(!part.is_flipped);
+  const Index first = part.first_row,
+              n_entries = runs.starts[first + part.rows] - runs.starts[first];
+  for_even_ranges(runs, first, part.rows, threads_for(n_entries * (kEntryCost + k)),
+                  [&](Index, Index begin, Index end) {
+                    const std::int32_t* const indices = runs.indices;
+                    const double* const values = runs.values;
+                    for (Index run = begin; run < end; ++run) {
+                      if (run % 4096 == 4095) check_interrupt();
+                      const Index stop = runs.starts[run + 1];
+                      if (k > 1) {
+                        add_run_product(scale, runs, run, right, k, &c(run - first, 0));
+                        continue;
+                      }
+                      c(run - first, 0) +=
+                          scale * sparse_dot(indices + runs.starts[run], values + runs.starts[run],
+                                             stop - runs.starts[run], right);
+                    }
+                  });
+  return true;
+}
+
+bool SparseMatrix::has_other() const {
+  const std::lock_guard lock(mutex_);
+  return other_.has_value();
+}
+
+bool SparseMatrix::is_finite() const { return !has_non_finite(given_.values, given_.size()); }
+
+bool SparseMatrix::is_finite(Index row) const {
+  const Compressed& runs = by_rows();
+  return !has_non_finite(runs.values + runs.starts[row], runs.starts[row + 1] - runs.starts[row]);
+}
+
+std::optional<Entry> SparseMatrix::find_non_finite(bool (*is_wanted)(double)) const {
+  if (is_finite()) return {};
+  const Compressed& runs = by_rows();
+  const Index at = std::find_if(runs.values, runs.values + runs.size(), is_wanted) - runs.values;
+  if (at == runs.size()) return {};
+  return Entry{std::ranges::upper_bound(runs.starts, at) - runs.starts.begin() - 1,
+               runs.indices[at], runs.values[at]};
+}
+
+Compressed Compressed::pick(std::span<const Index> runs) const {
+  Compressed picked;
+  for (const Index i : runs) {
+    picked.owned_indices.insert(picked.owned_indices.end(), indices + starts[i],
+                                indices + starts[i + 1]);
+    picked.owned_values.insert(picked.owned_values.end(), values + starts[i],
+                               values + starts[i + 1]);
+    picked.starts.push_back(std::ssize(picked.owned_values));
+  }
+  picked.own();
+  return picked;
+}
+
+const SparseMatrix* sparse_of(const ArrayView& view) {
+  if (!view.lazy || view.is_flipped || view.rows != view.lazy->rows || view.cols != view.lazy->cols)
+    return nullptr;
+  return dynamic_cast<const SparseMatrix*>(view.lazy);
+}
+
+bool is_worth_sparse_gram(const Compressed& runs, Index width) {
+  double pairs = 0;
+  for (Index run = 0; run < runs.n_runs(); ++run)
+    pairs += std::pow(runs.starts[run + 1] - runs.starts[run], 2);
+  return kEntryCost * pairs < double(runs.n_runs()) * width * (width + 64);
+}
+
+void add_sparse_gram(const Compressed& runs, const Vector& weights, MatrixRef gram) {
+  // Each task takes a band of the result that fits the cache, and picks its entries from every run.
+  const Index width = gram.rows(), per_run = 1 + runs.size() / (1 + runs.n_runs());
+  const Index n_threads = threads_for(kEntryCost * runs.size() * per_run);
+  const Index n_bands = round_up(std::clamp<Index>(width * width / 250'000, 1, per_run), n_threads);
+  const auto edge = [&](Index band) {
+    return width - static_cast<Index>(width * std::sqrt(1 - double(band) / n_bands));
+  };
+  parallel_for(n_bands, n_threads, [&](Index band) {
+    const Index top = edge(band), bottom = edge(band + 1);
+    const std::int32_t* const indices = runs.indices;
+    const double* const values = runs.values;
+    for (Index run = 0; run < runs.n_runs(); ++run) {
+      if (run % 1024 == 1023) check_interrupt();
+      const Index end = runs.starts[run + 1];
+      Index e = runs.starts[run];
+      while (e < end && indices[e] < top) ++e;
+      for (; e < end && indices[e] < bottom; ++e) {
+        const double factor = weights[run] * values[e];
+        double* const row = &gram(indices[e], 0);
+        for (Index other = e; other < end; ++other) row[indices[other]] += factor * values[other];
+      }
+    }
+  });
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,25 @@
+// Some of the rows or targets of the data, for folds, groups and windows.
+#pragma once
+
+#include "data/data.hpp"
+
+namespace ridgekit {
+
+class Subset {
+ public:
+  // Reads dense X, Y and the weights in place, so they and `rows` must outlive this. Rows may
+  // repeat. Errors in reading it give positions within the subset.
+  static Subset of_rows(const Data& data, std::span<const Index> rows);
+  // Targets that share their weights, and no noise per row.
+  static Subset of_targets(const Data& data, const Indices& targets);
+
+  Data data;
+
+ private:
+  ArrayView pick(const ArrayView& array, std::span<const Index> rows);
+
+  std::vector<std::unique_ptr<LazyMatrix>> picked_;
+  Matrix copied_;
+};
+
+}  // namespace ridgekit

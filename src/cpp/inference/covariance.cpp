@@ -1,0 +1,164 @@
+#include "inference/covariance.hpp"
+
+#include "linalg/product.hpp"
+#include "model/problems.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+// A component along an undetermined direction counts from this share of its terms.
+constexpr double kNoticeable = 1e-8;
+
+// `outside` and `whole` are the squared lengths of each vector.
+void add_unseen(const Vector& outside, const Vector& whole, const Vector& prior,
+                MatrixRef variances) {
+  for (Index i = 0; i < variances.rows(); ++i)
+    for (Index c = 0; c < variances.cols(); ++c)
+      if (prior[c] < kInfinity || outside[i] > kNoticeable * kNoticeable * whole[i])
+        variances(i, c) += outside[i] * prior[c];
+}
+
+Matrix with_ones(const Matrix& x, const Vector& origin) {
+  Matrix z(x.rows(), x.cols() + 1);
+  z.leftCols(x.cols()) = x.rowwise() - origin;
+  z.rightCols(1).setOnes();
+  return z;
+}
+
+Matrix dual_part_variances(const CovariancePart& part, const ArrayView& x) {
+  const Indices& free = part.dual->free_features;
+  Matrix free_x(x.rows, std::ssize(free));
+  for (Index f = 0; f < free_x.cols(); ++f) x.column(free[f]).copy_to(&free_x(0, f), free_x.cols());
+  const Matrix along = part.along_root(free_x);
+  return part.dual->of_rows(x, along) + product(Matrix(along.cwiseAbs2()), part.variances);
+}
+
+Matrix part_variances(const CovariancePart& part, const Matrix& x) {
+  const Index p = x.cols();
+  Matrix z = with_ones(x, part.origin);
+  Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
+  if (part.null.rows() == 0) return variances;
+  const Matrix along = product(z, part.null.transpose());
+  z.leftCols(p) = x.cwiseAbs().rowwise() + part.origin.cwiseAbs();
+  const Matrix terms = product(z, Matrix(part.null.cwiseAbs()).transpose());
+  for (Index i = 0; i < x.rows(); ++i)
+    if ((along.row(i).array().abs() > kNoticeable * terms.row(i).array()).any())
+      variances.row(i).setConstant(kInfinity);
+  return variances;
+}
+
+}  // namespace
+
+void CovariancePart::clear_rounded_intercepts(const Vector& terms) {
+  const Index p = origin.size();
+  for (Index i = 0; i < terms.size(); ++i) {
+    const double at_origin = null.row(i).head(p).dot(origin);
+    if (std::abs(null(i, p) - at_origin) <= kNoticeable * terms[i]) null(i, p) = at_origin;
+  }
+}
+
+Matrix CovariancePart::along_root(const Matrix& x) const {
+  return product(with_ones(x, origin), root.transpose());
+}
+
+void UnseenDirections::project(MatrixRef rows) const {
+  add_product(-1, product(rows, basis.transpose()), basis, rows);
+}
+
+Matrix Covariance::deviations(Matrix variances) const {
+  if (mixing.size()) {
+    const Matrix shares = (mixing * scales.cwiseInverse().asDiagonal()).cwiseAbs2();
+    const Matrix is_infinite = variances.array().isInf().cast<double>();
+    variances = product(Matrix((is_infinite.array() > 0).select(0, variances)), shares);
+    if (!is_infinite.isZero(0))
+      variances = (product(is_infinite, shares).array() > kNoticeable * kNoticeable)
+                      .select(kInfinity, variances);
+  }
+  // The root comes first, since the variance itself may be out of range.
+  for (Index i = 0; i < variances.rows(); ++i) {
+    auto row = variances.row(i).array();
+    if ((row == kInfinity).any())
+      row = (row == kInfinity).select(kInfinity, row.sqrt() * scales.array());
+    else
+      row = row.sqrt() * scales.array();
+  }
+  return spread(std::move(variances));
+}
+
+Matrix Covariance::spread(Matrix rows) const {
+  if (places.empty()) return rows;
+  const Index n_repeats = rows.cols() / scales.size();
+  Matrix all = Matrix::Constant(rows.rows(), n_repeats * n_targets, kNaN);
+  put_columns(rows, path_columns(places, n_repeats, n_targets), all);
+  return all;
+}
+
+Matrix Covariance::of_coef() const {
+  const Index p = n_features;
+  Matrix variances = uninitialised(p, scales.size());
+  for (const CovariancePart& part : parts) {
+    const auto slopes = part.root.leftCols(part.origin.size());
+    Matrix own = product(Matrix(slopes.cwiseAbs2()).transpose(), part.variances);
+    for (Index j = 0; j < p && part.null.rows() > 0; ++j)
+      if (!part.null.col(j).isZero(0)) own.row(j).setConstant(kInfinity);
+    if (part.dual) {
+      const Matrix of_free = std::exchange(own, part.dual->of_coef(slopes));
+      for (Index f = 0; f < of_free.rows(); ++f)
+        own.row(part.dual->free_features[f]) += of_free.row(f);
+    }
+    if (parts.size() == 1)
+      variances = std::move(own);
+    else
+      put_columns(own, part.columns, variances);
+  }
+  if (unseen) {
+    Vector outside = 1 - column_sums(unseen->basis.cwiseAbs2()).array();
+    // Where that cancels, the length of the projection itself does not.
+    Indices near;
+    for (Index j = 0; j < p; ++j)
+      if (outside[j] < 1e-3) near.push_back(j);
+    Matrix units = zeros(std::ssize(near), p);
+    for (Index i = 0; i < units.rows(); ++i) units(i, near[i]) = 1;
+    unseen->project(units);
+    for (Index i = 0; i < units.rows(); ++i) outside[near[i]] = units.row(i).squaredNorm();
+    const Vector whole = unseen->scales.cwiseAbs2();
+    add_unseen(outside.cwiseProduct(whole), whole, unseen->variances, variances);
+  }
+  return deviations(std::move(variances));
+}
+
+Matrix Covariance::of_predictions(const ArrayView& x) const {
+  constexpr Index kMostRows = 240;
+  Matrix result = uninitialised(x.rows, places.empty() ? scales.size() : n_targets);
+  if (x.rows == 0) return result;
+  const double work_per_row =
+      is_dual() ? double(n_features) * parts[0].dual->x.rows : double(parts[0].root.size() + 100);
+  const Index n_threads = threads_for(x.rows * work_per_row);
+  const Index step = ceil_div(x.rows, round_up(ceil_div(x.rows, kMostRows), n_threads));
+  parallel_for(ceil_div(x.rows, step), n_threads, [&](Index task) {
+    check_interrupt();
+    const ArrayView block = x.middle_rows(task * step, std::min(step, x.rows - task * step));
+    Matrix rows = is_dual() ? Matrix() : block.to_matrix(), variances(block.rows, scales.size());
+    for (const CovariancePart& part : parts)
+      put_columns(part.dual ? dual_part_variances(part, block) : part_variances(part, rows),
+                  part.columns, variances);
+    if (unseen) {
+      rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();
+      const Vector whole = rows.rowwise().squaredNorm();
+      unseen->project(rows);
+      add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
+    }
+    result.middleRows(task * step, block.rows) = deviations(std::move(variances));
+  });
+  return result;
+}
+
+bool Covariance::is_proper() const {
+  const auto is_singular = [](const CovariancePart& part) { return part.null.rows() > 0; };
+  return std::ranges::none_of(parts, is_singular) && (!unseen || unseen->variances.allFinite());
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,280 @@
+#include "select/leave_one_out.hpp"
+
+#include "data/subset.hpp"
+#include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/parallel.hpp"
+#include "select/centred_rows.hpp"
+#include "system/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+// The amplification of rounding that leaves errors eight digits in practice.
+constexpr double kMostAmplification = 1e9;
+// What the covariance of the rows that are left may be expected to add to it.
+constexpr double kUsualJointCondition = 10;
+// Fewer rows than this are as quickly refitted one by one.
+constexpr size_t kLeastJointRows = 3;
+
+// A leverage h is rounded by epsilon times the amplification, which reaches the error times
+// h / (1 - h). Rows with a slack 1 - h above a tenth are kept up to kMostAmplification.
+double least_slack(const Inverse& inverse) {
+  const double amplification = inverse.amplification,
+               usual = std::clamp(2e-8 * amplification, 1e-5, 0.1);
+  if (amplification == kInfinity) return usual;
+  return std::max(usual, amplification / (amplification + kMostAmplification));
+}
+
+// In either form, an error is a numerator over a slack that depends only on the row and the shift.
+void add_ratios(const Grid& grid, Index first_row, Range scales, const Matrix& slack,
+                FunctionRef<Matrix(Range)> numerators, HeldOut& sums) {
+  const Index k = grid.n_targets();
+  const Matrix gains = slack.cwiseInverse();
+  for_each_part(scales, grid.scales_per_product(), [&](Range part) {
+    Matrix errors = numerators(part);
+    for (Index i = 0; i < errors.rows(); ++i) {
+      for (Index s = 0; s < part.count; ++s) {
+        if (grid.groups.size() == 1 && k > 1)
+          errors.row(i).segment(s * k, k) *= gains(i, grid.place(part.first + s, 0));
+        else
+          for (Index t = 0; t < k; ++t)
+            errors(i, s * k + t) *= gains(i, grid.place(part.first + s, t));
+      }
+    }
+    grid.rotate_back(errors);
+    sums.add(first_row, part, errors);
+  });
+}
+
+double work_per_row(const Expansion& expansion, Range scales) {
+  const double side = expansion.inverses[0].variances.rows();
+  return (side + 8) * (side + scales.count * (expansion.grid.n_targets() + 1));
+}
+
+Indices without(Indices rows, Index row) {
+  std::erase(rows, row);
+  return rows;
+}
+
+void add_refit(Index row, Range scales, const Solution& path, HeldOut& sums) {
+  sums.notes.add(path);
+  sums.add(row, scales, prediction_errors(sums.rows, row, 1, path));
+}
+
+}  // namespace
+
+void leave_each_out(const DualForm& form, HeldOut& sums) {
+  const Expansion& expansion = form.expansion();
+  const auto add_block = [&](Index first, Index count, HeldOut& own) {
+    Indices rows(count);
+    std::iota(rows.begin(), rows.end(), first);
+    const Expansion::Along along = form.along(rows);
+    Matrix slack = expansion.forms(along);
+    for (Index i = 0; i < count; ++i)
+      if (!form.is_safe(first + i)) slack.row(i).setConstant(kNaN);
+    const auto numerators = [&](Range part) {
+      Matrix found = Matrix::Zero(count, part.count * expansion.grid.n_targets());
+      expansion.add_fit(1, along, part, found);
+      return found;
+    };
+    add_ratios(expansion.grid, first, sums.scales, slack, numerators, own);
+  };
+  sums.add_blocks(work_per_row(expansion, sums.scales), add_block);
+}
+
+LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled)
+    : Validator(data, std::move(model), std::move(scales), is_coupled), rows_(data_) {
+  if (is_coupled_) return;
+  weights_ = rows_.all_weights();
+  Job job = Job::of(rows_, model_.feature_prior, grid_.shifts, Need::leverages);
+  job.n_problems = grid_.scales.size() * data_.n_targets();
+  job.n_rows = (weights_.array() > 0).count();
+  if (job.n_rows < 2) {
+    data_.check_all();
+    return;
+  }
+  const Plan route = plan(job);
+  if (route.form == Form::dual) {
+    dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept, route.rules);
+    if (auto form = DualForm::of(*dual_, rows_, grid_)) dual_form_.emplace(std::move(*form));
+    return;
+  }
+  primal_.emplace(Summary(rows_, model_.fit_intercept), Penalty(model_.feature_prior), route.rules);
+  const Moments& moments = primal_->summary().moments();
+  const Index p = data_.n_features();
+  const bool has_mean = model_.prior_mean.size() > 0;
+  expansion_.emplace(grid_, primal_->inverses(grid_.shifts),
+                     has_mean ? Matrix() : rotated_cross(moments, model_));
+  if (has_mean) return;
+  Vector squares = moments.centred_squares().segment(p, data_.n_targets());
+  // Rotated targets have no squares to judge by, so only a small amplification will serve them.
+  if (model_.rotation.into.size()) squares.setZero();
+  needs_coefficients_ = !expansion_->needs_no_refinement(moments.summed_squares.head(p), squares);
+}
+
+void LeaveOneOut::hold_out(Index, HeldOut& sums) {
+  const Indices all = is_coupled_ ? index_range(data_.n_samples()) : Indices();
+  if (is_coupled_) data_.check_all();
+  for (const Index row : all)
+    hold_out_coupled(Subset::of_rows(data_, without(all, row)).data, row, 1, sums);
+  if (primal_) refit_from_moments(by_primal(sums), sums);
+  if (dual_) refit_from_rows(by_dual(sums), sums);
+  sums.notes.is_fitted |= primal_ || dual_;
+}
+
+Solution LeaveOneOut::refit(const Model& model) {
+  expansion_.reset();
+  dual_form_.reset();
+  if (dual_) return solve_in_blocks(*dual_, data_, model);
+  return primal_ ? solve(*primal_, model) : solve(data_, model);
+}
+
+// The residual over 1 - leverage.
+Indices LeaveOneOut::by_primal(HeldOut& sums) {
+  const Moments& moments = primal_->summary().moments();
+  const Index k = data_.n_targets();
+  const double of_intercept = model_.fit_intercept ? 1 / moments.total_weight : 0;
+  Vector least(grid_.shifts.size());
+  for (const Inverse& inverse : expansion_->inverses)
+    for (const Index place : inverse.columns) least[place] = least_slack(inverse);
+  std::vector<char> is_left(data_.n_samples());
+  // Each pass finds the leverages anew, so it takes many coefficients.
+  const Index most = needs_coefficients_ ? std::max(grid_.scales_per_path(moments.n_features),
+                                                    2 * moments.n_features / k)
+                                         : sums.scales.count;
+  for_each_part(sums.scales, most, [&](Range scales) {
+    Solution path(0, 0);
+    if (needs_coefficients_) {
+      path = primal_->fit(problems_for(model_, {}, grid_.scales_in(scales)));
+      sums.notes.add(path);
+    }
+    sums.add_blocks(work_per_row(*expansion_, scales), [&](Index first, Index count, HeldOut& own) {
+      CentredRows block(rows_, first, count, moments, *expansion_);
+      Matrix slack = expansion_->forms(block.along);
+      for (Index i = 0; i < count; ++i) {
+        auto row = slack.row(i).array();
+        row = 1 - block.weight(i) * (of_intercept + row);
+        if (block.weight(i) == 0) row = 1;
+        is_left[first + i] = !(row >= least.array()).all();
+        if (is_left[first + i]) row = kNaN;
+      }
+      const auto numerators = [&](Range part) {
+        if (!needs_coefficients_) return block.residuals(part);
+        return block.residuals(
+            part, path.coef.middleCols((part.first - scales.first) * k, part.count * k));
+      };
+      add_ratios(grid_, first, scales, slack, numerators, own);
+    });
+  });
+  Indices left = index_range(data_.n_samples());
+  std::erase_if(left, [&](Index row) { return !is_left[row]; });
+  return left;
+}
+
+Indices LeaveOneOut::by_dual(HeldOut& sums) {
+  const FeatureRows& features = dual_->reduction(true).features;
+  if (dual_form_) {
+    leave_each_out(*dual_form_, sums);
+    sums.notes.is_rank_deficient |= grid_.shifts[0] == 0 && features.n_features <= features.n_rows;
+  }
+  if (sums.keeps_errors() && !(weights_.array() > 0).all()) predict_dropped_rows(sums);
+  Indices left = features.samples();
+  if (dual_form_) std::erase_if(left, [&](Index row) { return dual_form_->is_safe(row); });
+  return left;
+}
+
+void LeaveOneOut::predict_dropped_rows(HeldOut& sums) {
+  for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+    const Vector scales = grid_.scales_in(part);
+    const Solution path = solve(*dual_, model_, problems_for(model_, {}, scales), scales);
+    for (Index i = 0; i < weights_.size(); ++i)
+      if (weights_[i] == 0) sums.add(i, part, prediction_errors(data_, i, 1, path));
+  });
+}
+
+void LeaveOneOut::refit_from_rows(const Indices& left, HeldOut& sums) const {
+  if (!left.empty()) data_.check_all();
+  for (const Index row : left) {
+    const Indices others = without(index_range(data_.n_samples()), row);
+    const Subset training = Subset::of_rows(data_, others);
+    for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+      add_refit(row, part, solve(training.data, model_, grid_.scales_in(part)), sums);
+    });
+  }
+}
+
+// The other rows are summarised once.
+void LeaveOneOut::refit_from_moments(const Indices& left, HeldOut& sums) const {
+  if (left.empty()) return;
+  Indices safe;
+  std::ranges::set_difference(index_range(data_.n_samples()), left, std::back_inserter(safe));
+  if (safe.empty()) return refit_from_rows(left, sums);
+  const Subset rest = Subset::of_rows(data_, safe);
+  const DataRows rest_rows(rest.data);
+  const Moments common = summarise(rest_rows, model_.fit_intercept);
+  if (left.size() >= kLeastJointRows && common.n_samples > 0 &&
+      leave_out_among(left, Summary(rest_rows, common), sums))
+    return;
+  for (const Index row : left) {
+    Moments moments = common;
+    if (const Indices fellows = without(left, row); !fellows.empty())
+      moments.merge(
+          summarise(DataRows(Subset::of_rows(data_, fellows).data), model_.fit_intercept));
+    const Indices others = without(index_range(data_.n_samples()), row);
+    const Subset training = Subset::of_rows(data_, others);
+    const DataRows rows(training.data);
+    for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
+      add_refit(row, part, solve(Summary(rows, moments), model_, grid_.scales_in(part)), sums);
+    });
+  }
+}
+
+// The fit to the other rows is the prior of a dual problem on the rows that are left. With K the
+// covariance of their residuals r under it, an error is an entry of K^-1 r over one of diag(K^-1).
+// Returns false, having added nothing, if that would lose digits.
+bool LeaveOneOut::leave_out_among(const Indices& left, Summary others, HeldOut& sums) const {
+  const Index m = std::ssize(left), k = data_.n_targets();
+  Ladder::Rules rules = plan(Job::of(others, grid_.shifts, Need::leverages)).rules;
+  rules.gram_limit = std::min(rules.gram_limit, kMostAmplification / kUsualJointCondition);
+  PrimalSystem system(std::move(others), Penalty(model_.feature_prior), rules);
+  const Moments& moments = system.summary().moments();
+  const Expansion expansion(grid_, system.inverses(grid_.shifts), {});
+  const Subset subset = Subset::of_rows(data_, left);
+  const DataRows rows(subset.data);
+  CentredRows block(rows, 0, m, moments, expansion);
+  std::vector<Matrix> roots(grid_.shifts.size());
+  Matrix slack(m, grid_.shifts.size());
+  for (const Inverse& inverse : expansion.inverses) {
+    for (const Index place : inverse.columns) {
+      check_interrupt();
+      Matrix covariance = expansion.products(block.along, place);
+      if (model_.fit_intercept) covariance.array() += 1 / moments.total_weight;
+      covariance.diagonal() += take_columns(weights_, left).cwiseInverse().transpose();
+      const double limit = kMostAmplification / inverse.amplification;
+      if (!(factorise_scaled(covariance, limit) <= limit)) return false;
+      roots[place] = inverse_transposed(covariance);
+      slack.col(place) = column_sums(roots[place].cwiseAbs2()).transpose();
+    }
+  }
+  for_each_part(sums.scales, grid_.scales_per_path(moments.n_features), [&](Range part) {
+    const Solution path = system.fit(problems_for(model_, {}, grid_.scales_in(part)));
+    sums.notes.add(path);
+    Matrix errors = block.residuals(part, path.coef);
+    for (Index s = 0; s < part.count; ++s) {
+      auto own = errors.middleCols(s * k, k);
+      for (const Indices& group : grid_.groups) {
+        const Index place = grid_.place(part.first + s, group[0]);
+        const Matrix whitened = product(roots[place], take_columns(own, group));
+        put_columns(slack.col(place).cwiseInverse().asDiagonal() *
+                        product(roots[place].transpose(), whitened),
+                    group, own);
+      }
+    }
+    grid_.rotate_back(errors);
+    for (Index i = 0; i < m; ++i) sums.add(left[i], part, errors.row(i));
+  });
+  return true;
+}
+
+}  // namespace ridgekit

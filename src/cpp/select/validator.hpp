@@ -1,0 +1,51 @@
+#pragma once
+
+#include "select/expansion.hpp"
+
+namespace ridgekit {
+
+struct Split {
+  std::span<const Index> train, test;
+};
+
+// The held-out errors of targets that share their rows, or are coupled. It keeps the summaries and
+// factors that more than one call can use.
+class Validator {
+ public:
+  // The arrays of `data` must outlive this.
+  Validator(const Data& data, Model model, Vector scales, bool is_coupled)
+      : data_(data),
+        model_(std::move(model)),
+        grid_(model_, std::move(scales)),
+        is_coupled_(is_coupled) {}
+  Validator(const Validator&) = delete;
+  virtual ~Validator() = default;
+
+  // Fills sums on the test rows of a split.
+  virtual void hold_out(Index split, HeldOut& sums) = 0;
+  // The fit to all the rows, for a model that differs only in alpha.
+  virtual Solution refit(const Model& model) = 0;
+
+ protected:
+  // Adds the errors of a fit to `training` by `solve`, for `count` of the sums' rows from `first`.
+  void hold_out_coupled(const Data& training, Index first, Index count, HeldOut& sums) const;
+
+  const Data data_;
+  const Model model_;
+  const Grid grid_;
+  const bool is_coupled_;
+};
+
+class System;
+
+// solve() on a system of these rows, with the targets in blocks so that its copies stay small.
+Solution solve_in_blocks(System& system, const Data& data, const Model& model);
+
+// Some consecutive targets, in place. They must share their weights.
+inline Data with_targets(Data data, Index first, Index count) {
+  data.y = data.y.block(0, first, data.y.rows, count);
+  if (data.weights.cols > 1) data.weights = data.weights.column(first);
+  return data;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,125 @@
+#include "summary/data_rows.hpp"
+
+#include <map>
+
+#include "runtime/parallel.hpp"
+#include "summary/sparse_summary.hpp"
+
+namespace ridgekit {
+
+DataRows::DataRows(const Data& data, Indices targets)
+    : RowSource(data.n_samples(), data.n_features(),
+                targets.empty() ? data.n_targets() : std::ssize(targets)),
+      data_(data),
+      targets_(std::move(targets)),
+      weights_(data.weights.cols > 1 ? data.weights.column(target(0)) : data.weights) {}
+
+void DataRows::read_targets(Index first, MatrixRef targets) const {
+  const ArrayView y = data_.y.middle_rows(first, targets.rows());
+  if (targets_.empty()) return y.copy_to(targets.data(), targets.outerStride());
+  for (Index t = 0; t < n_targets; ++t)
+    y.column(targets_[t]).copy_to(targets.data() + t, targets.outerStride());
+}
+
+bool DataRows::read(Index first, MatrixRef rows, double* weights) const {
+  const Index count = rows.rows();
+  data_.x.middle_rows(first, count).copy_to(rows.data(), rows.outerStride());
+  read_targets(first, rows.rightCols(n_targets));
+  if (!weights_.empty()) weights_.middle_rows(first, count).copy_to(weights, 1);
+  if (!data_.omit_nan) return !weights_.empty();
+  if (weights_.empty()) std::fill_n(weights, count, 1.0);
+  for (Index i = 0; i < count; ++i) {
+    if (!has_non_finite(&rows(i, 0), rows.cols())) continue;
+    if (rows.row(i).array().isInf().any() || !(weights[i] >= 0 && weights[i] < kInfinity))
+      explain_non_finite();
+    rows.row(i).setZero();
+    weights[i] = 0;
+  }
+  return true;
+}
+
+std::optional<StoredRows> DataRows::stored() const {
+  if (data_.omit_nan || !targets_.empty()) return {};
+  return StoredRows{data_.x, data_.y, weights_};
+}
+
+void DataRows::announce(Index first, Index count, Lookahead& ahead) const {
+  for (const ArrayView* array : {&data_.x, &data_.y, &weights_})
+    if (!array->empty()) array->middle_rows(first, count).announce(ahead);
+}
+
+std::string DataRows::column_name(Index column) const {
+  return column < n_features ? "column " + std::to_string(column) + " of X"
+                             : "column " + std::to_string(target(column - n_features)) + " of Y";
+}
+
+Vector DataRows::all_weights() const {
+  data_.check_weights();
+  Vector weights = Vector::Ones(n_rows);
+  if (const SparseMatrix* sparse = sparse_of(data_.x); sparse && data_.omit_nan) {
+    weights = DataRows({data_.x.block(0, 0, n_rows, 0), data_.y, data_.weights, {}, true}, targets_)
+                  .all_weights();
+    for (Index i = 0; i < n_rows; ++i)
+      if (!sparse->is_finite(i)) weights[i] = 0;
+  } else if (data_.omit_nan) {
+    RowBlock block(*this, 8);
+    block.for_each(0, n_rows, [&](Index first) {
+      for (Index i = 0; i < block.size(); ++i) weights[first + i] = block.weight(i);
+    });
+  } else {
+    weights_.copy_to(weights.data(), 1);
+  }
+  return weights;
+}
+
+std::vector<Indices> target_patterns(const Data& data) {
+  const Index k = data.n_targets(), step = ceil_div(4096, k);
+  const bool has_entry_weights = data.weights.cols > 1;
+  std::vector<Indices> groups{index_range(k)};
+  if (has_entry_weights) data.check_weights();
+  // Each block of rows splits the groups that it can tell apart.
+  for (Index first = 0; first < data.n_samples() && std::ssize(groups) < k; first += step) {
+    check_interrupt();
+    const Index count = std::min(step, data.n_samples() - first);
+    Matrix keys = has_entry_weights
+                      ? data.weights.middle_rows(first, count).transposed().to_matrix()
+                      : Matrix(Matrix::Ones(k, count));
+    if (data.omit_nan) {
+      const Matrix y = data.y.middle_rows(first, count).transposed().to_matrix();
+      keys = y.array().isNaN().select(-1, keys);
+    }
+    for (size_t g = 0, n_groups = groups.size(); g < n_groups; ++g) {
+      const auto agrees = [&](Index t) { return keys.row(t) == keys.row(groups[g][0]); };
+      if (std::ranges::all_of(groups[g], agrees)) continue;
+      std::map<std::vector<double>, Indices> parts;
+      for (const Index t : groups[g]) parts[{&keys(t, 0), &keys(t, 0) + count}].push_back(t);
+      groups[g] = parts.extract(parts.begin()).mapped();
+      for (auto& part : parts) groups.push_back(std::move(part.second));
+    }
+  }
+  return groups;
+}
+
+bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) const {
+  const SparseMatrix* const sparse = sparse_of(data_.x);
+  if (!sparse || extent == Extent::none || !is_worth_sparse_gram(sparse->by_rows(), n_features))
+    return false;
+  moments = SparseSummary(*this, centre).moments(extent);
+  return true;
+}
+
+double DataRows::log_weights() const {
+  if (weights_.empty()) return 0;
+  constexpr Index kStep = 1024;
+  const Vector kept = data_.omit_nan ? all_weights() : Vector();
+  const ArrayView weights = data_.omit_nan ? ArrayView(kept).transposed() : weights_;
+  double sum = 0;
+  for (Index first = 0; first < n_rows; first += kStep) {
+    Matrix block = weights.middle_rows(first, std::min(kStep, n_rows - first)).to_matrix();
+    block = (block.array() > 0).select(block, 1);
+    sum += block.array().log().sum();
+  }
+  return sum;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,172 @@
+#include "summary/feature_rows.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "summary/moments.hpp"
+
+namespace ridgekit {
+
+FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool fit_intercept)
+    : RowSource(rows.n_features, 0, 0),
+      data_(rows.data()),
+      prior_(prior),
+      fit_intercept_(fit_intercept) {
+  if (const SparseMatrix* x = sparse_of(data_.x);
+      x && is_worth_sparse_gram(x->by_columns(), x->rows))
+    sparse_.emplace(rows, fit_intercept);
+  const Vector weights = rows.all_weights();
+  for (Index i = 0; i < weights.size(); ++i)
+    if (weights[i] > 0) samples_.push_back(i);
+  const Index n = std::ssize(samples_);
+  // A bad value in a dropped row would not show in any sum.
+  if (n < weights.size() && !data_.omit_nan) data_.check_all();
+  for (Index j = 0; j < n_rows; ++j)
+    if (prior.diagonal(j) == 0) free_features_.push_back(j);
+  const Index n_free = std::ssize(free_features_), n_removed = n_free + fit_intercept;
+  // Reflections keep light rows accurate only if the heavy ones come first.
+  if (n_removed > 0) std::ranges::stable_sort(samples_, {}, [&](Index i) { return -weights[i]; });
+  is_reordered_ = samples_ != index_range(weights.size());
+  weights_ = take_columns(weights, samples_);
+  root_weights_ = weights_.cwiseSqrt();
+  n_features = n;
+  origin_ = sparse_ ? sparse_->origin : Vector::Zero(n_rows);
+  if (sparse_)
+    whole_ = sparse_->x();
+  else if (suits_products())
+    whole_ = data_.x;
+  if (n_removed == 0 || n == 0) return;
+
+  Matrix columns(n_removed, n);
+  Vector norms(n_removed);
+  for (Index f = 0; f < n_free; ++f) {
+    const Matrix column = data_.x.column(free_features_[f]).to_matrix();
+    gather(column.data(), false, &columns(f, 0));
+    norms[f] = columns.row(f).norm();
+    gather(column.data(), fit_intercept, &columns(f, 0));
+  }
+  if (fit_intercept) {
+    columns.row(n_free) = root_weights_;
+    norms[n_free] = root_weights_.norm();
+  }
+  if (!(norms.squaredNorm() < kGreatestSquare)) {
+    explain_non_finite();
+    throw out_of_range("X or sample_weight", "too large");
+  }
+  removed_.emplace(std::move(columns), norms, rank_threshold(n, n_rows));
+  n_features = n - removed_->rank();
+}
+
+// Weighting and centring after the product is accurate unless either is drastic.
+bool FeatureRows::suits_products() const {
+  const Index n = weights_.size();
+  if (data_.x.lazy || !prior_.is_identity() || n < std::max<Index>(data_.n_samples(), 16) ||
+      weights_.maxCoeff() > 100 * weights_.minCoeff())
+    return false;
+  if (!fit_intercept_) return true;
+  Matrix rows(8, n_rows);
+  for (Index i = 0; i < 8; ++i) data_.x.middle_rows(i * n / 8, 1).copy_to(&rows(i, 0), n_rows);
+  const Vector mean = column_sums(rows) / 8;
+  return 8 * mean.squaredNorm() <= 16 * (rows.rowwise() - mean).squaredNorm();
+}
+
+void FeatureRows::gather(const double* per_sample, bool shift, double* weighted) const {
+  const Index n = root_weights_.size();
+  // The intercept absorbs any shift, and this one spares a large mean from rounding.
+  const double reference = shift ? per_sample[samples_[0]] : 0;
+  if (is_reordered_) {
+    for (Index i = 0; i < n; ++i)
+      weighted[i] = (per_sample[samples_[i]] - reference) * root_weights_[i];
+  } else {
+    Vector::Map(weighted, n) =
+        (Vector::Map(per_sample, n).array() - reference) * root_weights_.array();
+  }
+}
+
+void FeatureRows::reduce(const ArrayView& per_sample, MatrixRef reduced) const {
+  if (!removed_ && !is_reordered_ && data_.weights.empty())
+    return per_sample.copy_to(reduced.data(), reduced.outerStride());
+  if (n_features == 0) return;
+  const Matrix values = per_sample.to_matrix();
+  Vector weighted(root_weights_.size());
+  for (Index i = 0; i < values.rows(); ++i) {
+    gather(values.row(i).data(), fit_intercept_, weighted.data());
+    if (removed_) removed_->rotate_rows(weighted);
+    reduced.row(i) = weighted.tail(n_features);
+  }
+}
+
+bool FeatureRows::read(Index first, MatrixRef rows, double* weights) const {
+  reduce(data_.x.transposed().middle_rows(first, rows.rows()), rows);
+  if (prior_.is_identity()) return false;
+  for (Index j = 0; j < rows.rows(); ++j) weights[j] = variance(first + j);
+  return true;
+}
+
+Vector FeatureRows::feature_norms() const {
+  Vector squares = Vector::Zero(n_rows);
+  for (Index i = 0; i < weights_.size(); ++i) {
+    check_interrupt();
+    squares += weights_[i] * data_.x.middle_rows(samples_[i], 1).to_matrix().cwiseAbs2();
+  }
+  return squares.cwiseSqrt();
+}
+
+Matrix FeatureRows::reduce_targets(const Matrix& y) const {
+  Matrix reduced(y.cols(), n_features);
+  reduce(y.transpose(), reduced);
+  if (!(reduced.squaredNorm() < kGreatestSquare)) {
+    data_.check_all();
+    throw out_of_range("Y", "too large");
+  }
+  return transpose_of(reduced);
+}
+
+Matrix FeatureRows::expand(const ArrayView& reduced) const {
+  const Index n = root_weights_.size();
+  Matrix weighted = zeros(reduced.cols, n);
+  reduced.transposed().copy_to(weighted.data() + n - n_features, n);
+  if (removed_) removed_->rotate_rows_back(weighted);
+  weighted *= root_weights_.asDiagonal();
+  if (!is_reordered_) return transpose_of(weighted);
+  Matrix per_sample = zeros(data_.n_samples(), reduced.cols);
+  put_rows(transpose_of(weighted), samples_, per_sample);
+  return per_sample;
+}
+
+bool FeatureRows::summarise_itself(bool, Extent, Moments& moments) const {
+  if (!whole_) return false;
+  const Index n = data_.n_samples();
+  require_memory(4.0 * n * n, "the Gram matrix and its factor", "use fewer rows");
+  Matrix gram = zeros(n, n), half(n, n_features);
+  if (sparse_)
+    add_sparse_gram(sparse_->x().by_columns(), variances(), gram);
+  else
+    add_row_gram(*whole_, gram);
+  mirror_upper(gram);
+  // The reflections spread the rounding of the unreduced matrix over all its rows.
+  const double rounding =
+      removed_ ? take_columns(gram.diagonal().transpose(), samples_).cwiseProduct(weights_).mean()
+               : 0;
+  reduce(gram, half);
+  moments.products.resize(n_features, n_features);
+  reduce(half.transpose(), moments.products);
+  moments.n_features = n_features;
+  moments.total_weight = moments.n_samples = n_rows;
+  moments.origin = moments.offset = moments.summed_squares = Vector::Zero(simd::padded(n_features));
+  moments.summed_squares.head(n_features) = moments.products.diagonal().cwiseMax(rounding);
+  moments.raw_squares = moments.summed_squares;
+  if (!(gram.trace() + moments.summed_squares.sum() < kGreatestSquare)) {
+    explain_non_finite();
+    throw out_of_range("X", "too large");
+  }
+  return true;
+}
+
+Vector FeatureRows::variances() const {
+  return Vector::NullaryExpr(n_rows, [&](Index j) { return variance(j); });
+}
+
+}  // namespace ridgekit

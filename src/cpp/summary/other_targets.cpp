@@ -1,0 +1,47 @@
+#include "summary/other_targets.hpp"
+
+#include "data/shifted_rows.hpp"
+#include "linalg/product.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+
+Summary summarise_targets(const Moments& known, const DataRows& rows, Extent extent) {
+  const Data& data = rows.data();
+  const Index n = rows.n_rows, p = rows.n_features, k = rows.n_targets;
+  const DataRows targets({data.x.block(0, 0, n, 0), data.y, data.weights});
+  const Moments own =
+      summarise(targets, known.is_centred, extent == Extent::all_columns ? extent : Extent::none);
+  Moments whole = known.beside(own);
+  const Index n_copied = extent == Extent::none ? 0 : p;
+  require_memory(2.0 * p * (n_copied + k), "the products of X and Y",
+                 "fit fewer targets at a time");
+  whole.products = zeros(p + own.products.rows(), n_copied + k);
+  if (n_copied) whole.products.topLeftCorner(p, p) = known.gram();
+  whole.products.bottomRightCorner(own.products.rows(), k) = own.products;
+
+  // Products with X itself are the quickest, and lose little unless a mean swamps its column.
+  const bool is_swamped =
+      (known.raw_squares.head(p).array() > kMostCancellation * known.summed_squares.head(p).array())
+          .any();
+  const Vector origin = known.origin.head(p),
+               mean = is_swamped ? Vector(known.offset.head(p)) : Vector(known.mean().head(p));
+  const ShiftedRows shifted(data.x, origin);
+  const ArrayView x = is_swamped ? ArrayView(shifted) : data.x;
+  // A sparse product takes all the rows at once.
+  const Index step = data.x.lazy ? n : std::max<Index>(1024, (1 << 20) / k);
+  auto cross = whole.products.topRightCorner(p, k);
+  for (Index first = 0; first < n; first += step) {
+    check_interrupt();
+    const Index count = std::min(step, n - first);
+    Matrix y = data.y.middle_rows(first, count).to_matrix();
+    y = (y.rowwise() - own.origin.head(k)).rowwise() - own.offset.head(k);
+    if (!data.weights.empty()) y.array() *= data.entry_weights(first, count).array();
+    add_product(1, x.middle_rows(first, count).transposed(), y, cross);
+    if (known.is_centred) add_product(-1, mean.transpose(), column_sums(y), cross);
+  }
+  return {rows, std::move(whole)};
+}
+
+}  // namespace ridgekit

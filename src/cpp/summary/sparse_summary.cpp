@@ -1,0 +1,121 @@
+#include "summary/sparse_summary.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+
+namespace ridgekit {
+
+SparseSummary::SparseSummary(const DataRows& rows, bool centre)
+    : weights(rows.all_weights()),
+      origin(Vector::Zero(rows.n_features)),
+      offset(origin),
+      squares(origin),
+      rows_(rows),
+      centre_(centre) {
+  rows.data().check_values(rows.data().x, "X");
+  of_targets = summarise_targets(Extent::none);
+  if (of_targets.n_samples == 0) return;
+  if (rows.data().omit_nan && !x().is_finite()) rebuild();
+  sum_columns();
+  const Eigen::Array<bool, 1, Eigen::Dynamic> is_swamped =
+      (of_targets.total_weight * offset.cwiseAbs2()).array() >
+      (1 - 1 / kMostCancellation) * squares.array();
+  if (!is_swamped.any()) return;
+  // The heaviest row's own value is exact in a constant column.
+  Index heaviest;
+  weights.maxCoeff(&heaviest);
+  const Vector row = rows.data().x.middle_rows(heaviest, 1).to_matrix();
+  origin = is_swamped.select(
+      ((row - offset).array().abs() <= 1e-10 * offset.array().abs()).select(row, offset), 0);
+  rebuild();
+  sum_columns();
+}
+
+Moments SparseSummary::summarise_targets(Extent extent) const {
+  const Data& data = rows_.data();
+  const DataRows targets(
+      {data.x.block(0, 0, data.x.rows, 0), data.y, weights.transpose(), {}, data.omit_nan},
+      rows_.targets());
+  return summarise(targets, centre_, extent);
+}
+
+void SparseSummary::sum_columns() {
+  const auto [runs, is_by_rows] = x().as_given();
+  offset.setZero();
+  squares.setZero();
+  for (Index run = 0; run < runs.n_runs(); ++run) {
+    for (Index e = runs.starts[run]; e < runs.starts[run + 1]; ++e) {
+      const Index j = is_by_rows ? runs.indices[e] : run;
+      const double weighted = weights[is_by_rows ? run : runs.indices[e]] * runs.values[e];
+      offset[j] += weighted;
+      squares[j] += weighted * runs.values[e];
+    }
+  }
+  offset *= centre_ / of_targets.total_weight;
+  for (Index j = 0; j < squares.size(); ++j)
+    if (!(squares[j] < kGreatestSquare)) throw out_of_range(rows_.column_name(j), "too large");
+}
+
+void SparseSummary::rebuild() {
+  const Compressed& runs = sparse_of(rows_.data().x)->by_rows();
+  Indices moved;
+  for (Index j = 0; j < origin.size(); ++j)
+    if (origin[j] != 0) moved.push_back(j);
+  Compressed built;
+  const auto append = [&](Index j, double value) {
+    built.owned_indices.push_back(static_cast<std::int32_t>(j));
+    built.owned_values.push_back(value - origin[j]);
+  };
+  for (Index i = 0; i < runs.n_runs();
+       ++i, built.starts.push_back(std::ssize(built.owned_values))) {
+    if (weights[i] == 0) continue;
+    auto next = moved.begin();
+    for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e) {
+      for (; next != moved.end() && *next <= runs.indices[e]; ++next)
+        if (*next < runs.indices[e]) append(*next, 0);
+      append(runs.indices[e], runs.values[e]);
+    }
+    while (next != moved.end()) append(*next++, 0);
+  }
+  built.own();
+  owned_ = std::make_unique<SparseMatrix>(rows_.n_rows, rows_.n_features, std::move(built), true);
+}
+
+Matrix SparseSummary::centred_targets() const {
+  const Index k = rows_.n_targets;
+  Matrix y = uninitialised(rows_.n_rows, k);
+  rows_.read_targets(0, y);
+  for (Index i = 0; i < y.rows(); ++i)
+    for (Index t = 0; t < k; ++t)
+      y(i, t) = weights[i] > 0 ? y(i, t) - of_targets.origin[t] - of_targets.offset[t] : 0;
+  return y;
+}
+
+Moments SparseSummary::moments(Extent extent) const {
+  const Index p = rows_.n_features, k = rows_.n_targets;
+  const double total = of_targets.total_weight;
+  const Moments of_features{
+      .n_features = p,
+      .origin = origin,
+      .offset = offset,
+      .products = {},
+      .summed_squares = squares,
+      .raw_squares = (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs()};
+  Moments whole = of_features.beside(of_targets);
+  if (extent == Extent::none) return whole;
+  require_memory(2.0 * (extent == Extent::features ? p : p + k) * (p + k),
+                 "the Gram matrix and its factor", "use fewer features");
+  whole.products = zeros(extent == Extent::features ? p : p + k, p + k);
+  if (extent == Extent::all_columns)
+    whole.products.bottomRightCorner(k, k) = summarise_targets(extent).products;
+  add_sparse_gram(x().by_rows(), weights, whole.products.topLeftCorner(p, p));
+  for (Index i = 0; i < p && centre_; ++i)
+    add_scaled(-total * offset[i], offset.data() + i, p - i, &whole.products(i, i));
+  const Matrix weighted = weights.asDiagonal() * centred_targets();
+  add_product(1, ArrayView(x()).transposed(), weighted, whole.products.topRightCorner(p, k));
+  return whole;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,184 @@
+#include "summary/stream_summary.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/simd.hpp"
+
+namespace ridgekit {
+namespace {
+
+// A factor from the Gram matrix is off by epsilon times its condition in every direction, which
+// stays so under merging. Constant columns are exact zeros, and are left out of that condition.
+std::optional<Matrix> triangle_from_gram(const Moments& moments) {
+  const Index p = moments.n_features, k = moments.n_targets;
+  const Vector squares = moments.summed_squares.head(p + k);
+  if ((squares.array() > 0 && squares.array() < kLeastSquare).any()) return {};
+  const Vector scales = (squares.array() > 0).select(squares.cwiseSqrt(), 1);
+  Matrix r = zeros(p + k, p + k);
+  r.topRows(moments.products.rows()) = moments.products;
+  for (Index j = 0; j < p; ++j)
+    if (squares[j] == 0) r(j, j) = 1;
+  auto features = r.topLeftCorner(p, p);
+  if (!(cholesky_with_condition(features, scales.head(p), kDirectLimit) <= kDirectLimit)) return {};
+  solve_upper_transposed(features, r.topRightCorner(p, k));
+  if (moments.products.rows() > p) {
+    auto unexplained = r.bottomRightCorner(k, k);
+    add_product(-1, r.topRightCorner(p, k).transpose(), r.topRightCorner(p, k), unexplained,
+                Part::upper);
+    for (Index t = 0; t < k; ++t)
+      if (squares[p + t] == 0) unexplained(t, t) = 1;
+    // The targets' block only bears on residual sums, which need fewer digits.
+    constexpr double kLimit = 1 / kLeastResidualShare;
+    if (!(cholesky_with_condition(unexplained, scales.tail(k), kLimit) <= kLimit)) return {};
+  }
+  for (Index j = 0; j < p + k; ++j)
+    if (squares[j] == 0) r(j, j) = 0;
+  zero_below_diagonal(r);
+  return r;
+}
+
+// The row whose products are those about zero less those about the mean.
+Vector weighted_mean(const Moments& moments) {
+  return std::sqrt(moments.total_weight) * moments.mean();
+}
+
+}  // namespace
+
+Moments moments_of_no_rows(Index p, Index k) {
+  const Vector none = Vector::Zero(simd::padded(p + k));
+  return {p, k, 0, 0, true, none, none, {}, none, none};
+}
+
+void require_in_range(const Moments& moments) {
+  if (!(moments.total_weight < kGreatestSquare &&
+        (moments.raw_squares.array() < kGreatestSquare).all()))
+    throw out_of_range("X, Y or sample_weight", "too large");
+}
+
+Moments SummaryView::moments_about(bool centre) const {
+  require_in_range(moments);
+  Moments whole = moments;
+  if (!centre) {
+    const Vector mean = weighted_mean(moments);
+    whole.summed_squares = moments.centred_squares() +
+                           (mean.array() != 0).select(mean.cwiseAbs2().cwiseMax(kFaintSquare), 0);
+    whole.raw_squares = whole.summed_squares;
+    whole.is_centred = false;
+    whole.origin.setZero();
+    whole.offset.setZero();
+  }
+  for (Index j = moments.n_features; j < r.cols; ++j)
+    if (whole.summed_squares[j] > 0 && whole.summed_squares[j] < kLeastSquare)
+      throw out_of_range("Y", "too small");
+  return whole;
+}
+
+Matrix SummaryView::whole_factor() const {
+  Matrix whole = r.to_matrix();
+  if (!waiting.empty()) absorb_rows(waiting, whole);
+  return whole;
+}
+
+Summary SummaryView::summary(bool centre, Extent extent) const {
+  Moments whole = moments_about(centre);
+  Triangle triangle{whole_factor(), {}};
+  if (!centre) absorb_rows(weighted_mean(moments).head(r.cols), triangle.r);
+  if (extent != Extent::none) {
+    whole.products = zeros(r.cols, r.cols);
+    add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
+  }
+  return {std::move(whole), std::move(triangle)};
+}
+
+Matrix AddedRows::rows(bool centre) const {
+  Matrix all(size() + 1, about_own_mean.cols());
+  all << (centre ? between : own_mean).head(all.cols()), about_own_mean;
+  return all;
+}
+
+StreamSummary::StreamSummary(Index p, Index k)
+    : moments(moments_of_no_rows(p, k)), r(Matrix::Zero(p + k, p + k)) {}
+
+std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments) {
+  // Squares of zero may have underflowed, which the column's other products then show.
+  for (Index j = 0, q = moments.products.cols(); j < moments.n_features; ++j)
+    if (moments.summed_squares[j] == 0 &&
+        (moments.products.col(j).head(j).any() || moments.products.row(j).tail(q - j).any()))
+      return {};
+  auto triangle = triangle_from_gram(moments);
+  if (!triangle) return {};
+  StreamSummary stream(0, 0);
+  stream.moments = moments;
+  stream.moments.products.resize(0, 0);
+  stream.moments.is_centred = true;
+  stream.r = std::move(*triangle);
+  return stream;
+}
+
+AddedRows add_to_moments(const RowSource& source, Moments& moments) {
+  const bool is_short = source.n_rows <= source.n_columns();
+  Moments own = summarise(source, true, is_short ? Extent::none : Extent::all_columns);
+  if (own.n_samples == 0) return {};
+  Indices faint;
+  for (Index j = 0; j < own.n_features; ++j)
+    if (own.summed_squares[j] < kFaintSquare) faint.push_back(j);
+  for (const Index j : varying_columns(source, own, faint)) own.summed_squares[j] = kFaintSquare;
+  Matrix rows;
+  if (is_short) {
+    // The rows themselves are fewer than those of their factor.
+    for_each_centred_block(source, own, source.n_rows, 0, source.n_rows,
+                           [&](RowBlock& block, Index) { rows = block.rows(); });
+  } else {
+    auto fast = triangle_from_gram(own);
+    rows = fast ? std::move(*fast) : triangularise(source, own).r;
+  }
+  return {std::move(rows), moments.merge_means(own), weighted_mean(own)};
+}
+
+AddedRows StreamSummary::add(const RowSource& source) {
+  const bool is_first = moments.n_samples == 0;
+  AddedRows added = add_to_moments(source, moments);
+  if (added.size() > 0) absorb(added.between, added.about_own_mean, is_first);
+  return added;
+}
+
+void StreamSummary::clear() {
+  const Index q = moments.n_features + moments.n_targets;
+  moments.total_weight = moments.n_samples = 0;
+  for (Vector* vector :
+       {&moments.origin, &moments.offset, &moments.summed_squares, &moments.raw_squares})
+    vector->setZero(simd::padded(q));
+  r.setZero(q, q);
+}
+
+void StreamSummary::add_row(const double* row, double weight) {
+  Moments single;
+  single.n_samples = 1;
+  single.total_weight = weight;
+  single.origin = single.offset = single.summed_squares = Vector::Zero(moments.origin.size());
+  std::copy_n(row, r.cols(), single.origin.data());
+  single.raw_squares = weight * single.origin.cwiseAbs2();
+  absorb_rows(moments.merge_means(single).head(r.cols()), r);
+}
+
+void StreamSummary::merge(const StreamSummary& other) {
+  if (other.moments.n_samples == 0) return;
+  const bool is_first = moments.n_samples == 0;
+  absorb(moments.merge_means(other.moments), other.r, is_first);
+}
+
+void StreamSummary::absorb(const Vector& between, const Matrix& rows, bool is_first) {
+  if (is_first && rows.rows() == r.rows() && rows.isUpperTriangular(0)) {
+    r = rows;
+    return;
+  }
+  Matrix all(rows.rows() + 1, r.cols());
+  all << between.head(r.cols()), rows;
+  absorb_rows(all, r);
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,66 @@
+// All that a fit needs of rows that cannot be read again, in a form that merges without loss.
+#pragma once
+
+#include "summary/summary.hpp"
+
+namespace ridgekit {
+
+Moments moments_of_no_rows(Index n_features, Index n_targets);
+
+// Throws BadInput if the sums have left the range of float64.
+void require_in_range(const Moments& moments);
+
+// A summary whose factor lies elsewhere.
+struct SummaryView {
+  // About the mean or about zero, without products.
+  Moments moments_about(bool centre) const;
+  Matrix whole_factor() const;
+  // With Extent::none it has no Gram matrix, and serves only QR.
+  Summary summary(bool centre, Extent extent = Extent::all_columns) const;
+
+  Moments moments;
+  ArrayView r;
+  ArrayView waiting{};  // rows that the moments count, but that `r` has yet to absorb
+};
+
+// What one chunk added to a summary.
+struct AddedRows {
+  Index size() const { return about_own_mean.rows(); }
+  // Rows that add the same to the products about the running mean, or to those about zero.
+  Matrix rows(bool centre) const;
+
+  Matrix about_own_mean;
+  Vector between, own_mean;  // weighted: the gap between the two means, and the chunk's mean
+};
+
+// Its rows come from the Gram matrix where that loses nothing, and otherwise by QR in a second
+// pass.
+AddedRows add_to_moments(const RowSource& source, Moments& moments);
+
+// The weighted mean of [X, Y], and the square triangular factor of the rows about it.
+class StreamSummary {
+ public:
+  // Of no rows.
+  StreamSummary(Index n_features, Index n_targets);
+  explicit StreamSummary(const SummaryView& view) : moments(view.moments), r(view.whole_factor()) {}
+
+  // From the moments of a fit, if they lose nothing. Its residual sums are unknown, and if the
+  // moments are not centred, so is its mean: both count as zero.
+  static std::optional<StreamSummary> from_gram(const Moments& moments);
+
+  void clear();
+  AddedRows add(const RowSource& source);
+  // `weight` is positive.
+  void add_row(const double* row, double weight);
+  void merge(const StreamSummary& other);
+
+  Summary summary(bool centre) const { return SummaryView{moments, r}.summary(centre); }
+
+  Moments moments;  // without products
+  Matrix r;
+
+ private:
+  void absorb(const Vector& between, const Matrix& rows, bool is_first);
+};
+
+}  // namespace ridgekit

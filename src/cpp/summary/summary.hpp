@@ -1,0 +1,44 @@
+// What a solver may ask of the data: the fast summary, the careful one, and the rows again.
+#pragma once
+
+#include "summary/moments.hpp"
+
+namespace ridgekit {
+
+// The careful summary: the first rows of the QR factor of sqrt(M) [X, Y] about the mean.
+struct Triangle {
+  Matrix r;
+  // For each column that has no row in `r`, the squares that least squares leaves unexplained.
+  Vector residual_squares;
+};
+
+// Householder QR in one more pass, about the mean in `moments` and with as many rows as it has.
+Triangle triangularise(const RowSource& source, const Moments& moments);
+
+class Summary {
+ public:
+  // The source must outlive this.
+  Summary(const RowSource& source, bool centre) : Summary(source, summarise(source, centre)) {}
+  Summary(const RowSource& source, Moments moments)
+      : source_(&source), moments_(std::move(moments)) {}
+  // For rows that are gone: see StreamSummary.
+  Summary(Moments moments, Triangle triangle)
+      : moments_(std::move(moments)), triangle_(std::move(triangle)) {}
+
+  const Moments& moments() const { return moments_; }
+  // Computed on first use.
+  const Triangle& triangle();
+  // Null if the rows cannot be read again.
+  const RowSource* source() const { return source_; }
+
+ private:
+  const RowSource* source_ = nullptr;
+  Moments moments_;
+  std::optional<Triangle> triangle_;
+};
+
+// Reads [begin, end) as blocks of sqrt(weight) (row - mean).
+void for_each_centred_block(const RowSource& source, const Moments& moments, Index block_rows,
+                            Index begin, Index end, FunctionRef<void(RowBlock&, Index)> visit);
+
+}  // namespace ridgekit

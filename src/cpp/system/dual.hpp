@@ -1,0 +1,59 @@
+// The n x n system, for more features than samples and a diagonal prior precision.
+#pragma once
+
+#include "data/shifted_rows.hpp"
+#include "system/reduced_dual.hpp"
+#include "system/system.hpp"
+
+namespace ridgekit {
+
+class DualSystem final : public System {
+ public:
+  DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept,
+             const Ladder::Rules& rules);
+
+  Solution fit(const Problems& problems) override { return fit(rows_, problems); }
+  Solution fit(const DataRows& rows, const Problems& problems) override;
+  Vector leverages(double shift) override;
+  Solution shortest_equivalent(ConstMatrixRef coef) override {
+    return shortest_by_refit(rows_, fit_intercept_, coef);
+  }
+
+  struct Reduction {
+    const FeatureRows features;
+    std::optional<ReducedDual> system;  // empty if the unpenalised part fits every row
+  };
+  // Without a shift the prior plays no part, and the shortest solution is the Euclidean one. Throws
+  // NoData if no row has a weight.
+  Reduction& reduction(bool is_shifted);
+
+ private:
+  Solution fit_reduced(const DataRows& rows, const Problems& problems, Reduction& reduction) const;
+
+  const DataRows& rows_;
+  const Semidefinite &prior_, identity_;
+  bool fit_intercept_;
+  Ladder::Rules rules_;
+  std::unique_ptr<Reduction> reductions_[2];
+};
+
+// Whether the prior mean predicts values so far beyond Y that subtracting them would cost digits.
+bool prior_mean_swamps(const Data& data, const Matrix& prior_mean);
+
+// The targets of these columns. With an intercept, X and Y are taken about a point among their
+// rows.
+class AnchoredTargets {
+ public:
+  // `features` must outlive this.
+  AnchoredTargets(const DataRows& rows, const FeatureRows& features, const Problems& problems,
+                  bool fit_intercept);
+
+  Vector x_origin, y_origin;
+  ArrayView x;
+  Matrix y;
+
+ private:
+  ShiftedRows shifted_;
+};
+
+}  // namespace ridgekit

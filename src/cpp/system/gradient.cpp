@@ -1,0 +1,253 @@
+#include "system/gradient.hpp"
+
+#include "data/sparse_matrix.hpp"
+#include "linalg/product.hpp"
+#include "runtime/parallel.hpp"
+#include "summary/data_rows.hpp"
+
+namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+using simd::Vec;
+using Exact = DoubleDouble<>;
+using ExactVec = DoubleDouble<Vec>;
+
+// Rows of a block lie along the lanes, this many vectors of them, so that sums do not wait.
+constexpr int kRowVectors = 4;
+constexpr Index kExactRows = kRowVectors * kLanes;
+
+// For one column, X' M r followed by the sum of M r, with each lane summed apart.
+class LaneSums {
+ public:
+  explicit LaneSums(Index n_features) : sums_(Matrix::Zero(n_features + 1, 2 * kLanes)) {}
+
+  // `x` has a row per feature, then a row of ones.
+  void add_block(const Matrix& x, const double* y, const double* weights, const double* coef,
+                 Exact intercept, Lookahead::Cursor& ahead) {
+    const Index p = x.rows() - 1;
+    ExactVec residuals[kRowVectors];
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < kRowVectors; ++v) {
+      residuals[v] = {simd::load(y + v * kLanes), Vec{}};
+      residuals[v].add(simd::splat(-intercept.high), simd::splat(-intercept.low));
+    }
+    for (Index j = 0; j < p; ++j) {
+      for (int line = 0; line < kLanes / 4 + 1; ++line) ahead.fetch();
+      const Vec factor = simd::splat(-coef[j]);
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < kRowVectors; ++v)
+        residuals[v].add_product(factor, simd::load(&x(j, v * kLanes)));
+    }
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < kRowVectors; ++v) {
+      const Vec weight = simd::load(weights + v * kLanes);
+      ExactVec weighted;
+      weighted.add_product(weight, residuals[v].normalised());
+      // A dropped row may hold values whose residual overflows.
+      residuals[v] = {weight > 0 ? weighted.high : Vec{}, weight > 0 ? weighted.low : Vec{}};
+    }
+    for (Index j = 0; j <= p; ++j) {
+      for (int line = 0; line < kLanes / 4; ++line) ahead.fetch();
+      ExactVec sum{simd::load(&sums_(j, 0)), simd::load(&sums_(j, kLanes))};
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < kRowVectors; ++v)
+        sum.add_product(simd::load(&x(j, v * kLanes)), residuals[v]);
+      simd::store(&sums_(j, 0), sum.high);
+      simd::store(&sums_(j, kLanes), sum.low);
+    }
+  }
+
+  void add_entry_to(Index j, Exact& total) const {
+    for (int lane = 0; lane < kLanes; ++lane) total.add(sums_(j, lane), sums_(j, kLanes + lane));
+  }
+
+ private:
+  Matrix sums_;
+};
+
+// For each column in turn, X' M r followed by the sum of M r.
+using Totals = std::vector<Exact>;
+
+Totals sum_blocks(const RowSource& source, const Problems& problems, const Matrix& coef_rows,
+                  const std::vector<Exact>& intercepts, Index begin, Index end) {
+  const Index p = source.n_features;
+  std::vector<LaneSums> sums(problems.size(), LaneSums(p));
+  Matrix x = Matrix::Ones(p + 1, kExactRows), y = Matrix::Zero(problems.size(), kExactRows);
+  RowBlock block(source, kExactRows);
+  block.for_each(begin, end, [&](Index) {
+    double weights[kExactRows] = {};
+    for (Index i = 0; i < block.size(); ++i) weights[i] = block.weight(i);
+    ArrayView(block.features()).transposed().copy_to(x.data(), kExactRows);
+    ArrayView(problems.from_targets(block.targets())).transposed().copy_to(y.data(), kExactRows);
+    for (Index c = 0; c < problems.size(); ++c)
+      sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c],
+                        block.upcoming.cursor);
+  });
+  Totals totals(problems.size() * (p + 1));
+  for (Index c = 0; c < problems.size(); ++c)
+    for (Index j = 0; j <= p; ++j) sums[c].add_entry_to(j, totals[c * (p + 1) + j]);
+  return totals;
+}
+
+Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& problems,
+                   const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
+                   Index end) {
+  constexpr Index kStep = 256;
+  const Index p = rows.n_features;
+  const Compressed& runs = sparse_of(rows.data().x)->by_rows();
+  Totals totals(problems.size() * (p + 1));
+  for (Index first = begin; first < end; first += kStep) {
+    check_interrupt();
+    Matrix y(std::min(kStep, end - first), rows.n_targets);
+    rows.read_targets(first, y);
+    y = problems.from_targets(y);
+    for (Index c = 0; c < problems.size(); ++c) {
+      Exact* const own = &totals[c * (p + 1)];
+      for (Index i = first; i < first + y.rows(); ++i) {
+        if (weights[i] == 0) continue;
+        Exact residual{y(i - first, c), 0}, weighted;
+        residual.add(-intercepts[c].high, -intercepts[c].low);
+        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+          residual.add_product(-coef_rows(c, runs.indices[e]), runs.values[e]);
+        weighted.add_product(weights[i], residual.normalised());
+        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+          own[runs.indices[e]].add_product(runs.values[e], weighted);
+        own[p].add(weighted.high, weighted.low);
+      }
+    }
+  }
+  return totals;
+}
+
+const DataRows* if_sparse(const RowSource& source) {
+  const auto* rows = dynamic_cast<const DataRows*>(&source);
+  return rows && sparse_of(rows->data().x) ? rows : nullptr;
+}
+
+// entry(i, j) times `vector`, for each of `n_rows` rows.
+template <class Entry>
+std::vector<Exact> exact_product(Index n_rows, const Entry& entry,
+                                 const std::vector<Exact>& vector) {
+  std::vector<Exact> result(n_rows);
+  for (Index i = 0; i < n_rows; ++i) {
+    for (Index j = 0; j < std::ssize(vector); ++j)
+      if (const double factor = entry(i, j); factor != 0) result[i].add_product(factor, vector[j]);
+    result[i] = result[i].normalised();
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Exact> prior_gradient(const Penalty& penalty, const Matrix& root,
+                                  const Problems& problems, ConstMatrixRef coef, Index c) {
+  const Index p = penalty.size();
+  std::vector<Exact> deviation(p);
+  for (Index j = 0; j < p; ++j) {
+    deviation[j].high = coef(j, c);
+    if (problems.prior_mean.size()) deviation[j].add(-problems.prior_mean(j, c));
+  }
+  std::vector<Exact> minus_gradient(p);
+  if (penalty.is_defined_by_root()) {
+    const std::vector<Exact> image = exact_product(root.rows(), root, deviation);
+    for (Index i = 0; i < root.rows(); ++i)
+      for (Index j = 0; j < p; ++j)
+        if (root(i, j) != 0) minus_gradient[j].add_product(root(i, j), image[i]);
+    for (Exact& entry : minus_gradient) entry = entry.normalised();
+    return minus_gradient;
+  }
+  if (!penalty.is_diagonal()) return exact_product(p, penalty, deviation);
+  for (Index j = 0; j < p; ++j) minus_gradient[j].add_product(penalty.diagonal(j), deviation[j]);
+  return minus_gradient;
+}
+
+std::vector<Exact> intercepts_for(const Moments& moments, const Problems& problems,
+                                  ConstMatrixRef coef) {
+  const Index p = moments.n_features, k = moments.n_targets;
+  std::vector<Exact> intercepts(coef.cols());
+  if (!moments.is_centred) return intercepts;
+  const Matrix origin = problems.from_targets(moments.origin.segment(p, k)),
+               offset = problems.from_targets(moments.offset.segment(p, k));
+  for (Index j = 0; j < p; ++j) {
+    const Exact mean = Exact{moments.origin[j], moments.offset[j]}.normalised();
+    for (Index c = 0; c < coef.cols(); ++c) intercepts[c].add_product(-coef(j, c), mean);
+  }
+  for (Index c = 0; c < coef.cols(); ++c) {
+    intercepts[c].add(origin(c));
+    intercepts[c].add(offset(c));
+  }
+  return intercepts;
+}
+
+Gradient exact_gradient(const Summary& summary, const Penalty& penalty, const Problems& problems,
+                        ConstMatrixRef coef) {
+  const RowSource& source = *summary.source();
+  const Moments& moments = summary.moments();
+  const Index p = source.n_features, n_parts = threads_for_pass(source, 20.0 * problems.size());
+  const std::vector<Exact> intercepts = intercepts_for(moments, problems, coef);
+  const Matrix coef_rows = coef.transpose();
+  const DataRows* const sparse = if_sparse(source);
+  const Vector weights = sparse ? sparse->all_weights() : Vector();
+  std::vector<Totals> parts(n_parts);
+  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+    parts[part] = sparse
+                      ? sum_entries(*sparse, weights, problems, coef_rows, intercepts, begin, end)
+                      : sum_blocks(source, problems, coef_rows, intercepts, begin, end);
+  });
+  Gradient gradient{Matrix(p, problems.size()), Vector::Zero(problems.size())};
+  const Matrix root = penalty.is_defined_by_root() ? penalty.root() : Matrix();
+  for (Index c = 0; c < problems.size(); ++c) {
+    check_interrupt();
+    const std::vector<Exact> minus_gradient = problems.shifts[c] > 0
+                                                  ? prior_gradient(penalty, root, problems, coef, c)
+                                                  : std::vector<Exact>();
+    const auto total = [&](Index j) {
+      Exact sum;
+      for (const Totals& part : parts)
+        sum.add(part[c * (p + 1) + j].high, part[c * (p + 1) + j].low);
+      return sum.normalised();
+    };
+    const Exact residual_sum = moments.is_centred ? total(p) : Exact{};
+    gradient.intercept[c] =
+        intercepts[c].high + (intercepts[c].low + residual_sum.high / moments.total_weight);
+    for (Index j = 0; j < p; ++j) {
+      Exact entry = total(j);
+      entry.add_product(-moments.origin[j], residual_sum);
+      entry.add_product(-moments.offset[j], residual_sum);
+      if (problems.shifts[c] > 0) entry.add_product(-problems.shifts[c], minus_gradient[j]);
+      gradient.of_coef(j, c) = entry.rounded();
+    }
+  }
+  return gradient;
+}
+
+Gradient rounded_gradient(const Summary& summary, const Penalty& penalty, const Problems& problems,
+                          ConstMatrixRef coef) {
+  const RowSource& source = *summary.source();
+  const Index n_parts = threads_for_pass(source, 2.0 * problems.size());
+  std::vector<Matrix> parts(n_parts, Matrix::Zero(coef.rows(), coef.cols()));
+  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+    for_each_centred_block(source, summary.moments(), 256, begin, end, [&](RowBlock& block, Index) {
+      Matrix residuals = problems.from_targets(block.targets());
+      add_product(-1, block.features(), coef, residuals);
+      add_product(1, block.features().transpose(), residuals, parts[part]);
+    });
+  });
+  Matrix deviation = coef;
+  if (problems.prior_mean.size()) deviation -= problems.prior_mean;
+  Gradient gradient{-penalty.times(deviation) * problems.shifts.asDiagonal(),
+                    Vector(problems.size())};
+  for (const Matrix& part : parts) gradient.of_coef += part;
+  const std::vector<Exact> intercepts = intercepts_for(summary.moments(), problems, coef);
+  for (Index c = 0; c < problems.size(); ++c) gradient.intercept[c] = intercepts[c].rounded();
+  return gradient;
+}
+
+bool affords_exact_sums(const Summary& summary, const Problems& problems) {
+  const RowSource& source = *summary.source();
+  return problems.size() <= std::max<Index>(2, source.n_features / 32) ||
+         double(source.n_rows) * source.n_features * problems.size() <= 2e5 || if_sparse(source);
+}
+
+}  // namespace ridgekit

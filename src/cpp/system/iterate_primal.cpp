@@ -1,0 +1,285 @@
+#include "linalg/blocks.hpp"
+#include "linalg/column_basis.hpp"
+#include "linalg/krylov.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+#include "system/gradient.hpp"
+#include "system/iterative.hpp"
+#include "system/preconditioner.hpp"
+
+namespace ridgekit {
+namespace {
+
+constexpr int kMostFilters = 8, kMostCorrections = 8, kMostExtensions = 2;
+// The prior bounds the eigenvalues for free. Below this, probing for the true bound takes fewer
+// steps.
+constexpr double kLeastPrimalBound = 1e-7;
+// A column with entries in this share of the rows goes into the preconditioner's block.
+constexpr double kDenseShare = 0.25;
+// One solve lowers a residual by no more than this, which its own rounding would undo.
+constexpr double kSolveReduction = 1e-13;
+// Rounding errors that grow less than this stay far below the promise, with no refinement.
+constexpr double kHarmlessGrowth = 1e5;
+// A correction aims this far below the promise, so that the next one can show it met.
+constexpr double kShareOfPromise = 1e-5;
+// The multiply-adds that the QR factor of the block may take, and the bounds on its columns.
+constexpr double kBlockWork = 2e10, kLeastBlock = 64, kMostBlock = 1000;
+// An entry of a null vector above this share of the largest is never taken for noise.
+constexpr double kMostNullNoise = 1e-7;
+// Up to this many null vectors are found one by one. More are left to an even preconditioner.
+constexpr Index kManyProbes = 64;
+// A column whose squares are this far above the others' costs nothing in the shortest solution.
+constexpr double kWeightless = 1e9;
+
+// F (B'B + shift Lambda) F', which is never formed: its rounding is that of B, not of its square.
+class PrimalIteration {
+ public:
+  PrimalIteration(const SparseProblem& problem, Preconditioner change, Index& steps_left)
+      : preconditioner(std::move(change)),
+        problem_(problem),
+        system_(problem.system),
+        shifts_(problem.shift * system_.precisions),
+        krylov_(*this, steps_left) {}
+  PrimalIteration(const PrimalIteration&) = delete;
+
+  void operator()(const Matrix& u, Matrix& image) const {
+    preconditioner.to_features(u, w_);
+    system_.times(w_, fitted_);
+    system_.transposed_times(fitted_, image);
+    if (problem_.shift > 0) add_scaled_rows(shifts_, w_, image);
+    preconditioner.from_features(image);
+  }
+
+  enum class Finding { nothing, regular, singular };
+
+  // Filters the probes until they vanish, or lie in the null space by the rank rule.
+  Finding examine(Matrix& probes, int most_filters) {
+    for (int round = 0; round < most_filters && !krylov_.is_spent(); ++round) {
+      krylov_.filter(probes);
+      if (column_norms(probes).maxCoeff() < kVanished) return Finding::regular;
+      preconditioner.to_features(probes, w_);
+      system_.times(w_, fitted_);
+      const Matrix squares = w_.cwiseAbs2();
+      const Vector held = column_dots(fitted_, fitted_) + weighted_row_sum(shifts_, squares),
+                   sizes = weighted_row_sum(system_.raw_squares + shifts_, squares);
+      if ((held.array() <= std::pow(system_.threshold(), 2) * sizes.array()).all())
+        return Finding::singular;
+    }
+    return Finding::nothing;
+  }
+
+  double least_eigenvalue() const { return std::min(krylov_.least_eigenvalue, 1.0); }
+
+  // `least` bounds the eigenvalues from below, those of the null space apart.
+  Iterate solve(double least, bool is_singular) {
+    const double stretch = std::max(preconditioner.amplification(problem_.norms), 1e-100),
+                 amplification = stretch / least;
+    const Vector misfits = column_norms(problem_.misfit);
+    // The gradient along a dependence that holds only to rounding never falls below this.
+    const Vector noise = (is_singular ? 4 * kEpsilon : 0) * problem_.target_norms;
+    Matrix gradient;
+    system_.transposed_times(fitted_ = problem_.misfit, gradient);
+    Iterate found{problem_.start};
+    Vector aim = problem_.aim(misfits);
+    const auto correct = [&](Krylov::Goals goals) {
+      Matrix step;
+      preconditioner.to_features(krylov_.solve(std::move(gradient), goals, kSolveReduction), step);
+      found.coef += step;
+      scale_rows(problem_.norms, step, step);
+      return column_norms(step);
+    };
+    preconditioner.from_features(gradient);
+    const Vector loosest = kLeastReduction * column_norms(gradient);
+    correct([&](const Vector& energy) -> Vector {
+      aim = problem_.aim((misfits.cwiseAbs2() - energy.cwiseAbs2()).cwiseMax(0).cwiseSqrt());
+      return (aim / amplification).cwiseMin(loosest).cwiseMax(noise);
+    });
+    // The gradient's rounding passes through the preconditioner twice.
+    const double growth = amplification * std::max(stretch, 1.0);
+    found.meets_promise =
+        !krylov_.is_spent() &&
+        (growth * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
+    if (found.meets_promise) return found;
+
+    // Each correction measures the error that was left before it.
+    found.methods |= kRefinement;
+    const Index k = problem_.problems.size();
+    for (int round = 0; round < kMostCorrections && !krylov_.is_spent(); ++round) {
+      gradient.setZero(found.coef.rows(), found.coef.cols());
+      gradient.leftCols(k) = exact_gradient(system_.summary, Penalty(system_.prior),
+                                            problem_.problems, found.coef.leftCols(k))
+                                 .of_coef;
+      preconditioner.from_features(gradient);
+      const Vector promise = problem_.promise(found.coef),
+                   enough = aim.cwiseMax(kShareOfPromise * promise);
+      const Vector steps = correct(
+          [&](const Vector&) -> Vector { return (enough / amplification).cwiseMax(noise); });
+      found.meets_promise = !krylov_.is_spent() && (steps.array() <= promise.array()).all();
+      if (found.meets_promise) break;
+    }
+    return found;
+  }
+
+  const Preconditioner preconditioner;
+
+ private:
+  const SparseProblem& problem_;
+  const SparseSystem& system_;
+  const Vector shifts_;
+  mutable Matrix w_, fitted_;
+  Krylov krylov_;
+};
+
+using Finding = PrimalIteration::Finding;
+
+// Adds the features whose score is above `least`, the highest first, as far as the block's QR
+// factor stays affordable. Returns whether it grew.
+bool extend_block(const Vector& scores, double least, Index n_rows, Indices& block) {
+  const auto most =
+      static_cast<Index>(std::clamp(std::sqrt(kBlockWork / n_rows), kLeastBlock, kMostBlock));
+  Indices added;
+  for (Index j = 0; j < scores.size(); ++j)
+    if (scores[j] > least && !std::ranges::binary_search(block, j)) added.push_back(j);
+  std::ranges::stable_sort(added, {}, [&](Index j) { return -scores[j]; });
+  added.resize(std::min(std::ssize(added), most - std::ssize(block)));
+  block.insert(block.end(), added.begin(), added.end());
+  std::ranges::sort(block);
+  return !added.empty();
+}
+
+// Null vectors as rows, each with a 1 where the others have a 0, from filtered probes. Rounding
+// noise is made exactly zero, since it could be large in the units of a small column.
+Matrix null_rows_from(const PrimalIteration& iteration, const Matrix& probes, const Vector& norms,
+                      double threshold) {
+  const double noise =
+      std::min(100 * threshold / std::sqrt(iteration.least_eigenvalue()), kMostNullNoise);
+  Matrix vectors;
+  iteration.preconditioner.to_features(probes, vectors);
+  const double size = (norms.asDiagonal() * vectors).cwiseAbs().maxCoeff();
+  const ColumnBasis pivots(std::move(vectors), size * inverse_roots(norms.cwiseAbs2()), noise);
+  Matrix rows = zeros(pivots.rank(), norms.size());
+  for (Index i = 0; i < rows.rows(); ++i) rows(i, pivots.basis()[i]) = 1;
+  pivots.impose_dependence(rows);
+  for (auto row : rows.rowwise()) {
+    const Vector shares = row.cwiseAbs().cwiseProduct(norms);
+    row = (shares.array() > noise * shares.maxCoeff()).select(row, 0);
+  }
+  return rows;
+}
+
+// Moves along the null vectors to the coefficients nearest the prior mean. Normal equations keep
+// vectors on different features apart, and repeating them removes the rounding of a large move.
+void shorten(const SparseProblem& problem, const Matrix& null_rows, Iterate& found) {
+  const Matrix triangle = triangle_of(null_rows.transpose()), before = found.coef;
+  for (int pass = 0; pass < 3; ++pass) {
+    Matrix amounts = product(null_rows, Matrix(found.coef - problem.start));
+    solve_factored(triangle, amounts);
+    add_product(-1, null_rows.transpose(), amounts, found.coef);
+  }
+  // A long move magnifies the errors of the null vectors, which must not reach the fitted values.
+  const SparseSystem& system = problem.system;
+  Matrix moved, terms;
+  system.times(found.coef - before, moved);
+  scale_rows(system.raw_squares.cwiseSqrt(), found.coef, terms);
+  const Vector allowed =
+      problem.aim(problem.target_norms) + system.threshold() * column_norms(terms);
+  found.meets_promise &= (column_norms(moved).array() <= allowed.array()).all();
+}
+
+// The steps lead to the shortest solution in the preconditioner's norm. So with too many null
+// vectors to list, it is made even over the features that they involve.
+std::optional<Iterate> iterate_with_even_scales(const SparseProblem& problem,
+                                                const Vector& diagonal, const Vector& involved,
+                                                Index& steps_left) {
+  const Vector sizes = diagonal.cwiseProduct(involved);
+  const double typical = typical_of(sizes);
+  if ((sizes.array() > 0 && sizes.array() * kWeightless < typical).any()) return {};
+  Indices block;
+  extend_block(sizes, kWeightless * typical, problem.system.roots.size(), block);
+  PrimalIteration iteration(
+      problem,
+      {problem.system, problem.shift, (sizes.array() > 0).select(typical, diagonal), block,
+       std::sqrt(kWeightless)},
+      steps_left);
+  // A dependence among the large columns, or a small difference of them, would cost something.
+  if (iteration.preconditioner.null_rows.rows() > 0 ||
+      iteration.preconditioner.amplification(std::sqrt(typical) * involved) > 2)
+    return {};
+  Matrix probes = random_probes(iteration.preconditioner.scales(), kProbes);
+  if (iteration.examine(probes, kMostFilters) != Finding::singular) return {};
+  Iterate found = iteration.solve(iteration.least_eigenvalue(), true);
+  found.is_rank_deficient = true;
+  return found;
+}
+
+}  // namespace
+
+Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index spare_steps) {
+  const SparseSystem& system = problem.system;
+  const Index n = system.roots.size(), p = system.squares.size();
+  const Vector shifts = problem.shift * system.precisions,
+               is_lost = system.lost_features(problem.shift),
+               diagonal = (is_lost.array() > 0).select(0, system.squares + shifts),
+               norms = diagonal.cwiseSqrt();
+  const auto finish = [&](Iterate found) {
+    found.is_rank_deficient |= is_lost.any();
+    return found;
+  };
+  const double bound = (diagonal.array() > 0).select(shifts.cwiseQuotient(diagonal), 1).minCoeff();
+  if (bound >= kLeastPrimalBound)
+    return finish(PrimalIteration(problem, {system, problem.shift, diagonal, {}}, steps_left)
+                      .solve(bound, false));
+  if (system.surplus_features(problem.shift) >= kManyProbes)
+    if (auto found = iterate_with_even_scales(problem, diagonal, Vector::Ones(p), steps_left))
+      return finish(std::move(*found));
+
+  Indices block;
+  const Indices& starts = system.sparse.x().by_columns().starts;
+  extend_block(
+      Vector::NullaryExpr(
+          p, [&](Index j) { return double(starts[j + 1] - starts[j]) * (diagonal[j] > 0); }),
+      kDenseShare * n, n, block);
+  std::optional<PrimalIteration> iteration;
+  Matrix probes;
+  Finding finding;
+  for (int extension = 0;; ++extension) {
+    iteration.emplace(problem, Preconditioner(system, problem.shift, diagonal, block), steps_left);
+    probes = random_probes(iteration->preconditioner.scales(), kProbes);
+    finding = iteration->examine(probes, 1);
+    if (finding == Finding::regular || extension == kMostExtensions) break;
+    // The features on which the probes linger far more than on others are nearly dependent.
+    const Vector lingering = probes.rowwise().norm();
+    if (!extend_block(lingering, std::max(10 * typical_of(lingering), 10 * kVanished), n, block))
+      break;
+  }
+  if (finding == Finding::nothing) finding = iteration->examine(probes, kMostFilters);
+
+  Matrix null_rows = iteration->preconditioner.null_rows;
+  bool has_whole_null_space = finding != Finding::nothing;
+  if (finding == Finding::singular) {
+    Matrix more = null_rows_from(*iteration, probes, norms, system.threshold());
+    if (more.rows() == probes.cols()) {
+      require_memory(8.0 * kManyProbes * (n + p), "the null space of the design", "raise alpha");
+      probes = random_probes(iteration->preconditioner.scales(), kManyProbes);
+      has_whole_null_space = iteration->examine(probes, kMostFilters) == Finding::singular;
+      more = null_rows_from(*iteration, probes, norms, system.threshold());
+      has_whole_null_space &= more.rows() < probes.cols();
+    }
+    null_rows.conservativeResize(null_rows.rows() + more.rows(), p);
+    null_rows.bottomRows(more.rows()) = more;
+    if (!has_whole_null_space)
+      if (auto found = iterate_with_even_scales(
+              problem, diagonal, column_sums(null_rows.cwiseAbs()).cwiseSign(), steps_left))
+        return finish(std::move(*found));
+  }
+  if (!has_whole_null_space) steps_left = spare_steps;
+  Iterate found = iteration->solve(iteration->least_eigenvalue(), finding == Finding::singular);
+  found.meets_promise &= has_whole_null_space;
+  found.is_rank_deficient = null_rows.rows() > 0;
+  if (found.is_rank_deficient) shorten(problem, null_rows, found);
+  return finish(std::move(found));
+}
+
+}  // namespace ridgekit

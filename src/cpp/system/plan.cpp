@@ -1,0 +1,191 @@
+#include "system/plan.hpp"
+
+#include <atomic>
+
+#include "data/sparse_matrix.hpp"
+
+namespace ridgekit {
+namespace {
+
+std::atomic<Index> largest_direct_side{3000};
+
+// Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
+constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
+
+// With this many features for each problem, QR costs as much as dozens of steps of refinement, so
+// slower steps are worth a try.
+constexpr Index kFeaturesForSlowRefinement = 256;
+constexpr double kSlowRefinementLimit = 1e4 * kRefinementLimit;
+
+// The condition up to which the dual's Gram matrix gives leave-one-out errors to nine digits.
+constexpr double kDualLeverageLimit = 1e7;
+
+// A kernel's eigenvectors cost as much as this many Cholesky factors, or as many with an inverse.
+constexpr Index kKernelFactorsPerEigen = 16, kKernelInversesPerEigen = 4;
+// With this many rows for each of its own, a low-rank factor takes half as long as a dense one.
+constexpr Index kRowsPerRank = 8;
+// Below this, a dense factor takes under a millisecond.
+constexpr Index kLeastLowRankRows = 400;
+
+// Reflecting in one row for every so many features costs as much as a fit from the summary.
+constexpr Index kFeaturesPerNewRow = 4;
+// Each shift keeps its own p x p factor, so this bounds their memory.
+constexpr Index kMostUpdatedShifts = 32;
+
+double gram_limit(const Job& job, Form form) {
+  if (!job.has_rows && job.need == Need::coefficients) return kDirectLimit;
+  switch (job.need) {
+    case Need::coefficients:
+      return form == Form::primal && job.n_features >= kFeaturesForSlowRefinement * job.n_problems
+                 ? kSlowRefinementLimit
+                 : kRefinementLimit;
+    case Need::variances:
+      return job.has_rows ? kVarianceLimit : kDirectLimit;
+    case Need::leverages:
+      if (form == Form::dual) return kDualLeverageLimit;
+      // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
+      // The spare rows share it out too, so the tallest designs bear the most.
+      const double spare = double(job.n_rows - job.n_features) / job.n_features;
+      return std::clamp(kVarianceLimit * spare * std::max(spare, 1.0), 1e3, kRefinementLimit);
+  }
+  return 0;
+}
+
+Plan plan_in(const Job& job, Form form) {
+  const double side = form == Form::dual ? job.n_rows : job.n_features,
+               length = form == Form::dual ? job.n_features : job.n_rows;
+  const double cholesky = side * side * side / 6, limit = gram_limit(job, form);
+  const bool inverts = job.need != Need::coefficients;
+  // Each inverse goes over the rows once more for their leverages; in the dual they are its
+  // diagonal.
+  const double pass = job.need == Need::leverages && form == Form::primal ? length * side * side
+                                                                          : inverts * cholesky;
+  const double each = cholesky * (1 + inverts * kInverseCost) + pass,
+               shared = cholesky * (kTridiagonalCost + inverts * kEigenvectorCost) + pass;
+  double factors = std::min(job.n_shifts * each, shared);
+  // So near a square, a primal's condition passes its limit and each shift needs QR.
+  if (job.need == Need::leverages && limit < kVarianceLimit / 4)
+    factors = job.n_shifts * (each + kQrCost * cholesky);
+  return {form,
+          {limit, shared < job.n_shifts * each, inverts},
+          length * side * side / 2 + factors + job.n_problems * side * (length + side)};
+}
+
+// No rows stand behind a kernel to refine against, so Cholesky serves until it is singular.
+Plan plan_for_kernel(const Job& job) {
+  const Index n = job.n_rows;
+  const bool inverts = job.need != Need::coefficients;
+  const Index few = inverts ? kKernelInversesPerEigen : kKernelFactorsPerEigen;
+  const bool shares = job.n_shifts > few && job.has_even_weights;
+  const double factors = (shares ? few : job.n_shifts) * (1 + inverts * kInverseCost);
+  return {Form::dual,
+          {1 / rank_threshold(n, n), shares, job.need == Need::variances},
+          double(n) * n * (factors * n / 6 + job.n_problems),
+          !inverts && job.is_penalised && n >= kLeastLowRankRows ? n / kRowsPerRank : 0};
+}
+
+// The cost of one split, by coefficients and through the primal's eigenvectors.
+std::pair<double, double> split_costs(const Job& job, Index n_held_out) {
+  const double n = job.n_rows, p = job.n_features, m = n_held_out, problems = job.n_problems;
+  const Plan route = plan(job);
+  // plan() counts the right sides of a primal for each problem, though the shifts share them.
+  const double shared =
+                   route.form == Form::primal ? problems * n * p * (1 - 1.0 / job.n_shifts) : 0,
+               side = route.form == Form::primal ? p : n;
+  const double by_coefficients = route.cost - shared + problems * p * std::min(m, p) +
+                                 route.rules.shares_shifts * problems * side * side;
+  if (route.form == Form::iterative) return {by_coefficients, kInfinity};
+  return {by_coefficients, n * p * p / 2 + p * p * p / 6 * (kTridiagonalCost + kEigenvectorCost) +
+                               problems / job.n_shifts * p * (n + p) +
+                               (m > 2 * p ? 2 * p * problems : m * (p + problems)) * p};
+}
+
+Index count_distinct(const Vector& shifts) {
+  return shifts.minCoeff() == shifts.maxCoeff() ? 1 : std::ssize(group_by_shift(shifts));
+}
+
+}  // namespace
+
+Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need) {
+  return {rows.n_rows,
+          rows.n_features,
+          shifts.size(),
+          count_distinct(shifts),
+          need,
+          sparse_of(rows.data().x) != nullptr,
+          prior.is_diagonal(),
+          shifts.minCoeff() > 0 && prior.rank() == prior.size()};
+}
+
+Job Job::of(const Summary& summary, const Vector& shifts, Need need) {
+  const Moments& moments = summary.moments();
+  return {.n_rows = moments.n_samples,
+          .n_features = moments.n_features,
+          .n_problems = shifts.size(),
+          .n_shifts = count_distinct(shifts),
+          .need = need,
+          .has_diagonal_prior = false,
+          .has_rows = summary.source() != nullptr};
+}
+
+Job Job::of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Need need) {
+  return {.n_rows = n_rows,
+          .n_features = n_rows,
+          .n_problems = shifts.size(),
+          .n_shifts = count_distinct(shifts),
+          .need = need,
+          .is_penalised = shifts.minCoeff() > 0,
+          .is_kernel = true,
+          .has_even_weights = has_even_weights};
+}
+
+Plan plan(const Job& job) {
+  if (job.is_kernel) return plan_for_kernel(job);
+  Plan best = plan_in(job, Form::primal);
+  if (!job.has_diagonal_prior) return best;
+  // The dual of a tall problem is singular but for its shift.
+  const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
+  if (is_wide || job.is_penalised)
+    if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
+  if (job.is_sparse && job.need == Need::coefficients &&
+      std::min(job.n_rows, job.n_features) > largest_direct_side)
+    best.form = Form::iterative;
+  return best;
+}
+
+bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {
+  return n_shifts <= kMostUpdatedShifts && n_new_rows <= ceil_div(n_features, kFeaturesPerNewRow);
+}
+
+bool pays_to_expand(const Job& training, Index n_held_out) {
+  const auto [by_coefficients, expanded] = split_costs(training, n_held_out);
+  return expanded < by_coefficients;
+}
+
+FoldRoute plan_folds(const Job& job, const Splitting& splitting) {
+  Job whole = job;
+  whole.need = Need::leverages;
+  if (plan(whole).form != Form::dual || plan(job).form == Form::iterative) return FoldRoute::apart;
+  const Index m = splitting.n_held_out / splitting.n_splits;
+  const auto cost_apart = [&](Index n_features) {
+    Job training = job;
+    training.n_rows = std::max<Index>(job.n_rows - m, 1);
+    training.n_features = n_features;
+    const auto [by_coefficients, expanded] = split_costs(training, m);
+    return splitting.n_splits * std::min(by_coefficients, expanded);
+  };
+  const double n = job.n_rows, gram = n * n * job.n_features / 2, cholesky = n * n * n / 6;
+  const double apart = cost_apart(job.n_features),
+               narrow = job.is_sparse ? kInfinity : gram + cholesky + cost_apart(job.n_rows);
+  const double factors = cholesky * std::min(job.n_shifts * (1 + kInverseCost),
+                                             kTridiagonalCost + kEigenvectorCost),
+               blocks = job.n_shifts * (n / 2 + m / 6.0) * m + job.n_problems * n;
+  if (splitting.are_complements && job.is_penalised &&
+      gram + factors + splitting.n_held_out * blocks < std::min(apart, narrow))
+    return FoldRoute::whole_dual;
+  return narrow < apart ? FoldRoute::row_space : FoldRoute::apart;
+}
+
+Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }
+
+}  // namespace ridgekit

@@ -1,0 +1,67 @@
+// The choice of route: a pure function of sizes, which docs/architecture.md spells out.
+#pragma once
+
+#include "factor/ladder.hpp"
+#include "summary/data_rows.hpp"
+
+namespace ridgekit {
+
+enum class Form { primal, dual, iterative };
+
+// What the caller will ask of the factors.
+enum class Need {
+  coefficients,
+  variances,  // and coefficients, for these targets or for others
+  leverages,  // of every row at every shift, and coefficients
+};
+
+struct Job {
+  // For the problems that these shifts stand for.
+  static Job of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need);
+  static Job of(const Summary& summary, const Vector& shifts, Need need);
+  static Job of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Need need);
+
+  Index n_rows, n_features;
+  Index n_problems = 1, n_shifts = 1;
+  Need need = Need::coefficients;
+  bool is_sparse = false;
+  bool has_diagonal_prior = true;  // which the dual and the iteration need
+  bool is_penalised = false;       // every feature, at every shift
+  bool has_rows = true;            // and not just their summary
+  bool is_kernel = false;          // only the dual's matrix is known
+  bool has_even_weights = true;    // which eigenvectors of a kernel need
+};
+
+struct Plan {
+  Form form;
+  Ladder::Rules rules;
+  double cost;          // in multiply-adds, of the direct form
+  Index most_rank = 0;  // up to which to try a low-rank factor of a kernel first
+};
+
+Plan plan(const Job& job);
+
+// Whether to reflect new rows into a kept QR factor for each shift, and not factorise again.
+bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows);
+
+// Whether a training set's many fits should predict its held-out rows through eigenvectors, with no
+// coefficients.
+bool pays_to_expand(const Job& training, Index n_held_out);
+
+struct Splitting {
+  Index n_splits, n_held_out;  // in all the splits together
+  bool are_complements;        // whether each split trains on all the rows that it does not test
+};
+
+enum class FoldRoute {
+  apart,       // a system for each training set
+  row_space,   // the same, in the coordinates of the span of a wide X's rows
+  whole_dual,  // a closed form on the dual of all the rows
+};
+
+FoldRoute plan_folds(const Job& job, const Splitting& splitting);
+
+// Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
+Index set_largest_direct_side(Index side);
+
+}  // namespace ridgekit

@@ -1,0 +1,204 @@
+#include "system/primal.hpp"
+
+#include "factor/qr_factor.hpp"
+#include "factor/refinement.hpp"
+#include "linalg/product.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "summary/other_targets.hpp"
+#include "system/gradient.hpp"
+
+namespace ridgekit {
+namespace {
+
+// What refinement reaches with sums in double-double, and in float64.
+constexpr double kExactTolerance = 4 * kEpsilon, kRoundedTolerance = 1e-12;
+// The contraction with a pivoted factor, whose dropped columns leave it unknown.
+constexpr double kPivotedContraction = 1e-4;
+
+// A whole number of register tiles.
+constexpr Index kLeverageRows = 240;
+
+void move_by(const Moments& moments, const Matrix& step, Solution& solution) {
+  solution.coef += step;
+  add_product(-1, moments.mean().head(step.rows()).eval(), step, solution.intercept);
+}
+
+// Some problems on one factor.
+class PrimalFit {
+ public:
+  PrimalFit(const Summary& summary, const Penalty& penalty, const Problems& problems,
+            const Factor& factor)
+      : summary_(summary),
+        penalty_(penalty),
+        problems_(problems),
+        factor_(factor),
+        solution_(0, problems.size()) {
+    solution_.methods = factor.method;
+    solution_.rank = factor.rank;
+    if (factor.method == kPivotedQr) solution_.is_rank_deficient.assign(problems.size(), true);
+  }
+
+  // From the coefficients that QR found.
+  Solution finish(const Matrix& coefficients) {
+    start_from(coefficients);
+    if (summary_.source() && affords_exact_sums(summary_, problems_))
+      correct(true, kExactTolerance);
+    return std::move(solution_);
+  }
+
+  // From the normal equations. Empty if refinement falls short of the accuracy of QR.
+  std::optional<Solution> solve() {
+    const Matrix& mean = problems_.prior_mean;
+    Matrix coef = problems_.from_targets(summary_.moments().cross());
+    if (mean.size()) coef += penalty_.times(mean) * problems_.shifts.asDiagonal();
+    factor_.solve(problems_.shifts, coef);
+    if (mean.size() && factor_.method == kPivotedQr)
+      coef += mean - static_cast<const QrFactor&>(factor_).basis()->shortest_equivalent(mean);
+    start_from(std::move(coef));
+    const double condition = factor_.condition(worst_shift());
+    if (condition <= kDirectLimit) return std::move(solution_);
+    // QR's own triangle needs exact sums to show its worth.
+    const bool is_exact = affords_exact_sums(summary_, problems_) ||
+                          (factor_.is_orthogonal() && condition > kRefinementLimit);
+    if (condition <= kRefinementLimit || factor_.is_orthogonal()) {
+      correct(is_exact, kExactTolerance);
+      return std::move(solution_);
+    }
+    const double tolerance = kEpsilon * std::sqrt(condition);
+    if (!(correct(is_exact, tolerance) * contraction() <= tolerance)) return {};
+    return std::move(solution_);
+  }
+
+ private:
+  double worst_shift() const {
+    const auto shifts = std::span(problems_.shifts.data(), problems_.size());
+    return std::ranges::max(shifts, {}, [&](double shift) { return factor_.condition(shift); });
+  }
+
+  double contraction() const {
+    return factor_.method == kPivotedQr ? kPivotedContraction
+                                        : kEpsilon * factor_.amplification(worst_shift());
+  }
+
+  void start_from(Matrix coef) {
+    solution_.coef = std::move(coef);
+    if (!summary_.moments().is_centred) return;
+    const auto intercepts = intercepts_for(summary_.moments(), problems_, solution_.coef);
+    for (Index c = 0; c < problems_.size(); ++c) solution_.intercept[c] = intercepts[c].rounded();
+  }
+
+  // Returns the size of the last step, relative to the coefficients.
+  double correct(bool is_exact, double tolerance) {
+    const Moments& moments = summary_.moments();
+    const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
+    const auto sizes = [&](const Matrix& coef) -> Vector {
+      return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
+    };
+    solution_.methods |= kRefinement;
+    Solution before = solution_;
+    Gradient gradient;
+    const auto propose = [&] {
+      gradient = (is_exact ? exact_gradient : rounded_gradient)(summary_, penalty_, problems_,
+                                                                solution_.coef);
+      factor_.solve(problems_.shifts, gradient.of_coef);
+      if (!gradient.of_coef.allFinite()) return kInfinity;
+      if (units_.size() == 0)
+        units_ = sizes(solution_.coef).cwiseMin(sizes(solution_.coef + gradient.of_coef)).array() +
+                 std::numeric_limits<double>::min();
+      return sizes(gradient.of_coef).cwiseQuotient(units_).maxCoeff();
+    };
+    const auto accept = [&](bool) {
+      before = solution_;
+      solution_.intercept = gradient.intercept;
+      move_by(moments, gradient.of_coef, solution_);
+    };
+    const Refined refined =
+        refine(contraction(), is_exact ? tolerance : kRoundedTolerance, propose, accept);
+    if (refined.has_diverged) solution_ = std::move(before);
+    return refined.last_step;
+  }
+
+  const Summary& summary_;
+  const Penalty& penalty_;
+  const Problems& problems_;
+  const Factor& factor_;
+  Solution solution_;
+  Vector units_;
+};
+
+}  // namespace
+
+PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules)
+    : summary_(std::move(summary)), penalty_(penalty), ladder_(summary_, penalty, rules) {
+  if (summary_.moments().n_samples == 0) throw NoData();
+}
+
+Solution PrimalSystem::fit(const DataRows& rows, const Problems& problems) {
+  return fit_on(summarise_targets(summary_.moments(), rows, Extent::none), problems);
+}
+
+Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) {
+  require_memory(3.0 * penalty_.size() * problems.size(), "the coefficients",
+                 "fit fewer targets or alphas at a time");
+  std::optional<Solution> solution;
+  const auto fit_part = [&](const Ladder::Rung& rung, const Indices& part) {
+    const bool is_all = std::ssize(part) == problems.size();
+    const auto some = is_all ? std::nullopt : std::optional(problems.subset(part));
+    PrimalFit fit(targets, penalty_, is_all ? problems : *some, rung.factor);
+    std::optional<Solution> found =
+        rung.coefficients ? fit.finish(*rung.coefficients) : fit.solve();
+    if (!found) return false;
+    if (is_all) {
+      solution = std::move(found);
+      return true;
+    }
+    if (!solution) solution.emplace(penalty_.size(), problems.size());
+    solution->put(*found, part);
+    return true;
+  };
+  const auto use = [&](const Ladder::Rung& rung) {
+    if (rung.factor.method != kTridiagonal) return fit_part(rung, rung.columns);
+    return std::ranges::all_of(split_by_refinement(rung, problems.shifts),
+                               [&](const Indices& part) { return fit_part(rung, part); });
+  };
+  ladder_.climb(problems.shifts, use, &targets == &summary_ ? &problems : nullptr);
+  solution->n_samples = {summary_.moments().n_samples};
+  return std::move(*solution);
+}
+
+Vector PrimalSystem::leverages(double shift) {
+  const Moments& moments = summary_.moments();
+  const RowSource& source = *summary_.source();
+  const Inverse inverse = std::move(inverses(Vector::Constant(1, shift))[0]);
+  const double of_intercept = moments.is_centred ? 1 / moments.total_weight : 0;
+  Vector leverages(source.n_rows);
+  parallel_ranges(source.n_rows, 8, threads_for_pass(source, source.n_features),
+                  [&](Index, Index begin, Index end) {
+                    RowBlock block(source, kLeverageRows);
+                    block.for_each(begin, end, [&](Index first) {
+                      block.subtract(moments.origin);
+                      block.subtract(moments.offset);
+                      const Matrix forms = inverse.quadratic_forms(block.features());
+                      for (Index i = 0; i < block.size(); ++i)
+                        leverages[first + i] =
+                            block.weight(i) > 0
+                                ? std::min(block.weight(i) * (of_intercept + forms(i)), 1.0)
+                                : 0;
+                    });
+                  });
+  return leverages;
+}
+
+Solution PrimalSystem::shortest_equivalent(ConstMatrixRef coef) {
+  const Semidefinite identity(coef.rows());
+  const QrFactor factor(summary_, Penalty(identity), 0);
+  Solution solution(0, coef.cols());
+  solution.coef = coef;
+  if (factor.basis())
+    move_by(summary_.moments(), factor.basis()->shortest_equivalent(coef) - coef, solution);
+  return solution;
+}
+
+}  // namespace ridgekit

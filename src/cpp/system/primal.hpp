@@ -1,0 +1,39 @@
+// The p x p system.
+#pragma once
+
+#include "system/system.hpp"
+
+namespace ridgekit {
+
+class PrimalSystem final : public System {
+ public:
+  // The design's rows and the penalty's matrices must outlive this. Throws NoData if there are
+  // none.
+  PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules);
+  // With the plan for these shifts.
+  PrimalSystem(Summary&& summary, const Penalty& penalty, const Vector& shifts, Need need)
+      : PrimalSystem(plan(Job::of(summary, shifts, need)).rules, std::move(summary), penalty) {}
+
+  Solution fit(const Problems& problems) override { return fit_on(summary_, problems); }
+  Solution fit(const DataRows& rows, const Problems& problems) override;
+  // `targets` is summary() itself, or comes from summarise_targets().
+  Solution fit_on(const Summary& targets, const Problems& problems);
+  Vector leverages(double shift) override;
+  Solution shortest_equivalent(ConstMatrixRef coef) override;
+
+  std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
+  std::vector<Inverse> shared_inverse(const Vector& shifts, double limit) {
+    return ladder_.shared_inverse(shifts, limit);
+  }
+  Summary& summary() { return summary_; }
+
+ private:
+  PrimalSystem(const Ladder::Rules& rules, Summary&& summary, const Penalty& penalty)
+      : PrimalSystem(std::move(summary), penalty, rules) {}
+
+  Summary summary_;
+  const Penalty penalty_;
+  Ladder ladder_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,60 @@
+// The ridge problem that FeatureRows leaves, B' w = y with a row of B for each feature.
+#pragma once
+
+#include <map>
+
+#include "factor/ladder.hpp"
+#include "summary/feature_rows.hpp"
+
+namespace ridgekit {
+
+class ReducedDual {
+ public:
+  // All of these must outlive this.
+  ReducedDual(const FeatureRows& features, const Data& data, const Semidefinite& prior,
+              const Ladder::Rules& rules);
+  ReducedDual(const ReducedDual&) = delete;
+
+  // `start` is the prior mean of the penalised features, or empty. Only dependent rows with no
+  // shift to speak of make it copy X.
+  Solution solve(const Matrix& y, const Vector& shifts, const Matrix& start);
+
+  // Of B'B + shift I, with each feature's row weighted by its prior variance.
+  std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
+  // Whether the rank rule may find the rows dependent at this shift.
+  bool is_negligible(double shift) const { return shift <= negligible_; }
+  Summary& summary() { return summary_; }
+
+ private:
+  // The pivoted QR factor of B itself.
+  struct Basis {
+    ColumnBasis columns;
+    Vector scales, raw_sizes, own_sizes;
+  };
+
+  bool clears_rank(double condition, double shift) const;
+  const Vector& norms();
+  bool is_unpenalised(Index j, double shift);
+  Index n_unpenalised(double shift);
+  bool breaks_rank_rule(double shift);
+  Matrix advance(const Matrix& step, bool returns_fitted, Matrix& coef) const;
+  Matrix fitted_by(Matrix coef) const;
+  Matrix iterate(const Matrix& y, const Vector& shifts, const Matrix& start, const Factor& factor,
+                 double contraction) const;
+  const Basis& basis(bool prior_damps_noise);
+  void solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
+                      const std::vector<Indices>& parts, Solution& solution);
+
+  const FeatureRows& features_;
+  const Semidefinite& prior_;
+  Summary summary_;
+  const Semidefinite identity_;
+  Ladder ladder_;
+  double threshold_;
+  double negligible_;  // an eigenvalue above this is not rounding
+  Vector norms_;
+  std::optional<Basis> bases_[2];
+  std::map<double, bool> is_deficient_at_;
+};
+
+}  // namespace ridgekit

@@ -1,0 +1,35 @@
+#include "system/resumable.hpp"
+
+#include "system/primal.hpp"
+#include "system/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Every fitted estimator holds a square matrix of this side at most.
+constexpr Index kMostSummarisedColumns = 500;
+// Rows times columns squared, up to which a second pass takes about 0.1 ms.
+constexpr double kMostSecondPassWork = 2e6;
+
+}  // namespace
+
+ResumableFit solve_resumably(const Data& data, const Model& model) {
+  const DataRows rows(data);
+  const Index n = rows.n_rows, q = rows.n_columns();
+  if (q > kMostSummarisedColumns || !data.noise.empty() || data.weights.cols > 1 || data.omit_nan)
+    return {solve(data, model), {}};
+  ResumableFit fit{Solution(0, 0), {}};
+  if (const Plan route = plan_for(rows, model, Need::coefficients); route.form == Form::primal) {
+    PrimalSystem system(Summary(rows, model.fit_intercept), Penalty(model.feature_prior),
+                        route.rules);
+    fit.solution = solve(system, model);
+    fit.rows = StreamSummary::from_gram(system.summary().moments());
+  } else {
+    fit.solution = solve(data, model);
+  }
+  if (!fit.rows && double(std::max(n, q)) * q * q <= kMostSecondPassWork)
+    fit.rows.emplace(rows.n_features, rows.n_targets).add(rows);
+  return fit;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,109 @@
+#include "system/row_space.hpp"
+
+#include "data/shifted_rows.hpp"
+#include "data/subset.hpp"
+#include "factor/ladder.hpp"
+#include "linalg/cholesky.hpp"
+#include "linalg/column_basis.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "summary/data_rows.hpp"
+#include "summary/summary.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Differences from one row have about n times the condition of centred rows, at no loss.
+constexpr double kRowGramLimit = 100 * kDirectLimit;
+
+}  // namespace
+
+RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
+    : data(wide), model(wide_model) {
+  const Index n = wide.n_samples(), p = wide.n_features();
+  wide.check_all();
+  const Vector is_complete = DataRows({wide.x, {}, {}, {}, wide.omit_nan}).all_weights();
+  const Matrix weights = wide.entry_weights(0, n);
+  Indices used;
+  for (Index i = 0; i < n; ++i)
+    if (is_complete[i] > 0 && weights.row(i).maxCoeff() > 0) used.push_back(i);
+  if (used.empty()) throw NoData();
+  origin.setZero(p);
+  if (model.fit_intercept) {
+    wide.x.middle_rows(used[0], 1).copy_to(origin.data(), p);
+    used.erase(used.begin());
+  }
+  scales.setZero(p);
+  for (Index j = 0; j < p; ++j) {
+    const double precision = model.feature_prior.diagonal(j);
+    if (precision > 0)
+      scales[j] = 1 / std::sqrt(precision);
+    else
+      free_features_.push_back(j);
+  }
+  const Subset spanning = Subset::of_rows(wide, used);
+  const Matrix coordinates = find_coordinates(ShiftedRows(spanning.data.x, origin, &scales), need);
+
+  const Index rank = coordinates.cols(), n_free = std::ssize(free_features_);
+  x_ = zeros(n, rank + n_free);
+  put_rows(coordinates, used, x_.leftCols(rank));
+  for (Index f = 0; f < n_free; ++f)
+    wide.x.column(free_features_[f]).copy_to(&x_(0, rank + f), x_.cols());
+  for (Index i = 0; i < n; ++i)
+    if (is_complete[i] == 0) x_.row(i).setConstant(kNaN);
+  data.x = x_;
+  if (model.prior_mean.size()) {
+    y_ = wide.y.to_matrix();
+    for (Index t = 0; t < y_.cols() && model.fit_intercept; ++t) {
+      const auto seen = std::ranges::find_if(used, [&](Index i) { return !std::isnan(y_(i, t)); });
+      if (seen != used.end()) y_.col(t).array() -= double{y_(*seen, t)};
+    }
+    add_product(-1, ShiftedRows(wide.x, origin), model.prior_mean, y_);
+    data.y = y_;
+    model.prior_mean.resize(0, 0);
+  }
+  Vector precisions = Vector::Ones(x_.cols());
+  precisions.tail(n_free).setZero();
+  model.feature_prior = Semidefinite(x_.cols()).scaled(precisions);
+}
+
+Matrix RowSpace::find_coordinates(const ArrayView& rows, Basis need) {
+  const Index n = rows.rows;
+  // Rows that span nothing keep one coordinate of zeros, so that the narrow design is not empty.
+  basis = zeros(1, rows.cols);
+  if (n == 0) return Matrix(0, 1);
+  const DataRows features({rows.transposed(), {}});
+  Summary summary(features, false);
+  const GramRoot root(summary, kRowGramLimit);
+  const Matrix& r = root.r;
+  if (need == Basis::unwanted) return transpose_of(r);
+
+  require_memory(4.0 * n * rows.cols, "the posterior of this wide problem",
+                 "use solve, which needs no basis of the rows");
+  Matrix whole = rows.to_matrix();
+  if (root.condition <= kDirectLimit) {
+    basis = std::move(whole);
+    solve_upper_transposed(r, basis);
+    return transpose_of(r);
+  }
+  const ColumnBasis independent(transpose_of(r), summary.moments().raw_squares.head(n).cwiseSqrt(),
+                                rank_threshold(n, rows.cols));
+  if (independent.rank() == 0) return zeros(n, 1);
+  basis = take_rows(whole, independent.basis());
+  solve_upper_transposed(independent.triangle(), basis);
+  // Orthogonal to epsilon times the condition so far, and to epsilon after a second pass.
+  solve_upper_transposed(triangle_of(basis.transpose()), basis);
+  return product(whole, basis.transpose());
+}
+
+Matrix RowSpace::lift(ConstMatrixRef rows) const {
+  Matrix lifted = product(rows.leftCols(basis.rows()), basis);
+  lifted.array().rowwise() *= scales.array();
+  put_columns(rows.rightCols(std::ssize(free_features_)), free_features_, lifted);
+  return lifted;
+}
+
+}  // namespace ridgekit

@@ -1,0 +1,35 @@
+// A wide problem as a narrow one: n rows span at most n directions of the penalised features.
+#pragma once
+
+#include "data/data.hpp"
+#include "model/model.hpp"
+
+namespace ridgekit {
+
+// With V an orthonormal basis of that span and S the inverse root of a diagonal prior precision, a
+// row x has the coordinates V S (x - origin), followed by its unpenalised features. The narrow
+// problem has the same residuals and evidence for any weights on these rows.
+class RowSpace {
+ public:
+  enum class Basis { unwanted, wanted };
+
+  // The arrays of `wide` must outlive this.
+  RowSpace(const Data& wide, const Model& wide_model, Basis);
+  RowSpace(const RowSpace&) = delete;
+
+  // From rows of coefficients of the coordinates to those of the features. Needs the basis.
+  Matrix lift(ConstMatrixRef rows) const;
+
+  Data data;
+  Model model;
+  Vector origin, scales;  // the scale of an unpenalised feature is zero
+  Matrix basis;
+
+ private:
+  Matrix find_coordinates(const ArrayView& rows, Basis);
+
+  Indices free_features_;
+  Matrix x_, y_;
+};
+
+}  // namespace ridgekit
