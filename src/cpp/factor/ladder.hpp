@@ -27,13 +27,13 @@ class Ladder {
 
   Ladder(std::unique_ptr<Rungs> rungs, const Rules& rules)
       : rungs_(std::move(rungs)), rules_(rules) {}
-  // The design and the penalty's matrices must outlive this.
+  // The summary and the penalty's matrices must outlive this.
   Ladder(Summary& summary, const Penalty& penalty, const Rules& rules)
       : Ladder(std::make_unique<SummaryRungs>(summary, penalty), rules) {}
 
   // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
-  // design's own targets, a QR rung comes with their coefficients. Without them, a climb for shifts
-  // whose factors are kept changes nothing.
+  // summary's own targets, a QR rung comes with their coefficients. Without them, a climb for
+  // shifts whose factors are kept changes nothing.
   std::vector<Indices> climb(const Vector& shifts, Use use, const Problems* fitted = nullptr);
 
   std::vector<Inverse> inverses(const Vector& shifts);

@@ -20,7 +20,7 @@ class QrFactor final : public Factor {
   QrFactor(Summary& summary, const Penalty& penalty, double shift, const Problems* fitted = nullptr,
            const RankRule* rule = nullptr);
   // A factor of full rank with its `fitted` problems, after these further rows of [X, Y], in O(p^2)
-  // a row. The design need only have the moments of all the rows.
+  // a row. The summary need only have the moments of all the rows.
   QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& summary,
            const Penalty& penalty, const Problems& fitted);
 

@@ -33,7 +33,7 @@ class Rungs {
 // For the Gram matrix of a design: its tridiagonal form, Cholesky, and QR of the design itself.
 class SummaryRungs final : public Rungs {
  public:
-  // The design and the penalty's matrices must outlive this.
+  // The summary and the penalty's matrices must outlive this.
   SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }

@@ -68,7 +68,7 @@ Matrix Covariance::draw_column(const CovariancePart& part, Index c, ConstMatrixR
   amounts.rightCols(n_plain) = normals.middleCols(n_data + n_prior, n_plain) *
                                part.variances.col(c).tail(n_plain).cwiseSqrt().asDiagonal();
   if (n_mixed > 0) {
-    // The error is the inverse times the pull of the data's noise and of the prior's.
+    // The error is the inverse times the gradients of the data's noise and of the prior's.
     auto mixed = amounts.leftCols(n_mixed);
     add_product(1, normals.leftCols(n_data), part.of_data.transpose(), mixed);
     add_product(std::sqrt(shifts[part.columns[c]]), normals.middleCols(n_data, n_prior),

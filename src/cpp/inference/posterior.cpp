@@ -53,7 +53,7 @@ constexpr double kNearInterpolation = 1e-3;
 constexpr double kLeastResidualDof = 1e-6;
 
 // With as many rows as coefficients and a faint prior, the residuals follow from the gradient:
-// R'r = shift Lambda (w - w0). They are given as rows of the design's triangle; empty elsewhere.
+// R'r = shift Lambda (w - w0). They are given as rows of the summary's triangle; empty elsewhere.
 Matrix residuals_near_interpolation(Summary& summary, const Model& model, const Posterior& result) {
   const Index p = summary.moments().n_features, k = result.rss.size();
   if (summary.moments().n_samples - model.fit_intercept != p || model.rotation.back.size() ||

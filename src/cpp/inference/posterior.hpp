@@ -75,7 +75,7 @@ Posterior primal_posterior(Solution solution, const std::vector<Inverse>& invers
                            Summary& summary, const Model& model, double log_weights,
                            NoiseCorrelation correlation);
 
-// What that needs of the design.
+// What that needs of the summary.
 Extent extent_for(const Model& model, NoiseCorrelation correlation);
 
 // The inverse's share of the covariance, with the intercept's if the moments are centred.

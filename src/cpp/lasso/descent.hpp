@@ -7,7 +7,7 @@
 
 namespace ridgekit {
 
-// What sets the rounding of a quadratic's pull.
+// What sets the rounding of a quadratic's gradient.
 struct Magnitudes {
   double target_norm;
   double cancellation;  // the most by which centring has shrunk a column's squares

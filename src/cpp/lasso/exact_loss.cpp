@@ -65,7 +65,7 @@ Vector diagonal_from(const ExactLoss& loss, const Vector& squares) {
 
 }  // namespace
 
-// The pull is linear, so `low` adds that of a second set of columns, with no targets and no mean.
+// The gradient is linear, so `low` adds that of a second set of columns, with no targets or mean.
 Vector ExactLoss::minus_gradient(const Vector& high, const Vector& low,
                                  const Vector& prior_mean) const {
   const Index k = std::ssize(targets), p = summary.moments().n_features;

@@ -7,7 +7,7 @@
 
 namespace ridgekit {
 
-// The loss of some of a design's targets, for their coefficients flattened by rows. Its Hessian is
+// The loss of some of a summary's targets, for their coefficients flattened by rows. Its Hessian is
 // twice Q = A (Kronecker) G + shift * Lambda (Kronecker) H.
 struct ExactLoss {
   // Minus half the gradient at high + low, from double-double sums.

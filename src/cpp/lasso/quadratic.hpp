@@ -7,12 +7,13 @@
 
 namespace ridgekit {
 
-// d'Q d - 2 c'd + constant, for the deviation d from the prior mean. The pull is c - Q d.
+// d'Q d - 2 c'd + constant, for the deviation d from the prior mean. Minus half its gradient
+// is c - Q d.
 class Quadratic {
  public:
   virtual ~Quadratic() = default;
 
-  // Goes to d, and returns the whole pull there, free of the drift of earlier moves.
+  // Goes to d, and returns all of c - Q d there, free of the drift of earlier moves.
   virtual Vector restart(const Vector& d) = 0;
   // Until the next restart, coordinates are places in `working`. Returns the multiply-adds of a
   // sweep.

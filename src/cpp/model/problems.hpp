@@ -1,4 +1,4 @@
-// The reduced problem that every solver sees: independent columns, each with its own shift.
+// What every solver sees: independent problems, each with its own shift.
 #pragma once
 
 #include "runtime/array_view.hpp"

@@ -7,7 +7,7 @@ namespace ridgekit {
 
 class PrimalSystem final : public System {
  public:
-  // The design's rows and the penalty's matrices must outlive this. Throws NoData if there are
+  // The summary's rows and the penalty's matrices must outlive this. Throws NoData if there are
   // none.
   PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules);
   // With the plan for these shifts.

@@ -12,7 +12,7 @@ namespace ridgekit {
 Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef,
                         const Vector& intercept = {});
 
-// These two are at the best intercepts. The first gives the rows of the design's triangle times
+// These two are at the best intercepts. The first gives the rows of the summary's triangle times
 // [-coef; 1], and the second the upper part of the products of each target's residuals with each
 // other's, for which it needs Extent::all_columns.
 Matrix residual_rows(Summary& summary, const Problems& problems, ConstMatrixRef coef);

@@ -16,7 +16,7 @@ inline Solution solve(const Data& data, const Model& model) {
 // The same from a summary, for rows that share one weight between their targets.
 Solution solve(Summary summary, const Model& model, const Vector& scales);
 
-// The same on a system of the model's feature prior. `columns` come from problems_for().
+// The same on a system of the model's feature prior. `problems` come from problems_for().
 Solution solve(System& system, const Model& model, const Problems& problems, const Vector& scales);
 Solution solve(System& system, const Model& model);
 
