@@ -102,7 +102,7 @@ def test_named_scorer(race, rng, scoring, cv):
     race(
         f"RidgeCV, {f'{cv} folds' if cv else 'leave-one-out'}, 20,000 × 300, k = 3, {scoring}",
         lambda: rk.RidgeCV(ALPHAS, cv=cv, scoring=scoring).fit(X, Y),
-        {"the default score": lambda: rk.RidgeCV(ALPHAS, cv=cv).fit(X, Y)},
+        {"itself with the default score": lambda: rk.RidgeCV(ALPHAS, cv=cv).fit(X, Y)},
         1 / 1.5,
         tolerance=None,
     )
@@ -114,7 +114,7 @@ def test_classifier_by_folds(race, rng):
     race(
         "RidgeClassifierCV, 5 folds, 20,000 × 300, 3 classes",
         lambda: rk.RidgeClassifierCV(ALPHAS, cv=5).fit(X, labels),
-        {"RidgeCV": lambda: rk.RidgeCV(ALPHAS, cv=5).fit(X, Y)},
+        {"itself as RidgeCV": lambda: rk.RidgeCV(ALPHAS, cv=5).fit(X, Y)},
         1 / 1.5,
         tolerance=None,
     )

@@ -176,7 +176,7 @@ def assert_same_error(name, call, **parameters):
             call(getattr(lib, name)(**parameters))
         # scikit-learn lists the options in the order of a set, and names an inner class.
         text = re.sub(r"\{(.*)\}", lambda m: str(sorted(m[1].split(", "))), str(caught.value))
-        text = text.replace("_RidgeGCV", name)
+        text = text.replace("_RidgeGCV", name).replace("\"'correlation'\", ", "")  # ours alone
         messages.append(
             (text, isinstance(caught.value, TypeError), isinstance(caught.value, ValueError))
         )

@@ -27,7 +27,7 @@ JOBS = {
     "dual": "rk.solve, normal((1500, 2000)), normal(1500), 1e3",
     "diagonal prior": "partial(rk.solve, prior_precision=np.eye(3000)), np.eye(1, 3000), [1], 1",
     "wide posterior": "rk.posterior, normal((100, 20_000)), normal(100), 1",
-    "accumulator": "rk.Accumulator().update, normal((10, 1200)), normal(10)",
+    "accumulator": "rk.Accumulator().update, normal((10, 2500)), normal(10)",
     "sparse": "rk.solve, sp.eye(200_000, format='csr'), normal((200_000, 4)), 1",
 }
 

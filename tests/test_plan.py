@@ -73,3 +73,16 @@ def test_the_condition_up_to_which_the_gram_matrix_serves(n, p, job, limit):
 def test_cost_follows_the_shorter_side():
     tall, wide = (_native.core.plan(*shape)["cost"] for shape in [(10**6, 100), (100, 10**6)])
     assert tall == wide == pytest.approx(10**6 * 100**2 / 2, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "k", "is_penalised", "route"),
+    [
+        (20_000, 300, 50, True, "apart"),
+        (2000, 3000, 5000, True, "whole_dual"),
+        (200, 50_000, 1, True, "whole_dual"),
+        (200, 50_000, 1, False, "row_space"),
+    ],
+)
+def test_the_route_of_five_folds(n, p, k, is_penalised, route):
+    assert _native.core.plan_folds(n, p, k, 15, 5, is_penalised) == route

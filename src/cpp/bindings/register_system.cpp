@@ -53,6 +53,16 @@ void register_system(py::module_& module) {
       "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
       "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
       "has_rows"_a = true, "is_kernel"_a = false, "has_even_weights"_a = true);
+  module.def("plan_folds", [](Index n_rows, Index n_features, Index n_targets, Index n_shifts,
+                              Index n_folds, bool is_penalised) {
+    constexpr const char* kRoutes[] = {"apart", "row_space", "whole_dual"};
+    const Job job{.n_rows = n_rows,
+                  .n_features = n_features,
+                  .n_problems = n_targets * n_shifts,
+                  .n_shifts = n_shifts,
+                  .is_penalised = is_penalised};
+    return kRoutes[static_cast<int>(plan_folds(job, {n_folds, n_rows, true}))];
+  });
 }
 
 }  // namespace ridgekit

@@ -66,7 +66,7 @@ class _Contents:
 
 
 def _no_rows(p: int, k: int) -> State:
-    _native.core.require_memory(4.0 * (p + k) ** 2, "the summary of the rows", "use fewer features")
+    _native.core.require_memory(2.0 * (p + k) ** 2, "the summary of the rows", "use fewer features")
     zeros = np.zeros(p + k)
     return State(p, k, 0, 0.0, 0.0, zeros, zeros, zeros, zeros, np.zeros((p + k, p + k)))
 
