@@ -164,16 +164,16 @@ py::object counts_to_object(const Indices& counts) {
   return to_array(counts);
 }
 
-py::tuple to_tuple(const Solution& solution, bool vector_target) {
+py::tuple to_record(const Solution& solution, bool vector_target) {
   return solution_record(solution,
                          vector_target ? to_array(solution.coef.data(), {solution.coef.size()})
                                        : to_array(solution.coef),
                          py::bool_(solution.any_rank_deficient()));
 }
 
-py::tuple to_tuple(Solution&& solution, bool vector_target) {
+py::tuple to_record(Solution&& solution, bool vector_target) {
   if (vector_target || solution.coef.size() < kLeastAdopted)
-    return to_tuple(solution, vector_target);
+    return to_record(solution, vector_target);
   py::array coef = adopt(std::move(solution.coef));
   coef.attr("setflags")(false);
   return solution_record(solution, coef, py::bool_(solution.any_rank_deficient()));
@@ -203,7 +203,7 @@ std::span<const Index> indices_of(py::handle object) {
   return {static_cast<const Index*>(array.data()), static_cast<size_t>(array.size())};
 }
 
-py::tuple path_to_tuple(const Solution& path) {
+py::tuple path_to_record(const Solution& path) {
   return solution_record(
       path, to_array(path.coef),
       to_array(Indices(path.is_rank_deficient.begin(), path.is_rank_deficient.end())));

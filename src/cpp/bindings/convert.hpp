@@ -58,17 +58,17 @@ py::object record_class(const char* name);
 void find_records();
 
 // The Solution of _records.py, with coef as a vector if Y was one.
-py::tuple to_tuple(const Solution& solution, bool vector_target);
-py::tuple to_tuple(Solution&& solution, bool vector_target);
+py::tuple to_record(const Solution& solution, bool vector_target);
+py::tuple to_record(Solution&& solution, bool vector_target);
 // The same, with a column and a rank flag for every target at every scale.
-py::tuple path_to_tuple(const Solution& path);
+py::tuple path_to_record(const Solution& path);
 inline bool is_vector(py::handle array) {
   return py::reinterpret_borrow<py::array>(array).ndim() == 1;
 }
 
 // The PosteriorState of _records.py.
 struct Posterior;
-py::tuple to_tuple(const Posterior& posterior, bool vector_target);
+py::tuple to_record(const Posterior& posterior, bool vector_target);
 
 // The fields of the State of _storage.py.
 class StreamSummary;

@@ -11,7 +11,7 @@ namespace {
 void register_exact_fits(py::module_& module) {
   module.def("require_kernel_memory", require_kernel_memory);
   module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
-    return to_tuple(fit_without_gil(rows, model, solve_kernel), is_vector(rows.attr("y")));
+    return to_record(fit_without_gil(rows, model, solve_kernel), is_vector(rows.attr("y")));
   });
   module.def("search_kernel", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
     const Vector shifts = read_alphas(row_view_of(alphas), "alphas");
@@ -21,8 +21,8 @@ void register_exact_fits(py::module_& module) {
         });
     return py::dict(
         "squares"_a = to_array(search.squares),
-        "solution"_a =
-            search.fit ? py::object(to_tuple(*search.fit, is_vector(rows.attr("y")))) : py::none());
+        "solution"_a = search.fit ? py::object(to_record(*search.fit, is_vector(rows.attr("y"))))
+                                  : py::none());
   });
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<KernelPosterior>(module, "KernelPosterior", py::module_local())
@@ -53,8 +53,8 @@ void register_centres(py::module_& module) {
           return fit_centres(data, checked, penalises_function, may_reread);
         });
     const py::object errors =
-        fit.errors ? py::object(to_tuple(*fit.errors, false)) : py::str(fit.why_no_errors);
-    return py::dict("solution"_a = to_tuple(fit.solution, is_vector(rows.attr("y"))),
+        fit.errors ? py::object(to_record(*fit.errors, false)) : py::str(fit.why_no_errors);
+    return py::dict("solution"_a = to_record(fit.solution, is_vector(rows.attr("y"))),
                     "errors"_a = errors, "prior_variances"_a = to_array(fit.prior_variances));
   });
   module.def("factor_of_centres", [](py::handle among) {

@@ -20,7 +20,7 @@ void register_lasso(py::module_& module) {
                      if (data.x.type == ScalarType::float32) require_single_range(found.solution);
                      return found;
                    });
-               return record_class("LassoPath")("path"_a = path_to_tuple(path.solution),
+               return record_class("LassoPath")("path"_a = path_to_record(path.solution),
                                                 "sweeps"_a = to_array(path.sweeps),
                                                 "gaps"_a = to_array(path.gaps));
              });

@@ -21,7 +21,7 @@ py::dict standard_errors(const Covariance& covariance) {
 
 }  // namespace
 
-py::tuple to_tuple(const Posterior& posterior, bool vector_target) {
+py::tuple to_record(const Posterior& posterior, bool vector_target) {
   posterior.require_variances();
   const auto statistic = [&](const Vector& values) -> py::object {
     if (posterior.noise_is_given) return py::float_(values.array().isNaN().select(0, values).sum());
@@ -42,7 +42,7 @@ py::tuple to_tuple(const Posterior& posterior, bool vector_target) {
       "why_no_evidence"_a = posterior.why_no_evidence);
   if (!posterior.covariance.is_dual())
     statistics.attr("update")(standard_errors(posterior.covariance));
-  return record_class("PosteriorState")("solution"_a = to_tuple(posterior.solution, vector_target),
+  return record_class("PosteriorState")("solution"_a = to_record(posterior.solution, vector_target),
                                         "factors"_a = factors, "statistics"_a = statistics);
 }
 
@@ -54,7 +54,7 @@ void register_posterior(py::module_& module) {
           if (data.x.type == ScalarType::float32) require_single_range(found.solution);
           return found;
         });
-    return to_tuple(result, is_vector(rows.attr("y")));
+    return to_record(result, is_vector(rows.attr("y")));
   });
   module.def("maximize_evidence", [](const py::tuple& rows, const py::tuple& model) {
     const BestEvidence best = fit_without_gil(rows, model, maximize_evidence);
@@ -62,7 +62,7 @@ void register_posterior(py::module_& module) {
       require_single_range(best.posterior.solution);
     return py::dict("alpha"_a = best.alpha, "noise_precision"_a = to_array(best.noise_precision),
                     "end"_a = best.end,
-                    "posterior"_a = to_tuple(best.posterior, is_vector(rows.attr("y"))));
+                    "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
   });
   module.def("standard_errors", [](const py::dict& state) {
     return standard_errors(StoredCovariance(state).covariance);

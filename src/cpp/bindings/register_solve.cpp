@@ -12,7 +12,7 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
   without_gil(
       [&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
-  return to_tuple(std::move(*solution), vector_target);
+  return to_record(std::move(*solution), vector_target);
 }
 
 // (solution, summary or None)
@@ -21,7 +21,7 @@ py::tuple solve_views_resumably(const Data& data, const ModelArguments& argument
   ResumableFit fit = without_gil(
       [&] { return solve_resumably(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(fit.solution);
-  return py::make_tuple(to_tuple(fit.solution, vector_target),
+  return py::make_tuple(to_record(fit.solution, vector_target),
                         fit.rows ? py::object(to_state(std::move(*fit.rows), 0)) : py::none());
 }
 
@@ -73,7 +73,7 @@ void register_solve(py::module_& module) {
     const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
     if (view_of(rows.attr("x")).type == ScalarType::float32) require_single_range(fit.solution);
     return record_class("FactoredFit")(
-        "solution"_a = to_tuple(fit.solution, is_vector(rows.attr("y"))),
+        "solution"_a = to_record(fit.solution, is_vector(rows.attr("y"))),
         "factor"_a = to_array(fit.factor), "rank"_a = fit.rank);
   });
   module.def("singular_values", [](py::handle factor) {
@@ -82,7 +82,7 @@ void register_solve(py::module_& module) {
   });
   module.def("solve_path", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    return path_to_tuple(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+    return path_to_record(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
       Solution path = solve(data, checked, scales);
       if (data.x.type == ScalarType::float32) require_single_range(path);
       return path;

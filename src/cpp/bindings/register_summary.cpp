@@ -111,7 +111,7 @@ void register_summary(py::module_& module) {
       }))
       .def("solution", [](const RunningFit& fit, bool is_single) {
         if (is_single) require_single_range(fit.solution());
-        return path_to_tuple(fit.solution());
+        return path_to_record(fit.solution());
       });
   module.def("add_rows", add_to_state);
   module.def("settle_state", [](py::handle state) {
@@ -130,7 +130,7 @@ void register_summary(py::module_& module) {
   module.def("solve_state", [](py::handle state, const py::tuple& model, py::handle alphas,
                                bool is_single) {
     const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    return path_to_tuple(fit_state(state, model, [&](Summary summary, const Model& checked) {
+    return path_to_record(fit_state(state, model, [&](Summary summary, const Model& checked) {
       Solution path = solve(std::move(summary), checked, scales);
       if (is_single) require_single_range(path);
       return path;
@@ -141,7 +141,7 @@ void register_summary(py::module_& module) {
     const auto fit = [log_weights = log_weights_of(state)](Summary summary, const Model& checked) {
       return posterior(std::move(summary), checked, log_weights, NoiseCorrelation::wanted);
     };
-    return to_tuple(fit_state(state, model, fit), vector_target);
+    return to_record(fit_state(state, model, fit), vector_target);
   });
 }
 

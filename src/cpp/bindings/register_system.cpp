@@ -18,7 +18,7 @@ void register_system(py::module_& module) {
                return system.solve(targets, mean);
              });
              if (is_single) require_single_range(solution);
-             return to_tuple(std::move(solution), is_vector(y));
+             return to_record(std::move(solution), is_vector(y));
            })
       .def("posterior",
            [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {
@@ -27,7 +27,7 @@ void register_system(py::module_& module) {
                    return system.posterior(targets, mean);
                  });
              if (is_single) require_single_range(found.solution);
-             return to_tuple(found, is_vector(y));
+             return to_record(found, is_vector(y));
            })
       .def("leverages", [](const Factorized& system) {
         return to_array(without_gil([&] { return system.leverages(); }));

@@ -64,7 +64,7 @@ void register_validate(py::module_& module) {
       .def(
           "path",
           [](Search& search, Index split, Index first, Index count) {
-            return path_to_tuple(without_gil([&] { return search.path(split, {first, count}); }));
+            return path_to_record(without_gil([&] { return search.path(split, {first, count}); }));
           },
           "split"_a, "first"_a, "count"_a)
       .def(
@@ -73,7 +73,7 @@ void register_validate(py::module_& module) {
             Solution fit = fit_without_gil(
                 rows, model, [&](const Data&, const Model& best) { return search.refit(best); });
             if (data_from(rows).x.type == ScalarType::float32) require_single_range(fit);
-            return to_tuple(std::move(fit), false);
+            return to_record(std::move(fit), false);
           },
           "data"_a, "model"_a);
   module.def("usable_counts", [](const py::tuple& rows, const py::tuple& model) {

@@ -7,6 +7,10 @@
 namespace ridgekit {
 namespace {
 
+// The lanes take a matrix that is symmetric to a few roundings, with pivots that keep half their
+// digits and a diagonal whose squares stay in range. The careful route takes the others.
+constexpr double kMostSquaredAsymmetry = 1e-29, kLeastPivotShare = 1e-8, kMostDiagonal = 1e140;
+
 // What rounding leaves of a pivot that is zero, as a share of its diagonal entry.
 constexpr double kSpentPivot = 64 * kEpsilon;
 
@@ -41,13 +45,16 @@ simd::Vec clearly_definite(Index k, double* entries) {
     store(diagonal + s * kLanes, load(at(s, s)));
     for (Index t = 0; t < s; ++t) {
       const Vec gap = load(at(s, t)) - load(at(t, s));
-      verdict = gap * gap <= 1e-29 * load(at(s, s)) * load(at(t, t)) ? verdict : Vec{};
+      verdict =
+          gap * gap <= kMostSquaredAsymmetry * load(at(s, s)) * load(at(t, t)) ? verdict : Vec{};
     }
   }
   for (Index s = 0; s < k; ++s) {
     const Vec pivot = load(at(s, s)), original = load(diagonal + s * kLanes), inverse = 1 / pivot;
-    verdict =
-        ((pivot > 1e-8 * original) & (original > 1e-140) & (original < 1e140)) ? verdict : Vec{};
+    verdict = ((pivot > kLeastPivotShare * original) & (original > 1 / kMostDiagonal) &
+               (original < kMostDiagonal))
+                  ? verdict
+                  : Vec{};
     for (Index t = s + 1; t < k; ++t) {
       const Vec factor = -load(at(s, t)) * inverse;
       for (Index u = t; u < k; ++u) store(at(t, u), fma(factor, load(at(s, u)), load(at(t, u))));

@@ -12,6 +12,9 @@
 namespace ridgekit {
 namespace {
 
+// A remainder further below zero than this share of the diagonal is not rounding.
+constexpr double kMostNegativeRemainder = 1e-6;
+
 // Keeps a solution of zero from giving 0 / 0.
 constexpr double kLeastLength = 1e-150;
 
@@ -210,7 +213,7 @@ std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {
   // Smaller pivots would be known to too few digits to serve as a prior.
   const double largest = factor.remaining.cwiseAbs().maxCoeff();
   while (factor.grow(64 * kEpsilon * largest * (1 + factor.pivots.size()))) continue;
-  if (factor.remaining.minCoeff() < -1e-6 * largest || factor.pivots.empty())
+  if (factor.remaining.minCoeff() < -kMostNegativeRemainder * largest || factor.pivots.empty())
     throw BadInput(
         "n_centers needs a positive semi-definite kernel that is not zero; use "
         "penalty=\"coefficients\" or an exact fit");

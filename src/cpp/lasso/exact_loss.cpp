@@ -81,7 +81,8 @@ Vector ExactLoss::minus_gradient(const Vector& high, const Vector& low,
   means.col(0) = prior_mean;
   flat << high.transpose(), low.transpose();
   const Problems of_prior{Vector::Constant(2, shift), {}, {}, means};
-  const Matrix root = penalty().is_defined_by_root() ? penalty().root() : Matrix();
+  Matrix storage;
+  const Matrix& root = penalty().defining_root(storage);
   const auto of_high = prior_gradient(penalty(), root, of_prior, flat, 0),
              of_low = prior_gradient(penalty(), root, of_prior, flat, 1);
   for (Index j = 0; j < p * k; ++j)

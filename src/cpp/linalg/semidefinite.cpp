@@ -31,6 +31,12 @@ bool has_short_entries(const Matrix& a) {
   });
 }
 
+bool is_zero_off_diagonal(const Matrix& a) {
+  for (Index i = 0; i < a.rows(); ++i)
+    if ((a.row(i).array() != 0).count() > (a(i, i) != 0)) return false;
+  return true;
+}
+
 double epsilon_of(ScalarType type) {
   if (type == ScalarType::float16) return 0x1p-10;
   return type == ScalarType::float32 ? 0x1p-23 : kEpsilon;
@@ -68,14 +74,14 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
   };
   require_copies(1);
   Matrix a = values.to_matrix();
-  if (!a.allFinite()) {
+  if (has_non_finite(a.data(), a.size())) {
     const Entry bad = *find_entry(a, [](double value) { return !std::isfinite(value); });
     throw bad_value(name, bad.value, is_vector ? kNoIndex : bad.row, bad.col, "it must be finite");
   }
   const std::string needed =
       need == Need::definite ? "positive definite" : "positive semi-definite";
   diagonal_ = is_vector ? Vector(a.row(0)) : Vector(a.diagonal());
-  if (is_vector || (a.array() != 0).count() == (diagonal_.array() != 0).count()) {
+  if (is_vector || is_zero_off_diagonal(a)) {
     for (Index i = 0; i < size; ++i)
       if (need == Need::definite ? diagonal_[i] <= 0 : diagonal_[i] < 0)
         throw bad_value(name, diagonal_[i], is_vector ? kNoIndex : i,

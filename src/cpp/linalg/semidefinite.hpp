@@ -30,6 +30,9 @@ class Semidefinite {
   Matrix dense() const;
   // rank() rows C with C'C equal to this matrix. Upper triangular if Need::definite was asked for.
   Matrix root() const;
+  // The same and dense() without a copy. Both are empty for a diagonal matrix.
+  const Matrix& full_root() const { return root_; }
+  const Matrix& full() const { return full_; }
   // By one that differs from it only by the rounding of the matrix.
   void replace_root(Matrix root) { root_ = std::move(root); }
   // Whether products must go through root(). The entries of a singular matrix cannot hold its null

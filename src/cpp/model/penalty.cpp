@@ -16,6 +16,11 @@ Matrix full_times(const Semidefinite& matrix, ConstMatrixRef columns) {
 }  // namespace
 
 void Penalty::add_to(double shift, MatrixRef matrix) const {
+  if (!targets_ && !is_diagonal()) {
+    for (Index i = 0, p = size(); i < p; ++i)
+      matrix.row(i).segment(i, p - i) += shift * features_.full().row(i).tail(p - i);
+    return;
+  }
   for (Index i = 0; i < size(); ++i)
     for (Index j = i, end = is_diagonal() ? i + 1 : size(); j < end; ++j)
       matrix(i, j) += shift * (*this)(i, j);
@@ -39,6 +44,11 @@ Matrix Penalty::times(ConstMatrixRef columns) const {
   auto by_feature = Matrix::Map(result.data(), p, k_ * columns.cols());
   by_feature = full_times(features_, by_feature);
   return result;
+}
+
+const Matrix& Penalty::defining_root(Matrix& storage) const {
+  if (!is_defined_by_root()) return storage;
+  return targets_ ? storage = root() : features_.full_root();
 }
 
 Matrix Penalty::root() const {

@@ -33,6 +33,8 @@ class Penalty {
   double trace(ConstMatrixRef rows) const;
   // Rows C with C'C equal to this.
   Matrix root() const;
+  // root() if it defines the penalty, in the empty `storage` only where it must be formed.
+  const Matrix& defining_root(Matrix& storage) const;
 
  private:
   const Semidefinite& features_;

@@ -10,6 +10,11 @@
 namespace ridgekit {
 namespace {
 
+// A slack of this many times the amplification keeps about eight digits.
+constexpr double kSlackPerAmplification = 2e-8;
+// Every row with less slack than the first is refitted, and few with more than the second.
+constexpr double kLeastSlack = 1e-5, kAmpleSlack = 0.1;
+
 // The amplification of rounding that leaves errors eight digits in practice.
 constexpr double kMostAmplification = 1e9;
 // What the covariance of the rows that are left may be expected to add to it.
@@ -21,7 +26,7 @@ constexpr size_t kLeastJointRows = 3;
 // h / (1 - h). Rows with a slack 1 - h above a tenth are kept up to kMostAmplification.
 double least_slack(const Inverse& inverse) {
   const double amplification = inverse.amplification,
-               usual = std::clamp(2e-8 * amplification, 1e-5, 0.1);
+               usual = std::clamp(kSlackPerAmplification * amplification, kLeastSlack, kAmpleSlack);
   if (amplification == kInfinity) return usual;
   return std::max(usual, amplification / (amplification + kMostAmplification));
 }

@@ -9,6 +9,9 @@
 namespace ridgekit {
 namespace {
 
+// Subtracting a prediction this much larger than Y leaves Y only about eleven digits.
+constexpr double kSwampingPrediction = 1e5;
+
 // Fits the intercept and the unpenalised features to what the others leave.
 void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix residuals,
                    const Matrix& prior_mean, bool fit_intercept, Solution& solution) {
@@ -166,7 +169,7 @@ bool prior_mean_swamps(const Data& data, const Matrix& prior_mean) {
   const auto largest = [](const Matrix& values) {
     return values.array().isNaN().select(0, values).cwiseAbs().maxCoeff();
   };
-  return largest(product(data.x, prior_mean)) > 1e5 * largest(data.y.to_matrix());
+  return largest(product(data.x, prior_mean)) > kSwampingPrediction * largest(data.y.to_matrix());
 }
 
 }  // namespace ridgekit

@@ -8,6 +8,11 @@
 namespace ridgekit {
 namespace {
 
+// Exact sums for one problem cost about as much as the Gram matrix of this many features.
+constexpr Index kFeaturesPerExactProblem = 32;
+// With this few terms they take well under a millisecond anyway.
+constexpr double kCheapExactTerms = 2e5;
+
 using simd::kLanes;
 using simd::Vec;
 using Exact = DoubleDouble<>;
@@ -196,7 +201,8 @@ Gradient exact_gradient(const Summary& summary, const Penalty& penalty, const Pr
                       : sum_blocks(source, problems, coef_rows, intercepts, begin, end);
   });
   Gradient gradient{Matrix(p, problems.size()), Vector::Zero(problems.size())};
-  const Matrix root = penalty.is_defined_by_root() ? penalty.root() : Matrix();
+  Matrix storage;
+  const Matrix& root = penalty.defining_root(storage);
   for (Index c = 0; c < problems.size(); ++c) {
     check_interrupt();
     const std::vector<Exact> minus_gradient = problems.shifts[c] > 0
@@ -246,8 +252,9 @@ Gradient rounded_gradient(const Summary& summary, const Penalty& penalty, const 
 
 bool affords_exact_sums(const Summary& summary, const Problems& problems) {
   const RowSource& source = *summary.source();
-  return problems.size() <= std::max<Index>(2, source.n_features / 32) ||
-         double(source.n_rows) * source.n_features * problems.size() <= 2e5 || if_sparse(source);
+  return problems.size() <= std::max<Index>(2, source.n_features / kFeaturesPerExactProblem) ||
+         double(source.n_rows) * source.n_features * problems.size() <= kCheapExactTerms ||
+         if_sparse(source);
 }
 
 }  // namespace ridgekit

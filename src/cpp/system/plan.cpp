@@ -7,6 +7,9 @@
 namespace ridgekit {
 namespace {
 
+// However few the spare rows, a Gram matrix of this condition gives leverages as well as QR does.
+constexpr double kLeastLeverageLimit = 1e3;
+
 std::atomic<Index> largest_direct_side{3000};
 
 // Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
@@ -46,7 +49,8 @@ double gram_limit(const Job& job, Form form) {
       // Rounding in a leverage h reaches the error times h / (1 - h), which is about p / (n - p).
       // The spare rows share it out too, so the tallest designs bear the most.
       const double spare = double(job.n_rows - job.n_features) / job.n_features;
-      return std::clamp(kVarianceLimit * spare * std::max(spare, 1.0), 1e3, kRefinementLimit);
+      return std::clamp(kVarianceLimit * spare * std::max(spare, 1.0), kLeastLeverageLimit,
+                        kRefinementLimit);
   }
   return 0;
 }
