@@ -203,3 +203,11 @@ def test_masks_of_rows_must_share_the_index_of_x(rng):
     )
     with pytest.raises(ValueError, match="indexes of X and mask differ"):
         rk.cross_validate(X, y, [1.0], cv=[(is_early[::-1], ~is_early)])
+
+
+def test_an_offset_of_y_does_not_hide_a_distant_prior_mean(rng):
+    X = rng.standard_normal((7, 8)) * np.geomspace(1e-7, 1e7, 8)
+    y = 1e6 + rng.standard_normal(7)
+    model = {"prior_mean": rng.standard_normal(8), "fit_intercept": True}
+    closed, refitted = (rk.cross_validate(X, y, [1e-6], cv=cv, **model) for cv in (None, 7))
+    assert_close(closed.errors, refitted.errors, 1e-6)

@@ -169,7 +169,12 @@ bool prior_mean_swamps(const Data& data, const Matrix& prior_mean) {
   const auto largest = [](const Matrix& values) {
     return values.array().isNaN().select(0, values).cwiseAbs().maxCoeff();
   };
-  return largest(product(data.x, prior_mean)) > kSwampingPrediction * largest(data.y.to_matrix());
+  // An offset of Y, which an intercept takes away, must not hide how little Y varies.
+  const Matrix y = data.y.to_matrix();
+  const Vector tops = y.array().isNaN().select(-kInfinity, y).colwise().maxCoeff();
+  const double spread = largest(y.rowwise() - tops);
+  return largest(product(data.x, prior_mean)) >
+         kSwampingPrediction * (spread > 0 ? std::min(spread, largest(y)) : largest(y));
 }
 
 }  // namespace ridgekit
