@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._archive import read_archive, write_archive
 from ._fits import BatchFit, path_result
 from ._input import (
     ColumnNames,
@@ -215,12 +214,16 @@ class Accumulator:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
+        from ._archive import write_archive  # its imports would add a third to ridgekit's
+
         rows = self._contents
         write_archive(path, to_arrays((rows.state, rows.layout) if rows else None))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote, without unpickling. A bad file raises `ValueError`."""
+        from ._archive import read_archive
+
         contents = from_arrays(read_archive(path, MARK), os.fspath(path))
         return cls._of(*contents) if contents else cls()
 

@@ -56,11 +56,19 @@ def pandas_types(value: Any) -> set[Any] | None:
     return {value.dtype} if kind == PANDAS_SERIES else None
 
 
+def _joined_blocks(frame: Any) -> Array:
+    """`to_numpy(float)`, without the checks that make that longer than a small fit."""
+    columns = np.empty(frame.shape[::-1])
+    for block in frame._mgr.blocks:
+        columns[block.mgr_locs.indexer] = block.values
+    return columns.T
+
+
 def _pandas_numbers(value: Any, types: set[Any], keeps_sparse: bool) -> Array | None:
     if len(types) == 1 and types <= _NUMPY_NUMBERS:
         return value.values  # type: ignore[no-any-return]
-    if types <= _NUMPY_NUMBERS:
-        return value.to_numpy(np.float64)  # type: ignore[no-any-return]
+    if types <= _NUMPY_NUMBERS and hasattr(value._mgr, "blocks"):
+        return _joined_blocks(value)
     is_sparse = [is_instance(dtype, "pandas", "SparseDtype") for dtype in types]
     plain = [dtype.subtype if own else dtype for dtype, own in zip(types, is_sparse, strict=True)]
     if (keeps_sparse and any(is_sparse)) or not all(
