@@ -134,6 +134,10 @@ ModelArguments model_from(const py::tuple& model) {
           model.attr("fit_intercept").cast<bool>()};
 }
 
+ErrorRule error_rule_from(const py::tuple& rule) {
+  return {static_cast<ErrorKind>(rule.attr("kind").cast<int>()), rule.attr("lags").cast<Index>()};
+}
+
 py::array to_array(const double* values, std::initializer_list<Index> shape) {
   // pybind11's constructor allocates shapes and strides, a tenth of the time of a small fit.
   const auto& numpy = py::detail::npy_api::get();

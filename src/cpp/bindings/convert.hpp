@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 
 #include "data/data.hpp"
+#include "inference/error_kind.hpp"
 #include "model/model.hpp"
 #include "model/problems.hpp"
 #include "runtime/function_ref.hpp"
@@ -23,6 +24,7 @@ ArrayView row_view_of(py::handle array);
 // From the records of the same names in _input/.
 Data data_from(const py::tuple& data);
 ModelArguments model_from(const py::tuple& model);
+ErrorRule error_rule_from(const py::tuple& rule);
 
 // A read-only float64 array of this shape with a copy of the values.
 py::array to_array(const double* values, std::initializer_list<Index> shape);

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._input import Array, ColumnNames, Floats, Layout, object_vector
+from ._significance import Test
 
 # The coarser units of NumPy that polars lacks.
 _POLARS_UNITS = dict.fromkeys("YMW", "D") | dict.fromkeys("hms", "ms")
@@ -89,17 +90,37 @@ def _terms(names: ColumnNames, count: int, has_intercept: bool) -> Key:
     return Key("term", object_vector([*features, *["intercept"] * has_intercept]))
 
 
-def coefficient_frame(
-    problems: list[Key] | None, fields: dict[str, tuple[Floats, Floats]], layout: Layout
-) -> Any:
-    """Each field pairs values for coef (..., p, k) with values for the intercept (..., k)."""
+def coefficient_table(
+    fields: dict[str, tuple[Floats, Floats]], layout: Layout, test: Test | None = None
+) -> tuple[Key, dict[str, Floats]]:
+    """The terms, and columns of shape (..., n_terms, k). A `test` needs the field `std_error`.
+
+    Each field pairs values for coef (..., p, k) with values for the intercept (..., k).
+    """
     coef, intercept = fields["estimate"]
     has_intercept = layout.has_intercept
     if has_intercept is None:
         has_intercept = bool(np.nan_to_num(intercept).any())
     values = {
-        name: layout.round(np.concatenate([own, level[..., None, :]], -2) if has_intercept else own)
+        name: np.concatenate([own, level[..., None, :]], -2) if has_intercept else own
         for name, (own, level) in fields.items()
     }
-    terms = [_terms(layout.feature_names, coef.shape[-2], bool(has_intercept))]
-    return long_frame([terms] if problems is None else [problems, terms], values, layout)
+    if test:
+        values |= test.columns(values["estimate"], values["std_error"])
+    return _terms(layout.feature_names, coef.shape[-2], bool(has_intercept)), values
+
+
+def coefficient_frame(
+    problems: list[Key] | None,
+    fields: dict[str, tuple[Floats, Floats]],
+    layout: Layout,
+    test: Test | None = None,
+) -> Any:
+    """`coefficient_table` as a long frame."""
+    terms, values = coefficient_table(fields, layout, test)
+    # A ratio and a tail probability may lie beyond the range of float32.
+    values = {
+        name: own if name in ("statistic", "p_value") else layout.round(own)
+        for name, own in values.items()
+    }
+    return long_frame([[terms]] if problems is None else [problems, [terms]], values, layout)

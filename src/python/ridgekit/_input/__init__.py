@@ -16,6 +16,16 @@ from .arrays import (
 )
 from .categories import unknown_prior
 from .design import dense_features, read_dense_design, read_design
+from .errors import (
+    CLASSICAL,
+    Clustered,
+    ErrorKind,
+    ErrorRule,
+    Errors,
+    NeweyWest,
+    check_errors_fit,
+    read_errors,
+)
 from .frames import column_names, dataset_as_array, is_polars, row_index
 from .kinds import is_dask, is_instance, is_masked, is_sparse, library_of
 from .labels import Labels, find_labels, one_group, read_labels, text_labels
@@ -55,12 +65,17 @@ from .times import ENDLESS, read_times
 from .values import as_array, refuse_dates, with_shape
 
 __all__ = [
+    "CLASSICAL",
     "ENDLESS",
     "Array",
     "Axes",
     "Axis",
+    "Clustered",
     "ColumnNames",
     "Data",
+    "ErrorKind",
+    "ErrorRule",
+    "Errors",
     "Features",
     "Floats",
     "GroupAxis",
@@ -71,6 +86,7 @@ __all__ = [
     "Model",
     "ModelArguments",
     "NanPolicy",
+    "NeweyWest",
     "PriorArguments",
     "Problem",
     "RowAxis",
@@ -82,6 +98,7 @@ __all__ = [
     "as_flag",
     "build_problem",
     "check_columns",
+    "check_errors_fit",
     "check_names",
     "check_rows",
     "check_stacks",
@@ -109,6 +126,7 @@ __all__ = [
     "read_count",
     "read_dense_design",
     "read_design",
+    "read_errors",
     "read_fit_table",
     "read_labels",
     "read_model",

@@ -163,14 +163,14 @@ def _joined(parts: list[Labels], part_names: tuple[Hashable, ...] | None) -> Lab
     return Labels(codes, ranks, object_vector(list(zip(*items, strict=True))), part_names)
 
 
-def read_labels(groups: Any, n_rows: int) -> Labels:
-    found = split(groups, "groups")
+def read_labels(groups: Any, n_rows: int, name: str = "groups") -> Labels:
+    found = split(groups, name)
     if found is None:
-        return complete_labels(exact_vector(groups, "groups", n_rows), "groups")
+        return complete_labels(exact_vector(groups, name, n_rows), name)
     columns = found if isinstance(found, list) else found.fields()
     if not columns:
-        raise ValueError("groups has no columns, but it needs at least one")
-    check_length((len(columns[0]),), "groups", n_rows)
+        raise ValueError(f"{name} has no columns, but it needs at least one")
+    check_length((len(columns[0]),), name, n_rows)
     parts = [complete_labels(column, column.name) for column in columns]
     names = tuple(column.label for column in columns)
     is_named = names != tuple(range(len(names)))
