@@ -7,6 +7,7 @@ from ._accumulator import Accumulator
 from ._config import show_config
 from ._cross_validation import CrossValidation, cross_validate
 from ._fits import BatchFit, GroupFit, RollingFit, Status
+from ._input import Clustered, NeweyWest
 from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
 from ._many import solve_batch, solve_groups, solve_rolling
@@ -36,6 +37,7 @@ __all__ = [
     "Accumulator",
     "BatchFit",
     "BestPosterior",
+    "Clustered",
     "ConvergenceWarning",
     "CrossValidation",
     "ElasticNet",
@@ -45,6 +47,7 @@ __all__ = [
     "KernelRidgeCV",
     "Lasso",
     "LinearRegression",
+    "NeweyWest",
     "Posterior",
     "RankWarning",
     "Ridge",
