@@ -13,7 +13,7 @@ namespace {
 using simd::kLanes;
 
 // A tile's share of a stays in the first cache level while a panel of b streams from the second.
-constexpr Index kDepth = 256;
+constexpr Index kDepth = kNarrowDepth;
 const Index kPanelCols = [] {
   long second_level = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -21,6 +21,10 @@ const Index kPanelCols = [] {
 #endif
   return second_level >= 2 << 20 ? 480 : 10 * kTileCols;
 }();
+template <class Scalar>
+Index panel_cols() {
+  return kPanelCols * sizeof(double) / sizeof(Scalar);
+}
 
 constexpr Index kPanelRows = 12 * kTileRows;
 constexpr Index kTaskRows = 10 * kPanelRows;
@@ -28,80 +32,91 @@ constexpr Index kTaskRows = 10 * kPanelRows;
 constexpr Index kConvertedDepth = 4 * kDepth;
 constexpr Index kDouble = sizeof(double);
 
-const double* values_of(const ArrayView& view) {
-  return reinterpret_cast<const double*>(view.data);
+template <class Scalar = double>
+const Scalar* values_of(const ArrayView& view) {
+  return reinterpret_cast<const Scalar*>(view.data);
 }
 
 // Lays `from` out as strips of `Width` columns, each contiguous by rows and padded with zeros.
-template <int Width>
-void pack_strips(const ArrayView& from, double* out) {
+template <int Width, class Scalar>
+void pack_strips(const ArrayView& from, Scalar* out) {
   const Index strip = Width * from.rows;
   Index done = 0;
-  if (from.is_native() && from.col_stride == kDouble) {
+  const auto pack_rows_of = [&]<class Stored>(Stored) {
+    if (!from.is_native<Stored>() || from.col_stride != sizeof(Stored)) return;
     done = from.cols / Width * Width;
     for (Index l = 0; l < from.rows; ++l) {
-      const double* row = values_of(from.middle_rows(l, 1));
-      double* to = out + l * Width;
+      const Stored* row = values_of<Stored>(from.middle_rows(l, 1));
+      Scalar* to = out + l * Width;
       for (Index j = 0; j < done; j += Width, to += strip) {
         RIDGEKIT_UNROLL
-        for (int v = 0; v < Width; v += kLanes) simd::store(to + v, simd::load(row + j + v));
+        for (int v = 0; v < Width; v += kLanes)
+          simd::store(to + v, simd::load<Stored>(row + j + v));
       }
     }
-  }
+  };
+  pack_rows_of(double{});
+  pack_rows_of(float{});
   for (Index j = done; j < from.cols; j += Width) {
     const Index width = std::min<Index>(Width, from.cols - j);
-    if (width < Width) std::fill_n(out + j * from.rows, strip, 0.0);
+    if (width < Width) std::fill_n(out + j * from.rows, strip, Scalar{0});
     from.block(0, j, from.rows, width).copy_to(out + j * from.rows, Width);
   }
 }
 
 // The first column of a strip that a tile needs, given the column where its top row meets the
 // diagonal.
-Index first_needed(Index diagonal) { return std::max<Index>(diagonal, 0) / kLanes * kLanes; }
+template <class Scalar = double>
+Index first_needed(Index diagonal) {
+  return std::max<Index>(diagonal, 0) / kLanesOf<Scalar> * kLanesOf<Scalar>;
+}
 
 // Memory that a thread keeps between products. Reading a lazy factor may start another product,
 // which gets its own.
+template <class Scalar>
 class Scratch {
  public:
   Scratch() {
-    if (spare_.empty()) spare_.emplace_back(kDepth * (kPanelCols + kPanelRows));
+    if (spare_.empty()) spare_.emplace_back(kDepth * (panel_cols<Scalar>() + kPanelRows));
     memory_ = std::move(spare_.back());
     spare_.pop_back();
   }
   ~Scratch() { spare_.push_back(std::move(memory_)); }
 
-  double* data() { return memory_.data(); }
+  Scalar* data() { return memory_.data(); }
 
  private:
-  static inline thread_local std::vector<Vector> spare_;
-  Vector memory_;
+  static inline thread_local std::vector<Eigen::RowVectorX<Scalar>> spare_;
+  Eigen::RowVectorX<Scalar> memory_;
 };
 
 // One panel of columns. Row i of c is needed from column i + diagonal on.
-void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Index diagonal,
-               Lookahead* ahead, Index n_fetching) {
-  Scratch scratch;
-  double *packed_b = scratch.data(), *packed_a = packed_b + kDepth * kPanelCols;
-  const bool a_in_place = a.is_native() && (a.col_stride == kDouble || c.cols() <= kTileCols);
+template <class Scalar, class Total>
+void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<MatrixOf<Total>> c,
+               Index diagonal, Lookahead* ahead, Index n_fetching) {
+  constexpr Index kCols = kTileColsOf<Scalar>, kSize = sizeof(Scalar);
+  Scratch<Scalar> scratch;
+  Scalar *packed_b = scratch.data(), *packed_a = packed_b + kDepth * panel_cols<Scalar>();
+  const bool a_in_place = a.is_native<Scalar>() && (a.col_stride == kSize || c.cols() <= kCols);
   const bool a_by_rows = a.lies_by_rows();
   const Index step = ceil_div(a.cols, ceil_div(a.cols, kDepth));
   for (Index l = 0; l < a.cols; l += step) {
     const Index depth = std::min(step, a.cols - l);
     if (c.size() * depth > 100'000 || l > 0) check_interrupt();
-    pack_strips<kTileCols>(b.middle_rows(l, depth), packed_b);
+    pack_strips<kCols>(b.middle_rows(l, depth), packed_b);
     for (Index i = 0; i < c.rows(); i += kTileRows) {
-      TileFactors factors{packed_a + i % kPanelRows * depth,
-                          1,
-                          kTileRows,
-                          nullptr,
-                          kTileCols,
-                          depth,
-                          ahead,
-                          n_fetching};
+      TileFactors<Scalar> factors{packed_a + i % kPanelRows * depth,
+                                  1,
+                                  kTileRows,
+                                  nullptr,
+                                  kCols,
+                                  depth,
+                                  ahead,
+                                  n_fetching};
       if (a_in_place) {
-        factors.a = values_of(a.block(i, l, 1, 1));
-        factors.a_row_stride = a.row_stride / kDouble;
-        factors.a_depth_stride = a.col_stride / kDouble;
+        factors.a = values_of<Scalar>(a.block(i, l, 1, 1));
+        factors.a_row_stride = a.row_stride / kSize;
+        factors.a_depth_stride = a.col_stride / kSize;
       } else if (a_by_rows) {
         if (i % kPanelRows == 0)
           a.block(i, l, std::min(kPanelRows, c.rows() - i), depth).copy_to(packed_a, depth);
@@ -111,8 +126,8 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
         pack_strips<kTileRows>(
             a.block(i, l, std::min(kPanelRows, c.rows() - i), depth).transposed(), packed_a);
       }
-      for (Index j = first_needed(i + diagonal); j < c.cols();) {
-        const Index strip = j / kTileCols * kTileCols, end = std::min(strip + kTileCols, c.cols());
+      for (Index j = first_needed<Scalar>(i + diagonal); j < c.cols();) {
+        const Index strip = j / kCols * kCols, end = std::min(strip + kCols, c.cols());
         factors.b = packed_b + strip * depth + (j - strip);
         add_tile(scale, factors, std::min<Index>(kTileRows, c.rows() - i), end - j, &c(i, j),
                  c.outerStride());
@@ -120,6 +135,32 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c
       }
     }
   }
+}
+
+template <class Scalar, class Total>
+void add_by_panels(double scale, const ArrayView& a, const ArrayView& b,
+                   Eigen::Ref<MatrixOf<Total>> c, Part part, Lookahead* ahead) {
+  const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
+  const Index n_panels = ceil_div(c.cols(), panel_cols<Scalar>());
+  const Index width = round_up(ceil_div(c.cols(), n_panels), kTileColsOf<Scalar>);
+  const Index n_bands = std::max(ceil_div(c.rows(), kTaskRows),
+                                 n_threads > 1 ? ceil_div(4 * n_threads, n_panels) : 1);
+  const Index height = round_up(ceil_div(c.rows(), n_bands), kTileRows);
+  const Index n_fetching = ahead && n_threads == 1
+                               ? 1 + ahead->n_lines / (ceil_div(c.rows(), kTileRows) *
+                                                       ceil_div(c.cols(), kTileColsOf<Scalar>))
+                               : 0;
+  parallel_for(n_panels * n_bands, n_threads, [&](Index task) {
+    // Right to left, so that the small tasks of a triangle come last.
+    const Index i = task % n_bands * height, j = (n_panels - 1 - task / n_bands) * width;
+    const Index cols = std::min(width, c.cols() - j);
+    const Index bottom = part == Part::upper ? std::min(c.rows(), j + cols) : c.rows();
+    const Index rows = std::min(height, bottom - i);
+    if (rows <= 0 || cols <= 0) return;
+    add_panel<Scalar, Total>(scale, a.middle_rows(i, rows), b.block(0, j, b.rows, cols),
+                             c.block(i, j, rows, cols), part == Part::upper ? i - j : -rows, ahead,
+                             n_fetching);
+  });
 }
 
 // With a single column in c, a tile would use one lane of each vector.
@@ -157,8 +198,8 @@ void add_thin_product(double scale, const ArrayView& a, const ArrayView& b, Matr
           .announce(ahead);
       for (Index j = first; j < end; j += kTileCols)
         add_tile(scale,
-                 {&left(0, l), left.cols(), 1, values_of(b.block(l, j, 1, 1)),
-                  b.row_stride / kDouble, depth, &ahead, depth},
+                 TileFactors<>{&left(0, l), left.cols(), 1, values_of(b.block(l, j, 1, 1)),
+                               b.row_stride / kDouble, depth, &ahead, depth},
                  c.rows(), std::min<Index>(kTileCols, end - j), &c(0, j), c.outerStride());
     }
   });
@@ -211,7 +252,7 @@ void add_by_column_blocks(double scale, const ArrayView& a, const ArrayView& b, 
 }  // namespace
 
 void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c, Part part,
-                 Lookahead* ahead) {
+                 Lookahead* ahead, Precision precision) {
   if (c.size() == 0 || a.cols == 0 || (a.lazy && a.lazy->add_product(scale, a, b, c))) return;
   if (c.cols() <= 2 && !a.is_native() && part == Part::whole) {
     if (a.lies_by_rows()) return add_by_row_blocks(scale, a, b, c);
@@ -225,31 +266,19 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
     return add_product(scale, a, b.block(0, whole, b.rows, b.cols - whole),
                        c.rightCols(b.cols - whole));
   }
-  const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
-  const Index n_panels = ceil_div(c.cols(), kPanelCols);
-  const Index width = round_up(ceil_div(c.cols(), n_panels), kTileCols);
-  const Index n_bands = std::max(ceil_div(c.rows(), kTaskRows),
-                                 n_threads > 1 ? ceil_div(4 * n_threads, n_panels) : 1);
-  const Index height = round_up(ceil_div(c.rows(), n_bands), kTileRows);
-  const Index n_fetching =
-      ahead && n_threads == 1
-          ? 1 + ahead->n_lines / (ceil_div(c.rows(), kTileRows) * ceil_div(c.cols(), kTileCols))
-          : 0;
-  parallel_for(n_panels * n_bands, n_threads, [&](Index task) {
-    // Right to left, so that the small tasks of a triangle come last.
-    const Index i = task % n_bands * height, j = (n_panels - 1 - task / n_bands) * width;
-    const Index cols = std::min(width, c.cols() - j);
-    const Index bottom = part == Part::upper ? std::min(c.rows(), j + cols) : c.rows();
-    const Index rows = std::min(height, bottom - i);
-    if (rows <= 0 || cols <= 0) return;
-    add_panel(scale, a.middle_rows(i, rows), b.block(0, j, b.rows, cols), c.block(i, j, rows, cols),
-              part == Part::upper ? i - j : -rows, ahead, n_fetching);
-  });
+  if (precision == Precision::float32)
+    return add_by_panels<float, double>(scale, a, b, c, part, ahead);
+  add_by_panels<double, double>(scale, a, b, c, part, ahead);
 }
 
-Matrix product(const ArrayView& a, const ArrayView& b) {
+void add_product(double scale, const ArrayView& a, const ArrayView& b,
+                 Eigen::Ref<MatrixOf<float>> c, Part part) {
+  if (c.size() > 0 && a.cols > 0) add_by_panels<float, float>(scale, a, b, c, part, nullptr);
+}
+
+Matrix product(const ArrayView& a, const ArrayView& b, Precision precision) {
   Matrix c = zeros(a.rows, b.cols);
-  add_product(1, a, b, c);
+  add_product(1, a, b, c, Part::whole, nullptr, precision);
   return c;
 }
 
@@ -265,8 +294,8 @@ void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, Lookahea
       width = std::min<Index>(halve ? 2 * kLanes : kTileCols, c.cols() - j);
       const auto n_fetching = static_cast<Index>(std::ceil(lines_per_entry * rows * width / 2));
       add_tile(1,
-               {a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(), a.rows(), ahead,
-                n_fetching},
+               TileFactors<>{a.data() + i, 1, a.outerStride(), b.data() + j, b.outerStride(),
+                             a.rows(), ahead, n_fetching},
                rows, width, &c(i, j), c.outerStride());
     }
   }

@@ -6,7 +6,7 @@ namespace ridgekit {
 namespace {
 
 template <int Rows, int Vectors>
-void add_fixed_tile(double scale, const TileFactors& factors, Index cols, double* c,
+void add_fixed_tile(double scale, const TileFactors<>& factors, Index cols, double* c,
                     Index c_stride) {
   using namespace simd;
   Vec sums[Rows][Vectors];
@@ -33,15 +33,96 @@ void add_fixed_tile(double scale, const TileFactors& factors, Index cols, double
   }
 }
 
-constexpr auto kTiles = []<int... Shape>(std::integer_sequence<int, Shape...>) {
-  return std::array{&add_fixed_tile<Shape / kTileVectors + 1, Shape % kTileVectors + 1>...};
-}(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+template <class Scalar>
+using TileSums = Scalar[kTileRows][kTileColsOf<Scalar>];
+
+// Narrow sums are converted on their way to c, which they can as well do from memory.
+template <class Scalar, int Rows, int Vectors>
+void multiply_fixed_tile(const TileFactors<Scalar>& factors, TileSums<Scalar>& out) {
+  simd::Register<Scalar> sums[Rows][Vectors];
+  RIDGEKIT_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = simd::Register<Scalar>{};
+  }
+  accumulate_tile(factors, sums);
+  RIDGEKIT_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      *reinterpret_cast<simd::Register<Scalar>*>(&out[r][v * kLanesOf<Scalar>]) = sums[r][v];
+  }
+}
+
+// The function that `of_shape` gives for a tile of this size.
+template <class Scalar, class OfShape>
+auto tile_for(Index rows, Index cols, OfShape) {
+  static constexpr auto kTiles = []<int... Shape>(std::integer_sequence<int, Shape...>) {
+    return std::array{
+        OfShape{}.template operator()<Shape / kTileVectors + 1, Shape % kTileVectors + 1>()...};
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+  return kTiles[(rows - 1) * kTileVectors + (cols - 1) / kLanesOf<Scalar>];
+}
+
+// Multiplies, and meanwhile requests the part of c that the sums will be added to.
+template <class Scalar, class Total>
+void multiply_tile(const TileFactors<Scalar>& factors, Index rows, Index cols,
+                   TileSums<Scalar>& sums, const Total* c, Index c_stride) {
+  for (Index r = 0; r < rows; ++r)
+    for (Index j = 0; j < cols; j += Lookahead::kLine / sizeof(Total))
+      __builtin_prefetch(c + r * c_stride + j, 1, 2);
+  tile_for<Scalar>(rows, cols, []<int Rows, int Vectors>() {
+    return &multiply_fixed_tile<Scalar, Rows, Vectors>;
+  })(factors, sums);
+}
 
 }  // namespace
 
-void add_tile(double scale, const TileFactors& factors, Index rows, Index cols, double* c,
+void add_tile(double scale, const TileFactors<>& factors, Index rows, Index cols, double* c,
               Index c_stride) {
-  kTiles[(rows - 1) * kTileVectors + (cols - 1) / simd::kLanes](scale, factors, cols, c, c_stride);
+  tile_for<double>(rows, cols, []<int Rows, int Vectors>() {
+    return &add_fixed_tile<Rows, Vectors>;
+  })(scale, factors, cols, c, c_stride);
 }
+
+template <class Total>
+void add_tile(double scale, const TileFactors<float>& factors, Index rows, Index cols, Total* c,
+              Index c_stride) {
+  using namespace simd;
+  alignas(Vec) TileSums<float> sums;
+  multiply_tile(factors, rows, cols, sums, c, c_stride);
+  for (Index r = 0; r < rows; ++r, c += c_stride) {
+    Index j = 0;
+    for (; j + kLanes <= cols; j += kLanes)
+      store(c + j, fma(splat(scale), load<float>(&sums[r][j]), load<Total>(c + j)));
+    for (; j < cols; ++j) c[j] = static_cast<Total>(c[j] + scale * sums[r][j]);
+  }
+}
+template void add_tile(double, const TileFactors<float>&, Index, Index, float*, Index);
+template void add_tile(double, const TileFactors<float>&, Index, Index, double*, Index);
+
+template <class Scalar>
+void add_scaled_tile(const double* row_scales, const double* col_scales,
+                     const TileFactors<Scalar>& factors, Index rows, Index cols, double* c,
+                     Index c_stride) {
+  using namespace simd;
+  alignas(Vec) TileSums<Scalar> sums;
+  multiply_tile(factors, rows, cols, sums, c, c_stride);
+  const Index whole = cols / kLanes * kLanes, rest = cols - whole;
+  for (Index r = 0; r < rows; ++r, c += c_stride) {
+    const Vec row_scale = splat(row_scales[r]);
+    for (Index j = 0; j < whole; j += kLanes)
+      store(c + j, fma(load<Scalar>(&sums[r][j]) * row_scale, load(col_scales + j), load(c + j)));
+    if (rest)
+      store_first(c + whole,
+                  fma(load<Scalar>(&sums[r][whole]) * row_scale,
+                      load_first(col_scales + whole, rest), load_first(c + whole, rest)),
+                  rest);
+  }
+}
+template void add_scaled_tile(const double*, const double*, const TileFactors<float>&, Index, Index,
+                              double*, Index);
+template void add_scaled_tile(const double*, const double*, const TileFactors<IntegerPair>&, Index,
+                              Index, double*, Index);
 
 }  // namespace ridgekit

@@ -1,5 +1,7 @@
 #include "runtime/array_view.hpp"
 
+#include <bit>
+
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
@@ -79,6 +81,24 @@ void copy_picked(const ArrayView from, std::span<const Index> picks, double* out
 }
 
 template <class Scalar>
+RIDGEKIT_INLINE simd::Vec load_as(const char* from) {
+  if constexpr (std::is_same_v<Scalar, Boolean>)
+    return simd::load<std::uint8_t>(from) != 0 ? simd::splat(1) : simd::Vec{};
+  else
+    return simd::load<Scalar>(from);
+}
+
+template <class Scalar>
+void copy_contiguous_bytes(const ArrayView from, double* out, Index out_stride) {
+  for (Index i = 0; i < from.rows; ++i, out += out_stride) {
+    const char* row = from.data + i * from.row_stride;
+    Index j = 0;
+    for (; j + kLanes <= from.cols; j += kLanes) simd::store(out + j, load_as<Scalar>(row + j));
+    for (; j < from.cols; ++j) out[j] = read<Scalar>(row + j);
+  }
+}
+
+template <class Scalar>
 void copy_contiguous_rows(const ArrayView from, double* out, Index out_stride) {
   constexpr int kUnrolled = 4;
   const Index head = (from.cols - 1) / (kUnrolled * kLanes) * (kUnrolled * kLanes);
@@ -112,8 +132,7 @@ void copy_contiguous_columns(const ArrayView from, double* out, Index out_stride
     for (Index i = 0; i < whole; i += kLanes) {
       simd::Vec square[kLanes];
       RIDGEKIT_UNROLL
-      for (int c = 0; c < kLanes; ++c)
-        square[c] = simd::load<Scalar>(columns[c] + i * sizeof(Scalar));
+      for (int c = 0; c < kLanes; ++c) square[c] = load_as<Scalar>(columns[c] + i * sizeof(Scalar));
       simd::transpose(square);
       RIDGEKIT_UNROLL
       for (int r = 0; r < kLanes; ++r)
@@ -136,6 +155,9 @@ void copy_as(const ArrayView& from, double* out, Index out_stride) {
       return copy_contiguous_rows<Scalar>(from, out, out_stride);
     if (from.row_stride == sizeof(Scalar))
       return copy_contiguous_columns<Scalar>(from, out, out_stride);
+  } else if constexpr (sizeof(Scalar) == 1) {
+    if (from.col_stride == 1) return copy_contiguous_bytes<Scalar>(from, out, out_stride);
+    if (from.row_stride == 1) return copy_contiguous_columns<Scalar>(from, out, out_stride);
   }
   copy_scalars<Scalar, false>(from, out, out_stride);
 }
@@ -174,6 +196,35 @@ void ArrayView::copy_to(double* out, Index out_stride) const {
     case ScalarType::uint8: return copy_as<std::uint8_t>(*this, out, out_stride);
     case ScalarType::boolean: return copy_as<Boolean>(*this, out, out_stride);
       // clang-format on
+  }
+}
+
+void ArrayView::copy_to(float* out, Index out_stride) const {
+  if (empty()) return;
+  using Block = Eigen::Map<MatrixOf<float>, 0, Eigen::OuterStride<>>;
+  if (is_native<float>() && col_stride == sizeof(float)) {
+    for (Index i = 0; i < rows; ++i)
+      std::memcpy(out + i * out_stride, data + i * row_stride, cols * sizeof(float));
+    return;
+  }
+  // Through float64, in pieces that stay in the first cache level. A lazy matrix wants large ones.
+  constexpr Index kPiece = 2048;
+  double piece[kPiece];
+  if (lazy) return void(Block(out, rows, cols, out_stride) = to_matrix().cast<float>());
+  const Index width = std::min<Index>(cols, lies_by_rows() ? kPiece : 16),
+              height = kPiece / std::bit_ceil(size_t(width));
+  for (Index j = 0; j < cols; j += width) {
+    for (Index i = 0; i < rows; i += height) {
+      const ArrayView part = block(i, j, std::min(height, rows - i), std::min(width, cols - j));
+      part.copy_to(piece, width);
+      for (Index r = 0; r < part.rows; ++r) {
+        float* to = out + (i + r) * out_stride + j;
+        Index c = 0;
+        for (; c + kLanes <= part.cols; c += kLanes)
+          simd::store(to + c, simd::load(piece + r * width + c));
+        for (; c < part.cols; ++c) to[c] = static_cast<float>(piece[r * width + c]);
+      }
+    }
   }
 }
 

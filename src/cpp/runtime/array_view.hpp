@@ -22,6 +22,10 @@ enum class ScalarType : std::uint8_t {
   boolean
 };
 
+template <std::floating_point Scalar>
+inline constexpr ScalarType kTypeOf =
+    std::is_same_v<Scalar, float> ? ScalarType::float32 : ScalarType::float64;
+
 struct ArrayView;
 
 // A matrix that is not stored as an array, and yields its entries a block at a time, to any thread.
@@ -56,12 +60,14 @@ struct ArrayView {
 
   ArrayView() = default;
   ArrayView(const LazyMatrix& matrix) : rows(matrix.rows), cols(matrix.cols), lazy(&matrix) {}
-  ArrayView(const double* values, Index n_rows, Index n_cols, Index row_step, Index col_step)
+  template <std::floating_point Scalar>
+  ArrayView(const Scalar* values, Index n_rows, Index n_cols, Index row_step, Index col_step)
       : data(reinterpret_cast<const char*>(values)),
         rows(n_rows),
         cols(n_cols),
-        row_stride(row_step * Index{sizeof(double)}),
-        col_stride(col_step * Index{sizeof(double)}) {}
+        row_stride(row_step * Index{sizeof(Scalar)}),
+        col_stride(col_step * Index{sizeof(Scalar)}),
+        type(kTypeOf<Scalar>) {}
   // Views a matrix, a block of one or its transpose().
   template <class Derived>
   ArrayView(const Eigen::MatrixBase<Derived>& matrix)
@@ -69,10 +75,15 @@ struct ArrayView {
                   matrix.derived().rowStride(), matrix.derived().colStride()) {}
 
   bool empty() const { return rows == 0 || cols == 0; }
-  // Whether `data` can be read as aligned doubles.
+  // Whether `data` can be read as aligned values of this type.
+  template <class Scalar = double>
   bool is_native() const {
-    return !lazy && type == ScalarType::float64 && !byte_swapped &&
-           (reinterpret_cast<std::uintptr_t>(data) | row_stride | col_stride) % sizeof(double) == 0;
+    return !lazy && type == kTypeOf<Scalar> && !byte_swapped &&
+           (reinterpret_cast<std::uintptr_t>(data) | row_stride | col_stride) % sizeof(Scalar) == 0;
+  }
+  // Whether every entry is an integer of at most 8 bits.
+  bool holds_bytes() const {
+    return type == ScalarType::int8 || type == ScalarType::uint8 || type == ScalarType::boolean;
   }
   // Whether blocks are quicker to read as they are than transposed.
   bool lies_by_rows() const {
@@ -103,9 +114,10 @@ struct ArrayView {
     return flipped;
   }
 
-  // Converts to float64, with row i at out + i * out_stride. Vectorised for float64 and float32
-  // that are contiguous along either axis.
+  // Converts, with row i at out + i * out_stride. Vectorised for floats and bytes that are
+  // contiguous along either axis.
   void copy_to(double* out, Index out_stride) const;
+  void copy_to(float* out, Index out_stride) const;
   // Entry j of row picks[i] goes to out[i * row_step + j * col_step].
   void copy_rows_to(std::span<const Index> picks, double* out, Index row_step,
                     Index col_step) const;

@@ -1,4 +1,4 @@
-// The matrix types of the core. Everything is float64 and row-major.
+// The matrix types of the core. All are row-major, and float64 unless they say otherwise.
 #pragma once
 
 #include <Eigen/Core>
@@ -16,7 +16,9 @@
 namespace ridgekit {
 
 using Index = Eigen::Index;
-using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+template <class Scalar>
+using MatrixOf = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Matrix = MatrixOf<double>;
 using Vector = Eigen::RowVectorXd;
 using MatrixRef = Eigen::Ref<Matrix>;
 using ConstMatrixRef = Eigen::Ref<const Matrix>;

@@ -1,6 +1,7 @@
 // One vector of doubles, as wide as this module's instruction set allows.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -37,30 +38,68 @@ inline constexpr bool kFusedMultiplyAdd = true;
 inline constexpr bool kFusedMultiplyAdd = false;
 #endif
 
-using Vec = double __attribute__((vector_size(kLanes * sizeof(double))));
-using FloatVec = float __attribute__((vector_size(kLanes * sizeof(float))));
+template <class Scalar, int Count>
+struct VectorType {
+  typedef Scalar type __attribute__((vector_size(Count * sizeof(Scalar))));
+};
+// As many values as a vector has doubles, and as many as fill a register.
+template <class Scalar>
+using Lanes = typename VectorType<Scalar, kLanes>::type;
+template <class Scalar>
+using Register = typename VectorType<Scalar, kLanes * sizeof(double) / sizeof(Scalar)>::type;
+
+using Vec = Lanes<double>;
+using FloatVec = Lanes<float>;
 
 constexpr Index padded(Index size) { return round_up(size, kLanes); }
 
 RIDGEKIT_INLINE Vec splat(double value) { return value - Vec{}; }
 
-// Loads and stores need no alignment.
-template <class Scalar = double>
-RIDGEKIT_INLINE Vec load(const void* from) {
-  std::conditional_t<std::is_same_v<Scalar, float>, FloatVec, Vec> value;
-  std::memcpy(&value, from, sizeof value);
-  // GCC splits the generic conversion into halves.
+// GCC splits the generic conversions into halves, or into scalars.
+template <class Scalar>
+RIDGEKIT_INLINE Vec to_doubles(Lanes<Scalar> value) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<Scalar, float>) return _mm512_cvtps_pd(value);
+  if constexpr (std::is_same_v<Scalar, std::int32_t>) return _mm512_cvtepi32_pd(__m256i(value));
 #elif defined(__AVX2__)
   if constexpr (std::is_same_v<Scalar, float>) return _mm256_cvtps_pd(value);
+  if constexpr (std::is_same_v<Scalar, std::int32_t>) return _mm256_cvtepi32_pd(__m128i(value));
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof(Scalar) == 1) {
+    __m128i bytes{};
+    std::memcpy(&bytes, &value, sizeof value);
+    const __m256i wide =
+        std::is_signed_v<Scalar> ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes);
+    Lanes<std::int32_t> integers;
+    std::memcpy(&integers, &wide, sizeof integers);
+    return to_doubles<std::int32_t>(integers);
+  }
 #endif
   return __builtin_convertvector(value, Vec);
+}
+
+// Loads and stores need no alignment.
+template <class Values>
+RIDGEKIT_INLINE Values load_unconverted(const void* from) {
+  Values values;
+  std::memcpy(&values, from, sizeof values);
+  return values;
+}
+
+template <class Scalar = double>
+RIDGEKIT_INLINE Vec load(const void* from) {
+  return to_doubles<Scalar>(load_unconverted<Lanes<Scalar>>(from));
 }
 
 RIDGEKIT_INLINE void store(double* to, Vec value) {
   typedef Vec Unaligned __attribute__((aligned(sizeof(double))));
   *reinterpret_cast<Unaligned*>(to) = value;
+}
+
+RIDGEKIT_INLINE void store(float* to, Vec value) {
+  typedef FloatVec Unaligned __attribute__((aligned(sizeof(float))));
+  *reinterpret_cast<Unaligned*>(to) = __builtin_convertvector(value, FloatVec);
 }
 
 // The first `count` lanes, 0 <= count <= kLanes; the others are zero and their memory is untouched.
@@ -137,6 +176,45 @@ RIDGEKIT_INLINE Vec fma(Vec a, Vec b, Vec c) {
   return _mm_fmadd_pd(a, b, c);
 #else
   return a * b + c;
+#endif
+}
+
+RIDGEKIT_INLINE Register<float> fma(Register<float> a, Register<float> b, Register<float> c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// c + a * b in each 32-bit lane, where the product is the dot product of two pairs of int16.
+// It is exact unless c overflows. Call it only if has_pair_products().
+RIDGEKIT_INLINE Register<std::int32_t> fma(Register<std::int32_t> a, Register<std::int32_t> b,
+                                           Register<std::int32_t> c) {
+#if defined(__AVX512F__)
+  // The module is not compiled for VNNI, and with the intrinsic GCC 12 spills a tile's sums.
+  asm("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+#elif defined(__AVX2__)
+  c += Register<std::int32_t>(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+  // Keeps the compiler from regrouping the sums, for which it has no registers.
+  asm("" : "+x"(c));
+  return c;
+#else
+  return c + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16);
+#endif
+}
+
+// Whether this processor multiplies pairs of int16 faster than floats.
+inline bool has_pair_products() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return kLanes == 4;
 #endif
 }
 
