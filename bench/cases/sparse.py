@@ -1,0 +1,79 @@
+"""Sparse and categorical X."""
+
+import numpy as np
+from sklearn import linear_model
+
+import data
+import peers
+import ridgekit as rk
+from case import Case, Race
+from cases.estimators import fitting
+
+
+def converged(X, Y, **parameters):
+    """At this tolerance their coefficients are about as accurate as ridgekit's iteration."""
+    return {
+        f"scikit-learn, {solver}": fitting(
+            linear_model, "Ridge", X, Y, solver=solver, tol=1e-10, **parameters
+        )
+        for solver in ("sparse_cg", "lsqr")
+    }
+
+
+def ridge(draw):
+    def build(rng, n, p, k=1, layout="CSR", **entries):
+        X = draw(rng, n, p, **entries).asformat(layout.lower())
+        Y = data.sparse_targets(rng, X, k)
+        return Race(fitting(rk, "Ridge", X, Y), converged(X, Y), 1e-6, n_bytes=12 * X.nnz)
+
+    return build
+
+
+def defaults(rng, n, p, per_row, classes=0):
+    """scikit-learn's default tolerance leaves it two or three digits."""
+    X = data.tf_idf(rng, n, p, per_row)
+    Y = data.sparse_targets(rng, X, classes or 1)
+    name, y = ("RidgeClassifier", Y.argmax(axis=1)) if classes else ("Ridge", Y)
+    theirs = {"scikit-learn, defaults": fitting(linear_model, name, X, y)}
+    return Race(fitting(rk, name, X, y), theirs, 3e-2)
+
+
+def dummies_at_alpha_0(rng, n, p, blocks):
+    """The coefficients are not unique, so the fitted values are compared."""
+    X = data.one_hot(rng, n, p, blocks)
+    y = data.sparse_targets(rng, X)
+    return Race(
+        lambda: rk.LinearRegression().fit(X, y).predict(X),
+        {"scikit-learn": lambda: linear_model.LinearRegression().fit(X, y).predict(X)},
+        1e-2,
+    )
+
+
+def few_columns(rng, n, p, per_row):
+    X = data.scattered(rng, n, p, per_row)
+    y = data.sparse_targets(rng, X)
+
+    def direct():
+        return np.linalg.solve(peers.add_to_diagonal((X.T @ X).toarray(), 1.0), y @ X)
+
+    others = converged(X, y, fit_intercept=False) | {"SciPy": direct}
+    return Race(lambda: rk.solve(X, y, 1.0).coef, others, 1e-6)
+
+
+scattered, words, dummies = map(ridge, [data.scattered, data.tf_idf, data.one_hot])
+TEXT = {"n": 50_000, "p": 100_000, "per_row": 60}
+CASES = [
+    Case("Ridge, sparse", scattered, n=200_000, p=1_000, per_row=10, target=1.5),
+    Case("Ridge, sparse", scattered, n=100_000, p=200_000, per_row=20, target=1.5),
+    Case("Ridge, sparse", scattered, n=2_900, p=100_000, per_row=100, target=1.5),
+    Case("Ridge, sparse", scattered, n=50_000, p=2_900, per_row=20, target=1.5),
+    Case("Ridge, sparse", scattered, n=20_000, p=5_000, k=10, per_row=20, layout="CSC"),
+    Case("Ridge, TF-IDF", words, n=10_000, p=30_000, per_row=60),
+    Case("Ridge, TF-IDF", words, n=500, p=5_000, per_row=40),
+    Case("Ridge, one-hot", dummies, n=100_000, p=10_000, blocks=3),
+    Case("Ridge, TF-IDF", defaults, **TEXT, target=1.3),
+    Case("RidgeClassifier, TF-IDF", defaults, **TEXT, classes=20, target=3, headline="Text"),
+    Case("LinearRegression, one-hot", dummies_at_alpha_0, n=50_000, p=500, blocks=3, target=1),
+    Case("solve, sparse", few_columns, n=1_000, p=50, per_row=5),
+    Case("solve, sparse", few_columns, n=300_000, p=100, per_row=5),
+]
