@@ -138,7 +138,7 @@ class Posterior(Fit):
         x, levels = layout.read_new_rows(X, len(self._solution.coef), for_core=True)
         deviations = layout.call(_native.core.predict_std, self._factors, x, noise, layout.omit_nan)
         for rows, subject, prior in levels:
-            if np.isnan(prior.precision):
+            if np.isnan(prior.precision).any():
                 raise unknown_prior(subject, "prior_precision")
             spread = np.sqrt(self._statistics["prior_variances"] / prior.precision)
             deviations[rows] = np.hypot(deviations[rows], spread)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,9 +86,16 @@ def _prior_of(model: Model, l1: Array | None) -> Prior:
 
 
 def build_problem(
-    table: Table, alpha: Any, arguments: ModelArguments, lasso: Lasso | None = None
+    table: Table,
+    alpha: Any,
+    arguments: ModelArguments,
+    lasso: Lasso | None = None,
+    precision_of: Callable[[Layout, int], Array] | None = None,
 ) -> tuple[Problem, Array | None]:
-    """The problem, and the lasso's l1 for the columns that the core sees."""
+    """The problem, and the lasso's l1 for the columns that the core sees.
+
+    `precision_of` makes the prior precision from the layout and the number of coefficients.
+    """
     x, y, weights = table[:3]
     omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
     layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
@@ -99,6 +106,8 @@ def build_problem(
         p = len(layout.feature_names or ())
     axes = layout.axes(rows=RowAxis(table.row_index))
     model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n), axes)
+    if precision_of:
+        model = model._replace(prior_precision=precision_of(layout, p))
     l1 = row_noise = None
     if lasso:
         l1 = with_shape(align(lasso.l1, "l1", axes), "l1", {"a scalar": (), "(n_features,)": (p,)})
