@@ -22,7 +22,8 @@ std::string method_name(unsigned methods) {
                                     "refinement",
                                     "conjugate-gradient",
                                     "coordinate-descent",
-                                    "unconverged"};
+                                    "unconverged",
+                                    "elimination"};
   std::string name;
   for (size_t bit = 0; bit < std::size(kNames); ++bit)
     if (methods >> bit & 1) name.append(name.empty() ? "" : "+").append(kNames[bit]);

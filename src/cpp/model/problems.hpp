@@ -20,6 +20,7 @@ enum Method : unsigned {
   kConjugateGradient = 1 << 10,
   kCoordinateDescent = 1 << 11,
   kUnconverged = 1 << 12,
+  kElimination = 1 << 13,
 };
 
 // Such as "dual+cholesky".
