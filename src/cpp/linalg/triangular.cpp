@@ -124,6 +124,8 @@ Matrix inverse_transposed(ConstMatrixRef r) {
 
 double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmless) {
   const Index p = r.rows();
+  // Substitution passes over a zero on the right, and so would miss a column of zeros.
+  if ((r.diagonal().array() == 0).any()) return kInfinity;
   Vector x(p);
   // The bound grows exponentially with the size, so it only helps small matrices.
   if (p <= 64)
