@@ -23,7 +23,9 @@ std::string method_name(unsigned methods) {
                                     "conjugate-gradient",
                                     "coordinate-descent",
                                     "unconverged",
-                                    "elimination"};
+                                    "elimination",
+                                    "float32",
+                                    "int16"};
   std::string name;
   for (size_t bit = 0; bit < std::size(kNames); ++bit)
     if (methods >> bit & 1) name.append(name.empty() ? "" : "+").append(kNames[bit]);

@@ -21,6 +21,8 @@ enum Method : unsigned {
   kCoordinateDescent = 1 << 11,
   kUnconverged = 1 << 12,
   kElimination = 1 << 13,
+  kFloat32 = 1 << 14,
+  kInt16 = 1 << 15,
 };
 
 // Such as "dual+cholesky".
