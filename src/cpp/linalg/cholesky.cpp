@@ -3,7 +3,6 @@
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
 #include "linalg/tile.hpp"
-#include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
@@ -13,12 +12,17 @@ namespace {
 constexpr Index kUnblockedCholesky = 48;
 constexpr Index kCholeskyPanel = 240;
 
-bool cholesky_unblocked(MatrixRef a) {
+// Far below the rounding of a unit diagonal in float32. Products of smaller entries would come near
+// underflow, where arithmetic is very slow.
+constexpr float kLeastFloatEntry = 0x1p-40f;
+
+template <class Scalar>
+bool cholesky_unblocked(Eigen::Ref<MatrixOf<Scalar>> a) {
   for (Index j = 0; j < a.rows(); ++j) {
     double pivot = a(j, j);
     for (Index i = 0; i < j; ++i) pivot -= a(i, j) * a(i, j);
     if (!(pivot > 0)) return false;
-    a(j, j) = std::sqrt(pivot);
+    a(j, j) = static_cast<Scalar>(std::sqrt(pivot));
     subtract_combination(a.data() + j, a.outerStride(), a.data() + j + 1, a.outerStride(), j,
                          a.rows() - j - 1, 1 / a(j, j), &a(j, j) + 1);
   }
@@ -42,23 +46,47 @@ double scaled_norm(ConstMatrixRef a, const Vector& scales) {
   return largest;
 }
 
-}  // namespace
+void solve_panel(ConstMatrixRef pivots, MatrixRef panel) { solve_upper_transposed(pivots, panel); }
 
-bool cholesky(MatrixRef a) {
+void drop_faint_entries(FloatMatrixRef block) {
+  for (Index i = 0; i < block.rows(); ++i)
+    for (float& value : std::span(&block(i, 0), block.cols()))
+      value = std::abs(value) < kLeastFloatEntry ? 0 : value;
+}
+
+void solve_panel(ConstFloatMatrixRef pivots, FloatMatrixRef panel) {
+  constexpr Index kWidth = 4 * kTileColsOf<float>;
+  const Index n_threads = threads_for(0.5 * pivots.size() * panel.cols());
+  parallel_for(ceil_div(panel.cols(), kWidth), n_threads, [&](Index task) {
+    auto strip = panel.middleCols(task * kWidth, std::min(kWidth, panel.cols() - task * kWidth));
+    drop_faint_entries(strip);
+    solve_float_transposed(pivots, strip);
+    drop_faint_entries(strip);
+  });
+}
+
+template <class Scalar>
+bool cholesky_blocked(Eigen::Ref<MatrixOf<Scalar>> a) {
   const Index p = a.rows();
-  if (p <= kUnblockedCholesky) return cholesky_unblocked(a);
-  const Index step = std::min(kCholeskyPanel, round_up(p / 2, kTileCols));
+  if (p <= kUnblockedCholesky) return cholesky_unblocked<Scalar>(a);
+  const Index step = std::min(kCholeskyPanel, round_up(p / 2, kTileColsOf<Scalar>));
   for (Index first = 0; first < p; first += step) {
     const Index size = std::min(step, p - first), next = first + size, rest = p - next;
     auto pivots = a.block(first, first, size, size);
-    if (!cholesky(pivots)) return false;
+    if (!cholesky_blocked<Scalar>(pivots)) return false;
     if (rest == 0) break;
     auto panel = a.block(first, next, size, rest);
-    solve_upper_transposed(pivots, panel);
+    solve_panel(pivots, panel);
     add_product(-1, panel.transpose(), panel, a.block(next, next, rest, rest), Part::upper);
   }
   return true;
 }
+
+}  // namespace
+
+bool cholesky(MatrixRef a) { return cholesky_blocked<double>(a); }
+
+bool cholesky(FloatMatrixRef a) { return cholesky_blocked<float>(a); }
 
 double cholesky_with_condition(MatrixRef a, const Vector& scales, double harmless) {
   const double norm = std::max(scaled_norm(a, scales), 1.0);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/matrix.hpp"
+#include "linalg/triangular.hpp"
 
 namespace ridgekit {
 
@@ -8,6 +8,8 @@ namespace ridgekit {
 // multiply-adds. The lower triangle is ignored and left unspecified. False if A is not positive
 // definite.
 [[nodiscard]] bool cholesky(MatrixRef a);
+// The same in float32, for an A that has been scaled to a diagonal near 1.
+[[nodiscard]] bool cholesky(FloatMatrixRef a);
 
 // Factorises as cholesky() does, and returns an estimate of the condition of A with its rows and
 // columns divided by `scales`; infinity if it is not positive definite. Values below `harmless` may

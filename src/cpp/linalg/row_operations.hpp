@@ -32,8 +32,9 @@ inline void add_scaled(double scale, const double* row, Index size, double* into
 
 // into = scale * (into - sum over i < count of factors[i * factor_stride] * row i), where row i is
 // the `size` values at rows + i * row_stride.
-void subtract_combination(const double* factors, Index factor_stride, const double* rows,
-                          Index row_stride, Index count, Index size, double scale, double* into);
+template <class Scalar>
+void subtract_combination(const Scalar* factors, Index factor_stride, const Scalar* rows,
+                          Index row_stride, Index count, Index size, double scale, Scalar* into);
 
 // The reflection I - tau [1; v][1; v]' that maps [head; tail] to [image; 0]: v = tail_scale * tail.
 struct Reflection {

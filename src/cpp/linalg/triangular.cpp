@@ -12,22 +12,23 @@ namespace {
 constexpr Index kUnblockedSize = 24;
 // Up to this many rows of one strip stay in the second-level cache.
 constexpr Index kMostStreamedSize = 2048;
-constexpr Index kStripCols = 10 * kTileCols;
+constexpr Index kStripTiles = 10;
 
 enum class Side { plain, transposed };
 
-void substitute_vector(ConstMatrixRef r, Side side, double* x) {
+template <class Scalar>
+void substitute_vector(Eigen::Ref<const MatrixOf<Scalar>> r, Side side, Scalar* x) {
   const Index p = r.rows();
   if (p > kUnblockedSize) {
-    auto column = Eigen::VectorXd::Map(x, p);
-    if (side == Side::plain) return r.triangularView<Eigen::Upper>().solveInPlace(column);
-    return r.transpose().triangularView<Eigen::Lower>().solveInPlace(column);
+    auto column = Eigen::VectorX<Scalar>::Map(x, p);
+    if (side == Side::plain) return r.template triangularView<Eigen::Upper>().solveInPlace(column);
+    return r.transpose().template triangularView<Eigen::Lower>().solveInPlace(column);
   }
   // Scalars, since a vector load just after a scalar store to it stalls.
   for (Index step = 0; step < p; ++step) {
     const Index i = side == Side::transposed ? step : p - 1 - step;
-    const double inverse = 1 / r(i, i);
-    double value = x[i];
+    const Scalar inverse = 1 / r(i, i);
+    Scalar value = x[i];
     if (side == Side::transposed)
       for (Index j = 0; j < i; ++j) value -= r(j, i) * x[j];
     else
@@ -36,7 +37,9 @@ void substitute_vector(ConstMatrixRef r, Side side, double* x) {
   }
 }
 
-void substitute_blocks(ConstMatrixRef r, Side side, MatrixRef b) {
+template <class Scalar>
+void substitute_blocks(Eigen::Ref<const MatrixOf<Scalar>> r, Side side,
+                       Eigen::Ref<MatrixOf<Scalar>> b) {
   const Index p = r.rows();
   if (p <= kUnblockedSize) {
     for (Index step = 0; step < p; ++step) {
@@ -52,29 +55,31 @@ void substitute_blocks(ConstMatrixRef r, Side side, MatrixRef b) {
     return;
   }
   // One strip of columns uses each entry of R once, so R' is read along a few rows at a time.
-  const bool streams = side == Side::transposed && b.cols() <= kTileCols && p <= kMostStreamedSize;
+  const bool streams =
+      side == Side::transposed && b.cols() <= kTileColsOf<Scalar> && p <= kMostStreamedSize;
   const Index head = streams ? kUnblockedSize : round_up(p / 2, kTileRows), tail = p - head;
   const auto corner = r.block(0, head, head, tail);
   if (side == Side::transposed) {
-    substitute_blocks(r.block(0, 0, head, head), side, b.topRows(head));
+    substitute_blocks<Scalar>(r.block(0, 0, head, head), side, b.topRows(head));
     add_product(-1, corner.transpose(), b.topRows(head), b.bottomRows(tail));
-    substitute_blocks(r.block(head, head, tail, tail), side, b.bottomRows(tail));
+    substitute_blocks<Scalar>(r.block(head, head, tail, tail), side, b.bottomRows(tail));
   } else {
-    substitute_blocks(r.block(head, head, tail, tail), side, b.bottomRows(tail));
+    substitute_blocks<Scalar>(r.block(head, head, tail, tail), side, b.bottomRows(tail));
     add_product(-1, corner, b.bottomRows(tail), b.topRows(head));
-    substitute_blocks(r.block(0, 0, head, head), side, b.topRows(head));
+    substitute_blocks<Scalar>(r.block(0, 0, head, head), side, b.topRows(head));
   }
 }
 
-void substitute(ConstMatrixRef r, Side side, MatrixRef b) {
+template <class Scalar>
+void substitute(Eigen::Ref<const MatrixOf<Scalar>> r, Side side, Eigen::Ref<MatrixOf<Scalar>> b) {
   if (b.size() == 0) return;
-  if (b.cols() == 1 && b.outerStride() == 1) return substitute_vector(r, side, b.data());
+  if (b.cols() == 1 && b.outerStride() == 1) return substitute_vector<Scalar>(r, side, b.data());
   const Index n_threads = threads_for(0.5 * r.rows() * r.rows() * b.cols());
-  const Index n_strips = round_up(ceil_div(b.cols(), kStripCols), n_threads);
-  const Index width = round_up(ceil_div(b.cols(), n_strips), kTileCols);
+  const Index n_strips = round_up(ceil_div(b.cols(), kStripTiles * kTileColsOf<Scalar>), n_threads);
+  const Index width = round_up(ceil_div(b.cols(), n_strips), kTileColsOf<Scalar>);
   parallel_for(ceil_div(b.cols(), width), n_threads, [&](Index strip) {
     const Index first = strip * width;
-    substitute_blocks(r, side, b.middleCols(first, std::min(width, b.cols() - first)));
+    substitute_blocks<Scalar>(r, side, b.middleCols(first, std::min(width, b.cols() - first)));
   });
 }
 
@@ -97,17 +102,52 @@ double bound_inverse_norm(ConstMatrixRef r, const Vector& scales, double give_up
   return largest;
 }
 
+// The norm of the symmetric map that invert() applies to x, by power iteration.
+template <class Invert>
+double iterate_inverse(Vector& x, const Invert& invert) {
+  // A fixed start without pattern, which the null vectors of real designs are not orthogonal to.
+  std::uint64_t state = 0x9E3779B97F4A7C15;
+  for (double& value : x) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    value = (state >> 63 ? -1 : 1) * (0.5 + double(state << 1 >> 11) * 0x1p-53);
+  }
+  double growth = x.norm();
+  for (int iteration = 0; iteration < 3; ++iteration) {
+    check_interrupt();
+    x /= growth;
+    invert();
+    growth = x.norm();
+    if (!std::isfinite(growth)) return kInfinity;
+  }
+  return growth;
+}
+
 }  // namespace
 
-void solve_upper(ConstMatrixRef r, MatrixRef columns) { substitute(r, Side::plain, columns); }
+void solve_upper(ConstMatrixRef r, MatrixRef columns) {
+  substitute<double>(r, Side::plain, columns);
+}
 
 void solve_upper_transposed(ConstMatrixRef r, MatrixRef columns) {
-  substitute(r, Side::transposed, columns);
+  substitute<double>(r, Side::transposed, columns);
 }
 
 void solve_factored(ConstMatrixRef r, MatrixRef columns) {
   solve_upper_transposed(r, columns);
   solve_upper(r, columns);
+}
+
+void solve_float_transposed(ConstFloatMatrixRef r, FloatMatrixRef columns) {
+  substitute<float>(r, Side::transposed, columns);
+}
+
+void solve_factored(ConstFloatMatrixRef r, MatrixRef columns) {
+  Vector sizes = Vector::Constant(columns.cols(), std::numeric_limits<double>::min());
+  for (Index i = 0; i < columns.rows(); ++i) sizes = sizes.cwiseMax(columns.row(i).cwiseAbs());
+  MatrixOf<float> rounded = (columns * sizes.cwiseInverse().asDiagonal()).cast<float>();
+  substitute<float>(r, Side::transposed, rounded);
+  substitute<float>(r, Side::plain, rounded);
+  columns = rounded.cast<double>() * sizes.asDiagonal();
 }
 
 Matrix inverse_transposed(ConstMatrixRef r) {
@@ -116,8 +156,8 @@ Matrix inverse_transposed(ConstMatrixRef r) {
   inverse.diagonal().setOnes();
   parallel_for(ceil_div(p, width), threads_for(double(p) * p * p / 6), [&](Index strip) {
     const Index first = strip * width, rest = p - first;
-    substitute_blocks(r.block(first, first, rest, rest), Side::transposed,
-                      inverse.block(first, first, rest, std::min(width, rest)));
+    substitute_blocks<double>(r.block(first, first, rest, rest), Side::transposed,
+                              inverse.block(first, first, rest, std::min(width, rest)));
   });
   return inverse;
 }
@@ -131,23 +171,17 @@ double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmle
   if (p <= 64)
     if (const double bound = bound_inverse_norm(r, scales, harmless, x); bound < harmless)
       return bound;
-  // A fixed start without pattern, which the null vectors of real designs are not orthogonal to.
-  std::uint64_t state = 0x9E3779B97F4A7C15;
-  for (double& value : x) {
-    state = state * 6364136223846793005 + 1442695040888963407;
-    value = (state >> 63 ? -1 : 1) * (0.5 + double(state << 1 >> 11) * 0x1p-53);
-  }
-  double growth = x.norm();
-  for (int iteration = 0; iteration < 3; ++iteration) {
-    check_interrupt();
-    x = x.cwiseProduct(scales) / growth;
-    substitute_vector(r, Side::transposed, x.data());
-    substitute_vector(r, Side::plain, x.data());
+  return iterate_inverse(x, [&] {
     x = x.cwiseProduct(scales);
-    growth = x.norm();
-    if (!std::isfinite(growth)) return kInfinity;
-  }
-  return growth;
+    substitute_vector<double>(r, Side::transposed, x.data());
+    substitute_vector<double>(r, Side::plain, x.data());
+    x = x.cwiseProduct(scales);
+  });
+}
+
+double inverse_norm(ConstFloatMatrixRef r) {
+  Vector x(r.rows());
+  return iterate_inverse(x, [&] { solve_factored(r, Matrix::Map(x.data(), x.size(), 1)); });
 }
 
 }  // namespace ridgekit
