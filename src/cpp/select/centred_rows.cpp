@@ -5,14 +5,14 @@
 namespace ridgekit {
 
 CentredRows::CentredRows(const DataRows& rows, Index first, Index count, const Moments& moments,
-                         const Expansion& expansion)
+                         const Expansion& expansion, bool expands)
     : expansion_(expansion), block_(rows, count), omits_nan_(rows.data().omit_nan) {
   block_.read(first, count);
   if (moments.is_centred) {
     block_.subtract(moments.origin);
     block_.subtract(moments.offset);
   }
-  along = expansion.along(block_.features());
+  if (expands) along = expansion.along(block_.features());
   if (const Matrix& into = expansion.grid.model.rotation.into; into.size())
     rotated_ = product(block_.targets(), into);
 }

@@ -8,14 +8,17 @@ namespace ridgekit {
 // A block of rows about the mean of a primal system, and their residuals under its fits.
 class CentredRows {
  public:
-  // `rows` and `expansion` must outlive this.
+  // `rows` and `expansion` must outlive this. Unless it `expands` the rows, `along` stays empty.
   CentredRows(const DataRows& rows, Index first, Index count, const Moments& moments,
-              const Expansion& expansion);
+              const Expansion& expansion, bool expands = true);
 
   double weight(Index i) const { return block_.weight(i); }
   // Of the rotated targets: from the expansion, or from `coef` unless that is empty. A row that was
   // omitted for a NaN gets NaN.
   Matrix residuals(Range scales, const ArrayView& coef = {});
+
+  ConstMatrixRef features() { return block_.features(); }
+  ArrayView targets() { return block_.targets(); }
 
   Expansion::Along along;
 

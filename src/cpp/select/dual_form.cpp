@@ -1,11 +1,14 @@
 #include "select/dual_form.hpp"
 
+#include "factor/spectral_factor.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "select/variance_bands.hpp"
+#include "select/many_errors.hpp"
+#include "select/validator.hpp"
+#include "system/many_targets.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
@@ -15,34 +18,102 @@ namespace {
 constexpr double kLeastImageShare = 1e-10;
 // The doubles that threads may hold between them when each takes scales of its own.
 constexpr double kMostScratch = 3e7;
-// Bands take this many targets at a time, a whole number of register tiles.
-constexpr Index kStripTargets = 120;
-// The rounding of variances in bands, for the promises on float64 and on float32 X.
-constexpr double kBandTolerance = 1e-13, kSingleBandTolerance = 1e-8;
+// The condition up to which the dual's eigenvectors give held-out errors to nine digits.
+constexpr double kDeflatedLimit = 1e7;
+// From this many shifts, eigenvectors cost less than a careful factor for each.
+constexpr Index kLeastDeflatedShifts = 3;
+// The rows or targets that are reduced or expanded at a time, so that their copies stay in cache.
+constexpr Index kReducedStrip = 48;
+// The bands of a row hold about this many terms for each eigenvalue, at most.
+constexpr double kMostBandTerms = 10;
+
+void for_each_reduced_strip(Index size, Index length, FunctionRef<void(Range)> visit) {
+  parallel_for(ceil_div(size, kReducedStrip), threads_for(32.0 * size * length), [&](Index strip) {
+    check_interrupt();
+    visit({strip * kReducedStrip, std::min(kReducedStrip, size - strip * kReducedStrip)});
+  });
+}
 
 std::vector<bool> rows_with_images(const FeatureRows& features, Index n) {
-  constexpr Index kStep = 240;
-  Vector weights = Vector::Zero(n);
+  Vector weights = Vector::Zero(n), squares(n);
   put_columns(features.sample_weights(), features.samples(), weights);
-  std::vector<bool> is_safe(n);
-  for (Index first = 0; first < n; first += kStep) {
-    const Index count = std::min(kStep, n - first);
-    Matrix units = zeros(count, n), images(count, features.n_features);
-    units.middleCols(first, count).setIdentity();
+  for_each_reduced_strip(n, n, [&](Range rows) {
+    Matrix units = zeros(rows.count, n), images(rows.count, features.n_features);
+    units.middleCols(rows.first, rows.count).setIdentity();
     features.reduce(units, images);
-    for (Index i = first; i < first + count; ++i)
-      is_safe[i] =
-          weights[i] > 0 && images.row(i - first).squaredNorm() > kLeastImageShare * weights[i];
-  }
+    squares.segment(rows.first, rows.count) = images.rowwise().squaredNorm();
+  });
+  std::vector<bool> is_safe(n);
+  for (Index i = 0; i < n; ++i)
+    is_safe[i] = weights[i] > 0 && squares[i] > kLeastImageShare * weights[i];
   return is_safe;
 }
 
 // The rotated targets less what the prior mean predicts, in the dual's coordinates.
 Matrix reduced_targets(const DataRows& rows, const FeatureRows& features, const Model& model) {
-  const Problems once = problems_for(model, {}, Vector::Ones(1));
-  AnchoredTargets anchored(rows, features, once, model.fit_intercept);
-  if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
-  return features.reduce_targets(anchored.y);
+  const auto reduce = [&](const DataRows& some, const Indices& targets) {
+    const Problems once = problems_for(model, targets, Vector::Ones(1));
+    AnchoredTargets anchored(some, features, once, model.fit_intercept);
+    if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
+    return features.reduce_targets(anchored.y);
+  };
+  if (rows.n_targets <= kReducedStrip || !model.has_separate_targets() || model.prior_mean.size() ||
+      rows.data().omit_nan)
+    return reduce(rows, {});
+  Matrix reduced = uninitialised(features.n_features, rows.n_targets);
+  for_each_reduced_strip(rows.n_targets, rows.n_rows, [&](Range targets) {
+    reduced.middleCols(targets.first, targets.count) =
+        reduce(DataRows(with_targets(rows.data(), targets.first, targets.count)),
+               places_from(targets.first, targets.count));
+  });
+  return reduced;
+}
+
+Matrix expanded_root(const FeatureRows& features, const Matrix& root, Index n) {
+  Matrix by_sample = uninitialised(n, root.rows());
+  for_each_reduced_strip(root.rows(), n, [&](Range some) {
+    by_sample.middleCols(some.first, some.count) =
+        features.expand(root.middleRows(some.first, some.count).transpose());
+  });
+  return by_sample;
+}
+
+// With more rows than features, the dual's matrix has eigenvalues that are known to be zero. Once
+// they are set to it, a small shift costs no digits. Empty if that is not needed, or not enough.
+std::vector<Inverse> deflated_inverse(const Moments& moments, const Vector& shifts) {
+  const Index side = moments.n_features, nullity = side - moments.n_samples;
+  if (nullity <= 0 || shifts.size() < kLeastDeflatedShifts || shifts[0] == 0) return {};
+  double squares = 0;
+  for (Index i = 0; i < side; ++i)
+    squares += 2 * moments.gram().row(i).tail(side - i).squaredNorm();
+  if (std::sqrt(squares) <= kDeflatedLimit * shifts[0]) return {};
+  const Semidefinite identity(side);
+  const auto factor = SpectralFactor::of(moments, Penalty(identity),
+                                         moments.gram().diagonal().mean(), kDeflatedLimit);
+  if (!factor) return {};
+  auto [root, data, prior, unused, data_error, prior_error] = factor->spectrum();
+  Indices order = index_range(side);
+  const Vector eigenvalues = data.cwiseQuotient(prior);
+  std::ranges::sort(order, {}, [&](Index j) { return eigenvalues[j]; });
+  Vector errors = Vector::Constant(side, data_error);
+  for (const Index j : std::span(order).first(nullity)) data[j] = errors[j] = 0;
+  Matrix variances(side, shifts.size());
+  for (Index s = 0; s < shifts.size(); ++s) {
+    const Vector totals = data + shifts[s] * prior;
+    if (!(errors.array() + shifts[s] * prior_error <= kEpsilon * kDeflatedLimit * totals.array())
+             .all())
+      return {};
+    variances.col(s) = totals.cwiseInverse();
+  }
+  // The null directions have no share in the coefficients, but their rounding would.
+  std::vector<Inverse> found;
+  found.push_back(
+      {index_range(shifts.size()), std::move(root), std::move(variances), {}, {}, {}, kInfinity});
+  return found;
+}
+
+bool refits_in_basis(const DataRows& rows, const FeatureRows& features, const Model& model) {
+  return suits_many_targets(rows, features, problems_for(model, {}, Vector::Ones(1)));
 }
 
 }  // namespace
@@ -59,17 +130,46 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
   if (!reduced || prior_mean_swamps(rows.data(), model.prior_mean) ||
       (!model.feature_prior.is_identity() && grid.shifts[0] == 0))
     return {};
-  std::vector<Inverse> inverses = reduced->inverses(grid.shifts);
+  std::vector<Inverse> inverses;
+  if (!reduced->is_negligible(grid.shifts[0]))
+    inverses = deflated_inverse(reduced->summary().moments(), grid.shifts);
+  if (inverses.empty()) inverses = reduced->inverses(grid.shifts);
   if (std::ranges::any_of(inverses, [](const Inverse& one) { return one.null.rows() > 0; }))
     return {};
   Expansion expansion(grid, std::move(inverses), reduced_targets(rows, features, model));
   Expansion::Along by_sample;
-  for (Inverse& inverse : expansion.inverses)
-    by_sample.push_back(features.expand(std::exchange(inverse.root, {}).transpose()));
-  DualForm form(std::move(expansion), std::move(by_sample),
-                rows_with_images(features, rows.n_rows));
-  form.is_single_ = rows.data().x.type == ScalarType::float32;
-  return form;
+  for (Inverse& inverse : expansion.inverses) {
+    by_sample.push_back(expanded_root(features, inverse.root, rows.n_rows));
+    if (!refits_in_basis(rows, features, model)) inverse.root = {};
+  }
+  return DualForm(std::move(expansion), std::move(by_sample),
+                  rows_with_images(features, rows.n_rows));
+}
+
+std::optional<Solution> DualForm::refit(DualSystem& system, const DataRows& rows,
+                                        const Model& model) const {
+  auto& [features, reduced] = system.reduction(true);
+  const Vector &shifts = model.rotation.shifts, &known = expansion_.grid.shifts;
+  if (!refits_in_basis(rows, features, model) || reduced->is_negligible(shifts.minCoeff()))
+    return {};
+  Indices places;
+  for (const double shift : shifts) {
+    places.push_back(std::find(known.begin(), known.end(), shift) - known.begin());
+    if (places.back() == known.size() ||
+        expansion_.inverse_at(places.back()) != expansion_.inverse_at(places[0]))
+      return {};
+  }
+  const Inverse& inverse = expansion_.inverses[expansion_.inverse_at(places[0])];
+  if (inverse.root.size() == 0 || !(inverse.amplification <= unrefined_limit(rows))) return {};
+  const auto amounts = [&](Index first, Index count) -> Matrix {
+    const Indices own(places.begin() + first, places.begin() + first + count);
+    return transpose_of(expansion_.variances(own))
+        .cwiseProduct(expansion_.seen(places[0]).middleCols(first, count));
+  };
+  return require_finite(fit_many_targets(
+      rows, features, model.fit_intercept,
+      {amounts, [&](Matrix columns) { return product(inverse.root.transpose(), columns); },
+       [&](Matrix own) { return product(own, inverse.root.transpose()); }}));
 }
 
 Expansion::Along DualForm::along(std::span<const Index> rows) const {
@@ -100,51 +200,33 @@ std::optional<Matrix> DualForm::errors_at(const Expansion::Along& along, Index s
   return errors;
 }
 
-bool DualForm::leave_out_in_bands(const Expansion::Along& along, const Indices& places,
-                                  HeldOut& sums) const {
+bool DualForm::leave_many_out(const Expansion::Along& along, const Indices& places,
+                              HeldOut& sums) const {
   const Grid& grid = expansion_.grid;
   const Range scales = sums.scales;
-  const Index m = along[0].rows(), side = along[0].cols(), k = grid.n_targets();
-  if (along.size() > 1 || grid.groups.size() > 1 || grid.model.rotation.back.size() ||
-      joins_targets(sums.metric) || k < std::max(m, 2 * kStripTargets))
+  const Index m = along[0].rows(), side = along[0].cols();
+  if (!suits_many_errors(expansion_, sums) || 2 * grid.n_targets() < m ||
+      !fits_in_memory(m * (2.0 * scales.count * m + kMostBandTerms * side)))
     return false;
-  Indices shifts(scales.count);
-  for (Index s = 0; s < scales.count; ++s) shifts[s] = grid.place(scales.first + s, 0);
-  const VarianceBands bands(transpose_of(take_columns(expansion_.inverses[0].variances, shifts)),
-                            is_single_ ? kSingleBandTolerance : kBandTolerance);
-  const double cost = bands.cost() + scales.count * m;
-  if (cost > scales.count * side || !fits_in_memory(2 * cost * m)) return false;
-
-  std::vector<Matrix> inverses(scales.count);
+  std::vector<Matrix> gains(scales.count);
   parallel_for(scales.count, threads_for(double(scales.count) * m * m * side), [&](Index s) {
-    Matrix block = expansion_.products(along, shifts[s]);
+    Matrix block = expansion_.products(along, grid.place(scales.first + s, 0));
     if (!(factorise_scaled(block, kVarianceLimit) <= kVarianceLimit)) return;
     const Matrix root = inverse_transposed(block);
-    inverses[s] = product(root.transpose(), root);
+    block.setZero();
+    add_product(1, root.transpose(), root, block, Part::upper);
+    mirror_upper(block);
+    gains[s] = std::move(block);
   });
-  if (std::ranges::any_of(inverses, [](const Matrix& one) { return one.size() == 0; }))
-    return false;
-  const std::vector<Matrix> spread = bands.spread(along[0]);
-  parallel_for(ceil_div(k, kStripTargets), threads_for(cost * m * k), [&](Index strip) {
-    check_interrupt();
-    const Range targets{strip * kStripTargets, std::min(kStripTargets, k - strip * kStripTargets)};
-    const Matrix fits =
-        bands.fits(spread, expansion_.seen(0).middleCols(targets.first, targets.count));
-    for (Index s = 0; s < scales.count; ++s) {
-      const Matrix errors = product(inverses[s], Matrix::Map(&fits(s, 0), m, targets.count));
-      for_each_run(places, [&](Index position, Range run) {
-        sums.add_targets(run.first, scales.first + s, targets,
-                         errors.middleRows(position, run.count));
-      });
-    }
-  });
+  if (std::ranges::any_of(gains, [](const Matrix& one) { return one.size() == 0; })) return false;
+  add_many_errors(expansion_, {along, places, {}, {}, std::move(gains)}, scales, sums);
   return true;
 }
 
 Indices DualForm::leave_out(const Indices& rows, const Indices& places, HeldOut& sums) const {
   const Range scales = sums.scales;
   const Expansion::Along chosen = along(rows);
-  if (leave_out_in_bands(chosen, places, sums)) return {};
+  if (leave_many_out(chosen, places, sums)) return {};
   const double m = rows.size(), side = chosen[0].cols(), k = expansion_.grid.n_targets();
   Index n_threads = threads_for(scales.count * m * side * (m + k));
   // Otherwise the products of each scale use the threads.

@@ -27,16 +27,18 @@ class DualForm {
   // the sums. Returns the scales at which that would lose digits.
   Indices leave_out(const Indices& rows, const Indices& places, HeldOut& sums) const;
 
+  // The fit of many targets from the same basis, where that pays and keeps its digits. The form
+  // must come from of(), and the model may differ only in taking its alphas from the grid.
+  std::optional<Solution> refit(DualSystem& system, const DataRows& rows, const Model& model) const;
+
  private:
   std::optional<Matrix> errors_at(const Expansion::Along& along, Index scale) const;
   // The same as leave_out() for many targets. False, with nothing added, if it would not pay.
-  bool leave_out_in_bands(const Expansion::Along& along, const Indices& places,
-                          HeldOut& sums) const;
+  bool leave_many_out(const Expansion::Along& along, const Indices& places, HeldOut& sums) const;
 
   Expansion expansion_;
   Expansion::Along by_sample_;
   std::vector<bool> is_safe_;
-  bool is_single_ = false;  // whether X is float32
 };
 
 // Factorises the upper part of a symmetric matrix, and returns its condition at unit diagonal.

@@ -1,7 +1,6 @@
 #include "select/expansion.hpp"
 
 #include "factor/ladder.hpp"
-#include "linalg/product.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
@@ -11,14 +10,15 @@ namespace {
 constexpr Index kProductColumns = 256;
 // The coefficients that a search holds at once, unless one scale has more.
 constexpr Index kPathValues = 1 << 21;
-// The rounding that unrefined fits may leave in the residuals.
-constexpr double kResidualTolerance = 1e-10;
+// The rounding that unrefined fits may leave in the residuals, for float64 and for float32 X.
+constexpr double kResidualTolerance = 1e-10, kSingleResidualTolerance = 1e-7;
 
 }  // namespace
 
-Grid::Grid(const Model& fitted, Vector all_scales)
+Grid::Grid(const Model& fitted, Vector all_scales, Precision promised)
     : model(fitted),
       scales(std::move(all_scales)),
+      precision(promised),
       groups(group_by_shift(model.rotation.shifts)),
       group_of_(n_targets()),
       places_(scales.size() * groups.size()) {
@@ -77,6 +77,12 @@ Matrix Expansion::forms(const Along& along) const {
     put_columns(product(Matrix(along[f].cwiseAbs2()), inverses[f].variances), inverses[f].columns,
                 found);
   return found;
+}
+
+Matrix Expansion::variances(const Indices& places) const {
+  Indices columns;
+  for (const Index place : places) columns.push_back(served_[place].column);
+  return transpose_of(take_columns(inverses[inverse_at(places[0])].variances, columns));
 }
 
 Matrix Expansion::shrunk(const Along& along, Index place) const {
@@ -138,6 +144,8 @@ Matrix Expansion::solutions(Range scales) const {
 // Each is judged at the factor's least shift, against the minimum of the objective.
 bool Expansion::needs_no_refinement(const Vector& feature_squares,
                                     const Vector& target_squares) const {
+  const double tolerance =
+      grid.precision == Precision::float32 ? kSingleResidualTolerance : kResidualTolerance;
   for (size_t f = 0; f < inverses.size(); ++f) {
     const Inverse& inverse = inverses[f];
     if (inverse.amplification == kInfinity) return false;
@@ -150,7 +158,7 @@ bool Expansion::needs_no_refinement(const Vector& feature_squares,
         gains.maxCoeff() * target_squares +
         inverse.amplification * product(Vector(gains.cwiseProduct(variances)), squares);
     const Vector minimum = target_squares - product(variances, squares);
-    if (!(rounding.array() <= std::pow(kResidualTolerance / kEpsilon, 2) * minimum.array()).all())
+    if (!(rounding.array() <= std::pow(tolerance / kEpsilon, 2) * minimum.array()).all())
       return false;
   }
   return true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "factor/factor.hpp"
+#include "linalg/product.hpp"
 #include "model/model.hpp"
 #include "select/held_out.hpp"
 
@@ -11,7 +12,7 @@ namespace ridgekit {
 class Grid {
  public:
   // The model must outlive this.
-  Grid(const Model& model, Vector scales);
+  Grid(const Model& model, Vector scales, Precision promised = Precision::float64);
 
   Index n_targets() const { return model.rotation.shifts.size(); }
   Vector scales_in(Range some) const { return scales.segment(some.first, some.count); }
@@ -28,6 +29,7 @@ class Grid {
 
   const Model& model;
   const Vector scales;
+  const Precision precision;          // that of X, which sets the promise
   const std::vector<Indices> groups;  // of targets that share their shifts
   Vector shifts;                      // distinct and rising
 
@@ -57,9 +59,12 @@ class Expansion {
   Matrix solutions(Range scales) const;
   // R F' diag(v) and F B at one shift, whose product is the fit.
   Matrix shrunk(const Along& along, Index place) const;
-  const Matrix& seen(Index place) const { return seen_[served_[place].inverse]; }
+  const Matrix& seen(Index place) const { return seen_[inverse_at(place)]; }
+  Index inverse_at(Index place) const { return served_[place].inverse; }
+  // With a row for each of these shifts, which one inverse serves.
+  Matrix variances(const Indices& places) const;
 
-  // Whether fitted values keep ten digits of the residuals without refinement, given the squares of
+  // Whether fitted values keep the promised digits of the residuals unrefined, given the squares of
   // the columns of X and of the rotated targets.
   bool needs_no_refinement(const Vector& feature_squares, const Vector& target_squares) const;
 

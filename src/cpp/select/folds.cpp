@@ -47,7 +47,7 @@ void Folds::prepare(bool needs_coefficients) {
       (model_.feature_prior.is_identity() || job.is_penalised) &&
       !prior_mean_swamps(data_, model_.prior_mean)) {
     narrow_.emplace(data_, model_, RowSpace::Basis::unwanted);
-    narrow_grid_.emplace(narrow_->model, grid_.scales);
+    narrow_grid_.emplace(narrow_->model, grid_.scales, grid_.precision);
   }
   const Data& data = narrow_ ? narrow_->data : data_;
   if (!is_coupled_ &&
@@ -104,6 +104,8 @@ Solution Folds::path(Index split, Range scales) {
 
 Solution Folds::refit(const Model& model) {
   training_.reset();
+  if (dual_form_)
+    if (auto fit = dual_form_->refit(*dual_, rows_, model)) return std::move(*fit);
   dual_form_.reset();
   if (dual_) return solve_in_blocks(*dual_, data_, model);
   if (!blocks_ || narrow_) return solve(data_, model);

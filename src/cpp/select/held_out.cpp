@@ -7,9 +7,6 @@
 namespace ridgekit {
 namespace {
 
-// A whole number of register tiles.
-constexpr Index kScoredRows = 240;
-
 // Predictions come as Y less an error, so a spread below this share of Y's is their rounding.
 constexpr double kRoundingSpread = 8 * kEpsilon;
 
@@ -163,18 +160,20 @@ void HeldOut::merge(const HeldOut& other) {
     weights_ += other.weights_;
 }
 
-void HeldOut::add_blocks(double work_per_row, FunctionRef<void(Index, Index, HeldOut&)> visit) {
+void HeldOut::add_blocks(double work_per_row, FunctionRef<void(Index, Index, HeldOut&)> visit,
+                         Index most_rows) {
   const Index n = rows.n_samples(), n_threads = threads_for(n * work_per_row);
   // With too few rows to share, the products of each block use the threads.
-  const Index n_parts = 2 * n >= n_threads * kScoredRows ? n_threads : 1;
+  const Index n_parts = 2 * n >= n_threads * most_rows ? n_threads : 1;
   std::vector<HeldOut> others(n_parts - 1, *this);
   for (HeldOut& other : others)
     for (Vector* sums : {&other.weights_, &other.sums_, &other.means_, &other.spreads_})
       sums->setZero();
   parallel_ranges(n, 8, n_parts, [&](Index index, Index begin, Index end) {
-    for (Index first = begin; first < end; first += kScoredRows) {
+    const Index step = round_up(ceil_div(end - begin, ceil_div(end - begin + 1, most_rows)), 8);
+    for (Index first = begin; first < end; first += step) {
       check_interrupt();
-      visit(first, std::min(kScoredRows, end - first), index ? others[index - 1] : *this);
+      visit(first, std::min(step, end - first), index ? others[index - 1] : *this);
     }
   });
   for (const HeldOut& other : others) merge(other);

@@ -50,6 +50,9 @@ struct FitNotes {
   bool is_rank_deficient = false;
 };
 
+// A whole number of register tiles.
+inline constexpr Index kScoredRows = 240;
+
 // The sums of one split.
 class HeldOut {
  public:
@@ -63,7 +66,8 @@ class HeldOut {
   // The same for some targets at one scale, which share their weights. Not for an accuracy.
   void add_targets(Index first_row, Index scale, Range targets, ConstMatrixRef errors);
   // Runs visit(first row, count, sums) on blocks of all the rows, each thread with its own sums.
-  void add_blocks(double work_per_row, FunctionRef<void(Index, Index, HeldOut&)> visit);
+  void add_blocks(double work_per_row, FunctionRef<void(Index, Index, HeldOut&)> visit,
+                  Index most_rows = kScoredRows);
 
   // Whether the sums may come from moments instead, through one of the two functions that follow.
   bool takes_moments() const { return !kept_ && (sums_squares() || metric == Metric::correlation); }

@@ -5,6 +5,8 @@
 #include "linalg/triangular.hpp"
 #include "runtime/parallel.hpp"
 #include "select/centred_rows.hpp"
+#include "select/many_errors.hpp"
+#include "select/rounded_forms.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
@@ -71,13 +73,15 @@ void add_refit(Index row, Range scales, const Solution& path, HeldOut& sums) {
 
 void leave_each_out(const DualForm& form, HeldOut& sums) {
   const Expansion& expansion = form.expansion();
+  const bool is_many = suits_many_errors(expansion, sums);
   const auto add_block = [&](Index first, Index count, HeldOut& own) {
-    Indices rows(count);
-    std::iota(rows.begin(), rows.end(), first);
+    const Indices rows = places_from(first, count);
     const Expansion::Along along = form.along(rows);
     Matrix slack = expansion.forms(along);
     for (Index i = 0; i < count; ++i)
       if (!form.is_safe(first + i)) slack.row(i).setConstant(kNaN);
+    if (is_many)
+      return add_many_errors(expansion, {along, rows, {}, slack.cwiseInverse()}, sums.scales, own);
     const auto numerators = [&](Range part) {
       Matrix found = Matrix::Zero(count, part.count * expansion.grid.n_targets());
       expansion.add_fit(1, along, part, found);
@@ -85,7 +89,8 @@ void leave_each_out(const DualForm& form, HeldOut& sums) {
     };
     add_ratios(expansion.grid, first, sums.scales, slack, numerators, own);
   };
-  sums.add_blocks(work_per_row(expansion, sums.scales), add_block);
+  sums.add_blocks(work_per_row(expansion, sums.scales), add_block,
+                  is_many ? kManyErrorsRows : kScoredRows);
 }
 
 LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled)
@@ -130,6 +135,8 @@ void LeaveOneOut::hold_out(Index, HeldOut& sums) {
 
 Solution LeaveOneOut::refit(const Model& model) {
   expansion_.reset();
+  if (dual_form_)
+    if (auto fit = dual_form_->refit(*dual_, rows_, model)) return std::move(*fit);
   dual_form_.reset();
   if (dual_) return solve_in_blocks(*dual_, data_, model);
   return primal_ ? solve(*primal_, model) : solve(data_, model);
@@ -144,19 +151,27 @@ Indices LeaveOneOut::by_primal(HeldOut& sums) {
   for (const Inverse& inverse : expansion_->inverses)
     for (const Index place : inverse.columns) least[place] = least_slack(inverse);
   std::vector<char> is_left(data_.n_samples());
+  const bool is_many = !needs_coefficients_ && suits_many_errors(*expansion_, sums);
+  const auto rounded = is_many || sums.keeps_errors()
+                           ? std::nullopt
+                           : RoundedForms::of(*expansion_, moments.n_samples);
+  const bool uses_coefficients = needs_coefficients_ || rounded;
   // Each pass finds the leverages anew, so it takes many coefficients.
-  const Index most = needs_coefficients_ ? std::max(grid_.scales_per_path(moments.n_features),
-                                                    2 * moments.n_features / k)
-                                         : sums.scales.count;
+  const Index most = uses_coefficients ? std::max(grid_.scales_per_path(moments.n_features),
+                                                  2 * moments.n_features / k)
+                                       : sums.scales.count;
   for_each_part(sums.scales, most, [&](Range scales) {
     Solution path(0, 0);
     if (needs_coefficients_) {
       path = primal_->fit(problems_for(model_, {}, grid_.scales_in(scales)));
       sums.notes.add(path);
+    } else if (rounded) {
+      path.coef = expansion_->solutions(scales);
     }
-    sums.add_blocks(work_per_row(*expansion_, scales), [&](Index first, Index count, HeldOut& own) {
-      CentredRows block(rows_, first, count, moments, *expansion_);
-      Matrix slack = expansion_->forms(block.along);
+    const auto add_block = [&](Index first, Index count, HeldOut& own) {
+      CentredRows block(rows_, first, count, moments, *expansion_, !rounded);
+      Matrix slack = rounded ? rounded->forms(block.features(), weights_.segment(first, count))
+                             : expansion_->forms(block.along);
       for (Index i = 0; i < count; ++i) {
         auto row = slack.row(i).array();
         row = 1 - block.weight(i) * (of_intercept + row);
@@ -164,13 +179,20 @@ Indices LeaveOneOut::by_primal(HeldOut& sums) {
         is_left[first + i] = !(row >= least.array()).all();
         if (is_left[first + i]) row = kNaN;
       }
+      if (is_many)
+        return add_many_errors(
+            *expansion_,
+            {block.along, places_from(first, count), block.targets(), slack.cwiseInverse()}, scales,
+            own);
       const auto numerators = [&](Range part) {
-        if (!needs_coefficients_) return block.residuals(part);
+        if (!uses_coefficients) return block.residuals(part);
         return block.residuals(
             part, path.coef.middleCols((part.first - scales.first) * k, part.count * k));
       };
       add_ratios(grid_, first, scales, slack, numerators, own);
-    });
+    };
+    sums.add_blocks(work_per_row(*expansion_, scales), add_block,
+                    is_many ? kManyErrorsRows : kScoredRows);
   });
   Indices left = index_range(data_.n_samples());
   std::erase_if(left, [&](Index row) { return !is_left[row]; });

@@ -43,11 +43,13 @@ auto naming_bad_values(const Data& data, const Model& model, const Work& work) {
 
 }  // namespace
 
-Search::Search(const Data& data, Model model, Vector scales, std::vector<Split> splits)
+Search::Search(const Data& data, Model model, Vector scales, std::vector<Split> splits,
+               MakeValidator make_validator)
     : data_(data),
       model_(std::move(model)),
       scales_(std::move(scales)),
-      splits_(std::move(splits)) {
+      splits_(std::move(splits)),
+      make_validator_(std::move(make_validator)) {
   if (splits_.empty() && data.n_samples() < 2) throw too_few_rows();
   for (size_t i = 0; i < splits_.size(); ++i)
     if (splits_[i].train.empty()) throw empty_fold(i);
@@ -55,6 +57,7 @@ Search::Search(const Data& data, Model model, Vector scales, std::vector<Split> 
 
 std::unique_ptr<Validator> Search::validator(const Data& data, Model model, Vector scales,
                                              bool is_coupled) const {
+  if (make_validator_) return make_validator_(data, std::move(model), std::move(scales), splits_);
   if (splits_.empty())
     return std::make_unique<LeaveOneOut>(data, std::move(model), std::move(scales), is_coupled);
   return std::make_unique<Folds>(data, std::move(model), std::move(scales), is_coupled, splits_);

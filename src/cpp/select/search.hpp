@@ -15,9 +15,14 @@ struct Scores {
 // Its calls share their summaries and factors, so only one thread may use it at a time.
 class Search {
  public:
+  // Makes the validator of some targets and scales, in place of the linear model's own.
+  using MakeValidator = std::function<std::unique_ptr<Validator>(const Data&, Model, Vector scales,
+                                                                 const std::vector<Split>&)>;
+
   // No splits stand for leaving out each row in turn, which counts as one split. The arrays of
   // `data` and of the splits must outlive this.
-  Search(const Data& data, Model model, Vector scales, std::vector<Split> splits);
+  Search(const Data& data, Model model, Vector scales, std::vector<Split> splits,
+         MakeValidator make_validator = {});
   Search(const Search&) = delete;
 
   // If `errors` is given, it receives those of the last split, as from errors().
@@ -43,6 +48,7 @@ class Search {
   const Model model_;
   const Vector scales_;
   const std::vector<Split> splits_;
+  const MakeValidator make_validator_;
   std::unique_ptr<Validator> whole_;  // for all the targets and scales
 };
 

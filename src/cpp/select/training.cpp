@@ -3,6 +3,7 @@
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "select/centred_rows.hpp"
+#include "select/many_errors.hpp"
 #include "system/primal.hpp"
 #include "system/residuals.hpp"
 #include "system/solve.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 // Held-out scores of float32 X are promised to five digits, which this condition keeps with ease.
 constexpr double kSingleExpansionLimit = 1e9;
+
+// In bands, all the scales together cost a held-out row as much as this many do otherwise.
+constexpr double kBandedScales = 5, kSingleBandedScales = 3;
 
 // The centred squares of X coef, unless they cancel.
 std::optional<Vector> predicted_squares(const Moments& moments, const Matrix& coef) {
@@ -49,7 +53,8 @@ Training::Training(const Data& data, const Grid& grid, const Split& split,
               blocks ? blocks->of(split.train) : summarise(train_rows_, model.fit_intercept)),
       Penalty(model.feature_prior), route.rules);
   moments_ = &primal->summary().moments();
-  const double limit = data.x.type == ScalarType::float32 ? kSingleExpansionLimit : kVarianceLimit;
+  const double limit =
+      grid.precision == Precision::float32 ? kSingleExpansionLimit : kVarianceLimit;
   if (expands)
     if (auto inverses = primal->shared_inverse(grid.shifts, limit); !inverses.empty())
       expansion_.emplace(grid, std::move(inverses), rotated_cross(*moments_, model));
@@ -63,8 +68,13 @@ Solution Training::path(Range scales) {
 
 void Training::hold_out(Range scales, HeldOut& sums) {
   // From moments, each fit costs a product with the Gram matrix, and one to find its coefficients.
-  const bool by_moments = blocks_ && sums.takes_moments() &&
-                          test_rows_.n_rows > (expansion_ ? 2 : 1) * test_rows_.n_features &&
+  double least_rows = (expansion_ ? 2 : 1) * test_rows_.n_features;
+  if (expansion_ && suits_many_errors(*expansion_, sums))
+    least_rows *=
+        std::max(scales.count /
+                     (grid_.precision == Precision::float32 ? kSingleBandedScales : kBandedScales),
+                 1.0);
+  const bool by_moments = blocks_ && sums.takes_moments() && test_rows_.n_rows > least_rows &&
                           (sums.metric != Metric::correlation || grid_.model.fit_intercept);
   Indices kinds[2];
   for (Index s = scales.first; s < scales.end(); ++s) kinds[is_expanded(s)].push_back(s);
@@ -77,6 +87,14 @@ void Training::hold_out(Range scales, HeldOut& sums) {
 
 void Training::score_by_rows(Range scales, HeldOut& sums) {
   const double work = (test_rows_.n_features + 8.0) * grid_.n_targets();
+  if (is_expanded(scales.first) && suits_many_errors(*expansion_, sums)) {
+    const auto add_block = [&](Index first, Index count, HeldOut& own) {
+      CentredRows block(test_rows_, first, count, *moments_, *expansion_);
+      add_many_errors(*expansion_, {block.along, places_from(first, count), block.targets()},
+                      scales, own);
+    };
+    return sums.add_blocks(work * scales.count, add_block, kManyErrorsRows);
+  }
   if (is_expanded(scales.first))
     return sums.add_blocks(work * scales.count, [&](Index first, Index count, HeldOut& own) {
       CentredRows block(test_rows_, first, count, *moments_, *expansion_);

@@ -16,7 +16,8 @@ class Validator {
   Validator(const Data& data, Model model, Vector scales, bool is_coupled)
       : data_(data),
         model_(std::move(model)),
-        grid_(model_, std::move(scales)),
+        grid_(model_, std::move(scales),
+              data.x.type == ScalarType::float32 ? Precision::float32 : Precision::float64),
         is_coupled_(is_coupled) {}
   Validator(const Validator&) = delete;
   virtual ~Validator() = default;

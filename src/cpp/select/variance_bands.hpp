@@ -7,26 +7,38 @@
 
 namespace ridgekit {
 
-class VarianceBands {
- public:
+struct VarianceBands {
   // `variances` has a row for each shift. Each entry is kept to this share of its size.
-  VarianceBands(const Matrix& variances, double tolerance);
+  VarianceBands(const Matrix& variances, double tolerance, Index widest);
 
-  // The multiply-adds of fits(), for each row and each target.
+  // The multiply-adds for each row and each target.
   double cost() const;
-  // For each band, its columns of `along` times each of its terms, one below the other.
-  std::vector<Matrix> spread(const Matrix& along) const;
-  // Row s holds the matrix along diag(variances.row(s)) seen, row after row.
-  Matrix fits(const std::vector<Matrix>& spread, const ArrayView& seen) const;
 
- private:
   struct Band {
     Index first;
     Matrix terms;  // in rows
   };
+  std::vector<Band> bands;
+  Matrix mixture;  // of the terms of all the bands, for each shift
+};
 
-  std::vector<Band> bands_;
-  Matrix mixture_;  // of the terms of all the bands, for each shift
+// The targets that BandedFits takes at a time: whole register tiles of any scalar.
+inline constexpr Index kStripTargets = 96;
+
+// The products along diag(v) seen for every row v of the variances, in float or double.
+template <class Scalar>
+class BandedFits {
+ public:
+  BandedFits(const Matrix& along, const Matrix& variances, double tolerance);
+
+  // Row s holds the fits of shift s, with kStripTargets entries for each row of `along`.
+  MatrixOf<Scalar> fits(const ArrayView& seen) const;
+
+ private:
+  VarianceBands bands_;
+  // The columns of `along` times each term of their band, in the order that the tiles read them.
+  MatrixOf<Scalar> spread_;
+  MatrixOf<Scalar> mixture_;  // padded to whole tiles
 };
 
 }  // namespace ridgekit
