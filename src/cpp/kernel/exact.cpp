@@ -3,6 +3,7 @@
 #include "kernel/kernel_rungs.hpp"
 #include "kernel/kernel_system.hpp"
 #include "kernel/low_rank.hpp"
+#include "kernel/rounded_kernel.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "select/leave_one_out.hpp"
@@ -79,6 +80,11 @@ Solution solve_kernel(const Data& data, const Model& model) {
   KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients);
   const Matrix y = problems.from_targets(system.targets);
   auto solution = solve_by_low_rank(data.x, system, problems.shifts, y);
+  if (!solution && y.rows() >= 600 && y.rows() >= 100 * y.cols() && are_even(system.roots) &&
+      problems.shifts.minCoeff() == problems.shifts.maxCoeff())
+    if (const auto factor = RoundedKernel::of(data.x, system.roots, problems.shifts[0]))
+      if (const auto solved = system.refined(*factor, problems.shifts, y))
+        solution = solution_of(*solved, factor->method | kRefinement);
   if (!solution) solution = solve_by_ladder(system, y);
   rotate_back(model, *solution);
   return unweighted(system, std::move(*solution));

@@ -65,30 +65,64 @@ KernelMatrix::KernelMatrix(const ArrayView& x, const ArrayView& z, const KernelF
       least_exponent_(least_exponent_for(floor)) {
   const Data checks{x, {}};
   checks.check_values(x, "X");
-  checks.check_values(z, "Z");
+  if (z.lazy || z.data != x.data || z.rows != x.rows || z.row_stride != x.row_stride ||
+      z.col_stride != x.col_stride || z.type != x.type)
+    checks.check_values(z, "Z");
   require_memory(2.0 * z.rows * z.cols, "the centres of the kernel", "use fewer of them");
   // An odd number of cache lines keeps the rows in different cache sets.
-  z_ = zeros(z.cols, round_up(z.rows + kCols, 16) + 8);
-  z.transposed().copy_to(z_.data(), z_.cols());
-  if (function.kind != Kind::rbf || z.cols < kWideFeatures || z.rows == 0) return;
-  z_rows_ = z.to_matrix();
-  centre_ = column_sums(z_rows_) / z.rows;
-  z_.leftCols(cols).colwise() -= centre_.transpose();
-  z_squares_ = column_sums(z_.leftCols(cols).cwiseAbs2());
+  z_ = uninitialised(z.cols, round_up(z.rows + kCols, 16) + 8);
+  z_.rightCols(z_.cols() - cols).setZero();
+  if (function.kind == Kind::rbf && z.cols >= kWideFeatures && z.rows > 0)
+    centre_on_z(z);
+  else
+    z.transposed().copy_to(z_.data(), z_.cols());
 }
 
-void KernelMatrix::distances_by_products(Matrix x, Index col, MatrixRef out) const {
-  const Matrix centred = x.rowwise() - centre_;
+void KernelMatrix::centre_on_z(const ArrayView& z) {
+  constexpr Index kStep = 32;
+  if (z.type == ScalarType::float32)
+    float_rows_.resize(z.rows, z.cols);
+  else
+    double_rows_ = uninitialised(z.rows, z.cols);
+  centre_.resize(z.cols);
+  Matrix squares(ceil_div(z.cols, kStep), cols);
+  parallel_for(squares.rows(), threads_for(32.0 * z.rows * z.cols), [&](Index task) {
+    check_interrupt();
+    const Index first = task * kStep, count = std::min(kStep, z.cols - first);
+    auto own = z_.block(first, 0, count, cols);
+    z.transposed().middle_rows(first, count).copy_to(own.data(), z_.cols());
+    for (Index j = 0; j < count; ++j) own.row(j).array() -= centre_[first + j] = own.row(j).mean();
+    squares.row(task) = column_sums(own.cwiseAbs2());
+    const Index top = z.rows * task / squares.rows(), end = z.rows * (task + 1) / squares.rows();
+    if (float_rows_.size())
+      z.middle_rows(top, end - top).copy_to(float_rows_.data() + top * z.cols, z.cols);
+    else
+      z.middle_rows(top, end - top).copy_to(double_rows_.data() + top * z.cols, z.cols);
+  });
+  z_squares_ = column_sums(squares);
+}
+
+void KernelMatrix::distances_by_products(Index row, Index col, MatrixRef out) const {
+  Matrix centred = x_.middle_rows(row, out.rows()).to_matrix(), given;
+  for (Index i = 0; i < out.rows(); ++i) centred.row(i) -= centre_;
   out.setZero();
   ridgekit::add_product(-2, centred, z_.middleCols(col, out.cols()), out);
   for (Index i = 0; i < out.rows(); ++i) {
     const double own = centred.row(i).squaredNorm();
-    for (Index j = 0; j < out.cols(); ++j) {
-      const double terms = own + z_squares_[col + j];
-      if (!((out(i, j) += terms) > kLeastDistanceShare * terms))
-        out(i, j) = (x.row(i) - z_rows_.row(col + j)).squaredNorm();
+    double* const distances = &out(i, 0);
+    const double* const others = z_squares_.data() + col;
+    Index n_cancelled = 0;
+    for (Index j = 0; j < out.cols(); ++j)
+      n_cancelled += !((distances[j] += own + others[j]) > kLeastDistanceShare * (own + others[j]));
+    if (n_cancelled) given = x_.middle_rows(row + i, 1).to_matrix();
+    for (Index j = 0; n_cancelled && j < out.cols(); ++j) {
+      if (distances[j] > kLeastDistanceShare * (own + others[j])) continue;
+      distances[j] = float_rows_.size()
+                         ? (given - float_rows_.row(col + j).cast<double>()).squaredNorm()
+                         : (given - double_rows_.row(col + j)).squaredNorm();
+      --n_cancelled;
     }
-    exponentiate_distances(function_.gamma, least_exponent_, &out(i, 0), out.cols());
+    exponentiate_distances(function_.gamma, least_exponent_, distances, out.cols());
   }
 }
 
@@ -113,8 +147,8 @@ void KernelMatrix::finish_polynomial(MatrixRef products) const {
 }
 
 void KernelMatrix::copy_block(Index row, Index col, MatrixRef out) const {
+  if (centre_.size()) return distances_by_products(row, col, out);
   Matrix x = x_.middle_rows(row, out.rows()).to_matrix();
-  if (z_rows_.size()) return distances_by_products(std::move(x), col, out);
   if (function_.kind == Kind::polynomial || function_.kind == Kind::linear) {
     out.setZero();
     if (x.rows() == 1)

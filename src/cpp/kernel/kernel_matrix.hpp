@@ -25,15 +25,18 @@ class KernelMatrix final : public LazyMatrix {
   double rank_bound() const;
 
  private:
-  void distances_by_products(Matrix x, Index col, MatrixRef out) const;
+  void centre_on_z(const ArrayView& z);
+  void distances_by_products(Index row, Index col, MatrixRef out) const;
   void finish_polynomial(MatrixRef products) const;
 
   ArrayView x_;
   KernelFunction function_;
   double least_exponent_;
-  Matrix z_;       // a row for each feature, padded
-  Matrix z_rows_;  // only where distances come from products
+  Matrix z_;  // a row for each feature, padded
+  // Where distances come from products: z_ is taken about a centre, and its rows are kept as given.
   Vector centre_, z_squares_;
+  MatrixOf<float> float_rows_;
+  Matrix double_rows_;
 };
 
 // A squared distance from products is taken again from differences below this share of its terms.

@@ -1,13 +1,19 @@
 #include "kernel/kernel_system.hpp"
 
 #include "factor/eigen_factor.hpp"
+#include "factor/refinement.hpp"
 #include "kernel/kernel_rungs.hpp"
+#include "kernel/rounded_kernel.hpp"
+#include "linalg/probes.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
 namespace {
+
+// A tenth of the promise for a well-conditioned kernel.
+constexpr double kRefinedKernelTolerance = 1e-11;
 
 Vector ratios_or_zero(const Vector& above, const Vector& below) {
   return (below.array() != 0).select(above.cwiseQuotient(below), 0);
@@ -74,6 +80,31 @@ KernelSystem::Solved KernelSystem::solve(const Factor& factor, const Vector& shi
   solved.of_targets = y - solved.of_ones * corrections.asDiagonal();
   solved.intercepts += corrections;
   return solved;
+}
+
+std::optional<KernelSystem::Solved> KernelSystem::refined(const RoundedKernel& factor,
+                                                          const Vector& shifts,
+                                                          const Matrix& y) const {
+  const auto lengths = [&](const Matrix& x) -> Vector {
+    return column_squares(Matrix(roots.asDiagonal() * x)).cwiseSqrt();
+  };
+  // The promise grows with the condition, and so does the rounding of the residuals.
+  const double contraction = factor.contraction(),
+               tolerance = kRefinedKernelTolerance + 0.1 * kEpsilon * factor.condition(shifts[0]);
+  Solved fit = solve(factor, shifts, y), step;
+  const auto propose = [&] {
+    Matrix residuals = y - factor.times(fit.of_targets);
+    add_product(-1, roots.transpose(), fit.intercepts, residuals);
+    step = solve(factor, shifts, std::move(residuals));
+    return ratios_or_zero(lengths(step.of_targets), lengths(fit.of_targets))
+        .maxCoeff<Eigen::PropagateNaN>();
+  };
+  const auto [last_step, has_diverged] = refine(contraction, tolerance, propose, [&](bool) {
+    fit.of_targets += step.of_targets;
+    fit.intercepts += step.intercepts;
+  });
+  if (has_diverged || !(last_step * std::max(contraction, last_step) <= tolerance)) return {};
+  return fit;
 }
 
 Matrix KernelSystem::slack(const Factor& factor, const Vector& shifts, const Solved& solved) const {

@@ -5,6 +5,8 @@
 
 namespace ridgekit {
 
+class RoundedKernel;
+
 class KernelSystem {
  public:
   // With u = sqrt(M) 1: C (y - b u) for some columns, and their intercepts b = u'C y / u'C u beyond
@@ -24,6 +26,9 @@ class KernelSystem {
   void climb(FunctionRef<void(const Factor&, const Indices&, const Vector&)> use);
   // Column c of y at shifts[c].
   Solved solve(const Factor& factor, const Vector& shifts, Matrix y) const;
+  // The same from a rounded factor of one shift. Empty unless refinement keeps the promise.
+  std::optional<Solved> refined(const RoundedKernel& factor, const Vector& shifts,
+                                const Matrix& y) const;
   // The diagonal of C less the intercept's part, which is 1 - leverage over the shift.
   Matrix slack(const Factor& factor, const Vector& shifts, const Solved& solved) const;
 

@@ -24,6 +24,9 @@ constexpr double kWantedContraction = 1e-6, kMostContraction = 1e-3;
 // A tenth of the promise for a well-conditioned kernel.
 constexpr double kLowRankTolerance = 1e-11;
 
+// The ranks at which to ask whether the goal is within reach.
+constexpr Index kFirstLook = 8, kLookInterval = 32;
+
 // Grows rows L with L'L near S, reading one row of the kernel for each.
 class PivotedFactor {
  public:
@@ -72,17 +75,21 @@ class PivotedFactor {
 // Until the trace of what is left is at most `goal`, or rounding. False if that looks out of reach.
 bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure) {
   const double rounding = 32 * kEpsilon * factor.remaining.maxCoeff();
-  double trace = factor.remaining.sum(), earlier = trace;
+  double trace = factor.remaining.sum(), earlier = trace, early = trace;
   goal = std::max(goal, kEpsilon * trace);
   while (trace > goal && factor.grow(rounding)) {
     trace = factor.remaining.cwiseAbs().sum();
     const Index rank = std::ssize(factor.pivots);
     if (rank == most_rank) return false;
-    if (is_sure || rank % 32 != 0) continue;
-    // The decay of a smooth kernel only slows, so a straight line gives a rank that is too low.
-    const double rate = std::log(std::exchange(earlier, trace) / trace) / 32;
-    if (!(rate > 0 && rank + std::log(trace / goal) / rate < (rank == 32 ? 3 : 1) * most_rank))
-      return false;
+    if (rank == kFirstLook / 2) early = trace;
+    if (is_sure || (rank != kFirstLook && rank % kLookInterval != 0)) continue;
+    // The decay of a smooth kernel only slows, so a straight line gives a rank that is too low. The
+    // first few pivots say little, and get more room.
+    const double rate = rank == kFirstLook
+                            ? std::log(early / trace) / (kFirstLook / 2)
+                            : std::log(std::exchange(earlier, trace) / trace) / kLookInterval;
+    const double room = rank == kFirstLook ? 10 : rank == kLookInterval ? 3 : 1;
+    if (!(rate > 0 && rank + std::log(trace / goal) / rate < room * most_rank)) return false;
   }
   return true;
 }
