@@ -6,9 +6,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import ModelArguments, NanPolicy, read_problem
-from ._posterior_result import BestPosterior, note_prior_variances
+from ._input import Floats, ModelArguments, NanPolicy, read_only, read_problem
+from ._posterior_result import Posterior, note_prior_variances
 from ._results import warn
+
+
+class BestPosterior(Posterior):
+    """The `Posterior` at the alpha and the noise precision that `maximize_evidence` learnt."""
+
+    __slots__ = ()
+
+    @property
+    def alpha(self) -> float:
+        """The strength of the prior, with H = G."""
+        return float(self._statistics["alpha"])
+
+    @property
+    def noise_precision(self) -> Floats:
+        """G, of shape (n_targets, n_targets), in float64. NaN for a target without data."""
+        return read_only(self._statistics["noise_precision"])
+
+    def __repr__(self) -> str:
+        fields = "alpha", "noise_precision", "coef", "coef_std", "intercept", "intercept_std"
+        return self._describe(*fields, "effective_dof", "method")
 
 
 def maximize_evidence(
