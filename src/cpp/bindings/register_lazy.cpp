@@ -33,6 +33,24 @@ void register_lazy(py::module_& module) {
         return std::unique_ptr<LazyMatrix>(without_gil([&] { return read_sparse(arrays); }));
       },
       py::keep_alive<0, 4>(), py::keep_alive<0, 6>());
+  module.def("one_hot",
+             [](Index n_rows, Index n_cols, const py::list& codes, const py::list& columns) {
+               std::vector<CodedColumn> categories;
+               for (size_t j = 0; j < codes.size(); ++j)
+                 categories.push_back({indices_of(codes[j]), indices_of(columns[j])});
+               return std::unique_ptr<LazyMatrix>(
+                   without_gil([&] { return one_hot(n_rows, n_cols, categories); }));
+             });
+  module.def(
+      "beside_vectors",
+      [](py::handle scattered, const py::tuple& vectors, py::handle places) {
+        std::vector<ArrayView> views;
+        for (const py::handle vector : vectors) views.push_back(view_of(vector));
+        const auto columns = indices_of(places);
+        return std::unique_ptr<LazyMatrix>(beside_vectors(
+            *sparse_of(view_of(scattered)), std::move(views), {columns.begin(), columns.end()}));
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
   module.def(
       "kernel",
       [](py::handle x, py::handle z, int kind, double gamma, double degree, double coef0,

@@ -113,7 +113,78 @@ Compressed runs_of_offsets(const SparseArrays& arrays, Index n_runs, Index width
   return runs;
 }
 
+// Vectors side by side.
+class ColumnList final : public LazyMatrix {
+ public:
+  ColumnList(Index n_rows, std::vector<ArrayView> columns)
+      : LazyMatrix(n_rows, std::ssize(columns)), columns_(std::move(columns)) {}
+
+  void copy_block(Index row, Index col, MatrixRef out) const override {
+    constexpr Index kHeight = 128, kWidth = 16;
+    double tile[kWidth * kHeight];
+    for (Index j = 0; j < out.cols(); j += kWidth) {
+      for (Index i = 0; i < out.rows(); i += kHeight) {
+        const Index height = std::min(kHeight, out.rows() - i),
+                    width = std::min(kWidth, out.cols() - j);
+        auto by_columns = Matrix::Map(tile, width, height);
+        copy_transposed(row + i, col + j, by_columns);
+        ArrayView(tile, height, width, 1, height).copy_to(&out(i, j), out.outerStride());
+      }
+    }
+  }
+
+  void copy_transposed(Index row, Index col, MatrixRef out) const override {
+    for (Index j = 0; j < out.rows(); ++j)
+      columns_[col + j].middle_rows(row, out.cols()).transposed().copy_to(&out(j, 0), out.cols());
+  }
+
+ private:
+  std::vector<ArrayView> columns_;
+};
+
+// The vectors as one array, if they lie evenly spaced, as the columns of a pandas block do.
+std::optional<ArrayView> as_one_array(const std::vector<ArrayView>& vectors) {
+  ArrayView whole = vectors[0];
+  whole.cols = std::ssize(vectors);
+  const auto address = [&](Index j) { return reinterpret_cast<std::intptr_t>(vectors[j].data); };
+  if (whole.cols > 1) whole.col_stride = address(1) - address(0);
+  for (Index j = 0; j < whole.cols; ++j)
+    if (address(j) != address(0) + j * whole.col_stride || vectors[j].type != whole.type ||
+        vectors[j].byte_swapped != whole.byte_swapped || vectors[j].row_stride != whole.row_stride)
+      return {};
+  return whole;
+}
+
 }  // namespace
+
+std::unique_ptr<SparseMatrix> one_hot(Index n_rows, Index n_cols,
+                                      const std::vector<CodedColumn>& categories) {
+  Compressed runs;
+  runs.starts.resize(n_rows + 1);
+  runs.owned_indices.resize(n_rows * categories.size());
+  Index size = 0;
+  for (Index i = 0; i < n_rows; runs.starts[++i] = size) {
+    for (const auto& [codes, columns] : categories) {
+      runs.owned_indices[size] = static_cast<std::int32_t>(columns[codes[i]]);
+      size += columns[codes[i]] >= 0;
+    }
+  }
+  runs.owned_values.assign(size, 1);
+  runs.own();
+  return std::make_unique<SparseMatrix>(n_rows, n_cols, std::move(runs), true);
+}
+
+std::unique_ptr<SparseMatrix> beside_vectors(const SparseMatrix& scattered,
+                                             std::vector<ArrayView> vectors, Indices places) {
+  SparseParts parts{std::move(places), ArrayView().middle_rows(0, scattered.rows), &scattered};
+  if (const auto whole = vectors.empty() ? parts.dense : as_one_array(vectors)) {
+    parts.dense = *whole;
+  } else {
+    parts.owned_dense = std::make_unique<ColumnList>(scattered.rows, std::move(vectors));
+    parts.dense = *parts.owned_dense;
+  }
+  return std::make_unique<SparseMatrix>(std::move(parts));
+}
 
 std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays) {
   if (std::max(arrays.n_rows, arrays.n_cols) > std::numeric_limits<std::int32_t>::max())

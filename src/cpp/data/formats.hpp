@@ -19,4 +19,18 @@ struct SparseArrays {
 // Repeated entries are summed. Throws BadInput for an index out of range.
 std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays);
 
+// A categorical column. Row i has a 1 in column `columns[codes[i]]`, unless that is negative.
+struct CodedColumn {
+  std::span<const Index> codes, columns;
+};
+
+// Their columns must rise from one to the next.
+std::unique_ptr<SparseMatrix> one_hot(Index n_rows, Index n_cols,
+                                      const std::vector<CodedColumn>& categories);
+
+// `scattered` with these vectors as its columns `places`, which rise and which it leaves empty. All
+// are read in place.
+std::unique_ptr<SparseMatrix> beside_vectors(const SparseMatrix& scattered,
+                                             std::vector<ArrayView> vectors, Indices places);
+
 }  // namespace ridgekit

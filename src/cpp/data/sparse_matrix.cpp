@@ -7,9 +7,6 @@
 namespace ridgekit {
 namespace {
 
-// In multiply-adds of a dense product.
-constexpr double kEntryCost = 24;
-
 void copy_runs(const Compressed& runs, Index run, Index first, MatrixRef out) {
   for (Index i = 0; i < out.rows(); ++i) {
     std::fill_n(&out(i, 0), out.cols(), 0.0);
@@ -68,15 +65,20 @@ void Compressed::own() {
   values = owned_values.data();
 }
 
+void Compressed::allocate(Index n_entries) {
+  reserve_huge(owned_indices, n_entries);
+  reserve_huge(owned_values, n_entries);
+  owned_indices.resize(n_entries);
+  owned_values.resize(n_entries);
+  own();
+}
+
 Compressed Compressed::transposed(Index width) const {
   require_memory(1.5 * size() + 4.0 * width, "the sparse matrix in its other orientation",
                  "use fewer rows");
   Compressed other;
   other.starts.assign(width + 1, 0);
-  reserve_huge(other.owned_indices, size());
-  reserve_huge(other.owned_values, size());
-  other.owned_indices.resize(size());
-  other.owned_values.resize(size());
+  other.allocate(size());
   const Index n_parts =
       std::min(threads_for(4 * kEntryCost * size()), 1 + size() / (2 * width + 1));
   std::vector<Indices> places(n_parts, Indices(width));
@@ -96,44 +98,66 @@ Compressed Compressed::transposed(Index width) const {
       }
     }
   });
-  other.own();
   return other;
 }
 
 SparseMatrix::SparseMatrix(Index n_rows, Index n_cols, Compressed entries, bool is_by_rows)
-    : LazyMatrix(n_rows, n_cols), given_(std::move(entries)), is_by_rows_(is_by_rows) {}
+    : LazyMatrix(n_rows, n_cols), is_by_rows_(is_by_rows) {
+  runs_[is_by_rows] = std::move(entries);
+}
 
 const Compressed& SparseMatrix::oriented(bool by_rows) const {
-  if (by_rows == is_by_rows_) return given_;
+  if (by_rows == is_by_rows_ && !is_in_parts_) return *runs_[by_rows];
+  if (is_in_parts_ && parts_->dense_columns.empty()) return parts_->scattered->oriented(by_rows);
   const std::lock_guard lock(mutex_);
-  if (!other_) other_ = given_.transposed(by_rows ? rows : cols);
-  return *other_;
+  if (!runs_[by_rows])
+    runs_[by_rows] = is_in_parts_ && by_rows ? join_parts()
+                                             : oriented(!by_rows).transposed(by_rows ? rows : cols);
+  return *runs_[by_rows];
 }
 
 void SparseMatrix::copy_block(Index row, Index col, MatrixRef out) const {
-  copy_runs(by_rows(), row, col, out);
+  if (!is_in_parts_) return copy_runs(by_rows(), row, col, out);
+  parts_->scattered->copy_block(row, col, out);
+  const Indices& dense = parts_->dense_columns;
+  const Index end = std::ranges::lower_bound(dense, col + out.cols()) - dense.begin();
+  for (Index first = std::ranges::lower_bound(dense, col) - dense.begin(), next; first < end;
+       first = next) {
+    for (next = first + 1; next < end && dense[next] == dense[next - 1] + 1;) ++next;
+    parts_->dense.block(row, first, out.rows(), next - first)
+        .copy_to(out.data() + dense[first] - col, out.outerStride());
+  }
 }
+
 void SparseMatrix::copy_transposed(Index row, Index col, MatrixRef out) const {
-  copy_runs(by_columns(), col, row, out);
+  if (!is_in_parts_) return copy_runs(by_columns(), col, row, out);
+  parts_->scattered->copy_transposed(row, col, out);
+  const Indices& dense = parts_->dense_columns;
+  for (Index d = std::ranges::lower_bound(dense, col) - dense.begin();
+       d < std::ssize(dense) && dense[d] < col + out.rows(); ++d)
+    parts_->dense.block(row, d, out.cols(), 1).copy_to(out.row(dense[d] - col).data(), 1);
 }
 
 bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayView& b,
                                MatrixRef c) const {
   if (part.cols < (part.is_flipped ? rows : cols)) return false;
+  const bool is_whole = part.rows == (part.is_flipped ? cols : rows);
+  if (is_in_parts_ && (is_whole || !part.is_flipped))
+    return add_product_by_parts(scale, part, b, c), true;
   const Index k = b.cols;
   const Matrix copy = b.is_dense_rows() ? Matrix() : b.to_matrix();
   const double* const right =
       b.is_dense_rows() ? reinterpret_cast<const double*>(b.data) : copy.data();
-  const bool is_whole = part.rows == (part.is_flipped ? cols : rows);
   // One product does not repay turning the matrix round.
-  if (part.is_flipped == is_by_rows_ && is_whole && !has_other()) {
-    for (Index run = 0; run < given_.n_runs(); ++run) {
+  if (is_whole && !has(!part.is_flipped)) {
+    const Compressed& given = as_given().first;
+    for (Index run = 0; run < given.n_runs(); ++run) {
       if (run % 4096 == 4095) check_interrupt();
-      for (Index e = given_.starts[run]; e < given_.starts[run + 1]; ++e) {
+      for (Index e = given.starts[run]; e < given.starts[run + 1]; ++e) {
         if (k == 1)
-          c(given_.indices[e], 0) += scale * given_.values[e] * right[run];
+          c(given.indices[e], 0) += scale * given.values[e] * right[run];
         else
-          add_scaled(scale * given_.values[e], right + run * k, k, &c(given_.indices[e], 0));
+          add_scaled(scale * given.values[e], right + run * k, k, &c(given.indices[e], 0));
       }
     }
     return true;
@@ -160,16 +184,31 @@ bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayV
   return true;
 }
 
-bool SparseMatrix::has_other() const {
+bool SparseMatrix::has(bool by_rows) const {
   const std::lock_guard lock(mutex_);
-  return other_.has_value();
+  return runs_[by_rows].has_value();
 }
 
-bool SparseMatrix::is_finite() const { return !has_non_finite(given_.values, given_.size()); }
+bool SparseMatrix::is_finite() const {
+  if (!is_in_parts_) return !has_non_finite(as_given().first.values, as_given().first.size());
+  return parts_->scattered->is_finite() &&
+         !find_entry(parts_->dense, [](double value) { return !std::isfinite(value); }, true);
+}
 
 bool SparseMatrix::is_finite(Index row) const {
-  const Compressed& runs = by_rows();
-  return !has_non_finite(runs.values + runs.starts[row], runs.starts[row + 1] - runs.starts[row]);
+  if (!is_in_parts_) {
+    const Compressed& runs = by_rows();
+    return !has_non_finite(runs.values + runs.starts[row], runs.starts[row + 1] - runs.starts[row]);
+  }
+  const std::lock_guard lock(mutex_);
+  if (is_finite_.empty()) {
+    // NaN and infinity, and nothing else, survive a product with zero.
+    Matrix marks = zeros(rows, 1);
+    add_product_by_parts(1, *this, zeros(cols, 1), marks);
+    is_finite_.resize(rows);
+    for (Index i = 0; i < rows; ++i) is_finite_[i] = marks(i) == 0;
+  }
+  return is_finite_[row];
 }
 
 std::optional<Entry> SparseMatrix::find_non_finite(bool (*is_wanted)(double)) const {
@@ -204,7 +243,11 @@ bool is_worth_sparse_gram(const Compressed& runs, Index width) {
   double pairs = 0;
   for (Index run = 0; run < runs.n_runs(); ++run)
     pairs += std::pow(runs.starts[run + 1] - runs.starts[run], 2);
-  return kEntryCost * pairs < double(runs.n_runs()) * width * (width + 64);
+  return is_worth_sparse_gram(pairs, runs.n_runs(), width);
+}
+
+bool is_worth_sparse_gram(double n_pairs, Index n_runs, Index width) {
+  return kEntryCost * n_pairs < double(n_runs) * width * (width + 64);
 }
 
 void add_sparse_gram(const Compressed& runs, const Vector& weights, MatrixRef gram) {

@@ -7,12 +7,17 @@
 
 namespace ridgekit {
 
+// What a multiply-add on a stored entry costs, in those of a dense product.
+inline constexpr double kEntryCost = 24;
+
 // Rows or columns as runs of entries, with indices rising and distinct within a run.
 struct Compressed {
   Index n_runs() const { return std::ssize(starts) - 1; }
   Index size() const { return starts.back(); }
   // Points `indices` and `values` at the owned arrays.
   void own();
+  // Makes the owned arrays this long, and points at them.
+  void allocate(Index n_entries);
   Compressed transposed(Index width) const;
   Compressed pick(std::span<const Index> runs) const;
 
@@ -23,16 +28,52 @@ struct Compressed {
   std::vector<double> owned_values;
 };
 
+// Consecutive columns.
+struct ColumnRange {
+  Index size() const { return end - begin; }
+  bool holds(Index j) const { return begin <= j && j < end; }
+
+  Index begin = 0, end = 0;
+};
+
+// What the cost of a route depends on.
+struct SparseProfile {
+  double n_entries = 0;
+  double n_pairs = 0;  // the squares of the rows' numbers of entries, outside the dense columns
+  double n_column_pairs = 0;  // the same of all the columns
+  Index n_dense = 0;
+  // The most columns of which no row has two, as in a one-hot block. Their Gram matrix is diagonal.
+  ColumnRange disjoint{};
+};
+
+class SparseMatrix;
+
+// A split matrix: some columns as a dense array, and the others as entries.
+struct SparseParts {
+  Indices dense_columns;  // rising
+  ArrayView dense;
+  const SparseMatrix* scattered = nullptr;  // of the whole shape, and empty in the dense columns
+
+  Matrix owned_values{};
+  std::unique_ptr<LazyMatrix> owned_dense{}, owned_scattered{};
+};
+
+// It is given by rows, by columns or in parts, and builds each other form on first use.
 class SparseMatrix final : public LazyMatrix {
  public:
   SparseMatrix(Index n_rows, Index n_cols, Compressed entries, bool is_by_rows);
+  explicit SparseMatrix(SparseParts parts);
 
-  // The other orientation is built on first use.
   const Compressed& by_rows() const { return oriented(true); }
   const Compressed& by_columns() const { return oriented(false); }
-
   // The orientation at hand, and whether it is by rows.
-  std::pair<const Compressed&, bool> as_given() const { return {given_, is_by_rows_}; }
+  std::pair<const Compressed&, bool> as_given() const {
+    return {oriented(is_by_rows_), is_by_rows_};
+  }
+  // With the well-filled columns dense.
+  const SparseParts& parts() const;
+  SparseParts with_dense_columns(Indices columns) const;
+  const SparseProfile& profile() const;
 
   void copy_block(Index row, Index col, MatrixRef out) const override;
   void copy_transposed(Index row, Index col, MatrixRef out) const override;
@@ -45,12 +86,18 @@ class SparseMatrix final : public LazyMatrix {
 
  private:
   const Compressed& oriented(bool by_rows) const;
-  bool has_other() const;
+  bool has(bool by_rows) const;
+  Compressed join_parts() const;
+  void add_product_by_parts(double scale, const ArrayView& part, const ArrayView& b,
+                            MatrixRef c) const;
 
-  Compressed given_;
-  bool is_by_rows_;
-  mutable std::optional<Compressed> other_;
-  mutable std::mutex mutex_;
+  bool is_by_rows_ = true, is_in_parts_ = false;  // as given
+  mutable std::optional<Compressed> runs_[2];     // by columns and by rows
+  mutable std::optional<SparseParts> parts_;
+  mutable std::optional<SparseProfile> profile_;
+  mutable Indices filled_columns_;  // found with the profile
+  mutable std::vector<bool> is_finite_;
+  mutable std::recursive_mutex mutex_;
 };
 
 // Null unless `view` is the whole of a sparse matrix.
@@ -68,6 +115,7 @@ inline double sparse_dot(const std::int32_t* indices, const double* values, Inde
 
 // Whether add_sparse_gram() is faster than products of dense blocks.
 bool is_worth_sparse_gram(const Compressed& runs, Index width);
+bool is_worth_sparse_gram(double n_pairs, Index n_runs, Index width);
 
 // The upper part of the sum over runs x of weights[run] x x'.
 void add_sparse_gram(const Compressed& runs, const Vector& weights, MatrixRef gram);

@@ -67,6 +67,11 @@ Vector weighted_row_sum(const Vector& factors, const Matrix& rows) {
   return for_each_place(rows, [&](auto at) { return at.of_row(factors) * at.entries(rows); });
 }
 
+Vector weighted_squares(const Vector& factors, const Matrix& rows) {
+  return for_each_place(
+      rows, [&](auto at) { return at.of_row(factors) * at.entries(rows) * at.entries(rows); });
+}
+
 void combine(const Vector& keep, const Vector& add, const Matrix& from, Matrix& into) {
   assign(into, [&](auto at) {
     return simd::fma(at.of_column(add), at.entries(from), at.of_column(keep) * at.entries(into));

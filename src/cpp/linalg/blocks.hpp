@@ -13,6 +13,8 @@ inline Vector column_norms(const Matrix& a) { return column_dots(a, a).cwiseSqrt
 
 // The sum of the rows, each times its factor.
 Vector weighted_row_sum(const Vector& factors, const Matrix& rows);
+// The same of their squares.
+Vector weighted_squares(const Vector& factors, const Matrix& rows);
 
 // into = into * keep + from * add, with a factor for each column.
 void combine(const Vector& keep, const Vector& add, const Matrix& from, Matrix& into);

@@ -1,9 +1,6 @@
 #include "linalg/blocks.hpp"
-#include "linalg/column_basis.hpp"
 #include "linalg/krylov.hpp"
-#include "linalg/product.hpp"
-#include "linalg/qr.hpp"
-#include "linalg/triangular.hpp"
+#include "linalg/null_space.hpp"
 #include "runtime/memory.hpp"
 #include "system/gradient.hpp"
 #include "system/iterative.hpp"
@@ -149,35 +146,20 @@ bool extend_block(const Vector& scores, double least, Index n_rows, Indices& blo
   return !added.empty();
 }
 
-// Null vectors as rows, each with a 1 where the others have a 0, from filtered probes. Rounding
-// noise is made exactly zero, since it could be large in the units of a small column.
+// Null vectors as rows, from filtered probes.
 Matrix null_rows_from(const PrimalIteration& iteration, const Matrix& probes, const Vector& norms,
                       double threshold) {
   const double noise =
       std::min(100 * threshold / std::sqrt(iteration.least_eigenvalue()), kMostNullNoise);
   Matrix vectors;
   iteration.preconditioner.to_features(probes, vectors);
-  const double size = (norms.asDiagonal() * vectors).cwiseAbs().maxCoeff();
-  const ColumnBasis pivots(std::move(vectors), size * inverse_roots(norms.cwiseAbs2()), noise);
-  Matrix rows = zeros(pivots.rank(), norms.size());
-  for (Index i = 0; i < rows.rows(); ++i) rows(i, pivots.basis()[i]) = 1;
-  pivots.impose_dependence(rows);
-  for (auto row : rows.rowwise()) {
-    const Vector shares = row.cwiseAbs().cwiseProduct(norms);
-    row = (shares.array() > noise * shares.maxCoeff()).select(row, 0);
-  }
-  return rows;
+  return reduced_null_rows(std::move(vectors), norms, noise);
 }
 
-// Moves along the null vectors to the coefficients nearest the prior mean. Normal equations keep
-// vectors on different features apart, and repeating them removes the rounding of a large move.
+// Moves along the null vectors to the coefficients nearest the prior mean.
 void shorten(const SparseProblem& problem, const Matrix& null_rows, Iterate& found) {
-  const Matrix triangle = triangle_of(null_rows.transpose()), before = found.coef;
-  for (int pass = 0; pass < 3; ++pass) {
-    Matrix amounts = product(null_rows, Matrix(found.coef - problem.start));
-    solve_factored(triangle, amounts);
-    add_product(-1, null_rows.transpose(), amounts, found.coef);
-  }
+  const Matrix before = found.coef;
+  NullSpace(null_rows).remove_from(found.coef, problem.start);
   // A long move magnifies the errors of the null vectors, which must not reach the fitted values.
   const SparseSystem& system = problem.system;
   Matrix moved, terms;

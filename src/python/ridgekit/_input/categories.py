@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .arrays import Array, ColumnNames, Floats, Lazy, Rows
-from .design import Entries, MixedColumns, assemble, read_design
+from .design import Entries, MixedColumns, assemble, beside_vectors, one_hot, read_design
 from .kinds import is_sparse
 from .labels import Labels, places_among, show_label
 from .values import as_array
@@ -37,7 +37,7 @@ def incomplete_rows(columns: MixedColumns) -> Array:
     is_incomplete = np.zeros(columns.shape[0], bool)
     for part in columns.parts:
         if isinstance(part, Entries):
-            is_incomplete[part.rows[np.isnan(part.values)]] = True
+            is_incomplete[part.rows] |= np.isnan(part.values)
         elif (part.ranks < 0).any():
             is_incomplete |= part.places() < 0
     return is_incomplete
@@ -60,8 +60,9 @@ class Categories(NamedTuple):
             if isinstance(part, Entries):
                 levels.append(None)
             else:
-                seen = part.ranks if is_kept is None else part.places()[is_kept]
-                levels.append(part.names[np.unique(seen[seen >= 0])])
+                is_seen = np.zeros(len(part.names) + 1, bool)
+                is_seen[part.ranks if is_kept is None else part.places()[is_kept]] = True
+                levels.append(part.names[is_seen[:-1]])
         return cls(names, levels, np.arange(sum(map(_width, levels))), {})
 
     @classmethod
@@ -118,32 +119,48 @@ class Categories(NamedTuple):
         return result
 
     def places_of(self, j: int, part: Labels) -> Array:
-        """For each row, its level's place in column j: -1 if it is new, and -2 if missing."""
+        """For each code, its level's place in column j: -1 if it is new, and -2 if missing."""
         levels = self.levels[j]
         assert levels is not None
         is_same = levels.dtype == part.names.dtype and np.array_equal(levels, part.names)
         known = np.arange(len(levels)) if is_same else places_among(part.names, levels)
-        return np.asarray(np.append(known, -2)[part.ranks][part.codes])
+        return np.asarray(np.append(known, -2)[part.ranks])
 
     def encode(self, columns: MixedColumns, for_core: bool, omit_nan: bool) -> Lazy:
         """With the core's columns, or one for each coefficient. A new level has no entry."""
         sources = self.sources if for_core else np.arange(len(self.sources))
+        shape = columns.shape[0], self.n_sources if for_core else len(sources)
         pieces: list[tuple[Array, Any, Any]] = []
+        vectors, codes, targets = {}, [], []
         for j, (part, block) in enumerate(zip(columns.parts, self.blocks(), strict=True)):
-            if isinstance(part, Entries):
-                pieces.append((part.rows, sources[block.start], part.values))
-                continue
-            places = self.places_of(j, part)
-            if len(missing := np.flatnonzero(places == -2)) and not omit_nan:
-                raise ValueError(
-                    f"X holds NaN at row {missing[0]}, column {j} "
-                    f'({self.column_name(j)!r}); fit with nan_policy="omit" to leave out such rows'
-                )
-            own = np.append(sources[block], [-1, -1])[places]
-            rows = np.flatnonzero(own >= 0)
-            pieces += [(rows, own[rows], 1), (missing, 0, np.nan)]
-        width = self.n_sources if for_core else len(sources)
-        return assemble(pieces, (columns.shape[0], width), columns.dtype)
+            if isinstance(part, Labels):
+                places = self.places_of(j, part)
+                codes.append(part.codes)
+                targets.append(np.append(sources[block], [-1, -1])[places])
+                if (places == -2).any():
+                    pieces.append((self._missing_rows(j, places[part.codes], omit_nan), 0, np.nan))
+            elif part.is_dense:
+                vectors[int(sources[block.start])] = part.values
+            else:
+                pieces.append((part.listed_rows(), sources[block.start], part.values))
+        if not pieces:
+            return beside_vectors(one_hot(codes, targets, shape), vectors, columns.dtype)
+        # A missing level is marked in the first column.
+        if 0 in vectors:
+            pieces.append((np.arange(shape[0]), 0, vectors.pop(0)))
+        for own_codes, own_targets in zip(codes, targets, strict=True):
+            own = own_targets[own_codes]
+            pieces.append((np.flatnonzero(own >= 0), own[own >= 0], 1))
+        return beside_vectors(assemble(pieces, shape, columns.dtype), vectors, columns.dtype)
+
+    def _missing_rows(self, j: int, places: Array, omit_nan: bool) -> Array:
+        rows = np.flatnonzero(places == -2)
+        if len(rows) and not omit_nan:
+            raise ValueError(
+                f"X holds NaN at row {rows[0]}, column {j} "
+                f'({self.column_name(j)!r}); fit with nan_policy="omit" to leave out such rows'
+            )
+        return rows
 
     def without_fixed(self, X: Any) -> Rows:
         """The core's columns, from rows that have one for each coefficient."""
@@ -184,6 +201,7 @@ class Categories(NamedTuple):
             is_new = self.places_of(j, part) == -1
             if not is_new.any():
                 continue
+            is_new = is_new[part.codes]
             self._require_same_level_type(j, part)
             rows = np.flatnonzero(is_new & ~incomplete_rows(columns))
             places, priors = part.places()[rows], self.priors[j]

@@ -24,8 +24,15 @@ _MOST_DENSITY = 1 / 3
 class Entries(NamedTuple):
     """A column of numbers, which is zero in the rows that are not listed."""
 
-    rows: Array
+    rows: Array | slice  # a slice of all for a dense column
     values: Array
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.rows, slice)
+
+    def listed_rows(self) -> Array:
+        return np.arange(len(self.values)) if isinstance(self.rows, slice) else self.rows
 
 
 class MixedColumns(NamedTuple):
@@ -66,6 +73,19 @@ def assemble(pieces: Iterable[tuple[Array, Any, Any]], shape: Shape, dtype: Any)
     )
 
 
+def one_hot(codes: list[Array], columns: list[Array], shape: Shape) -> Lazy:
+    """For each category, row i has a 1 in column `columns[codes[i]]`, unless that is negative."""
+    indices = ([np.ascontiguousarray(a, np.intp) for a in arrays] for arrays in (codes, columns))
+    return Lazy(_native.core.one_hot(shape[0], shape[1], *indices), shape, np.dtype(float))
+
+
+def beside_vectors(scattered: Lazy, vectors: dict[int, Array], dtype: np.dtype[Any]) -> Lazy:
+    """With vectors, read in place, for columns that `scattered` leaves empty. Their keys rise."""
+    places = np.array(list(vectors), np.intp)
+    native = _native.core.beside_vectors(scattered, tuple(vectors.values()), places)
+    return Lazy(native, scattered.shape, dtype)
+
+
 def _stored_entries(column: "Column") -> Entries | None:
     """Of a sparse pandas column that leaves out zeros."""
     if column.library != "pandas" or not is_instance(column.native.dtype, "pandas", "SparseDtype"):
@@ -86,26 +106,24 @@ def refuse_categories(columns: "list[Column]") -> None:
 
 
 def _read_columns(columns: "list[Column]") -> Rows | MixedColumns:
-    shape, every_row = (len(columns[0]), len(columns)), np.arange(len(columns[0]))
+    shape = len(columns[0]), len(columns)
     parts: list[Entries | Labels] = [
         read_levels(column, column.name)
         if column.is_categorical
-        else _stored_entries(column) or Entries(every_row, vector_of(column))
+        else _stored_entries(column) or Entries(slice(None), vector_of(column))
         for column in columns
     ]
     numbers = [part for part in parts if isinstance(part, Entries)]
     dtype = np.dtype(result_type(part.values for part in numbers))
     if len(numbers) < len(parts):
         return MixedColumns(parts, shape, dtype)
-    n_entries = sum(len(part.rows) for part in numbers)
-    is_dense = [part.rows is every_row for part in numbers]
-    if any(is_dense) and n_entries > _MOST_DENSITY * shape[0] * shape[1]:
-        vectors = [
-            part.values if own else vector_of(column)
-            for part, own, column in zip(numbers, is_dense, columns, strict=True)
-        ]
+    dense = {j: part.values for j, part in enumerate(numbers) if part.is_dense}
+    if dense and sum(len(part.values) for part in numbers) > _MOST_DENSITY * shape[0] * shape[1]:
+        vectors = [dense[j] if j in dense else vector_of(own) for j, own in enumerate(columns)]
         return side_by_side(vectors, shape[0])
-    return assemble(((part.rows, j, part.values) for j, part in enumerate(numbers)), shape, dtype)
+    pieces = [(own.listed_rows(), j, own.values) for j, own in enumerate(numbers) if j not in dense]
+    scattered = assemble(pieces, shape, dtype)
+    return beside_vectors(scattered, dense, dtype) if dense else scattered
 
 
 def _as_matrix(x: Array, X: Any, name: str) -> Array:

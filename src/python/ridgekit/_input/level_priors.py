@@ -58,6 +58,10 @@ def _diagonal(values: Array) -> Array:
 
 
 def _is_constant(column: Entries, is_used: Array) -> bool:
+    # The first rows mostly settle it.
+    first = column.values[:16][is_used[:16]] if column.is_dense else column.values[:0]
+    if (first != first[:1]).any():
+        return False
     values = column.values[is_used[column.rows]]
     return bool(0 < len(values) == is_used.sum() and values[0] != 0 and (values == values[0]).all())
 
@@ -80,7 +84,9 @@ def fix_first_levels(
     is_kept = np.ones(len(is_free), bool)
     for j, part, block in free:
         if isinstance(part, Labels):
-            places = categories.places_of(j, part)[is_used]
+            places = categories.places_of(j, part)
+            if not is_used.all():
+                places = places[part.codes[is_used]]
             if has_constant and (places >= 0).all():
                 is_kept[block.start + places.min()] = False
             has_constant = True

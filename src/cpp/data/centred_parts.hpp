@@ -1,0 +1,32 @@
+// A sparse X about a mean, which is never subtracted from its zeros.
+#pragma once
+
+#include "data/sparse_matrix.hpp"
+
+namespace ridgekit {
+
+class CentredParts {
+ public:
+  // The mean is origin + offset, in their first entries. The dense columns lose their origin before
+  // any product, so that it is not rounded. `x` must outlive this.
+  CentredParts(const SparseParts& x, const Vector& origin, const Vector& offset);
+
+  // (X - mean) coef
+  Matrix times(ConstMatrixRef coef) const;
+  // The same from row `first` on, given at_mean(coef).
+  void multiply(Index first, ConstMatrixRef coef, const Matrix& at_mean, MatrixRef out) const;
+  Matrix at_mean(ConstMatrixRef coef) const;
+  // (X - mean)' columns
+  Matrix transposed_times(ConstMatrixRef columns) const;
+  // For each row r about the mean, r' (diag(diagonal) + root' root) r. An infinite entry of the
+  // diagonal counts only where r is not zero.
+  Vector quadratic_forms(const Vector& diagonal, const ArrayView& root) const;
+
+ private:
+  Vector diagonal_forms(const Vector& diagonal) const;
+
+  const SparseParts& x_;
+  Vector dense_origin_, rest_of_mean_;
+};
+
+}  // namespace ridgekit
