@@ -158,7 +158,9 @@ void RowNoise::read(Index first, Index count, NoisyBlock& block) const {
 Matrix precision_root(ConstMatrixRef precision) {
   const Vector scales = precision.diagonal().cwiseMax(0).cwiseSqrt();
   const Vector inverse = (scales.array() > 0).select(scales.cwiseInverse(), 0);
-  const Matrix scaled = inverse.asDiagonal() * precision * inverse.asDiagonal();
+  Matrix scaled = inverse.asDiagonal() * precision * inverse.asDiagonal();
+  // Otherwise rounding would choose the first pivot.
+  scaled.diagonal() = (scales.array() > 0).cast<double>();
   return pivoted_cholesky(scaled, kSpentPivot) * scales.asDiagonal();
 }
 
