@@ -5,6 +5,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "system/many_targets.hpp"
 
 namespace ridgekit {
 namespace {
@@ -78,6 +79,9 @@ DualSystem::Reduction& DualSystem::reduction(bool is_shifted) {
 Solution DualSystem::fit_reduced(const DataRows& rows, const Problems& problems,
                                  Reduction& reduction) const {
   const FeatureRows& features = reduction.features;
+  if (reduction.system)
+    if (auto many = fit_many_targets(rows, features, *reduction.system, problems, fit_intercept_))
+      return std::move(*many);
   const AnchoredTargets targets(rows, features, problems, fit_intercept_);
   const Matrix reduced = features.reduce_targets(targets.y);
   Matrix start = problems.prior_mean;
