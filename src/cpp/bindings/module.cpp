@@ -46,5 +46,6 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   register_summary(module);
   register_batch(module);
   register_posterior(module);
+  register_evidence(module);
   register_validate(module);
 }

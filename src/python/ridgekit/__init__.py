@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 from ._accumulator import Accumulator
 from ._config import show_config
 from ._cross_validation import CrossValidation, cross_validate
+from ._evidence import BestPosterior, maximize_evidence
 from ._fits import BatchFit, GroupFit, RollingFit, Status
 from ._input import Clustered, NeweyWest
+from ._input.penalties import Penalty
 from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
 from ._many import solve_batch, solve_groups, solve_rolling
 from ._path import solve_path
-from ._posterior import maximize_evidence, posterior
-from ._posterior_result import BestPosterior, Posterior
+from ._posterior import posterior
+from ._posterior_result import Posterior
 from ._results import ConvergenceWarning, Fit, RankWarning
 from ._solve import solve
 from ._system import System, factorize
@@ -48,6 +50,7 @@ __all__ = [
     "Lasso",
     "LinearRegression",
     "NeweyWest",
+    "Penalty",
     "Posterior",
     "RankWarning",
     "Ridge",

@@ -4,6 +4,7 @@ from typing import Any, TypedDict, type_check_only
 
 from ._cross_validation import Splits
 from ._input import Array, Data, Floats, Labels, Model, Rows
+from ._input.penalties import Term
 from ._records import FactoredFit, LassoPath, PosteriorState, Solution
 from ._storage import State
 
@@ -18,9 +19,12 @@ class LazyMatrix(metaclass=_Bound):
 
 @type_check_only
 class _BestEvidence(TypedDict):
-    alpha: float
+    alphas: Floats
+    penalty_dof: Floats
     noise_precision: Floats
-    end: int
+    ends: Array
+    is_converged: bool
+    is_proper: bool
     posterior: PosteriorState
 
 def thread_limit() -> int: ...
@@ -66,7 +70,9 @@ def plan_folds(
 def predict(x: Rows, coef: Floats, intercept: Floats, allow_nan: bool, out: Floats, /) -> None: ...
 def solve_path(data: Data, model: Model, alphas: Floats, /) -> Solution: ...
 def posterior(data: Data, model: Model, /) -> PosteriorState: ...
-def maximize_evidence(data: Data, model: Model, /) -> _BestEvidence: ...
+def maximize_evidence(
+    data: Data, model: Model, penalties: list[Term], per_target: bool, /
+) -> _BestEvidence: ...
 def standard_errors(factors: dict[str, Any], /) -> dict[str, Floats]: ...
 def predict_std(
     factors: dict[str, Any], x: Rows, noise: Floats | None, allow_nan: bool, /
