@@ -17,6 +17,13 @@ struct Inverse {
   Vector log_determinant;  // of the matrix itself
   Vector prior_share;      // shift tr(Penalty inverse): the degrees of freedom that the prior takes
   double amplification;    // of rounding errors
+  // Empty, or added to that from an eliminated block. Infinite for an empty, unpenalised feature,
+  // which has no row in `null`. quadratic_forms() leaves it out.
+  Vector diagonal{};
+
+  Index rank() const {
+    return diagonal.size() ? diagonal.array().isFinite().count() - null.rows() : root.rows();
+  }
 };
 
 // It owns its matrices and never changes, so any number of threads may use it.
@@ -35,6 +42,10 @@ class Factor {
   virtual Inverse inverse(const Penalty& penalty, const Vector& shifts) const = 0;
   // Of the matrix with scaled columns, or of its independent part. Small ones may be overrated.
   virtual double condition(double shift) const = 0;
+
+  virtual bool is_singular() const { return method == kPivotedQr; }
+  // Of each column, its part in the null space. Only for a singular factor of the primal.
+  virtual Matrix unseen_part(const Matrix& columns) const { return 0 * columns; }
 
   bool is_orthogonal() const { return method == kQr || method == kPivotedQr; }
   // How much it magnifies rounding: the condition, or for QR only its root.

@@ -27,6 +27,9 @@ class QrFactor final : public Factor {
   void solve(const Vector&, MatrixRef columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;
   double condition(double) const override { return condition_; }
+  Matrix unseen_part(const Matrix& columns) const override {
+    return columns - basis_->shortest_equivalent(columns);
+  }
 
   // After an update, only the upper part is meaningful.
   auto triangle() const { return system_.leftCols(system_.rows()); }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "runtime/parallel.hpp"
-#include "summary/sparse_summary.hpp"
+#include "summary/split_summary.hpp"
 
 namespace ridgekit {
 
@@ -102,9 +102,10 @@ std::vector<Indices> target_patterns(const Data& data) {
 
 bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) const {
   const SparseMatrix* const sparse = sparse_of(data_.x);
-  if (!sparse || extent == Extent::none || !is_worth_sparse_gram(sparse->by_rows(), n_features))
+  if (!sparse || extent == Extent::none ||
+      !is_worth_sparse_gram(sparse->profile().n_pairs, n_rows, n_features))
     return false;
-  moments = SparseSummary(*this, centre).moments(extent);
+  moments = SplitSummary(*this, centre, extent).with_gram();
   return true;
 }
 

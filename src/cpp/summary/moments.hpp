@@ -46,6 +46,8 @@ struct Moments {
   // The weighted squares about zero: the scale on which rank is judged.
   Vector raw_squares;
 
+  // If not, `products` has only the columns of the targets.
+  bool has_gram() const { return products.cols() >= n_features + n_targets; }
   auto gram() const { return products.topLeftCorner(n_features, n_features); }
   auto cross() const { return products.topRightCorner(n_features, n_targets); }
   Vector mean() const { return origin + offset; }

@@ -1,12 +1,13 @@
 // The choice of route: a pure function of sizes, which docs/architecture.md spells out.
 #pragma once
 
+#include "data/sparse_matrix.hpp"
 #include "factor/ladder.hpp"
 #include "summary/data_rows.hpp"
 
 namespace ridgekit {
 
-enum class Form { primal, dual, iterative };
+enum class Form { primal, dual, iterative, eliminated };
 
 // What the caller will ask of the factors.
 enum class Need {
@@ -30,6 +31,8 @@ struct Job {
   bool has_rows = true;            // and not just their summary
   bool is_kernel = false;          // only the dual's matrix is known
   bool has_even_weights = true;    // which eigenvectors of a kernel need
+  SparseProfile profile{};         // of a sparse X
+  bool may_iterate = true;
 };
 
 struct Plan {
@@ -61,7 +64,8 @@ enum class FoldRoute {
 
 FoldRoute plan_folds(const Job& job, const Splitting& splitting);
 
-// Sets the side up to which sparse X is factorised, and returns the previous one. For tests.
+// Sets the side up to which sparse X is factorised, and returns the previous one. A negative one
+// leaves that to the cost. For tests.
 Index set_largest_direct_side(Index side);
 
 }  // namespace ridgekit

@@ -37,7 +37,7 @@ class PrimalFit {
         solution_(0, problems.size()) {
     solution_.methods = factor.method;
     solution_.rank = factor.rank;
-    if (factor.method == kPivotedQr) solution_.is_rank_deficient.assign(problems.size(), true);
+    if (factor.is_singular()) solution_.is_rank_deficient.assign(problems.size(), true);
   }
 
   // From the coefficients that QR found.
@@ -54,8 +54,7 @@ class PrimalFit {
     Matrix coef = problems_.from_targets(summary_.moments().cross());
     if (mean.size()) coef += penalty_.times(mean) * problems_.shifts.asDiagonal();
     factor_.solve(problems_.shifts, coef);
-    if (mean.size() && factor_.method == kPivotedQr)
-      coef += mean - static_cast<const QrFactor&>(factor_).basis()->shortest_equivalent(mean);
+    if (mean.size() && factor_.is_singular()) coef += factor_.unseen_part(mean);
     start_from(std::move(coef));
     const double condition = factor_.condition(worst_shift());
     if (condition <= kDirectLimit) return std::move(solution_);
@@ -135,6 +134,10 @@ PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder
   if (summary_.moments().n_samples == 0) throw NoData();
 }
 
+PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules,
+                           std::unique_ptr<Rungs> rungs)
+    : summary_(std::move(summary)), penalty_(penalty), ladder_(std::move(rungs), rules) {}
+
 Solution PrimalSystem::fit(const DataRows& rows, const Problems& problems) {
   return fit_on(summarise_targets(summary_.moments(), rows, Extent::none), problems);
 }
@@ -164,6 +167,7 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
                                [&](const Indices& part) { return fit_part(rung, part); });
   };
   ladder_.climb(problems.shifts, use, &targets == &summary_ ? &problems : nullptr);
+  if (!summary_.moments().has_gram()) solution->methods |= kElimination;
   solution->n_samples = {summary_.moments().n_samples};
   return std::move(*solution);
 }

@@ -5,7 +5,7 @@
 
 namespace ridgekit {
 
-class PrimalSystem final : public System {
+class PrimalSystem : public System {
  public:
   // The summary's rows and the penalty's matrices must outlive this. Throws NoData if there are
   // none.
@@ -26,6 +26,11 @@ class PrimalSystem final : public System {
     return ladder_.shared_inverse(shifts, limit);
   }
   Summary& summary() { return summary_; }
+
+ protected:
+  // With factors that do not come from the summary.
+  PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules,
+               std::unique_ptr<Rungs> rungs);
 
  private:
   PrimalSystem(const Ladder::Rules& rules, Summary&& summary, const Penalty& penalty)

@@ -63,6 +63,8 @@ def plan(
     has_rows: bool = True,
     is_kernel: bool = False,
     has_even_weights: bool = True,
+    per_row: float = 10,
+    n_levels: int = 1,
 ) -> dict[str, Any]: ...
 def plan_folds(
     n_rows: int, n_features: int, n_targets: int, n_shifts: int, n_folds: int, is_penalised: bool, /
@@ -126,6 +128,10 @@ def predict_chosen(
 def usable_counts(data: Data, model: Model, /) -> Array: ...
 def sparse(
     format: int, n: int, p: int, values: Array, outer: Array, inner: Array, /
+) -> LazyMatrix: ...
+def one_hot(n: int, p: int, codes: list[Array], columns: list[Array], /) -> LazyMatrix: ...
+def beside_vectors(
+    scattered: object, vectors: tuple[Array, ...], places: Array, /
 ) -> LazyMatrix: ...
 def solve_lasso(
     data: Data,
