@@ -20,7 +20,7 @@ FactoredFit with_factor(Solution solution, Summary& summary) {
 FactoredFit solve_with_factor(const Data& data, const Model& model) {
   const DataRows rows(data);
   const Plan route = plan_for(rows, model, Need::coefficients);
-  if (route.form == Form::primal) {
+  if (route.form != Form::dual) {
     PrimalSystem system(Summary(rows, model.fit_intercept), Penalty(model.feature_prior),
                         route.rules);
     return with_factor(solve(system, model), system.summary());

@@ -37,7 +37,7 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
 std::unique_ptr<System> IterativeSystem::direct(const DataRows& rows, const Vector& shifts,
                                                 Need need) const {
   Job job = Job::of(rows, prior_, shifts, need);
-  job.is_sparse = false;
+  job.may_iterate = false;
   return System::of(rows, prior_, fit_intercept_, plan(job));
 }
 

@@ -1,7 +1,9 @@
 #include "system/residuals.hpp"
 
+#include "data/centred_parts.hpp"
 #include "linalg/product.hpp"
 #include "runtime/memory.hpp"
+#include "summary/data_rows.hpp"
 #include "system/gradient.hpp"
 
 namespace ridgekit {
@@ -15,42 +17,26 @@ bool survives_cancellation(const Moments& moments, ConstMatrixRef coef, const Ve
   return (squares.array() >= kLeastResidualShare * scale.array()).all();
 }
 
-}  // namespace
-
-Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
-  Matrix gram = moments.gram();
-  mirror_upper(gram);
-  return product(gram, coef);
-}
-
-Matrix residual_rows(Summary& summary, const Problems& problems, ConstMatrixRef coef) {
-  const Matrix& r = summary.triangle().r;
-  Matrix rows = problems.from_targets(r.rightCols(summary.moments().n_targets));
-  add_product(-1, r.leftCols(coef.rows()), coef, rows);
-  return rows;
-}
-
-Matrix residual_products(Summary& summary, ConstMatrixRef coef) {
+// sqrt(M) (Y - X coef) about the means, for a sparse X whose summary has no Gram matrix.
+Matrix sparse_residuals(const Summary& summary, const Problems& problems, ConstMatrixRef coef) {
+  const auto& rows = static_cast<const DataRows&>(*summary.source());
   const Moments& moments = summary.moments();
-  const Index p = moments.n_features, k = moments.n_targets;
-  Matrix products = moments.products.bottomRightCorner(k, k);
-  add_product(1, coef.transpose(), Matrix(gram_times(moments, coef) - moments.cross()), products,
-              Part::upper);
-  add_product(-1, moments.cross().transpose(), coef, products, Part::upper);
-  if (survives_cancellation(moments, coef, products.diagonal(),
-                            moments.summed_squares.segment(p, k)))
-    return products;
-  return upper_products(residual_rows(summary, {Vector::Zero(k)}, coef));
+  const Index p = rows.n_features, k = rows.n_targets;
+  Matrix y = uninitialised(rows.n_rows, k);
+  rows.read_targets(0, y);
+  y = (y.rowwise() - moments.origin.segment(p, k)).rowwise() - moments.offset.segment(p, k);
+  Matrix residuals =
+      CentredParts(sparse_of(rows.data().x)->parts(), moments.origin, moments.offset).times(coef);
+  y = problems.from_targets(y);
+  const Vector roots = rows.all_weights().cwiseSqrt();
+  for (Index i = 0; i < y.rows(); ++i)
+    for (Index c = 0; c < y.cols(); ++c)
+      residuals(i, c) = roots[i] > 0 ? roots[i] * (y(i, c) - residuals(i, c)) : 0;
+  return residuals;
 }
 
-Matrix upper_products(const Matrix& rows) {
-  Matrix products = zeros(rows.cols(), rows.cols());
-  add_product(1, rows.transpose(), rows, products, Part::upper);
-  return products;
-}
-
-Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef,
-                        const Vector& intercept) {
+// Those of residual_squares(), at the best intercepts.
+Vector squares_from_gram(Summary& summary, const Problems& problems, ConstMatrixRef coef) {
   const Moments& moments = summary.moments();
   const Index p = moments.n_features, k = moments.n_targets;
   Vector of_targets, scale;
@@ -75,6 +61,51 @@ Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixR
     if (const Vector& beyond = summary.triangle().residual_squares; beyond.size())
       squares += problems.from_targets(beyond);
   }
+  return squares;
+}
+
+}  // namespace
+
+Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
+  Matrix gram = moments.gram();
+  mirror_upper(gram);
+  return product(gram, coef);
+}
+
+Matrix residual_rows(Summary& summary, const Problems& problems, ConstMatrixRef coef) {
+  const Matrix& r = summary.triangle().r;
+  Matrix rows = problems.from_targets(r.rightCols(summary.moments().n_targets));
+  add_product(-1, r.leftCols(coef.rows()), coef, rows);
+  return rows;
+}
+
+Matrix residual_products(Summary& summary, ConstMatrixRef coef) {
+  const Moments& moments = summary.moments();
+  const Index p = moments.n_features, k = moments.n_targets;
+  if (!moments.has_gram())
+    return upper_products(sparse_residuals(summary, {Vector::Zero(k)}, coef));
+  Matrix products = moments.products.bottomRightCorner(k, k);
+  add_product(1, coef.transpose(), Matrix(gram_times(moments, coef) - moments.cross()), products,
+              Part::upper);
+  add_product(-1, moments.cross().transpose(), coef, products, Part::upper);
+  if (survives_cancellation(moments, coef, products.diagonal(),
+                            moments.summed_squares.segment(p, k)))
+    return products;
+  return upper_products(residual_rows(summary, {Vector::Zero(k)}, coef));
+}
+
+Matrix upper_products(const Matrix& rows) {
+  Matrix products = zeros(rows.cols(), rows.cols());
+  add_product(1, rows.transpose(), rows, products, Part::upper);
+  return products;
+}
+
+Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef,
+                        const Vector& intercept) {
+  const Moments& moments = summary.moments();
+  Vector squares = moments.has_gram()
+                       ? squares_from_gram(summary, problems, coef)
+                       : column_sums(sparse_residuals(summary, problems, coef).cwiseAbs2());
   if (intercept.size() == 0) return squares;
   const auto best = intercepts_for(moments, problems, coef);
   for (Index c = 0; c < problems.size(); ++c) {
