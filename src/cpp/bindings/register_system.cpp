@@ -37,14 +37,18 @@ void register_system(py::module_& module) {
       "plan",
       [](Index n_rows, Index n_features, Index n_problems, Index n_shifts, const std::string& need,
          bool is_sparse, bool has_diagonal_prior, bool is_penalised, bool has_rows, bool is_kernel,
-         bool has_even_weights) {
+         bool has_even_weights, double per_row, Index n_levels) {
         const Need needed = need == "leverages"   ? Need::leverages
                             : need == "variances" ? Need::variances
                                                   : Need::coefficients;
+        // Entries that are spread evenly, of which each row has one among the levels.
+        const double n_entries = per_row * n_rows;
+        const SparseProfile profile{
+            n_entries, per_row * n_entries, n_entries * n_entries / n_features, 0, {0, n_levels}};
         const Plan route =
             plan({n_rows, n_features, n_problems, n_shifts, needed, is_sparse, has_diagonal_prior,
-                  is_penalised, has_rows, is_kernel, has_even_weights});
-        constexpr const char* kForms[] = {"primal", "dual", "iterative"};
+                  is_penalised, has_rows, is_kernel, has_even_weights, profile});
+        constexpr const char* kForms[] = {"primal", "dual", "iterative", "eliminated"};
         return py::dict("form"_a = kForms[static_cast<int>(route.form)],
                         "gram_limit"_a = route.rules.gram_limit,
                         "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost,
@@ -52,7 +56,8 @@ void register_system(py::module_& module) {
       },
       "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
       "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
-      "has_rows"_a = true, "is_kernel"_a = false, "has_even_weights"_a = true);
+      "has_rows"_a = true, "is_kernel"_a = false, "has_even_weights"_a = true, "per_row"_a = 10,
+      "n_levels"_a = 1);
   module.def("plan_folds", [](Index n_rows, Index n_features, Index n_targets, Index n_shifts,
                               Index n_folds, bool is_penalised) {
     constexpr const char* kRoutes[] = {"apart", "row_space", "whole_dual"};

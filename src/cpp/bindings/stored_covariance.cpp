@@ -93,7 +93,8 @@ py::dict to_dict(const Covariance& covariance) {
   for (const CovariancePart& part : covariance.parts)
     parts.append(py::make_tuple(to_array(part.columns), to_array(part.origin), to_array(part.root),
                                 to_array(part.variances), to_array(part.null),
-                                to_array(part.of_data), to_array(part.of_prior)));
+                                to_array(part.of_data), to_array(part.of_prior),
+                                to_array(part.diagonal), to_array(part.offset)));
   py::list duals;
   for (const CovariancePart& part : covariance.parts)
     if (part.dual) duals.append(to_dict(*part.dual));
@@ -127,6 +128,9 @@ StoredCovariance::StoredCovariance(const py::dict& state) {
     covariance.parts.push_back({indices_from(part[0]), vector_from(part[1]), matrix_from(part[2]),
                                 matrix_from(part[3]), matrix_from(part[4]), matrix_from(part[5]),
                                 matrix_from(part[6])});
+    if (part.size() == 7) continue;
+    covariance.parts.back().diagonal = vector_from(part[7]);
+    covariance.parts.back().offset = vector_from(part[8]);
   }
   covariance.n_features = covariance.parts[0].origin.size();
   if (!state["unseen"].is_none()) {

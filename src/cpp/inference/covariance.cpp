@@ -1,5 +1,6 @@
 #include "inference/covariance.hpp"
 
+#include "data/centred_parts.hpp"
 #include "linalg/product.hpp"
 #include "model/problems.hpp"
 #include "runtime/errors.hpp"
@@ -40,6 +41,11 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x) {
   const Index p = x.cols();
   Matrix z = with_ones(x, part.origin);
   Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
+  for (Index i = 0; i < x.rows() && part.diagonal.size(); ++i) {
+    const Vector squares = (z.row(i).head(p) - part.offset).cwiseAbs2();
+    variances.row(i).array() +=
+        (squares.array() == 0).select(0, squares.cwiseProduct(part.diagonal)).sum();
+  }
   if (part.null.rows() == 0) return variances;
   const Matrix along = product(z, part.null.transpose());
   z.leftCols(p) = x.cwiseAbs().rowwise() + part.origin.cwiseAbs();
@@ -48,6 +54,19 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x) {
     if ((along.row(i).array().abs() > kNoticeable * terms.row(i).array()).any())
       variances.row(i).setConstant(kInfinity);
   return variances;
+}
+
+// The same for a regular part with a diagonal, without making the rows dense. Its rows have unit
+// variance, but for the intercept's own.
+Matrix sparse_part_variances(const CovariancePart& part, const SparseMatrix& x) {
+  const auto slopes = part.root.leftCols(x.cols);
+  const Index last = part.root.rows() - 1;
+  const bool has_intercept = last >= 0 && slopes.row(last).isZero(0);
+  Vector forms =
+      CentredParts(x.parts(), part.origin, part.offset).quadratic_forms(part.diagonal, slopes);
+  if (has_intercept)
+    forms.array() += part.variances(last, 0) * std::pow(part.root(last, x.cols), 2);
+  return forms.transpose().replicate(1, part.variances.cols());
 }
 
 }  // namespace
@@ -102,6 +121,7 @@ Matrix Covariance::of_coef() const {
   for (const CovariancePart& part : parts) {
     const auto slopes = part.root.leftCols(part.origin.size());
     Matrix own = product(Matrix(slopes.cwiseAbs2()).transpose(), part.variances);
+    if (part.diagonal.size()) own.colwise() += part.diagonal.transpose();
     for (Index j = 0; j < p && part.null.rows() > 0; ++j)
       if (!part.null.col(j).isZero(0)) own.row(j).setConstant(kInfinity);
     if (part.dual) {
@@ -134,6 +154,16 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
   constexpr Index kMostRows = 240;
   Matrix result = uninitialised(x.rows, places.empty() ? scales.size() : n_targets);
   if (x.rows == 0) return result;
+  const auto is_eliminated = [](const CovariancePart& part) {
+    return part.diagonal.size() > 0 && part.null.rows() == 0;
+  };
+  if (const SparseMatrix* sparse = sparse_of(x);
+      sparse && std::ranges::all_of(parts, is_eliminated)) {
+    Matrix variances = uninitialised(x.rows, scales.size());
+    for (const CovariancePart& part : parts)
+      put_columns(sparse_part_variances(part, *sparse), part.columns, variances);
+    return deviations(std::move(variances));
+  }
   const double work_per_row =
       is_dual() ? double(n_features) * parts[0].dual->x.rows : double(parts[0].root.size() + 100);
   const Index n_threads = threads_for(x.rows * work_per_row);
@@ -157,7 +187,9 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
 }
 
 bool Covariance::is_proper() const {
-  const auto is_singular = [](const CovariancePart& part) { return part.null.rows() > 0; };
+  const auto is_singular = [](const CovariancePart& part) {
+    return part.null.rows() > 0 || !part.diagonal.allFinite();
+  };
   return std::ranges::none_of(parts, is_singular) && (!unseen || unseen->variances.allFinite());
 }
 

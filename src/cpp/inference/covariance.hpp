@@ -17,6 +17,9 @@ struct CovariancePart {
   Matrix of_data{}, of_prior{};
   // With this, the members above know only its free features, and it adds the others' share.
   std::optional<DualCovariance> dual{};
+  // From an eliminated block: each coefficient also varies on its own with this variance, which may
+  // be infinite, and x takes that about origin + offset.
+  Vector diagonal{}, offset{};
 
   // [x - origin, 1] root', for each row x.
   Matrix along_root(const Matrix& x) const;

@@ -7,6 +7,9 @@
 namespace ridgekit {
 namespace {
 
+// A system is made for many fits, which repay a larger factor than one would.
+constexpr Index kExpectedFits = 100;
+
 Data with_zero_target(const Data& data) {
   static constexpr double kZero = 0;
   return {data.x, ArrayView(&kZero, data.n_samples(), 1, 0, 0), data.weights};
@@ -16,8 +19,10 @@ Data with_zero_target(const Data& data) {
 
 Factorized::Factorized(const Data& data, const ModelArguments& arguments)
     : model_(arguments, data.n_features(), 1), rows_(with_zero_target(data)) {
-  const bool iterates = plan_for(rows_, model_, Need::coefficients).form == Form::iterative;
-  const Plan route = plan_for(rows_, model_, iterates ? Need::coefficients : Need::variances);
+  Job job = Job::of(rows_, model_.feature_prior, model_.rotation.shifts, Need::coefficients);
+  job.n_problems = kExpectedFits;
+  const bool iterates = plan(job).form == Form::iterative;
+  const Plan route = iterates ? plan(job) : plan_for(rows_, model_, Need::variances);
   form_ = route.form;
   system_ = System::of(rows_, model_.feature_prior, model_.fit_intercept, route);
   // The first fit makes every factor that later ones read.
@@ -46,7 +51,7 @@ Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean)
   constexpr auto kWanted = NoiseCorrelation::wanted;
   const DataRows rows(with_targets(y));
   const Problems problems = problems_for(model, {}, Vector::Ones(1));
-  if (form_ == Form::primal) {
+  if (form_ == Form::primal || form_ == Form::eliminated) {
     auto& system = static_cast<PrimalSystem&>(*system_);
     Summary summary =
         summarise_targets(system.summary().moments(), rows, extent_for(model, kWanted));

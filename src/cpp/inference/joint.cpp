@@ -47,7 +47,8 @@ void Covariance::require_joint() const {
 Index Covariance::n_normals(const CovariancePart& part) const {
   if (part.dual) return part.root.rows() + part.dual->n_normals();
   const Index n_mixed = part.of_data.cols() + part.of_prior.cols();
-  return n_mixed + part.root.rows() - part.of_data.rows() + (unseen ? n_features : 0);
+  return n_mixed + part.root.rows() - part.of_data.rows() +
+         (unseen ? n_features : part.diagonal.size());
 }
 
 Index Covariance::n_normals() const {
@@ -80,6 +81,11 @@ Matrix Covariance::draw_column(const CovariancePart& part, Index c, ConstMatrixR
     if (with_intercept) draws.col(p) -= product(slopes, origin.transpose());
   };
   add_level(draws.leftCols(p), part.origin);
+  if (part.diagonal.size()) {
+    const Matrix own = normals.rightCols(p) * part.diagonal.cwiseSqrt().asDiagonal();
+    draws.leftCols(p) += own;
+    add_level(own, part.origin + part.offset);
+  }
   if (!unseen) return draws;
   Matrix outside = normals.rightCols(p);
   unseen->project(outside);

@@ -8,6 +8,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "system/eliminated.hpp"
 #include "system/residuals.hpp"
 #include "system/solve.hpp"
 
@@ -37,6 +38,8 @@ CovariancePart part_from(const Inverse& inverse, const Moments& moments) {
                       about_origin(inverse.null, false)};
   part.variances.setConstant(part.root.rows(), inverse.variances.cols(), 1 / moments.total_weight);
   part.variances.topRows(inverse.root.rows()) = inverse.variances;
+  part.diagonal = inverse.diagonal;
+  if (part.diagonal.size()) part.offset = moments.offset.head(p);
   part.clear_rounded_intercepts(null_terms(inverse, moments) / std::sqrt(moments.total_weight));
   return part;
 }
@@ -94,6 +97,16 @@ Vector whitened_squares(Summary& summary, const Model& model, const Matrix& coef
 // Each of these two takes targets that share their rows.
 Posterior in_primal(const Data& data, const Model& model, NoiseCorrelation correlation) {
   const DataRows rows(data);
+  const Vector& shifts = model.rotation.shifts;
+  // share_normals() needs the whole Gram matrix.
+  if (const Plan route = plan_for(rows, model, Need::variances);
+      route.form == Form::eliminated &&
+      (shifts.minCoeff() == shifts.maxCoeff() || !estimates_correlation(model, correlation))) {
+    EliminatedSystem system(rows, model.feature_prior, model.fit_intercept, route.rules);
+    Solution solution = solve(system, model);
+    return primal_posterior(std::move(solution), system.inverses(shifts), system.summary(), model,
+                            rows.log_weights(), correlation);
+  }
   Summary summary(rows, summarise(rows, model.fit_intercept, extent_for(model, correlation)));
   return posterior(std::move(summary), model, rows.log_weights(), correlation);
 }
@@ -165,7 +178,7 @@ void Posterior::count_dof(const Inverse& inverse, double n_observed, double n_fi
 }
 
 void Posterior::add_inverse(const Inverse& inverse, const Moments& moments) {
-  count_dof(inverse, moments.n_samples, inverse.root.rows() + moments.is_centred);
+  count_dof(inverse, moments.n_samples, inverse.rank() + moments.is_centred);
   covariance.parts.push_back(part_from(inverse, moments));
 }
 
