@@ -14,7 +14,7 @@ Summary summarise_targets(const Moments& known, const DataRows& rows, Extent ext
   const Moments own =
       summarise(targets, known.is_centred, extent == Extent::all_columns ? extent : Extent::none);
   Moments whole = known.beside(own);
-  const Index n_copied = extent == Extent::none ? 0 : p;
+  const Index n_copied = extent == Extent::none || !known.has_gram() ? 0 : p;
   require_memory(2.0 * p * (n_copied + k), "the products of X and Y",
                  "fit fewer targets at a time");
   whole.products = zeros(p + own.products.rows(), n_copied + k);
