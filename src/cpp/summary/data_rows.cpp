@@ -1,6 +1,8 @@
 #include "summary/data_rows.hpp"
 
-#include <map>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
 
 #include "runtime/parallel.hpp"
 #include "summary/split_summary.hpp"
@@ -73,7 +75,8 @@ Vector DataRows::all_weights() const {
 }
 
 std::vector<Indices> target_patterns(const Data& data) {
-  const Index k = data.n_targets(), step = ceil_div(4096, k);
+  // Enough rows to tell most targets apart at once.
+  const Index k = data.n_targets(), step = std::max<Index>(ceil_div(4096, k), 32);
   const bool has_entry_weights = data.weights.cols > 1;
   std::vector<Indices> groups{index_range(k)};
   if (has_entry_weights) data.check_weights();
@@ -88,13 +91,19 @@ std::vector<Indices> target_patterns(const Data& data) {
       const Matrix y = data.y.middle_rows(first, count).transposed().to_matrix();
       keys = y.array().isNaN().select(-1, keys);
     }
+    keys.array() += 0.0;  // so that equal keys have equal bytes: -0 becomes 0
     for (size_t g = 0, n_groups = groups.size(); g < n_groups; ++g) {
       const auto agrees = [&](Index t) { return keys.row(t) == keys.row(groups[g][0]); };
       if (std::ranges::all_of(groups[g], agrees)) continue;
-      std::map<std::vector<double>, Indices> parts;
-      for (const Index t : groups[g]) parts[{&keys(t, 0), &keys(t, 0) + count}].push_back(t);
-      groups[g] = parts.extract(parts.begin()).mapped();
-      for (auto& part : parts) groups.push_back(std::move(part.second));
+      const auto key = [&](Index t) {
+        return std::string_view(reinterpret_cast<const char*>(&keys(t, 0)), count * sizeof(double));
+      };
+      std::unordered_map<std::string_view, size_t> places{{key(groups[g][0]), g}};
+      for (const Index t : std::exchange(groups[g], {})) {
+        const auto [place, is_new] = places.try_emplace(key(t), groups.size());
+        if (is_new) groups.emplace_back();
+        groups[place->second].push_back(t);
+      }
     }
   }
   return groups;
