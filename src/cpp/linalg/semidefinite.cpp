@@ -42,7 +42,10 @@ double epsilon_of(ScalarType type) {
   return type == ScalarType::float32 ? 0x1p-23 : kEpsilon;
 }
 
-void symmetrise(Matrix& a, double epsilon, const std::string& name) {
+}  // namespace
+
+void symmetrise(Matrix& a, ScalarType given_type, const std::string& name) {
+  const double epsilon = epsilon_of(given_type);
   const Vector scales = a.diagonal().cwiseAbs().cwiseSqrt();
   // An inverse is asymmetric by its condition times epsilon.
   const double slack = std::cbrt(epsilon), noise = epsilon * a.rows() * a.diagonal().maxCoeff();
@@ -61,8 +64,6 @@ void symmetrise(Matrix& a, double epsilon, const std::string& name) {
     }
   }
 }
-
-}  // namespace
 
 Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::string& name, Need need)
     : size_(size) {
@@ -90,7 +91,7 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
   }
   require_copies(3);
   const double epsilon = epsilon_of(values.type);
-  symmetrise(a, epsilon, name);
+  symmetrise(a, values.type, name);
   full_ = std::move(a);
   if (!find_root(std::sqrt(epsilon), need))
     throw BadInput(name + " must be " + needed + ", but it has a negative " +

@@ -60,4 +60,7 @@ class Semidefinite {
   Root origin_of_root_ = Root::cholesky;
 };
 
+// Averages a matrix with its transpose. Throws BadInput if they differ by more than rounding.
+void symmetrise(Matrix& a, ScalarType given_type, const std::string& name);
+
 }  // namespace ridgekit
