@@ -98,6 +98,17 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
                    (need == Need::definite ? "or zero eigenvalue" : "eigenvalue"));
 }
 
+Semidefinite Semidefinite::of_root(Matrix rows, bool is_rounded) {
+  Semidefinite result(rows.cols());
+  result.full_ = zeros(rows.cols(), rows.cols());
+  add_product(1, rows.transpose(), rows, result.full_, Part::upper);
+  mirror_upper(result.full_);
+  result.diagonal_ = result.full_.diagonal();
+  result.root_ = std::move(rows);
+  result.origin_of_root_ = is_rounded ? Root::truncated : Root::exact;
+  return result;
+}
+
 bool Semidefinite::find_root(double slack, Need need) {
   diagonal_ = full_.diagonal().cwiseMax(0);
   const Vector scales = diagonal_.cwiseSqrt();

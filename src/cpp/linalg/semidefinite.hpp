@@ -17,6 +17,9 @@ class Semidefinite {
   Semidefinite(const ArrayView& values, Index size, const std::string& name,
                Need need = Need::semidefinite);
 
+  // C'C for independent rows C. They are `rounded` if they fix the null space only roughly.
+  static Semidefinite of_root(Matrix rows, bool is_rounded);
+
   Index size() const { return size_; }
   Index rank() const;
   bool is_identity() const { return diagonal_.size() == 0; }
