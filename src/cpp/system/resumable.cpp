@@ -26,6 +26,9 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
     fit.rows = StreamSummary::from_gram(system.summary().moments());
   } else {
     fit.solution = solve(data, model);
+    // These forms of a sparse X have no Gram matrix, but it takes little more than a pass.
+    if (route.form != Form::dual && n >= rows.n_features)
+      fit.rows = StreamSummary::from_gram(summarise(rows, model.fit_intercept));
   }
   if (!fit.rows && double(std::max(n, q)) * q * q <= kMostSecondPassWork)
     fit.rows.emplace(rows.n_features, rows.n_targets).add(rows);
