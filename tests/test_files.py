@@ -63,7 +63,7 @@ def test_load_names_what_is_wrong(tmp_path):
         (flipped, "damaged"),
         (pickle.dumps(rk.Accumulator()), "not an .npz archive"),
         ({"weights": np.ones(3)}, "not a saved Accumulator"),
-        (good | {"ridgekit_accumulator": 2}, "upgrade ridgekit"),
+        (good | {"ridgekit_accumulator": 3}, "upgrade ridgekit"),
         ({"ridgekit_accumulator": 0}, "no format 0"),
         (good | {"n_samples": [5]}, "n_samples has the wrong"),
         (good | {"n_samples": np.uint64(2**63)}, "damaged"),

@@ -1,8 +1,10 @@
+#include "bindings/plain_arrays.hpp"
 #include "bindings/register.hpp"
 #include "model/predict.hpp"
 #include "system/design_factor.hpp"
 #include "system/resumable.hpp"
 #include "system/solve.hpp"
+#include "system/stream.hpp"
 
 namespace ridgekit {
 namespace {
@@ -15,36 +17,22 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
   return to_record(std::move(*solution), vector_target);
 }
 
-// (solution, summary or None)
+// The solution, and the stream of its rows or None.
 py::tuple solve_views_resumably(const Data& data, const ModelArguments& arguments,
                                 bool vector_target) {
   ResumableFit fit = without_gil(
       [&] { return solve_resumably(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(fit.solution);
   return py::make_tuple(to_record(fit.solution, vector_target),
-                        fit.rows ? py::object(to_state(std::move(*fit.rows), 0)) : py::none());
+                        fit.rows ? py::cast(Stream(std::move(*fit.rows))) : py::none());
 }
 
-// The rows of an exact, non-empty float ndarray with this many axes; otherwise 0.
-Index plain_rows(py::handle object, Index fewest_axes, Index most_axes) {
-  if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) return 0;
-  const auto array = py::reinterpret_borrow<py::array>(object);
-  const bool is_plain = array.ndim() >= fewest_axes && array.ndim() <= most_axes &&
-                        array.size() > 0 &&
-                        (array.dtype().num() == py::dtype::num_of<double>() ||
-                         array.dtype().num() == py::dtype::num_of<float>());
-  return is_plain ? array.shape(0) : 0;
-}
-
-// The short way in for arguments that need no conversion, since checking their shapes in Python
-// takes longer than a small fit. None for anything else.
+// None for arguments that are not plain.
 template <auto SolveViews>
 py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle weights,
                        py::handle fit_intercept) {
-  const Index n = plain_rows(x, 2, 2);
-  if (n == 0 || plain_rows(y, 1, 2) != n ||
-      (!weights.is_none() && plain_rows(weights, 1, 1) != n) ||
-      !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) ||
+  const auto data = plain_data(x, y, weights);
+  if (!data || !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) ||
       !PyBool_Check(fit_intercept.ptr()))
     return py::none();
   const double value = PyFloat_AsDouble(alpha.ptr());
@@ -54,12 +42,33 @@ py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle 
   }
   ModelArguments arguments{ArrayView(&value, 1, 1, 1, 1)};
   arguments.fit_intercept = fit_intercept.ptr() == Py_True;
-  return SolveViews({view_of(x), view_of(y), view_of(weights)}, arguments, is_vector(y));
+  return SolveViews(*data, arguments, is_vector(y));
 }
 
 template <auto SolveViews>
 py::tuple solve_tuples(const py::tuple& data, const py::tuple& model) {
   return SolveViews(data_from(data), model_from(model), is_vector(data.attr("y")));
+}
+
+// With a last axis for the targets only if `coef` has one. `intercept` is an array or a float.
+py::array predictions(py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
+                      bool is_single_fit) {
+  const ArrayView rows = view_of(x), slopes = view_of(coef);
+  const bool is_scalar = PyFloat_Check(intercept.ptr());
+  const double level = is_scalar ? PyFloat_AS_DOUBLE(intercept.ptr()) : 0;
+  const ArrayView intercepts =
+      is_scalar ? ArrayView(&level, 1, slopes.cols, 0, 0) : row_view_of(intercept);
+  const bool is_single = is_single_fit && rows.type == ScalarType::float32;
+  const Index shape[] = {rows.rows, slopes.cols};
+  py::array out = new_array(is_single ? py::dtype::of<float>() : py::dtype::of<double>(),
+                            std::span(shape, is_vector(coef) ? 1 : 2));
+  without_gil([&, values = out.mutable_data()] {
+    if (is_single)
+      predict(rows, slopes, intercepts, allow_nan, static_cast<float*>(values));
+    else
+      predict(rows, slopes, intercepts, allow_nan, static_cast<double*>(values));
+  });
+  return out;
 }
 
 }  // namespace
@@ -88,10 +97,24 @@ void register_solve(py::module_& module) {
       return path;
     }));
   });
+  module.def("predictions", predictions);
+  module.def("plain_predictions",
+             [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
+                bool is_single_fit) -> py::object {
+               const auto extent = [](py::handle array, Index axis) {
+                 return py::reinterpret_borrow<py::array>(array).shape(axis);
+               };
+               if (plain_rows(x, 2, 2) == 0 || plain_rows(coef, 1, 2) != extent(x, 1))
+                 return py::none();
+               const Index k = is_vector(coef) ? 1 : extent(coef, 1);
+               if (!PyFloat_Check(intercept.ptr()) && plain_rows(intercept, 1, 1) != k)
+                 return py::none();
+               return predictions(x, coef, intercept, allow_nan, is_single_fit);
+             });
   module.def("predict", [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,
                            py::handle out) {
     const ArrayView rows = view_of(x), slopes = view_of(coef), intercepts = row_view_of(intercept);
-    auto result = matrix_map(out);
+    double* const result = matrix_map(out).data();
     without_gil([&] { predict(rows, slopes, intercepts, allow_nan, result); });
   });
 }

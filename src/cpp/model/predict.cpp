@@ -1,24 +1,195 @@
 #include "model/predict.hpp"
 
+#include <atomic>
+
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/simd.hpp"
 
 namespace ridgekit {
+namespace {
+
+using simd::kLanes;
+using simd::Vec;
+
+// Up to these, a register tile would be mostly empty, or packing the coefficients would cost more
+// than using them.
+constexpr Index kFewTargets = 2, kFewRows = 3;
+// More columns than this are too many streams for the processor to fetch ahead.
+constexpr Index kMostColumnStreams = 16;
+// The results of a block stay in the first cache level while they are checked and rounded.
+constexpr Index kBlockResults = 1024;
+
+// Lane r of the result is the sum of the lanes of rows[r].
+template <int Step = 1>
+RIDGEKIT_INLINE Vec sum_each(Vec (&rows)[kLanes]) {
+  if constexpr (Step == kLanes) {
+    return rows[0];
+  } else {
+    RIDGEKIT_UNROLL
+    for (int r = 0; r < kLanes; r += 2 * Step) {
+      simd::detail::exchange<Step>(rows[r], rows[r + Step],
+                                   std::make_integer_sequence<int, kLanes>{});
+      rows[r] += rows[r + Step];
+    }
+    return sum_each<2 * Step>(rows);
+  }
+}
+
+// One target, for x with contiguous rows. A row's result does not depend on the other rows.
+template <class Scalar>
+void predict_by_rows(const ArrayView x, const double* slopes, double intercept, double* out) {
+  const Index whole = (x.cols - 1) / kLanes * kLanes, rest = x.cols - whole;
+  const Vec last = simd::load_first(slopes + whole, rest);
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    const char* const rows = x.data + i * x.row_stride;
+    Vec sums[kLanes] = {};
+    for (Index j = 0; j < whole; j += kLanes) {
+      const Vec slope = simd::load(slopes + j);
+      RIDGEKIT_UNROLL
+      for (int r = 0; r < kLanes; ++r)
+        if (r < count)
+          sums[r] = simd::fma(simd::load<Scalar>(rows + r * x.row_stride + j * sizeof(Scalar)),
+                              slope, sums[r]);
+    }
+    RIDGEKIT_UNROLL
+    for (int r = 0; r < kLanes; ++r)
+      if (r < count)
+        sums[r] = simd::fma(
+            simd::load_first<Scalar>(rows + r * x.row_stride + whole * sizeof(Scalar), rest), last,
+            sums[r]);
+    simd::store_first(out + i, sum_each(sums) + intercept, count);
+  };
+  Index i = 0;
+  for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
+  if (i < x.rows) step(i, x.rows - i);
+}
+
+// The same for contiguous columns.
+template <class Scalar>
+void predict_by_columns(const ArrayView x, const double* slopes, double intercept, double* out) {
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    const char* column = x.data + i * sizeof(Scalar);
+    Vec sum{};
+    for (Index j = 0; j < x.cols; ++j, column += x.col_stride)
+      sum = simd::fma(simd::load_first<Scalar>(column, count), simd::splat(slopes[j]), sum);
+    simd::store_first(out + i, sum + intercept, count);
+  };
+  Index i = 0;
+  for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
+  if (i < x.rows) step(i, x.rows - i);
+}
+
+using TargetKernel = void (*)(ArrayView, const double*, double, double*);
+
+template <class Scalar>
+TargetKernel kernel_for_strides(const ArrayView& x) {
+  if (x.row_stride == sizeof(Scalar) && x.cols <= kMostColumnStreams)
+    return predict_by_columns<Scalar>;
+  return x.col_stride == sizeof(Scalar) || x.cols == 1 ? predict_by_rows<Scalar> : nullptr;
+}
+
+// Null if x must be converted first.
+TargetKernel kernel_for(const ArrayView& x) {
+  if (x.lazy || x.byte_swapped || x.cols == 0) return nullptr;
+  if (x.type == ScalarType::float32) return kernel_for_strides<float>(x);
+  return x.type == ScalarType::float64 ? kernel_for_strides<double>(x) : nullptr;
+}
+
+class Predictor {
+ public:
+  Predictor(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept)
+      : x_(x),
+        coef_(coef),
+        intercepts_(intercept.to_matrix()),
+        kernel_(coef.cols <= kFewTargets ? kernel_for(x) : nullptr),
+        slopes_(kernel_ ? transpose_of(coef) : Matrix()) {}
+
+  // Calls visit(first row, rows) for each block, on the threads.
+  void for_each_block(FunctionRef<void(Index, Index)> visit) const {
+    const Index k = coef_.cols, n = x_.rows;
+    const Index task_rows = x_.lazy ? n + 1 : round_up(ceil_div(1 << 17, x_.cols + k), 64);
+    const Index step = kernel_ ? kBlockResults / k : task_rows;
+    const double work = double(n) * (x_.cols * (8 + k) + 8 * k);
+    parallel_for(ceil_div(n, task_rows), threads_for(work), [&](Index task) {
+      if (task > 0) check_interrupt();
+      const Index end = std::min(n, (task + 1) * task_rows);
+      for (Index first = task * task_rows; first < end; first += step)
+        visit(first, std::min(step, end - first));
+    });
+  }
+
+  // For a block, into contiguous rows.
+  void fill(Index first, Index count, double* out) {
+    const ArrayView rows = x_.middle_rows(first, count);
+    const Index k = coef_.cols;
+    if (kernel_ && k == 1) {
+      kernel_(rows, slopes_.data(), intercepts_(0), out);
+    } else if (kernel_) {
+      double column[kBlockResults];
+      for (Index t = 0; t < k; ++t) {
+        kernel_(rows, &slopes_(t, 0), intercepts_(t), column);
+        for (Index i = 0; i < count; ++i) out[i * k + t] = column[i];
+      }
+    } else {
+      ArrayView(intercepts_.data(), count, k, 0, 1).copy_to(out, k);
+      if (x_.rows > kFewRows || x_.lazy || k < kLanes)
+        add_product(1, rows, coef_, Matrix::Map(out, count, k));
+      else
+        for (Index i = 0; i < count; ++i)
+          add_product(1, coef_.transposed(), rows.middle_rows(i, 1).transposed(),
+                      Matrix::Map(out + i * k, k, 1));
+    }
+    if (has_non_finite(out, count * k)) is_in_doubt = true;
+  }
+
+  std::atomic<bool> is_in_doubt = false;  // some result is not finite
+
+ private:
+  const ArrayView &x_, &coef_;
+  const Matrix intercepts_;
+  const TargetKernel kernel_;
+  const Matrix slopes_;  // a row for each target, for the kernel
+};
+
+// Returns whether a finite value became infinite.
+bool round_to_single(const double* values, Index size, float* out) {
+  Vec overflows{};
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    const Vec value = simd::load_first(values + i, count);
+    const auto rounded = __builtin_convertvector(value, simd::FloatVec);
+    overflows += simd::abs(simd::load<float>(&rounded)) == kInfinity ? simd::splat(1) : Vec{};
+    std::memcpy(out + i, &rounded, count * sizeof(float));
+  };
+  Index i = 0;
+  for (; i + kLanes <= size; i += kLanes) step(i, kLanes);
+  if (i < size) step(i, size - i);
+  return simd::sum(overflows) > 0;
+}
+
+}  // namespace
 
 void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
-             MatrixRef out) {
-  const Matrix intercepts = intercept.to_matrix();
-  const Index step = x.lazy ? x.rows + 1 : round_up(ceil_div(1 << 17, x.cols + coef.cols), 64);
-  const Index n_threads = threads_for(double(x.rows) * x.cols * (8 + coef.cols));
-  parallel_for(ceil_div(x.rows, step), n_threads, [&](Index task) {
-    if (task > 0) check_interrupt();
-    auto part = out.middleRows(task * step, std::min(step, x.rows - task * step));
-    ArrayView(intercepts.data(), part.rows(), part.cols(), 0, 1)
-        .copy_to(part.data(), part.outerStride());
-    add_product(1, x.middle_rows(task * step, part.rows()), coef, part);
+             double* out) {
+  Predictor predictor(x, coef, intercept);
+  predictor.for_each_block(
+      [&](Index first, Index count) { predictor.fill(first, count, out + first * coef.cols); });
+  if (predictor.is_in_doubt)
+    check_predictions(x, allow_nan, intercept.to_matrix(), Matrix::Map(out, x.rows, coef.cols));
+}
+
+void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
+             float* out) {
+  Predictor predictor(x, coef, intercept);
+  std::atomic<bool> overflows = false;
+  predictor.for_each_block([&](Index first, Index count) {
+    Vector block(count * coef.cols);
+    predictor.fill(first, count, block.data());
+    if (round_to_single(block.data(), block.size(), out + first * coef.cols)) overflows = true;
   });
-  check_predictions(x, allow_nan, intercepts, out);
+  if (predictor.is_in_doubt) Data{x, {}, {}, {}, allow_nan}.check_values(x, "X");
+  if (overflows) throw BadInput("the result is too large for float32; pass X as float64");
 }
 
 void check_predictions(const ArrayView& x, bool allow_nan, const Vector& at_zero,

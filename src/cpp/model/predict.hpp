@@ -4,10 +4,13 @@
 
 namespace ridgekit {
 
-// out = x coef + intercept. A row of x with NaN gives NaN where `allow_nan`, and otherwise throws
-// BadInput, as infinity and overflow do.
+// out = x coef + intercept, by rows. A row of x with NaN gives NaN where `allow_nan`, and otherwise
+// throws BadInput, as infinity and overflow do.
 void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
-             MatrixRef out);
+             double* out);
+// The same for float32 x and results, which are rounded only once they are summed.
+void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
+             float* out);
 
 // The check that predict() makes, for any result with a row for each row of x. `at_zero` is the
 // result for a row of zeros.

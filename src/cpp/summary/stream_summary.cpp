@@ -111,12 +111,17 @@ std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments) {
       return {};
   auto triangle = triangle_from_gram(moments);
   if (!triangle) return {};
-  StreamSummary stream(0, 0);
-  stream.moments = moments;
-  stream.moments.products.resize(0, 0);
-  stream.moments.is_centred = true;
-  stream.r = std::move(*triangle);
-  return stream;
+  return StreamSummary({moments.n_features,
+                        moments.n_targets,
+                        moments.n_samples,
+                        moments.total_weight,
+                        true,
+                        moments.origin,
+                        moments.offset,
+                        {},
+                        moments.summed_squares,
+                        moments.raw_squares},
+                       std::move(*triangle));
 }
 
 AddedRows add_to_moments(const RowSource& source, Moments& moments) {
@@ -169,6 +174,22 @@ void StreamSummary::merge(const StreamSummary& other) {
   if (other.moments.n_samples == 0) return;
   const bool is_first = moments.n_samples == 0;
   absorb(moments.merge_means(other.moments), other.r, is_first);
+}
+
+void StreamSummary::decay(double factor) {
+  moments.total_weight *= factor;
+  r *= std::sqrt(factor);
+  for (Index j = 0; j < r.cols(); ++j) {
+    double &squares = moments.summed_squares[j], &raw = moments.raw_squares[j];
+    const bool fades = squares >= kLeastSquare && squares * factor < kLeastSquare;
+    const bool is_faint = squares > 0 && squares < kLeastSquare;
+    squares = fades ? 0 : std::max(squares * factor, is_faint ? kFaintSquare : 0);
+    raw *= factor;
+    if (!fades) continue;
+    r.col(j).setZero();
+    moments.offset[j] = 0;
+    if (raw < 2 * kLeastSquare) raw = moments.origin[j] = 0;
+  }
 }
 
 void StreamSummary::absorb(const Vector& between, const Matrix& rows, bool is_first) {

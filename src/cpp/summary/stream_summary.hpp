@@ -53,6 +53,8 @@ class StreamSummary {
   // `weight` is positive.
   void add_row(const double* row, double weight);
   void merge(const StreamSummary& other);
+  // Multiplies every weight by `factor`. A column whose spread fades out of range becomes constant.
+  void decay(double factor);
 
   Summary summary(bool centre) const { return SummaryView{moments, r}.summary(centre); }
 
@@ -60,6 +62,8 @@ class StreamSummary {
   Matrix r;
 
  private:
+  StreamSummary(Moments sums, Matrix factor) : moments(std::move(sums)), r(std::move(factor)) {}
+
   void absorb(const Vector& between, const Matrix& rows, bool is_first);
 };
 

@@ -63,7 +63,7 @@ RunningFit::RunningFit(const SummaryView& stream, const ModelArguments& argument
   std::optional<Solution> found;
   if (earlier && earlier->model_->comes_from(arguments)) {
     *this = *earlier;
-    if (n_new_rows_ == 0) return;
+    if (solution_ && n_new_rows_ == 0) return;
     if (may_use_factors()) found = solve_by_factors(stream);
   } else {
     model_ = std::make_shared<KeptModel>(arguments, stream.moments);
@@ -92,9 +92,16 @@ RunningFit RunningFit::after(const AddedRows& added) const {
   return next;
 }
 
+RunningFit RunningFit::outdated() const {
+  RunningFit next = *this;
+  next.solution_.reset();
+  next.factors_.clear();
+  return next;
+}
+
 // Only a pivoted factor can find a deficient rank, and it has to start afresh.
 bool RunningFit::may_use_factors() const {
-  return !solution_->any_rank_deficient() &&
+  return solution_ && !solution_->any_rank_deficient() &&
          prefers_updating(model_->feature_prior.size(), std::ssize(model_->groups), n_new_rows_);
 }
 

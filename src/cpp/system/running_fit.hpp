@@ -17,6 +17,8 @@ class RunningFit {
 
   // Told of more rows, which wait for the next fit.
   RunningFit after(const AddedRows& added) const;
+  // Told that the rows have changed in some other way. It keeps only the checked model.
+  RunningFit outdated() const;
   // Whether the next fit of this model can do without the summary's factor.
   bool has_factors() const { return !factors_.empty(); }
   // Of the summary that it was made from.
@@ -29,7 +31,7 @@ class RunningFit {
   std::optional<Solution> solve_by_factors(const SummaryView& stream);
 
   std::shared_ptr<const KeptModel> model_;
-  std::shared_ptr<const Solution> solution_;
+  std::shared_ptr<const Solution> solution_;              // null once it is outdated
   std::vector<std::shared_ptr<const QrFactor>> factors_;  // for each distinct shift, or none
   Index n_new_rows_ = 0;
   Matrix waiting_;  // the new rows of [X, Y], if there are factors

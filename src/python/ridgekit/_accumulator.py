@@ -1,9 +1,8 @@
 """Fits from rows that are seen once."""
 
-import copy
+import numbers
 import os
 import threading
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
@@ -20,6 +19,7 @@ from ._input import (
     PriorArguments,
     argument_shapes,
     as_array,
+    as_flag,
     check_columns,
     check_rows,
     check_targets,
@@ -34,47 +34,63 @@ from ._input import (
 )
 from ._posterior_result import Posterior
 from ._records import Solution
-from ._results import PICKLE_FORMAT, Fit, check_pickle_format, fit_of_path, warn_about
+from ._results import PICKLE_FORMAT, Fit, check_pickle_format, warn_about
 from ._storage import MARK, State, from_arrays, to_arrays
 
 if TYPE_CHECKING:
-    from ._core import RunningFit
+    from ._core import RowQueue, Stream
 
 
-@dataclass(slots=True)
 class _Contents:
-    """The rows at one moment. An update makes new contents, so that a failed one adds nothing."""
+    """The rows so far. Short chunks join the queue, and any other step makes new contents, so that
+    a failed one adds nothing.
+    """
 
-    state: State
-    layout: Layout
-    # The last model that was solved, with factors that spare the next fit a factorisation.
-    running: "RunningFit | None" = None
+    __slots__ = ("layout", "queue", "stream")
+
+    def __init__(self, stream: "Stream", layout: Layout) -> None:
+        self.stream, self.layout = stream, layout
+        self.queue: RowQueue | None = None
+
+    def settled(self) -> "_Contents":
+        """The same rows, with no queue."""
+        stream, queue = self.stream, self.queue
+        return _Contents(stream.with_queue(queue) if queue else stream, self.layout)
+
+    def enqueue(self, data: Data) -> bool:
+        """Whether the rows were few and ordinary enough."""
+        if self.queue is None:
+            self.queue = _native.core.RowQueue(self.stream)
+        return self.queue.push(data)
 
     def model(self, alpha: Any, arguments: PriorArguments) -> tuple[Model, Layout]:
-        state, layout = self.state, self.layout
+        layout = self.layout
+        if type(alpha) is float and arguments.keys() <= {"fit_intercept"}:
+            flag = as_flag(arguments.get("fit_intercept", False), "fit_intercept")
+            model = Model(np.array([alpha]), None, None, None, None, False, flag)
+            return model, layout._replace(has_intercept=flag)
         if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
             raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
-        p, k = state.n_features, state.n_targets
+        p, k = self.stream.n_features(), self.stream.n_targets()
         shapes = argument_shapes((p,) if layout.vector_target else (p, k), None)
         model = read_model(alpha, arguments, k, shapes, layout.axes())
         return model, layout._replace(has_intercept=model.fit_intercept)
 
     def solve(self, model: Model) -> Solution:
-        self.running = running = _native.core.RunningFit(self.state, model, self.running)
-        return running.solution(self.layout.single_precision)
+        self.stream = stream = self.stream.fitted(model)
+        return stream.solution(self.layout.vector_target, self.layout.single_precision)
 
 
-def _no_rows(p: int, k: int) -> State:
+def _no_rows(p: int, k: int) -> "Stream":
     _native.core.require_memory(2.0 * (p + k) ** 2, "the summary of the rows", "use fewer features")
-    zeros = np.zeros(p + k)
-    return State(p, k, 0, 0.0, 0.0, zeros, zeros, zeros, zeros, np.zeros((p + k, p + k)))
+    return _native.core.Stream(p, k)
 
 
 def _joined_layout(old: _Contents, p: int, k: int, new: Layout) -> Layout:
-    state, layout = old.state, old.layout
-    check_columns(new.feature_names, p, state.n_features, layout.feature_names, "the rows so far")
-    if k != state.n_targets:
-        raise ValueError(f"Y has {k} targets, but the rows so far have {state.n_targets}")
+    layout, n_features, n_targets = old.layout, old.stream.n_features(), old.stream.n_targets()
+    check_columns(new.feature_names, p, n_features, layout.feature_names, "the rows so far")
+    if k != n_targets:
+        raise ValueError(f"Y has {k} targets, but the rows so far have {n_targets}")
     # A lone series cannot be swapped, and its name may be a date or a file's.
     if not (layout.vector_target or new.vector_target):
         check_targets(new.target_names, layout.target_names)
@@ -109,9 +125,9 @@ class Accumulator:
         self._locks: dict[int, threading.Lock] = {}
 
     @classmethod
-    def _of(cls, state: State, layout: Layout) -> Self:
+    def _of(cls, stream: "Stream", layout: Layout) -> Self:
         accumulator = cls()
-        accumulator._contents = _Contents(state, layout)
+        accumulator._contents = _Contents(stream, layout)
         return accumulator
 
     @classmethod
@@ -122,7 +138,26 @@ class Accumulator:
     @property
     def n_samples(self) -> int:
         """The number of rows of non-zero weight so far."""
-        return self._contents.state.n_samples if self._contents else 0
+        if (rows := self._contents) is None:
+            return 0
+        return rows.stream.n_samples() + (rows.queue.n_samples() if rows.queue else 0)
+
+    def _lock(self) -> threading.Lock:
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.Lock())
+
+    def _settled(self) -> _Contents | None:
+        """With every row in the stream. It never waits, since a signal handler may call it."""
+        if (rows := self._contents) is None or not rows.queue:
+            return rows
+        if not (lock := self._lock()).acquire(blocking=False):
+            return rows.settled()
+        try:
+            assert self._contents is not None
+            self._contents = rows = self._contents.settled()
+            return rows
+        finally:
+            lock.release()
 
     def update(
         self,
@@ -137,6 +172,14 @@ class Accumulator:
         Frames must keep their column names. If it fails or is interrupted, nothing is added.
         `nan_policy="omit"` drops a row with NaN in X or in all of Y.
         """
+        if type(X) is np.ndarray and type(nan_policy) is str and nan_policy == "raise":
+            with self._lock():
+                if (rows := self._contents) and (queue := rows.queue) is not None:
+                    layout = rows.layout
+                    if queue.push_plain(
+                        X, Y, sample_weight, layout.vector_target, layout.single_precision
+                    ):
+                        return self
         x, y = read_design(X), as_array(Y, "Y")
         n, p = x.shape
         if p == 0 or y.ndim not in (1, 2) or len(y) != n or 0 in y.shape[1:]:
@@ -154,34 +197,51 @@ class Accumulator:
         layout = Layout(
             y.ndim == 1, is_single(x), names, data.omit_nan, targets, is_polars=is_polars(X)
         )
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            old = self._contents or _Contents(_no_rows(p, k), layout)
-            layout = _joined_layout(old, p, k, layout)
-            if n > 0:
-                added = layout.call(_native.core.add_rows, old.state, data, old.running)
-                self._contents = _Contents(State(**added["state"]), layout, added["running"])
+        with self._lock():
+            rows = self._contents or _Contents(_no_rows(p, k), layout)
+            layout = _joined_layout(rows, p, k, layout)
+            if n == 0 or (layout == rows.layout and rows.enqueue(data)):
+                return self
+            rows = _Contents(rows.settled().stream, layout)
+            if not rows.enqueue(data):
+                rows = _Contents(layout.call(_native.core.add_rows, rows.stream, data), layout)
+            self._contents = rows
+        return self
+
+    def decay(self, factor: float) -> Self:
+        """Multiply the weight of every row so far by `factor`, in (0, 1]. No prior decays.
+
+        Called with `2 ** (-1 / h)` before each update, it forgets with a half-life of h updates.
+        From then on, `posterior` needs a given noise.
+        """
+        if isinstance(factor, bool) or not isinstance(factor, float | numbers.Real):
+            raise TypeError(f"factor must be a number, not {factor!r}")
+        if not 0 < factor <= 1:
+            raise ValueError(f"factor is {factor}, but it must be above 0 and at most 1")
+        with self._lock():
+            if rows := self._contents:
+                self._contents = _Contents(rows.settled().stream.decayed(factor), rows.layout)
         return self
 
     def __add__(self, other: "Accumulator") -> "Accumulator":
         if not isinstance(other, Accumulator):
             return NotImplemented
-        total, mine, theirs = Accumulator(), self._contents, other._contents
-        total._contents = copy.copy(mine or theirs)
+        mine, theirs = self._settled(), other._settled()
         if mine and theirs:
-            layout = _joined_layout(mine, *theirs.state[:2], theirs.layout)
-            total._contents = _Contents(
-                State(**_native.core.merge_states(mine.state, theirs.state)), layout
-            )
-        return total
+            p, k = theirs.stream.n_features(), theirs.stream.n_targets()
+            layout = _joined_layout(mine, p, k, theirs.layout)
+            return Accumulator._of(mine.stream.merged(theirs.stream), layout)
+        rows = mine or theirs
+        return Accumulator._of(rows.stream, rows.layout) if rows else Accumulator()
 
     def __radd__(self, other: int) -> "Accumulator":
         """Lets `sum` start from its 0."""
         return self + Accumulator() if isinstance(other, int) and other == 0 else NotImplemented
 
     def _given(self) -> _Contents:
-        if self._contents is None:
+        if (rows := self._settled()) is None:
             raise ValueError("there is no row to fit: none has been given")
-        return self._contents
+        return rows
 
     def solve(self, alpha: ArrayLike, **model: Unpack[PriorArguments]) -> Fit:
         """`ridgekit.solve` on all the rows so far, with the arguments that need no rows.
@@ -190,7 +250,7 @@ class Accumulator:
         """
         rows = self._given()
         arguments, layout = rows.model(alpha, model)
-        fit = fit_of_path(rows.solve(arguments), layout)
+        fit = Fit(rows.solve(arguments), layout)
         warn_about(fit.rank_deficient)
         return fit
 
@@ -199,7 +259,7 @@ class Accumulator:
         rows = self._given()
         arguments, layout = rows.model(alpha, model)
         result = Posterior(
-            _native.core.posterior_of_state(rows.state, arguments, layout.vector_target), layout
+            _native.core.posterior_of_stream(rows.stream, arguments, layout.vector_target), layout
         )
         warn_about(result.rank_deficient)
         return result
@@ -209,15 +269,15 @@ class Accumulator:
         scales = read_alphas(alphas)
         rows = self._given()
         arguments, layout = rows.model(1.0, model)
-        path = _native.core.solve_state(rows.state, arguments, scales, layout.single_precision)
+        path = _native.core.path_of_stream(rows.stream, arguments, scales, layout.single_precision)
         return path_result([(slice(None), path, layout)], scales)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
         from ._archive import write_archive  # its imports would add a third to ridgekit's
 
-        rows = self._contents
-        write_archive(path, to_arrays((rows.state, rows.layout) if rows else None))
+        rows = self._settled()
+        write_archive(path, to_arrays((rows.stream.state(), rows.layout) if rows else None))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -225,25 +285,28 @@ class Accumulator:
         from ._archive import read_archive
 
         contents = from_arrays(read_archive(path, MARK), os.fspath(path))
-        return cls._of(*contents) if contents else cls()
+        return cls._of(_native.core.stream_from(contents[0]), contents[1]) if contents else cls()
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
-        twin._contents, twin._locks = copy.copy(self._contents), {}
+        rows = self._settled()
+        twin._contents, twin._locks = rows and _Contents(rows.stream, rows.layout), {}
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        if (rows := self._contents) is None:
+        if (rows := self._settled()) is None:
             return {"format": PICKLE_FORMAT}
-        state, layout = rows.state, rows.layout
-        return {"format": PICKLE_FORMAT, "state": state.to_plain(), "layout": layout.to_plain()}
+        state, layout = rows.stream.state(), rows.layout
+        return {"format": PICKLE_FORMAT, "state": state, "layout": layout.to_plain()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         check_pickle_format(saved["format"], "Accumulator")
         Accumulator.__init__(self)
         if "state" in saved:
-            self._contents = _Contents(State(**saved["state"]), Layout.from_plain(saved["layout"]))
+            stream = _native.core.stream_from(State(**saved["state"]))
+            self._contents = _Contents(stream, Layout.from_plain(saved["layout"]))
 
     def __repr__(self) -> str:
-        p, k = self._contents.state[:2] if self._contents else (None, None)
+        rows = self._contents
+        p, k = (rows.stream.n_features(), rows.stream.n_targets()) if rows else (None, None)
         return f"Accumulator(n_samples={self.n_samples}, n_features={p}, n_targets={k})"

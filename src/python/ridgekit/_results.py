@@ -154,12 +154,19 @@ class Fit(Result):
         A new level of a category takes the prior mean, and is an error if it is unpenalised.
         """
         coef, intercept = self._solution.coef, self._solution.intercept
-        layout = self._layout
+        layout, core = self._layout, _native.core
+        options = layout.omit_nan, layout.single_precision
+        is_unnamed = layout.feature_names is None and layout.categories is None
+        if is_unnamed and (out := core.plain_predictions(X, coef, intercept, *options)) is not None:
+            return out
         rows = layout.read_new_rows(X, len(coef))
-        out = np.empty((len(rows.x), len(intercept)))
-        layout.call_on_new_rows(_native.core.predict, rows.x, coef, intercept, layout.omit_nan, out)
-        rows.add_new_levels(out)
-        return layout.present_predictions(out, rows.x)
+        if not rows.levels:
+            return layout.call_on_new_rows(core.predictions, rows.x, coef, intercept, *options)
+        unrounded = layout.call_on_new_rows(
+            core.predictions, rows.x, coef.reshape(len(coef), -1), intercept, layout.omit_nan, False
+        )
+        rows.add_new_levels(unrounded)
+        return layout.present_predictions(unrounded, rows.x)
 
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
         coef, intercept = self._solution.coef, self._solution.intercept

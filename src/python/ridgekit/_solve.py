@@ -14,11 +14,13 @@ from ._input import (
 )
 from ._results import Fit, spread_solution, warn_about
 
-# By Y.ndim, X.itemsize and fit_intercept.
-_PLAIN_LAYOUTS = {
+# By Y.ndim, whether X is float32, and fit_intercept. Making one costs a tenth of a small fit.
+PLAIN_LAYOUTS = {
     ndim: {
-        size: [Layout(ndim == 1, size == 4, has_intercept=flag) for flag in (False, True)]
-        for size in (4, 8)
+        single: {
+            flag: Layout(ndim == 1, single, has_intercept=flag) for flag in (False, True, None)
+        }
+        for single in (False, True)
     }
     for ndim in (1, 2)
 }
@@ -87,7 +89,7 @@ def solve(
     ):
         if solution.rank_deficient:
             warn_about(rank_deficient=True)
-        return Fit(solution, _PLAIN_LAYOUTS[Y.ndim][X.itemsize][fit_intercept])
+        return Fit(solution, PLAIN_LAYOUTS[Y.ndim][X.itemsize == 4][fit_intercept])
     arguments: ModelArguments = {
         "sample_weight": sample_weight,
         "noise_precision": noise_precision,

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native
 from ._input import Array, ColumnNames, Floats, Layout
 
-FILE_FORMAT = 1
+# Only a decayed summary needs format 2, which older releases must not take for plain weights.
+PLAIN_FORMAT, FILE_FORMAT = 1, 2
 MARK = "ridgekit_accumulator"
 _FLAGS = ("vector_target", "single_precision", "omit_nan")
 _NAMES = ("feature_names", "target_names")
@@ -27,13 +27,7 @@ class State(NamedTuple):
     centred_squares: Floats
     raw_squares: Floats
     factor: Floats
-    # Rows that the other fields count, but that `factor` has yet to absorb. They are never stored.
-    waiting: Floats | None = None
-
-    def to_plain(self) -> dict[str, Any]:
-        if self.waiting is not None:
-            return _native.core.settle_state(self)
-        return {name: getattr(self, name) for name in _STORED_FIELDS}
+    has_decayed: bool = False
 
 
 _STORED_FIELDS = State._fields[:-1]
@@ -51,15 +45,16 @@ def _hashable(name: Any) -> Any:
     return tuple(map(_hashable, name)) if isinstance(name, list) else name
 
 
-def to_arrays(contents: tuple[State, Layout] | None) -> dict[str, Any]:
+def to_arrays(contents: tuple[dict[str, Any], Layout] | None) -> dict[str, Any]:
     if contents is None:
-        return {MARK: FILE_FORMAT}
+        return {MARK: PLAIN_FORMAT}
     state, layout = contents
     flags = {name: getattr(layout, name) for name in _FLAGS}
     names = {name: json.dumps(getattr(layout, name), default=_plain_name) for name in _NAMES}
     if layout.is_polars:
         flags["is_polars"] = True
-    return {MARK: FILE_FORMAT, **state.to_plain(), **flags, **names}
+    version = FILE_FORMAT if "has_decayed" in state else PLAIN_FORMAT
+    return {MARK: version, **state, **flags, **names}
 
 
 def _scalar(arrays: dict[str, Array], name: str, kinds: str) -> Any:
@@ -85,7 +80,8 @@ def _read_state(arrays: dict[str, Array]) -> State:
         if value.shape != shape or not np.isfinite(value).all():
             raise ValueError(f"{name} must hold finite values of shape {shape}")
         values.append(value[()])
-    state = State._make([*counts, *values, None])
+    has_decayed = arrays[MARK] > PLAIN_FORMAT and _scalar(arrays, "has_decayed", "biu")
+    state = State._make([*counts, *values, bool(has_decayed)])
     if min(counts[:2]) < 1 or counts[2] < 0 or np.sign(state.total_weight) != np.sign(counts[2]):
         raise ValueError("its counts are impossible")
     if (state.raw_squares < 0).any():

@@ -37,7 +37,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    return type(value) is np.ndarray and value.size > 0 and _is_numeric(value)
+    return type(value) is np.ndarray and value.size > 0 and is_core_type(value.dtype)
 
 
 def _readable(value: Any) -> Any:
@@ -176,10 +176,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         reset: bool,
     ) -> T:
         self._check_parameters()
-        X, y, sample_weight = map(_readable, in_memory(X, y, sample_weight))
+        is_plain = _is_plain(X) and _is_plain(y)
+        if not (is_plain and sample_weight is None):
+            X, y, sample_weight = map(_readable, in_memory(X, y, sample_weight))
+            is_plain = _is_plain(X) and _is_plain(y)
         if (
-            _is_plain(X)
-            and _is_plain(y)
+            is_plain
             and X.ndim == 2
             and y.ndim in (1, 2)
             and len(X) == len(y)
@@ -205,8 +207,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _with_new_rows(self, action: Callable[[Any], T], X: Any) -> T:
         """Check that the estimator is fitted and that X suits it, and return `action(x)`."""
-        X = _readable(in_memory(X)[0] if is_dask(X) else X)
-        is_plain = _is_plain(X) and X.ndim == 2 and self._fits_plainly(X)
+        if not (is_plain := _is_plain(X)):
+            X = _readable(in_memory(X)[0] if is_dask(X) else X)
+            is_plain = _is_plain(X)
+        is_plain = is_plain and X.ndim == 2 and self._fits_plainly(X)
         if not (is_plain and self.__sklearn_is_fitted__()):
             check_is_fitted(self)
         try:

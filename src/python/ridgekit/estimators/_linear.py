@@ -15,7 +15,6 @@ from .._input import (
     Data,
     Floats,
     Labels,
-    Layout,
     Model,
     ModelArguments,
     PriorArguments,
@@ -75,17 +74,14 @@ def _is_rounding_of(shown: Any, unrounded: Floats) -> bool:
 
 def predictions(X: Any, coef: Array, intercept: Any, single: bool) -> Floats:
     """From values shaped like `coef_` and `intercept_`, with a last axis only if `coef` has two."""
-    x, by_target = read_design(X), coef.T if coef.ndim == 2 else coef[:, None]
-    p, k = by_target.shape
-    if x.shape[1] != p:
+    if (out := _native.core.plain_predictions(X, coef.T, intercept, False, single)) is not None:
+        return out
+    x = read_design(X)
+    if x.shape[1] != coef.shape[-1]:
         raise ValueError(f"X has {x.shape[1]} features, but coef_ has shape {coef.shape}")
-    out: Floats = np.empty((len(x), k))
-    levels = np.empty(k)
+    levels = np.empty(len(coef) if coef.ndim == 2 else 1)
     levels[:] = intercept
-    _native.core.predict(x, by_target, levels, False, out)
-    if single and is_single(x):
-        out = Layout(False, True).round(out)
-    return out if coef.ndim == 2 else out[:, 0]
+    return _native.core.predictions(x, coef.T, levels, False, single)
 
 
 class LinearModel(Estimator):

@@ -12,7 +12,6 @@ from .._accumulator import Accumulator
 from .._input import (
     Array,
     ColumnNames,
-    Layout,
     PriorArguments,
     as_array,
     check_targets,
@@ -20,7 +19,7 @@ from .._input import (
     is_single,
 )
 from .._records import Solution
-from .._storage import State
+from .._solve import PLAIN_LAYOUTS
 from ._base import warn_about_fit
 from ._linear import (
     CLASS_WEIGHT,
@@ -165,12 +164,12 @@ class Ridge(LinearRegressor, _RidgeModel):
             self._rows = None
 
     def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
-        solution, state = self._call_core(
+        solution, stream = self._call_core(
             _native.core.solve_plain_resumably, _native.core.solve_resumably, x, y, weights, alpha
         )
         warn_about_fit(solution, alpha)
-        layout = Layout(y.ndim == 1, is_single(x))
-        self._rows = Accumulator._of(State(**state), layout) if state else None
+        layout = PLAIN_LAYOUTS[y.ndim][is_single(x)][None]
+        self._rows = None if stream is None else Accumulator._of(stream, layout)
         self._lacks_mean = not self.fit_intercept
         return solution
 
@@ -216,7 +215,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         model, layout = contents.model(alpha, {**prior, "fit_intercept": self.fit_intercept})
         model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
         solution = contents.solve(model)
-        warn_about_fit(solution._replace(rank_deficient=solution.rank_deficient.any()), alpha)
+        warn_about_fit(solution, alpha)
         y_ndim = 1 if layout.vector_target else 2
         self._set_coefficients(solution.coef, solution.intercept, y_ndim, layout.single_precision)
         self._rows, self.solver_, self.n_iter_ = rows, solution.method, np.ones(k, np.int32)
