@@ -6,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "summary/narrow_sums.hpp"
 
 namespace ridgekit {
 namespace {
@@ -63,6 +64,10 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
     return sums;
   }
   PartialSums sums{ColumnSums(q), zeros(n_leading, q)};
+  if (is_narrow(source)) {
+    add_narrow_sums(source, origin, begin, end, sums.columns, sums.products);
+    return sums;
+  }
   RowBlock block(source, step);
   block.for_each_centred(begin, end, origin, sums.columns, [&] {
     add_block_product(block.rows().leftCols(n_leading), block.rows(), sums.products,
