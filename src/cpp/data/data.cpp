@@ -1,12 +1,39 @@
 #include "data/data.hpp"
 
+#include <atomic>
+
 #include "runtime/errors.hpp"
+#include "runtime/parallel.hpp"
 
 #include "data/sparse_matrix.hpp"
 
 namespace ridgekit {
 
+namespace {
+
+// A quick pass, which cannot say where a bad weight is.
+bool are_valid_weights(const ArrayView& weights) {
+  const Index step = ceil_div(4096, weights.cols);
+  std::atomic<bool> are_valid = true;
+  parallel_ranges(
+      weights.rows, step, threads_for(8.0 * weights.rows * weights.cols),
+      [&](Index, Index begin, Index end) {
+        Matrix block(std::min(step, end - begin), weights.cols);
+        for (Index first = begin; first < end; first += step) {
+          check_interrupt();
+          const Index count = std::min(step, end - first), size = count * weights.cols;
+          weights.middle_rows(first, count).copy_to(block.data(), weights.cols);
+          if (has_non_finite(block.data(), size) || Vector::Map(block.data(), size).minCoeff() < 0)
+            are_valid = false;
+        }
+      });
+  return are_valid;
+}
+
+}  // namespace
+
 void Data::check_weights() const {
+  if (weights.empty() || are_valid_weights(weights)) return;
   if (const auto bad = find_entry(weights, [](double w) { return !(w >= 0 && w < kInfinity); }))
     throw bad_value(
         "sample_weight", bad->value, weights.lazy || weights.row_stride ? bad->row : kNoIndex,
