@@ -72,10 +72,6 @@ inline bool is_vector(py::handle array) {
 struct Posterior;
 py::tuple to_record(const Posterior& posterior, bool vector_target);
 
-// The fields of the State of _storage.py.
-class StreamSummary;
-py::dict to_state(StreamSummary stream, double log_weights);
-
 // Called once, at import on any thread.
 void find_main_thread();
 
