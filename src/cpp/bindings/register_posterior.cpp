@@ -1,6 +1,5 @@
 #include "bindings/register.hpp"
 #include "bindings/stored_covariance.hpp"
-#include "inference/evidence.hpp"
 #include "inference/posterior.hpp"
 #include "model/predict.hpp"
 #include "runtime/errors.hpp"
@@ -55,14 +54,6 @@ void register_posterior(py::module_& module) {
           return found;
         });
     return to_record(result, is_vector(rows.attr("y")));
-  });
-  module.def("maximize_evidence", [](const py::tuple& rows, const py::tuple& model) {
-    const BestEvidence best = fit_without_gil(rows, model, maximize_evidence);
-    if (view_of(rows.attr("x")).type == ScalarType::float32)
-      require_single_range(best.posterior.solution);
-    return py::dict("alpha"_a = best.alpha, "noise_precision"_a = to_array(best.noise_precision),
-                    "end"_a = best.end,
-                    "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
   });
   module.def("standard_errors", [](const py::dict& state) {
     return standard_errors(StoredCovariance(state).covariance);

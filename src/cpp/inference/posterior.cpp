@@ -128,16 +128,10 @@ Posterior posterior_by_groups(const Data& data, const Model& model,
   whole.solution = solve_by_groups(data, groups, 1, [&](const Indices& group) {
     Posterior part = of_group(Subset::of_targets(data, group).data, model.pick(group),
                               NoiseCorrelation::unwanted);
-    for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof})
-      put_columns(part.*field, group, whole.*field);
     has_all_parts &= !part.covariance.parts.empty();
-    for (CovariancePart& factor : part.covariance.parts) {
-      for (Index& column : factor.columns) column = group[column];
-      whole.covariance.parts.push_back(std::move(factor));
-    }
-    whole.log_evidence += part.log_evidence;
-    if (!part.why_no_evidence.empty()) whole.why_no_evidence = part.why_no_evidence;
-    return std::move(part.solution);
+    Solution solution = std::move(part.solution);
+    whole.put(std::move(part), group);
+    return solution;
   });
   if (!has_all_parts) whole.covariance.parts.clear();
   whole.set_noise(model);
@@ -236,6 +230,17 @@ void Posterior::correlate_noise(Matrix products) {
   mirror_upper(products);
   covariance.link = Covariance::Link::estimated_noise;
   covariance.noise_covariance = std::move(products);
+}
+
+void Posterior::put(Posterior&& part, const Indices& targets) {
+  for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof})
+    put_columns(part.*field, targets, this->*field);
+  for (CovariancePart& factor : part.covariance.parts) {
+    for (Index& column : factor.columns) column = targets[column];
+    covariance.parts.push_back(std::move(factor));
+  }
+  log_evidence += part.log_evidence;
+  if (!part.why_no_evidence.empty()) why_no_evidence = part.why_no_evidence;
 }
 
 void Posterior::spread(const ObservedTargets& observed) {

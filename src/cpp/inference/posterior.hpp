@@ -27,6 +27,8 @@ struct Posterior {
                               double log_shrinkage);
   // Ties the estimated noise together, by the upper part of the residuals' products.
   void correlate_noise(Matrix products);
+  // Takes over the statistics and the covariance of these targets, but not their solution.
+  void put(Posterior&& part, const Indices& targets);
   // From the kept targets to all.
   void spread(const ObservedTargets& observed);
   // Throws BadInput if a noise variance had to be estimated from no degrees of freedom.

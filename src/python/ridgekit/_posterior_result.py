@@ -183,23 +183,3 @@ class Posterior(Fit):
     def __repr__(self) -> str:
         fields = "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "effective_dof"
         return self._describe(*fields, "rank_deficient", "method")
-
-
-class BestPosterior(Posterior):
-    """The `Posterior` at the alpha and the noise precision that `maximize_evidence` learnt."""
-
-    __slots__ = ()
-
-    @property
-    def alpha(self) -> float:
-        """The strength of the prior, with H = G."""
-        return float(self._statistics["alpha"])
-
-    @property
-    def noise_precision(self) -> Floats:
-        """G, of shape (n_targets, n_targets), in float64. NaN for a target without data."""
-        return read_only(self._statistics["noise_precision"])
-
-    def __repr__(self) -> str:
-        fields = "alpha", "noise_precision", "coef", "coef_std", "intercept", "intercept_std"
-        return self._describe(*fields, "effective_dof", "method")
