@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "data/sparse_matrix.hpp"
+#include "system/sparse_plan.hpp"
 
 namespace ridgekit {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 // However few the spare rows, a Gram matrix of this condition gives leverages as well as QR does.
 constexpr double kLeastLeverageLimit = 1e3;
 
-std::atomic<Index> largest_direct_side{3000};
+std::atomic<Index> largest_direct_side{-1};
 
 // Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
 constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
@@ -98,7 +98,8 @@ std::pair<double, double> split_costs(const Job& job, Index n_held_out) {
                side = route.form == Form::primal ? p : n;
   const double by_coefficients = route.cost - shared + problems * p * std::min(m, p) +
                                  route.rules.shares_shifts * problems * side * side;
-  if (route.form == Form::iterative) return {by_coefficients, kInfinity};
+  if (route.form == Form::iterative || route.form == Form::eliminated)
+    return {by_coefficients, kInfinity};
   return {by_coefficients, n * p * p / 2 + p * p * p / 6 * (kTridiagonalCost + kEigenvectorCost) +
                                problems / job.n_shifts * p * (n + p) +
                                (m > 2 * p ? 2 * p * problems : m * (p + problems)) * p};
@@ -111,14 +112,16 @@ Index count_distinct(const Vector& shifts) {
 }  // namespace
 
 Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need) {
-  return {rows.n_rows,
-          rows.n_features,
-          shifts.size(),
-          count_distinct(shifts),
-          need,
-          sparse_of(rows.data().x) != nullptr,
-          prior.is_diagonal(),
-          shifts.minCoeff() > 0 && prior.rank() == prior.size()};
+  const SparseMatrix* const sparse = sparse_of(rows.data().x);
+  return {.n_rows = rows.n_rows,
+          .n_features = rows.n_features,
+          .n_problems = shifts.size(),
+          .n_shifts = count_distinct(shifts),
+          .need = need,
+          .is_sparse = sparse != nullptr,
+          .has_diagonal_prior = prior.is_diagonal(),
+          .is_penalised = shifts.minCoeff() > 0 && prior.rank() == prior.size(),
+          .profile = sparse ? sparse->profile() : SparseProfile()};
 }
 
 Job Job::of(const Summary& summary, const Vector& shifts, Need need) {
@@ -151,10 +154,7 @@ Plan plan(const Job& job) {
   const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
   if (is_wide || job.is_penalised)
     if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
-  if (job.is_sparse && job.need == Need::coefficients &&
-      std::min(job.n_rows, job.n_features) > largest_direct_side)
-    best.form = Form::iterative;
-  return best;
+  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side) : best;
 }
 
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {
@@ -169,7 +169,9 @@ bool pays_to_expand(const Job& training, Index n_held_out) {
 FoldRoute plan_folds(const Job& job, const Splitting& splitting) {
   Job whole = job;
   whole.need = Need::leverages;
-  if (plan(whole).form != Form::dual || plan(job).form == Form::iterative) return FoldRoute::apart;
+  const Form form = plan(job).form;
+  if (plan(whole).form != Form::dual || form == Form::iterative || form == Form::eliminated)
+    return FoldRoute::apart;
   const Index m = splitting.n_held_out / splitting.n_splits;
   const auto cost_apart = [&](Index n_features) {
     Job training = job;

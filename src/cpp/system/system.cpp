@@ -2,6 +2,7 @@
 
 #include "linalg/product.hpp"
 #include "system/dual.hpp"
+#include "system/eliminated.hpp"
 #include "system/iterative.hpp"
 #include "system/primal.hpp"
 
@@ -11,6 +12,8 @@ std::unique_ptr<System> System::of(const DataRows& rows, const Semidefinite& pri
                                    bool fit_intercept, const Plan& plan) {
   if (plan.form == Form::iterative)
     return std::make_unique<IterativeSystem>(rows, prior, fit_intercept);
+  if (plan.form == Form::eliminated)
+    return std::make_unique<EliminatedSystem>(rows, prior, fit_intercept, plan.rules);
   if (plan.form == Form::dual)
     return std::make_unique<DualSystem>(rows, prior, fit_intercept, plan.rules);
   return std::make_unique<PrimalSystem>(Summary(rows, fit_intercept), Penalty(prior), plan.rules);
