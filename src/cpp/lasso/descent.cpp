@@ -1,10 +1,6 @@
 #include "lasso/descent.hpp"
 
 #include "lasso/extrapolation.hpp"
-#include "linalg/cholesky.hpp"
-#include "linalg/product.hpp"
-#include "linalg/qr.hpp"
-#include "linalg/triangular.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
@@ -44,74 +40,88 @@ constexpr double kDistantNewton = 16;
 constexpr Index kLargeFace = 1000;
 constexpr double kCostlyFactor = 1e10;
 
-// Beyond this, a Cholesky factor says nothing but that the columns may be dependent.
-constexpr double kSingularInverse = 1e12;
+// Beyond this, or beyond a share of the inverse of its damping, a Cholesky factor says nothing but
+// that the columns may be dependent.
+constexpr double kSingularInverse = 1e12, kMostDampedShare = 0.1;
 
-// Turns the factor into that of the matrix with these rows and columns replaced by the identity's.
-void hold(const Indices& held, Matrix& factor) {
-  if (held.empty()) return;
-  for (const Index a : held) factor.col(a).setZero();
-  const Matrix rows = take_rows(factor, held);
-  for (const Index a : held) {
-    factor.row(a).setZero();
-    factor(a, a) = 1;
-  }
-  absorb_rows(rows, factor);
-}
+// A bound on the error that is this far inside the tolerance need not be sharpened.
+constexpr double kAmpleMargin = 8;
+
+// Along a path, Newton steps alone are tried for this many changes of face, each of which admits at
+// most these few coefficients and a share of those that are free.
+constexpr int kMostPivots = 8;
+constexpr Index kFewEntering = 32;
+constexpr double kEnteringShare = 0.5;
 
 class Descent {
  public:
   Descent(Quadratic& quadratic, const Vector& ridge, const Kinks& kinks,
-          const Magnitudes& magnitudes, const Stopping& stopping, const Vector& coef)
+          const Magnitudes& magnitudes, const Stopping& stopping, Trail& trail, const Vector& coef)
       : quadratic_(quadratic),
         kinks_(kinks),
         magnitudes_(magnitudes),
         stopping_(stopping),
         ridge_(ridge),
+        trail_(trail),
+        factor_(trail.factor),
         lower_(kinks.is_positive ? Vector(-kinks.mean) : Vector::Constant(coef.size(), -kInfinity)),
         curvature_(quadratic.diagonal + ridge),
         norms_(curvature_.cwiseMax(0).cwiseSqrt()),
         units_((curvature_.array() > 0).select(curvature_.array().rsqrt(), 0)),
-        d_((curvature_.array() > 0).select(coef - kinks.mean, 0).cwiseMax(lower_)) {}
+        d_((curvature_.array() > 0).select(coef - kinks.mean, 0).cwiseMax(lower_)) {
+    if (trail.ridge.size() == 0 || trail.ridge != ridge) factor_.clear();
+    trail.ridge = ridge;
+    if (trail.at_zero.size() == 0) trail.at_zero = quadratic.restart(Vector::Zero(coef.size()));
+  }
 
   Vector coef() const { return kinks_.mean + d_; }
 
   Progress run() {
-    const Index p = d_.size();
-    at_zero_ = quadratic_.restart(Vector::Zero(p));
-    double goal = kInfinity;
     Progress progress;
-    for (Vector minus_gradient = d_.isZero(0) ? at_zero_ : whole_minus_gradient();;
-         minus_gradient = whole_minus_gradient()) {
+    std::vector<Trail::Step>& steps = trail_.steps;
+    Vector minus_gradient = !steps.empty() ? pivot(progress)
+                            : d_.isZero(0) ? trail_.at_zero
+                                           : whole_minus_gradient();
+    iterate(minus_gradient, progress);
+    if (steps.size() == 2) steps.erase(steps.begin());
+    steps.push_back({kinks_.l1.sum(), std::move(minus_gradient)});
+    if (!progress.is_converged) steps.clear();
+    return progress;
+  }
+
+ private:
+  void iterate(Vector& minus_gradient, Progress& progress) {
+    const Index p = d_.size();
+    for (double goal = kInfinity;; minus_gradient = whole_minus_gradient()) {
       const Vector violations =
           Vector::NullaryExpr(p, [&](Index j) { return violation(j, minus_gradient[j]); });
       const double worst = violations.maxCoeff();
       const Gap gap = duality_gap(minus_gradient);
       progress.gap = std::isnan(gap.value) ? violations.squaredNorm() : gap.value;
-      if (!std::isfinite(worst)) return progress;
+      if (!std::isfinite(worst)) return;
 
-      Indices face = index_range(p);
-      std::erase_if(face, [&](Index j) { return !is_free(j); });
+      const Indices face = free_coefficients();
       const Index m = std::ssize(face);
-      const double floor = kRounding * (fixed_size() + d_.cwiseAbs().dot(norms_) / 4);
+      const double floor = slope_floor();
       const bool is_at_floor = worst <= floor, is_last = is_at_floor || must_stop(progress, m),
                  has_vanished =
                      is_at_floor && floor <= kDirectError * residual_norm(minus_gradient);
       progress.is_converged = (has_vanished && m > kLargeFace) || (is_at_floor && interpolates(m));
-      if (progress.is_converged) return progress;
+      if (progress.is_converged) return;
 
       const bool is_face_settled = std::ranges::all_of(
           index_range(p), [&](Index j) { return is_free(j) || violations[j] <= floor; });
       if (is_face_settled && m <= kMostNewton &&
-          (is_last || newton_cost(m) <= std::max(spent_since_check_, kCheapNewton))) {
+          (is_last ||
+           factor_.cost(face, quadratic_) <= std::max(spent_since_check_, kCheapNewton))) {
         const Verdict verdict = check_face(face, minus_gradient, progress.gap);
         const bool is_costly = double(magnitudes_.n_samples) * m * m > kCostlyFactor;
         progress.is_converged = verdict == Verdict::shown ||
                                 (verdict == Verdict::undecided && has_vanished && is_costly);
-        if (progress.is_converged || verdict == Verdict::inaccurate) return progress;
+        if (progress.is_converged || verdict == Verdict::inaccurate) return;
         if (verdict == Verdict::moved) continue;
       }
-      if (is_last) return progress;
+      if (is_last) return;
 
       const bool is_complete = choose_working_set(minus_gradient, violations, gap);
       // A set that lacks violators is only solved roughly.
@@ -120,7 +130,6 @@ class Descent {
     }
   }
 
- private:
   struct Gap {
     double value = kNaN, dual_scale = 1, of_lasso = kInfinity;
   };
@@ -133,17 +142,23 @@ class Descent {
   };
 
   bool is_free(Index j) const { return d_[j] != 0 && d_[j] > lower_[j]; }
+  Indices free_coefficients() const {
+    Indices face;
+    for (Index j = 0; j < d_.size(); ++j)
+      if (is_free(j)) face.push_back(j);
+    return face;
+  }
 
   // The size of the terms of the residual that do not depend on d.
   double fixed_size() const {
     return magnitudes_.target_norm + kinks_.mean.cwiseProduct(norms_).norm();
   }
+  // Slopes below this are rounding.
+  double slope_floor() const { return kRounding * (fixed_size() + d_.cwiseAbs().dot(norms_) / 4); }
   // NaN if unknown.
   double residual_norm(const Vector& minus_gradient) const {
-    return std::sqrt(std::max(quadratic_.constant - d_.dot(at_zero_ + minus_gradient), 0.0));
+    return std::sqrt(std::max(quadratic_.constant - d_.dot(trail_.at_zero + minus_gradient), 0.0));
   }
-
-  double newton_cost(Index m) const { return quadratic_.block_cost(m) + m * m * (m / 6.0 + 100); }
 
   // A face too large for Newton steps would keep the other method far longer, so descent goes on
   // for as long as it gains.
@@ -162,22 +177,22 @@ class Descent {
 
   // One Newton step reaches the minimiser on the face, within an error that the factor bounds. That
   // is the answer if no sign can have changed, and no other slope can have turned downhill.
-  Verdict check_face(const Indices& face, const Vector& minus_gradient, double& gap) {
+  Verdict check_face(const Indices& free, const Vector& minus_gradient, double& gap) {
+    const bool is_repeat = free == checked_face_;
+    checked_face_ = free;
+    spent_since_check_ = 0;
+    if (!factor_.become(free, quadratic_, curvature_)) return Verdict::undecided;
+    const Indices& face = factor_.members();
     const Index m = std::ssize(face);
-    const bool is_repeat = face == checked_face_;
-    if (!is_repeat) factorise_face(face);
-    if (!(inverse_norm_ < kSingularInverse)) return Verdict::undecided;
 
     const Vector at = take_columns(d_, face), norms = take_columns(norms_, face),
                  slope = take_columns(minus_gradient, face) -
-                         take_columns(kinks_.l1, face).cwiseProduct(at.cwiseSign()) / 2;
-    Vector step = slope;
-    if (m > 0) solve_factored(face_factor_, Matrix::Map(step.data(), m, 1));
-    const Vector end = at + step;
+                         take_columns(kinks_.l1, face).cwiseProduct(at.cwiseSign()) / 2,
+                 step = factor_.solve(slope), end = at + step;
     const double size = fixed_size() +
                         std::max(d_.cwiseProduct(norms_).norm(), end.cwiseProduct(norms).norm()),
-                 rounding = kRounding * magnitudes_.cancellation * size,
-                 error = rounding * inverse_norm_;
+                 rounding = kRounding * magnitudes_.cancellation * size +
+                            factor_.damping() * step.cwiseProduct(norms).norm();
     double clearance = kInfinity, least_part = kInfinity;
     for (Index a = 0; a < m; ++a) {
       const Index j = face[a];
@@ -185,9 +200,16 @@ class Descent {
                            norms[a] * std::min(at[a] > 0 ? end[a] : -end[a], end[a] - lower_[j]));
       least_part = std::min(least_part, norms[a] * std::abs(kinks_.mean[j] + end[a]));
     }
-    if (!(clearance > error)) return Verdict::undecided;
+    const bool is_bound_ample = kAmpleMargin * rounding * magnitudes_.inverse_norm <=
+                                std::min(clearance, stopping_.tolerance * least_part);
+    const double inverse_norm = m > 0 && is_bound_ample ? magnitudes_.inverse_norm
+                                                        : factor_.inverse_norm(norms_),
+                 error = rounding * inverse_norm;
+    if (!(inverse_norm < kSingularInverse && inverse_norm * factor_.damping() < kMostDampedShare &&
+          clearance > error))
+      return Verdict::undecided;
 
-    const double blur = kRestingMargin * rounding * (1 + std::sqrt(inverse_norm_)),
+    const double blur = kRestingMargin * rounding * (1 + std::sqrt(inverse_norm)),
                  travel = std::sqrt(std::abs(step.dot(slope)));
     double steepest = -kInfinity;
     for (Index j = 0; j < d_.size(); ++j)
@@ -207,16 +229,41 @@ class Descent {
     return Verdict::shown;
   }
 
-  void factorise_face(const Indices& face) {
-    checked_face_ = face;
-    spent_since_check_ = inverse_norm_ = 0;
-    if (face.empty()) return;
-    quadratic_.focus(face);
-    face_factor_ = quadratic_.block(index_range(std::ssize(face)));
-    face_factor_.diagonal() = take_columns(curvature_, face).transpose();
-    inverse_norm_ = cholesky(face_factor_)
-                        ? scaled_inverse_norm(face_factor_, take_columns(norms_, face), 100)
-                        : kInfinity;
+  // The fit before this one on a path has nearly the right face, and its factor. So Newton steps
+  // alternate with admitting the violators. Returns minus the gradient where they end.
+  Vector pivot(Progress& progress) {
+    const Trail::Step &last = trail_.steps.back(), &before = trail_.steps.front();
+    Vector minus_gradient = whole_minus_gradient(), expected = minus_gradient;
+    // The lasso's gradient is piecewise linear in l1. Without a slope, nothing enters at first.
+    const double ratio = (kinks_.l1.sum() - last.strength) / (last.strength - before.strength);
+    if (std::isfinite(ratio))
+      expected += ratio * (last.minus_gradient - before.minus_gradient);
+    else
+      expected.setZero();
+    for (int round = 0; round < kMostPivots && progress.sweeps < stopping_.max_sweeps; ++round) {
+      check_interrupt();
+      Indices face = free_coefficients();
+      const Index n_free = std::ssize(face);
+      if (n_free > (quadratic_.is_dense() && ridge_.isZero(0) ? kMostNewton : kLargeFace)) break;
+      Vector sides = d_.cwiseSign();
+      const double floor = slope_floor();
+      for (Index j = 0; j < d_.size(); ++j) {
+        if (is_free(j) || !(downhill(j, expected[j]) > floor)) continue;
+        face.push_back(j);
+        if (sides[j] == 0) sides[j] = std::copysign(1.0, expected[j]);
+      }
+      const Index n_entering = std::ssize(face) - n_free;
+      if ((round > 0 && n_entering == 0) || n_entering > kFewEntering + kEnteringShare * n_free ||
+          !factor_.become(face, quadratic_, curvature_))
+        break;
+      ++progress.sweeps;
+      face = factor_.members();
+      const Vector end =
+          newton_point(take_columns(sides, face), take_columns(minus_gradient, face));
+      put_columns(end, face, d_);
+      expected = minus_gradient = whole_minus_gradient();
+    }
+    return minus_gradient;
   }
 
   Vector whole_minus_gradient() { return quadratic_.restart(d_) - ridge_.cwiseProduct(d_); }
@@ -296,7 +343,7 @@ class Descent {
     const double sweep_cost = quadratic_.focus(working_) + 100.0 * working_.size();
     Extrapolation extrapolation(take_columns(norms_, working_));
     n_newton_steps_ = 0;
-    for (double spent = 0, mark = kInfinity;;) {
+    for (double spent = 0, mark = kInfinity, newton_cost = 0;;) {
       check_interrupt();
       ++progress.sweeps;
       double worst = 0;
@@ -319,11 +366,13 @@ class Descent {
       if (n_idle_sweeps_ == 0) mark = worst;
       if (worst <= goal || must_stop(progress, m)) return;
       // A Newton step is taken once the sweeps have cost as much, which at most doubles the time.
-      if ((spent += sweep_cost) >= newton_cost(m) && m > 0 && m <= kMostNewton) {
+      if ((spent += sweep_cost) >= newton_cost)
+        newton_cost = factor_.cost(coordinates(face), quadratic_);
+      if (spent >= newton_cost && m > 0 && m <= kMostNewton) {
         newton_step(face);
         ++n_newton_steps_;
-        spent = 0;
-      } else if (newton_cost(m) > kDistantNewton * sweep_cost) {
+        spent = newton_cost = 0;
+      } else if (newton_cost > kDistantNewton * sweep_cost) {
         if (const auto guess = extrapolation.guess_after(take_columns(d_, working_)))
           try_point(*guess, face);
       }
@@ -348,55 +397,73 @@ class Descent {
     for (const Index place : face) set(place, before[place]);
   }
 
-  // Goes towards the minimiser for the present signs, holding coefficients that reach a kink. Where
-  // the face is singular the damped step runs along its null space until one does.
-  void newton_step(const Indices& face) {
-    const Index m = std::ssize(face);
-    Matrix hessian = quadratic_.block(face);
-    Vector at(m), slope(m), least(m), most(m);
-    for (Index a = 0; a < m; ++a) {
-      const Index j = working_[face[a]];
-      // Above its own rounding, so that a gain which it shows is real.
-      hessian(a, a) = curvature_[j] * (1 + 16 * kEpsilon * m);
-      at[a] = d_[j];
-      slope[a] = pull_at(face[a]) - std::copysign(kinks_.l1[j] / 2, d_[j]);
-      least[a] = std::max(lower_[j], d_[j] > 0 && kinks_.l1[j] > 0 ? 0 : -kInfinity);
-      most[a] = d_[j] < 0 && kinks_.l1[j] > 0 ? 0 : kInfinity;
-    }
-    mirror_upper(hessian);
-    Matrix factor = hessian;
+  Indices coordinates(Indices places) const {
+    for (Index& place : places) place = working_[place];
+    return places;
+  }
 
-    if (!cholesky(factor)) return;
-    zero_below_diagonal(factor);
-    Indices open = index_range(m), held;
+  void newton_step(const Indices& face) {
+    if (!factor_.become(coordinates(face), quadratic_, curvature_)) return;
+    Indices places = factor_.members();
+    const Index m = std::ssize(places);
+    const Vector sides = take_columns(d_, places).cwiseSign();
+    for (Index& j : places) j = std::ranges::lower_bound(working_, j) - working_.begin();
+    const Vector end =
+        newton_point(sides, Vector::NullaryExpr(m, [&](Index a) { return pull_at(places[a]); }));
+    for (Index a = 0; a < m; ++a) set(places[a], end[a]);
+  }
+
+  // Goes towards the minimiser for the factor's members on these sides of zero. Those that reach a
+  // kink stay there, and leave the factor. Where the face is singular the damped step runs along
+  // its null space until one does.
+  Vector newton_point(const Vector& sides, const Vector& minus_gradient) {
+    const Index m = sides.size();
+    Vector at(m), slope(m), least(m), most(m), end(m);
+    for (Index a = 0; a < m; ++a) {
+      const Index j = factor_.members()[a];
+      at[a] = d_[j];
+      slope[a] = minus_gradient[a] - sides[a] * kinks_.l1[j] / 2;
+      least[a] = std::max(lower_[j], sides[a] > 0 && kinks_.l1[j] > 0 ? 0 : -kInfinity);
+      most[a] = sides[a] < 0 && kinks_.l1[j] > 0 ? 0 : kInfinity;
+    }
+    Indices open = index_range(m);
     for (int round = 0; round < kMostRounds && !open.empty(); ++round) {
-      hold(held, factor);
-      Vector step = Vector::Zero(m), best = at, best_image = Vector::Zero(m);
-      for (const Index a : open) step[a] = slope[a];
-      solve_factored(factor, Matrix::Map(step.data(), m, 1));
-      double first_kink = 1, best_gain = 0;
-      for (const Index a : open)
+      const Vector step = factor_.solve(slope);
+      double first_kink = 1;
+      for (Index a = 0; a < step.size(); ++a)
         if (step[a] != 0)
           first_kink = std::min(first_kink, ((step[a] < 0 ? least[a] : most[a]) - at[a]) / step[a] *
                                                 (1 + 4 * kEpsilon));
-      for (double length = 1;;
-           length = length < 1e-3 ? first_kink : std::max(length / 3, first_kink)) {
-        const Vector point = (at + length * step).cwiseMax(least).cwiseMin(most),
-                     change = point - at;
-        const Vector image = product(hessian, change.transpose()).transpose();
-        if (const double gain = change.dot(2 * slope - image); gain > best_gain)
-          std::tie(best, best_image, best_gain) = std::tie(point, image, gain);
-        if (length <= first_kink) break;
-      }
-      at = best;
-      slope -= best_image;
-      const auto stopped = std::ranges::stable_partition(
-          open, [&](Index a) { return at[a] != least[a] && at[a] != most[a]; });
-      if (stopped.empty()) break;
-      held.assign(stopped.begin(), stopped.end());
-      open.resize(open.size() - held.size());
+      if (first_kink == 1) at = (at + step).cwiseMax(least).cwiseMin(most);
+      if (first_kink > 0 && first_kink < 1) search_line(step, first_kink, least, most, at, slope);
+      put_columns(at, open, end);
+      if (first_kink == 1) break;
+      Indices going = index_range(step.size());
+      std::erase_if(going, [&](Index a) { return at[a] == (step[a] < 0 ? least[a] : most[a]); });
+      if (going.size() == open.size()) break;
+      factor_.keep(going);
+      for (Vector* values : {&at, &slope, &least, &most}) *values = take_columns(*values, going);
+      for (Index& a : going) a = open[a];
+      open = std::move(going);
     }
-    for (Index a = 0; a < m; ++a) set(face[a], at[a]);
+    return end;
+  }
+
+  // Moves `at` by the best of a few lengths of the step, projected on the bounds.
+  void search_line(const Vector& step, double first_kink, const Vector& least, const Vector& most,
+                   Vector& at, Vector& slope) const {
+    Vector best = at, best_image = Vector::Zero(at.size());
+    double best_gain = 0;
+    for (double length = 1;;
+         length = length < 1e-3 ? first_kink : std::max(length / 3, first_kink)) {
+      const Vector point = (at + length * step).cwiseMax(least).cwiseMin(most), change = point - at,
+                   image = factor_.times(change);
+      if (const double gain = 2 * change.dot(slope) - image.squaredNorm(); gain > best_gain)
+        std::tie(best, best_image, best_gain) = std::tie(point, image, gain);
+      if (length <= first_kink) break;
+    }
+    at = best;
+    slope -= factor_.transposed_times(best_image);
   }
 
   Quadratic& quadratic_;
@@ -404,24 +471,24 @@ class Descent {
   const Magnitudes& magnitudes_;
   const Stopping& stopping_;
   const Vector& ridge_;
+  Trail& trail_;
+  FaceCholesky& factor_;
   const Vector lower_, curvature_, norms_, units_;
-  Vector d_;  // the coefficients less their prior mean
-  Vector at_zero_;
-  Indices working_;
+  Vector d_;         // the coefficients less their prior mean
+  Indices working_;  // rising
   int n_newton_steps_ = 0;
   Index n_idle_sweeps_ = 0;
 
   std::optional<Indices> checked_face_;
-  Matrix face_factor_;
-  double inverse_norm_ = 0;  // of the face's Hessian, with unit columns
   double spent_since_check_ = 0;
 };
 
 }  // namespace
 
 Progress descend(Quadratic& quadratic, const Vector& ridge, const Kinks& kinks,
-                 const Magnitudes& magnitudes, const Stopping& stopping, Vector& coef) {
-  Descent descent(quadratic, ridge, kinks, magnitudes, stopping, coef);
+                 const Magnitudes& magnitudes, const Stopping& stopping, Trail& trail,
+                 Vector& coef) {
+  Descent descent(quadratic, ridge, kinks, magnitudes, stopping, trail, coef);
   const Progress progress = descent.run();
   coef = descent.coef();
   return progress;

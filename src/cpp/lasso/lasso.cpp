@@ -4,7 +4,9 @@
 #include "factor/qr_factor.hpp"
 #include "lasso/active_set.hpp"
 #include "lasso/descent.hpp"
+#include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
+#include "linalg/triangular.hpp"
 #include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
@@ -15,8 +17,21 @@
 namespace ridgekit {
 namespace {
 
-// Beyond this, the few columns that a sparse fit touches cost less than the whole Gram matrix.
-constexpr Index kMostGramFeatures = 1500, kMostSparseGramFeatures = 500;
+// Beyond this, the few columns that a fit to sparse X touches cost less than the whole Gram matrix.
+constexpr Index kMostSparseGramFeatures = 500;
+// A fit on residuals passes over a dense X about five times, and each value read from memory takes
+// as long as 40 multiply-adds.
+constexpr double kPassesCost = 5 * 40;
+
+// Scales beyond this number repay a factor of the whole Gram matrix, which bounds every face's.
+constexpr Index kFewScales = 8;
+
+// Of the Gram matrix with unit columns, less those that are constant.
+double whole_inverse_norm(Matrix gram) {
+  gram.diagonal() = (gram.diagonal().array() > 0).select(gram.diagonal(), 1);
+  const Vector norms = gram.diagonal().cwiseSqrt();
+  return cholesky(gram) ? std::max(scaled_inverse_norm(gram, norms, 0), 1.0) : kInfinity;
+}
 
 // The model, with a rounded prior made to annul exactly what it and X both nearly annul.
 Model with_common_null_space(const Data& data, Model model) {
@@ -38,8 +53,10 @@ Model with_common_null_space(const Data& data, Model model) {
 
 class Lasso {
  public:
-  Lasso(const Data& data, const Model& model, const LassoArguments& arguments)
+  Lasso(const Data& data, const Model& model, const LassoArguments& arguments,
+        const Moments* known = nullptr)
       : data_(data),
+        known_(known),
         model_(with_common_null_space(data, model)),
         arguments_(arguments),
         p_(data.n_features()),
@@ -66,9 +83,10 @@ class Lasso {
 
  private:
   // Fits each scale, on the coefficients of `targets` flattened by rows. `loss` is that of scale 1.
-  // It, `ridge` and the gaps are in units of `variance`.
+  // It, `ridge` and the gaps are in units of `variance`. Only a prior that is not in `ridge` may
+  // make the quadratic depend on the scale.
   void follow_path(const Indices& targets, double variance, const Vector& ridge, ExactLoss loss,
-                   FunctionRef<Quadratic&(double)> quadratic_at) {
+                   FunctionRef<Quadratic&(double)> quadratic_at, double inverse_norm = kInfinity) {
     const Index m = std::ssize(targets);
     const auto flat = [&](const Matrix& by_target) {
       return Vector(take_columns(by_target, targets).reshaped<Eigen::RowMajor>());
@@ -79,14 +97,21 @@ class Lasso {
     const double shift = loss.shift;
     loss.shift *= arguments_.scales.minCoeff();
     const Magnitudes magnitudes{loss.target_norm(), loss.cancellation(),
-                                loss.summary.moments().n_samples};
+                                loss.summary.moments().n_samples, inverse_norm};
+    const bool varies = loss.target_prior || !loss.feature_prior.is_diagonal();
+    Quadratic* quadratic = nullptr;
+    Trail trail;
     Vector coef = arguments_.start.size() ? flat(arguments_.start) : mean;
     for (Index s = 0; s < n_fits_; ++s) {
       const double scale = arguments_.scales[s];
       loss.shift = scale * shift;
       const Kinks kinks{scale * l1, mean, arguments_.is_positive};
+      if (s == 0 || varies) {
+        quadratic = &quadratic_at(scale);
+        trail = {};
+      }
       Progress progress =
-          descend(quadratic_at(scale), scale * ridge, kinks, magnitudes, stopping, coef);
+          descend(*quadratic, scale * ridge, kinks, magnitudes, stopping, trail, coef);
       path_.solution.methods |= kCoordinateDescent;
       if (!progress.is_converged && progress.sweeps < stopping.max_sweeps && coef.allFinite()) {
         finish_by_active_set(loss, kinks, stopping.max_sweeps, coef, progress);
@@ -125,8 +150,7 @@ class Lasso {
   }
 
   void solve_on_residuals(const DataRows& rows, const Indices& targets, const Vector& precisions) {
-    const auto quadratic =
-        (sparse_of(data_.x) ? quadratic_on_sparse : quadratic_on_dense)(rows, model_.fit_intercept);
+    const auto quadratic = quadratic_on_residuals(rows, model_.fit_intercept);
     if (!quadratic) return;
     Summary summary(rows, quadratic->moments());
     for (Index c = 0; c < std::ssize(targets); ++c) {
@@ -145,11 +169,9 @@ class Lasso {
     for (Index s = 0; s < n_fits_; ++s)
       put_columns(take_columns(prior_mean_, targets), targets,
                   path_.solution.coef.middleCols(s * k_, k_));
-    const bool is_sparse = sparse_of(data_.x);
-    if (prior.is_diagonal() &&
-        (p_ > rows.n_rows || p_ > (is_sparse ? kMostSparseGramFeatures : kMostGramFeatures)))
+    if (prior.is_diagonal() && !known_ && !prefers_whole_gram(data_, n_fits_ * rows.n_targets))
       return solve_on_residuals(rows, targets, precisions);
-    Summary summary(rows, model_.fit_intercept);
+    Summary summary(rows, known_ ? *known_ : summarise(rows, model_.fit_intercept));
     const Moments& moments = summary.moments();
     if (moments.n_samples == 0) return;
     const Matrix gram = whole_gram(moments), means = take_columns(prior_mean_, targets),
@@ -157,15 +179,20 @@ class Lasso {
     const Vector constants = moments.centred_squares().segment(p_, minus_gradients.cols()) -
                              column_sums(means.cwiseProduct(moments.cross() + minus_gradients));
     const Penalty penalty(prior);
+    const double inverse_norm =
+        prior.is_diagonal() && n_fits_ > kFewScales ? whole_inverse_norm(gram) : kInfinity;
     std::unique_ptr<Quadratic> quadratic;
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const double shift = model_.rotation.shifts[targets[c]];
-      follow_path({targets[c]}, variances_[targets[c]], shift * precisions,
-                  separate_loss(summary, c, targets[c]), [&](double scale) -> Quadratic& {
-                    return *(quadratic = quadratic_on_gram(
-                                 gram, one_, prior.is_diagonal() ? nullptr : &penalty,
-                                 scale * shift, minus_gradients.col(c), constants[c]));
-                  });
+      follow_path(
+          {targets[c]}, variances_[targets[c]], shift * precisions,
+          separate_loss(summary, c, targets[c]),
+          [&](double scale) -> Quadratic& {
+            return *(quadratic =
+                         quadratic_on_gram(gram, one_, prior.is_diagonal() ? nullptr : &penalty,
+                                           scale * shift, minus_gradients.col(c), constants[c]));
+          },
+          inverse_norm);
     }
     set_intercepts(moments, targets);
   }
@@ -209,6 +236,7 @@ class Lasso {
   }
 
   const Data& data_;
+  const Moments* const known_;
   const Model model_;
   const LassoArguments& arguments_;
   const Index p_, k_, n_fits_;
@@ -219,7 +247,15 @@ class Lasso {
 
 }  // namespace
 
-LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments& arguments) {
+bool prefers_whole_gram(const Data& data, Index n_fits) {
+  const double p = data.n_features();
+  if (p > data.n_samples()) return false;
+  if (sparse_of(data.x)) return p <= kMostSparseGramFeatures;
+  return p / 2 <= kPassesCost * n_fits && fits_in_memory(6 * p * p);
+}
+
+LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments& arguments,
+                      const Moments* known) {
   const Index n_columns = arguments.scales.size() * data.n_targets();
   if (!arguments.is_positive && (arguments.l1.maxCoeff() == 0 || arguments.scales.maxCoeff() == 0))
     return {solve(data, model, arguments.scales), Vector::Ones(n_columns), Vector::Zero(n_columns)};
@@ -227,7 +263,7 @@ LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments
                  "fit fewer targets at a time");
   const auto observed = ObservedTargets::of(data, model, 1);
   if (!observed) {
-    LassoPath path = Lasso(data, model, arguments).run();
+    LassoPath path = Lasso(data, model, arguments, known).run();
     path.solution.n_samples = usable_counts(data, model);
     return path;
   }

@@ -5,6 +5,7 @@
 #include "lasso/terms.hpp"
 #include "model/model.hpp"
 #include "model/problems.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 
@@ -22,6 +23,11 @@ struct LassoPath {
   Vector sweeps, gaps;  // for each column
 };
 
-LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments& arguments);
+// Whether the whole Gram matrix costs less than working on the residuals, for so many fits.
+bool prefers_whole_gram(const Data& data, Index n_fits);
+
+// `known` may be the moments of the data with their products, for targets that share their rows.
+LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments& arguments,
+                      const Moments* known = nullptr);
 
 }  // namespace ridgekit

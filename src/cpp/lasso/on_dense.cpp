@@ -9,7 +9,29 @@
 namespace ridgekit {
 namespace {
 
-// Keeps the weighted, centred columns that have been worked on, so that a sweep is contiguous.
+// A sweep on residuals waits on memory: this many multiply-adds for each value of its columns.
+constexpr double kResidualSweepCost = 8;
+// The sweeps that a working set is expected to need, and the Newton step or check that ends them.
+constexpr double kExpectedSweeps = 32;
+
+// Columns that lie apart in memory, as the rows of one matrix.
+class ListedColumns final : public LazyMatrix {
+ public:
+  ListedColumns(const std::vector<const double*>& columns, std::span<const Index> chosen, Index n)
+      : LazyMatrix(std::ssize(chosen), n), columns_(columns), chosen_(chosen) {}
+
+  void copy_block(Index row, Index col, MatrixRef out) const override {
+    for (Index a = 0; a < out.rows(); ++a)
+      std::copy_n(columns_[chosen_[row + a]] + col, out.cols(), &out(a, 0));
+  }
+
+ private:
+  const std::vector<const double*>& columns_;
+  std::span<const Index> chosen_;
+};
+
+// Keeps the weighted, centred columns that have been worked on, and the Gram matrix of the latest
+// of them. Sweeps use that or the residuals, whichever costs less.
 class OnDense final : public ResidualQuadratic {
  public:
   OnDense(const DataRows& rows, Moments moments, Indices used, const Vector& weights)
@@ -20,7 +42,8 @@ class OnDense final : public ResidualQuadratic {
         origin_(moments_.origin.head(rows.n_features)),
         shifted_(subset_.data.x, origin_),
         roots_(take_columns(weights, used_).cwiseSqrt()),
-        columns_(rows.n_features) {
+        columns_(rows.n_features),
+        place_in_gram_(rows.n_features, -1) {
     const Index p = rows.n_features;
     diagonal = moments_.centred_squares().head(p);
     // Products with X itself are faster, and lose little unless a mean swamps its column.
@@ -61,29 +84,67 @@ class OnDense final : public ResidualQuadratic {
 
   double focus(const Indices& working) override {
     gather(working_ = working);
-    return 8.0 * y_.size() * working.size();
+    const double m = working.size(), on_residuals = kResidualSweepCost * y_.size() * m;
+    sweeps_.reset();
+    if (block_cost(working) + kExpectedSweeps * BlockSweeps::cost(m) >
+            kExpectedSweeps * on_residuals ||
+        !fits_in_memory(4 * m * m))
+      return on_residuals;
+    Vector slopes = Vector::NullaryExpr(std::ssize(working),
+                                        [&](Index place) { return minus_gradient(place); });
+    sweeps_ = {block(working, 0), std::move(slopes)};
+    return BlockSweeps::cost(m);
   }
 
   double minus_gradient(Index place) const override {
+    if (sweeps_) return sweeps_->minus_gradient[place];
     return dot(columns_[working_[place]], residuals_.data(), y_.size());
   }
   void move(Index place, double step) override {
+    if (sweeps_) return sweeps_->move(place, step);
     add_scaled(-step, columns_[working_[place]], y_.size(), residuals_.data());
   }
 
-  Matrix block(const Indices& places) const override {
-    const Index m = std::ssize(places);
-    Matrix columns = uninitialised(m, y_.size()), gram = zeros(m, m);
-    for (Index a = 0; a < m; ++a)
-      std::copy_n(columns_[working_[places[a]]], y_.size(), &columns(a, 0));
-    add_product(1, columns, columns.transpose(), gram, Part::upper);
-    return gram;
+  Matrix block(const Indices& chosen, Index first) override {
+    if (n_outside_gram(chosen) > 0) move_gram_to(chosen);
+    return take_block(gram_, places_in_gram(chosen), first);
   }
 
-  double block_cost(Index m) const override { return 0.25 * m * m * y_.size(); }
+  double block_cost(const Indices& chosen) const override {
+    const double m = chosen.size(), added = n_outside_gram(chosen);
+    return 0.5 * added * (m - added / 2) * y_.size() + kTakingCost * m * m;
+  }
   double misfit() const override { return residuals_.norm(); }
 
  private:
+  Index n_outside_gram(const Indices& chosen) const {
+    return std::ranges::count_if(chosen, [&](Index j) { return place_in_gram_[j] < 0; });
+  }
+  Indices places_in_gram(Indices chosen) const {
+    for (Index& j : chosen) j = place_in_gram_[j];
+    return chosen;
+  }
+
+  // Only the products with columns that are new to it are computed.
+  void move_gram_to(Indices chosen) {
+    gather(chosen);
+    const Index m = std::ssize(chosen), added = n_outside_gram(chosen), kept = m - added;
+    require_memory(3.0 * m * m, "the Gram matrix of the active coefficients", "use a larger l1");
+    std::ranges::stable_partition(chosen, [&](Index j) { return place_in_gram_[j] >= 0; });
+    Matrix gram = zeros(m, m);
+    gram.topLeftCorner(kept, kept) =
+        take_block(gram_, places_in_gram({chosen.begin(), chosen.begin() + kept}), 0);
+    const ListedColumns listed(columns_, chosen, y_.size());
+    const ArrayView fresh = ArrayView(listed).middle_rows(kept, added);
+    add_product(1, ArrayView(listed).middle_rows(0, kept), fresh.transposed(),
+                gram.topRightCorner(kept, added));
+    add_row_gram(fresh, gram.bottomRightCorner(added, added));
+    mirror_upper(gram);
+    gram_ = std::move(gram);
+    std::ranges::fill(place_in_gram_, -1);
+    for (Index a = 0; a < m; ++a) place_in_gram_[chosen[a]] = a;
+  }
+
   void gather(Indices wanted) {
     constexpr Index kStep = 16;
     std::erase_if(wanted, [&](Index j) { return columns_[j] != nullptr; });
@@ -119,6 +180,9 @@ class OnDense final : public ResidualQuadratic {
   Vector roots_, y_, residuals_;
   std::vector<Matrix> store_;
   std::vector<const double*> columns_;
+  Matrix gram_;
+  Indices place_in_gram_;  // or -1
+  std::optional<BlockSweeps> sweeps_;
 };
 
 }  // namespace

@@ -20,33 +20,43 @@ class OnGram final : public Quadratic {
 
   Vector restart(const Vector& d) override {
     whole_ = at_zero_;
-    const auto by_feature = Matrix::Map(d.data(), gram_.rows(), noise_.rows());
-    add_product(-1, gram_, product(by_feature, noise_),
-                Matrix::Map(whole_.data(), gram_.rows(), noise_.rows()));
+    if (noise_.size() == 1) {
+      for (Index j = 0; j < d.size(); ++j)
+        if (d[j] != 0) add_scaled(-d[j] * noise_(0), &gram_(j, 0), d.size(), whole_.data());
+    } else {
+      const auto by_feature = Matrix::Map(d.data(), gram_.rows(), noise_.rows());
+      add_product(-1, gram_, product(by_feature, noise_),
+                  Matrix::Map(whole_.data(), gram_.rows(), noise_.rows()));
+    }
     if (penalty_)
       whole_ -= shift_ * penalty_->times(Matrix::Map(d.data(), d.size(), 1)).transpose();
     return whole_;
   }
 
   double focus(const Indices& working) override {
-    const Index m = std::ssize(working);
-    require_memory(3.0 * m * m, "the Gram matrix of the active coefficients", "use a larger l1");
-    block_ = uninitialised(m, m);
-    for (Index a = 0; a < m; ++a)
-      for (Index b = a; b < m; ++b) block_(a, b) = entry(working[a], working[b]);
-    mirror_upper(block_);
-    minus_gradient_ = take_columns(whole_, working);
-    return 2.0 * m * m;
+    sweeps_ = {block(working, 0), take_columns(whole_, working)};
+    return BlockSweeps::cost(working.size());
   }
 
-  double minus_gradient(Index place) const override { return minus_gradient_[place]; }
-  void move(Index place, double step) override {
-    add_scaled(-step, &block_(place, 0), minus_gradient_.size(), minus_gradient_.data());
+  double minus_gradient(Index place) const override { return sweeps_.minus_gradient[place]; }
+  void move(Index place, double step) override { sweeps_.move(place, step); }
+
+  // Both triangles are filled.
+  Matrix block(const Indices& chosen, Index first) override {
+    const Index m = std::ssize(chosen);
+    if (first == 0)
+      require_memory(3.0 * m * m, "the Gram matrix of the active coefficients", "use a larger l1");
+    if (!penalty_ && noise_.size() == 1 && noise_(0) == 1) return take_block(gram_, chosen, first);
+    Matrix found = uninitialised(m, m - first);
+    for (Index a = 0; a < m; ++a)
+      for (Index b = std::max(a, first); b < m; ++b)
+        found(a, b - first) = entry(chosen[a], chosen[b]);
+    mirror_upper(found.bottomRows(m - first));
+    return found;
   }
-  Matrix block(const Indices& places) const override {
-    return take_columns(take_rows(block_, places), places);
+  double block_cost(const Indices& chosen) const override {
+    return kTakingCost * chosen.size() * chosen.size();
   }
-  double block_cost(Index m) const override { return 8.0 * m * m; }
 
  private:
   double entry(Index i, Index j) const {
@@ -59,11 +69,19 @@ class OnGram final : public Quadratic {
   const Matrix &gram_, &noise_;
   const Penalty* penalty_;
   double shift_;
-  Vector at_zero_, whole_, minus_gradient_;
-  Matrix block_;
+  Vector at_zero_, whole_;
+  BlockSweeps sweeps_;
 };
 
 }  // namespace
+
+Matrix take_block(const Matrix& square, const Indices& chosen, Index first) {
+  const Index m = std::ssize(chosen);
+  Matrix found = uninitialised(m, m - first);
+  for (Index a = 0; a < m; ++a)
+    for (Index b = first; b < m; ++b) found(a, b - first) = square(chosen[a], chosen[b]);
+  return found;
+}
 
 std::unique_ptr<Quadratic> quadratic_on_gram(const Matrix& gram, const Matrix& noise,
                                              const Penalty* penalty, double shift,

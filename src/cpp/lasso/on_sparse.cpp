@@ -39,9 +39,7 @@ class OnSparse final : public ResidualQuadratic {
 
   double focus(const Indices& working) override {
     working_ = working;
-    n_entries_ = 0;
-    for (const Index j : working) n_entries_ += columns_.starts[j + 1] - columns_.starts[j];
-    return 64.0 * (n_entries_ + working.size());
+    return 64.0 * (n_entries(working) + working.size());
   }
 
   double minus_gradient(Index place) const override {
@@ -53,19 +51,20 @@ class OnSparse final : public ResidualQuadratic {
 
   void move(Index place, double step) override { move_column(working_[place], step); }
 
-  Matrix block(const Indices& places) const override {
-    Indices chosen;
-    for (const Index place : places) chosen.push_back(working_[place]);
+  Matrix block(const Indices& chosen, Index first) override {
     const Vector offset = take_columns(summary.offset, chosen);
     Matrix gram = zeros(offset.size(), offset.size());
     add_sparse_gram(columns_.pick(chosen).transposed(y_.size()), summary.weights, gram);
     add_product(-total(), offset.transpose(), offset, gram, Part::upper);
-    return gram;
+    if (first == 0) return gram;
+    return gram.rightCols(gram.cols() - first);
   }
 
-  double block_cost(Index m) const override {
-    return 16.0 * (double(m) * m + n_entries_ * (8 + n_entries_ / y_.size()));
+  double block_cost(const Indices& chosen) const override {
+    const double m = chosen.size(), entries = n_entries(chosen);
+    return 16.0 * (m * m + entries * (8 + entries / y_.size()));
   }
+  bool is_dense() const override { return false; }
 
   double misfit() const override {
     const auto weights = summary.weights.array();
@@ -79,6 +78,12 @@ class OnSparse final : public ResidualQuadratic {
  private:
   double total() const { return summary.of_targets.total_weight; }
 
+  double n_entries(const Indices& chosen) const {
+    double count = 0;
+    for (const Index j : chosen) count += columns_.starts[j + 1] - columns_.starts[j];
+    return count;
+  }
+
   void move_column(Index j, double step) {
     for (Index e = columns_.starts[j]; e < columns_.starts[j + 1]; ++e)
       residuals_[columns_.indices[e]] -=
@@ -89,7 +94,7 @@ class OnSparse final : public ResidualQuadratic {
   const Compressed& columns_;
   Matrix targets_;
   Vector y_, residuals_;
-  double residual_sum_ = 0, n_entries_ = 0;
+  double residual_sum_ = 0;
   Indices working_;
 };
 

@@ -1,6 +1,8 @@
 // The smooth part of the lasso's objective, as coordinate descent sees it.
 #pragma once
 
+#include "data/sparse_matrix.hpp"
+#include "linalg/row_operations.hpp"
 #include "model/penalty.hpp"
 #include "summary/data_rows.hpp"
 #include "summary/moments.hpp"
@@ -15,20 +17,38 @@ class Quadratic {
 
   // Goes to d, and returns all of c - Q d there, free of the drift of earlier moves.
   virtual Vector restart(const Vector& d) = 0;
-  // Until the next restart, coordinates are places in `working`. Returns the multiply-adds of a
-  // sweep.
+  // Follows a restart. Until the next, moves are of places in `working`. Returns the multiply-adds
+  // of a sweep.
   virtual double focus(const Indices& working) = 0;
   virtual double minus_gradient(Index place) const = 0;
   virtual void move(Index place, double step) = 0;
-  // The upper part of Q at these places, and what that costs.
-  virtual Matrix block(const Indices& places) const = 0;
-  virtual double block_cost(Index n_places) const = 0;
-  // The norm of the residuals, if they are kept.
+  // The upper part of Q at these coordinates, from column `first` on, and what that costs.
+  virtual Matrix block(const Indices& chosen, Index first) = 0;
+  virtual double block_cost(const Indices& chosen) const = 0;
+  // Whether a sweep costs as much as the entries of its block.
+  virtual bool is_dense() const { return true; }
+  // The norm of the residuals at the last restart, if they are known.
   virtual double misfit() const { return kNaN; }
 
   Vector diagonal;
   double constant = kNaN;  // NaN if unknown
 };
+
+// Sweeps on a block of Q, which keep the gradient there up to date.
+struct BlockSweeps {
+  void move(Index place, double step) {
+    add_scaled(-step, &block(place, 0), minus_gradient.size(), minus_gradient.data());
+  }
+  static double cost(double size) { return 2 * size * size; }
+
+  Matrix block;
+  Vector minus_gradient;
+};
+
+// The entries of a square matrix at these rows and columns, from column `first` on.
+Matrix take_block(const Matrix& square, const Indices& chosen, Index first);
+// The multiply-adds that take as long as that does for each entry.
+inline constexpr double kTakingCost = 8;
 
 // Q = A (Kronecker) G + shift * penalty, for `gram` = A in full and `noise` = G. All must outlive
 // it.
@@ -48,5 +68,9 @@ class ResidualQuadratic : public Quadratic {
 // `rows` must outlive it. Null if no row has a weight.
 std::unique_ptr<ResidualQuadratic> quadratic_on_dense(const DataRows& rows, bool centre);
 std::unique_ptr<ResidualQuadratic> quadratic_on_sparse(const DataRows& rows, bool centre);
+inline std::unique_ptr<ResidualQuadratic> quadratic_on_residuals(const DataRows& rows,
+                                                                 bool centre) {
+  return (sparse_of(rows.data().x) ? quadratic_on_sparse : quadratic_on_dense)(rows, centre);
+}
 
 }  // namespace ridgekit
