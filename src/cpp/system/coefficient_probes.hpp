@@ -9,6 +9,9 @@ namespace ridgekit {
 // Probes of the coefficients on the scale of their columns, and of the fitted values.
 class CoefficientProbes {
  public:
+  // In this order. The bound on the coefficients is the looser of the two, so it needs fewer.
+  static constexpr Index kOfScaled = 16, kOfFitted = 24, kCount = kOfScaled + kOfFitted;
+
   // Reads X once more. The moments need no products.
   CoefficientProbes(const DataRows& rows, const Moments& moments);
 

@@ -1,0 +1,221 @@
+#include "system/many_tall.hpp"
+
+#include <bit>
+
+#include "data/subset.hpp"
+#include "factor/cholesky_factor.hpp"
+#include "linalg/probes.hpp"
+#include "linalg/product.hpp"
+#include "linalg/tile.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "system/coefficient_probes.hpp"
+#include "system/system.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Up to this condition, the inverse of float32 sums is within a few percent of the true one, which
+// is enough to measure errors by. It also puts the rank beyond doubt.
+constexpr double kSingleSumsLimit = 1e5;
+// Sums of kNarrowDepth terms keep the promise for any target up to this magnification of their
+// rounding. Shorter sums bear more, down to a length at which they are still quick.
+constexpr double kMostMagnification = 1.6;
+constexpr Index kShortestSum = 64;
+
+// In float32 multiply-adds: converting a value, and its probes.
+constexpr double kConversionCost = 30, kProbeCost = 2 * CoefficientProbes::kCount;
+// The share of the float64 route's cost up to which this one is worth its risk.
+constexpr double kMostCostShare = 0.85;
+
+// The rows of X that are converted together, and the widest strip of targets for a thread.
+constexpr Index kBatchRows = 8 * kNarrowDepth, kTallStrip = 240, kConvertedRows = 64;
+
+bool suits_tall_route(const DataRows& rows, const Problems& problems) {
+  const Data& data = rows.data();
+  const double p = rows.n_features, k = problems.size(), products = p * (p / 2 + k);
+  return data.x.type == ScalarType::float32 && !data.x.lazy && !data.omit_nan &&
+         products + (kConversionCost + kProbeCost) * (2 * p + k) <
+             kMostCostShare * (2 * products + kConversionCost * (p + k)) &&
+         rows.n_rows > p && rows.targets().empty() && problems.targets.empty() &&
+         problems.rotation.size() == 0 && problems.prior_mean.size() == 0 &&
+         (problems.shifts.array() == problems.shifts[0]).all() &&
+         fits_in_memory(p * (3 * p + 2 * k + kBatchRows));
+}
+
+// The rows sqrt(weight) (x - mean), a batch at a time in float32.
+class CentredBatches {
+ public:
+  CentredBatches(const DataRows& rows, const Moments& moments)
+      : roots(rows.all_weights().cwiseSqrt()),
+        n_parts(threads_for(32.0 * std::min(kBatchRows, rows.n_rows) * rows.n_features)),
+        x_(rows.data().x),
+        mean_(moments.mean().head(x_.cols)),
+        // An odd number of cache lines keeps the rows in different cache sets.
+        batch_(std::min(kBatchRows, x_.rows), round_up(x_.cols, 32) + 16) {}
+
+  // Calls see(part, place in the batch, rows) on the threads for the float64 rows of each batch,
+  // and then use(first row, batch).
+  void for_each(FunctionRef<void(Index, Index, ConstMatrixRef)> see,
+                FunctionRef<void(Index, const ArrayView&)> use) {
+    for (Index top = 0; top < x_.rows; top += kBatchRows) {
+      check_interrupt();
+      const Index height = std::min(kBatchRows, x_.rows - top);
+      parallel_ranges(height, kConvertedRows, n_parts, [&](Index part, Index begin, Index end) {
+        Matrix buffer(kConvertedRows, x_.cols);
+        for (Index first = begin; first < end; first += kConvertedRows) {
+          auto block = buffer.topRows(std::min(kConvertedRows, end - first));
+          read(x_, top + first, mean_, block);
+          ArrayView(block).copy_to(&batch_(first, 0), batch_.cols());
+          see(part, first, block);
+        }
+      });
+      use(top, batch_.topLeftCorner(height, x_.cols));
+    }
+  }
+
+  // Weighted rows of any array about a point, from row `first`.
+  void read(const ArrayView& from, Index first, Eigen::Ref<const Vector> origin,
+            MatrixRef block) const {
+    from.middle_rows(first, block.rows()).copy_to(block.data(), block.outerStride());
+    for (Index i = 0; i < block.rows(); ++i)
+      block.row(i) = roots[first + i] * (block.row(i) - origin);
+  }
+
+  const Vector roots;
+  const Index n_parts;
+
+ private:
+  const ArrayView x_;
+  const Vector mean_;
+  MatrixOf<float> batch_;
+};
+
+// A point near the mean of Y, which is exact for a constant target.
+Vector origin_of_targets(const ArrayView& y, const Vector& roots) {
+  const Vector weights = roots.head(std::min(y.rows, kConvertedRows)).cwiseAbs2();
+  Index heaviest;
+  if (weights.maxCoeff(&heaviest) == 0) return Vector::Zero(y.cols);
+  const Matrix top = y.middle_rows(0, weights.size()).to_matrix();
+  return top.row(heaviest) +
+         product(weights, Matrix(top.rowwise() - top.row(heaviest))) / weights.sum();
+}
+
+struct TargetSums {
+  Matrix cross;       // X'Y, from float32 products
+  Vector mean;        // of Y
+  Matrix of_x, of_y;  // the probes of X'X and X'Y, in float64
+};
+
+// `directions` has a column for each probe, and `length` is that of the float32 sums.
+TargetSums sum_targets(const DataRows& rows, CentredBatches& batches, const Matrix& directions,
+                       Index length, bool centre) {
+  const ArrayView& y = rows.data().y;
+  const Index p = rows.n_features, k = y.cols, n_probes = directions.cols();
+  const Vector origin = centre ? origin_of_targets(y, batches.roots) : Vector::Zero(k);
+  TargetSums sums{zeros(p, k), Vector::Zero(k), Matrix::Zero(n_probes, p), zeros(n_probes, k)};
+  std::vector<Matrix> parts(batches.n_parts, sums.of_x);
+  Matrix images(kBatchRows, n_probes);
+  const auto probe_rows = [&](Index part, Index first, ConstMatrixRef block) {
+    auto own = images.middleRows(first, block.rows());
+    own.setZero();
+    add_product(1, block, directions, own);
+    add_product(1, own.transpose(), block, parts[part]);
+  };
+  const Index n_threads = threads_for(double(kBatchRows) * p * k),
+              n_strips = round_up(ceil_div(k, kTallStrip), n_threads),
+              width = round_up(ceil_div(k, n_strips), kTileColsOf<float>);
+  batches.for_each(probe_rows, [&](Index top, const ArrayView& batch) {
+    parallel_for(ceil_div(k, width), n_threads, [&](Index strip) {
+      const Index left = strip * width, count = std::min(width, k - left);
+      Matrix buffer(length, count);
+      for (Index first = 0; first < batch.rows; first += length) {
+        auto block = buffer.topRows(std::min(length, batch.rows - first));
+        batches.read(y.block(0, left, y.rows, count), top + first, origin.segment(left, count),
+                     block);
+        add_product(1, batch.middle_rows(first, block.rows()).transposed(), block,
+                    sums.cross.middleCols(left, count), Part::whole, nullptr, Precision::float32);
+        add_product(1, images.middleRows(first, block.rows()).transpose(), block,
+                    sums.of_y.middleCols(left, count));
+        for (Index i = 0; centre && i < block.rows(); ++i)
+          sums.mean.segment(left, count) += batches.roots[top + first + i] * block.row(i);
+      }
+    });
+  });
+  for (const Matrix& part : parts) sums.of_x += part;
+  sums.mean = origin + sums.mean / batches.roots.squaredNorm();
+  return sums;
+}
+
+// By how much the rounding of X'Y grows in the fitted values, relative to those of pure noise.
+double magnification(const Moments& moments, ConstMatrixRef directions) {
+  Matrix gram = moments.gram();
+  mirror_upper(gram);
+  return std::sqrt(product(Vector(gram.diagonal()), Matrix(directions.cwiseAbs2())).sum() /
+                   product(gram, directions).cwiseProduct(directions).sum());
+}
+
+}  // namespace
+
+std::optional<Solution> fit_many_tall(const DataRows& rows, const Semidefinite& prior,
+                                      const Problems& problems, bool fit_intercept) {
+  if (!suits_tall_route(rows, problems)) return {};
+  const Data& data = rows.data();
+  const Index p = rows.n_features, k = rows.n_targets;
+  const double shift = problems.shifts[0];
+  const Penalty penalty(prior);
+  Moments moments = summarise(DataRows({data.x, data.y.block(0, 0, rows.n_rows, 0), data.weights}),
+                              fit_intercept, Extent::none);
+  if (moments.n_samples == 0) return {};
+  CentredBatches batches(rows, moments);
+  moments.products = zeros(p, p);
+  batches.for_each([](Index, Index, ConstMatrixRef) {},
+                   [&](Index, const ArrayView& batch) {
+                     add_product(1, batch.transposed(), batch, moments.products, Part::upper,
+                                 nullptr, Precision::float32);
+                   });
+  // Where the squares have underflowed or overflowed, the diagonal shows it.
+  const Vector squares = moments.centred_squares().head(p);
+  if (!((moments.products.diagonal().transpose() - squares).array().abs() <=
+        squares.array() / kSingleSumsLimit)
+           .all())
+    return {};
+  const auto factor = CholeskyFactor::of(moments, penalty, shift, kSingleSumsLimit);
+  if (!factor) return {};
+
+  const CoefficientProbes probes(rows, moments);
+  Matrix directions = transpose_of(probes.matrix());
+  factor->solve(problems.shifts, directions);
+  const double excess = magnification(moments, directions.rightCols(CoefficientProbes::kOfFitted)) /
+                        kMostMagnification;
+  // A target that X explains has fitted values up to sqrt(n / p) times those of noise.
+  if (!(excess * excess < std::max(double(kNarrowDepth) / kShortestSum, 0.4 * rows.n_rows / p)))
+    return {};
+  const auto length = std::bit_floor(
+      size_t(std::clamp<double>(kNarrowDepth / (excess * excess), kShortestSum, kNarrowDepth)));
+  TargetSums sums = sum_targets(rows, batches, directions, length, fit_intercept);
+
+  Solution solution(0, k);
+  solution.coef = std::move(sums.cross);
+  factor->solve(problems.shifts, solution.coef);
+  sums.of_x += shift * penalty.times(directions).transpose();
+  add_product(-1, sums.of_x, solution.coef, sums.of_y);
+  const Indices doubtful = probes.doubtful(sums.of_y, probes.of(solution.coef));
+  if (std::ssize(doubtful) == k) return {};
+  if (fit_intercept) {
+    solution.intercept = sums.mean;
+    add_product(-1, Vector(moments.mean().head(p)), solution.coef, solution.intercept);
+  }
+  solution.methods = kCholesky | kFloat32;
+  solution.n_samples = {moments.n_samples};
+  if (doubtful.empty()) return solution;
+  // Among the others, a bad value would lose its position.
+  data.check_values(data.y, "Y");
+  const Subset others = Subset::of_targets(data, doubtful);
+  solution.put(solve_problems(DataRows(others.data), prior,
+                              {Vector::Constant(std::ssize(doubtful), shift)}, fit_intercept),
+               doubtful);
+  return solution;
+}
+
+}  // namespace ridgekit
