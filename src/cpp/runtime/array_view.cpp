@@ -230,7 +230,15 @@ void ArrayView::copy_to(float* out, Index out_stride) const {
 
 Matrix ArrayView::to_matrix() const {
   Matrix matrix = uninitialised(rows, cols);
-  copy_to(matrix.data(), cols);
+  // Most of a large copy's time goes to page faults, which threads can share.
+  constexpr Index kLeastSharedCopy = 1 << 19;
+  if (lazy || matrix.size() < kLeastSharedCopy) {
+    copy_to(matrix.data(), cols);
+    return matrix;
+  }
+  parallel_ranges(rows, 8, threads_for(8.0 * matrix.size()), [&](Index, Index begin, Index end) {
+    middle_rows(begin, end - begin).copy_to(matrix.data() + begin * cols, cols);
+  });
   return matrix;
 }
 

@@ -9,11 +9,15 @@
 #include <fstream>
 
 #include "runtime/control_group.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
 
 constexpr double kAlwaysFits = 16 << 20;  // bytes; asking the system costs more than a small fit
+
+// From this size on, the threads share the page faults of a new matrix.
+constexpr Index kLeastSharedValues = 1 << 19;
 
 double bytes_left() {
   const double page = sysconf(_SC_PAGESIZE);
@@ -60,7 +64,14 @@ Matrix uninitialised(Index rows, Index cols) {
 
 Matrix zeros(Index rows, Index cols) {
   Matrix matrix = uninitialised(rows, cols);
-  std::fill_n(matrix.data(), matrix.size(), 0.0);
+  if (matrix.size() < kLeastSharedValues) {
+    std::fill_n(matrix.data(), matrix.size(), 0.0);
+    return matrix;
+  }
+  parallel_ranges(matrix.size(), 1 << 12, threads_for(8.0 * matrix.size()),
+                  [&](Index, Index begin, Index end) {
+                    std::fill(matrix.data() + begin, matrix.data() + end, 0.0);
+                  });
   return matrix;
 }
 
