@@ -20,10 +20,12 @@ constexpr double kLeastImageShare = 1e-10;
 constexpr double kMostScratch = 3e7;
 // The condition up to which the dual's eigenvectors give held-out errors to nine digits.
 constexpr double kDeflatedLimit = 1e7;
+// The condition up to which the square of a block keeps the promise for float32 X with ease.
+constexpr double kSingleSquaredLimit = 1e8;
 // From this many shifts, eigenvectors cost less than a careful factor for each.
 constexpr Index kLeastDeflatedShifts = 3;
 // The rows or targets that are reduced or expanded at a time, so that their copies stay in cache.
-constexpr Index kReducedStrip = 48;
+constexpr Index kReducedStrip = 48, kSeenStrip = 120;
 // The bands of a row hold about this many terms for each eigenvalue, at most.
 constexpr double kMostBandTerms = 10;
 
@@ -49,24 +51,32 @@ std::vector<bool> rows_with_images(const FeatureRows& features, Index n) {
   return is_safe;
 }
 
-// The rotated targets less what the prior mean predicts, in the dual's coordinates.
-Matrix reduced_targets(const DataRows& rows, const FeatureRows& features, const Model& model) {
-  const auto reduce = [&](const DataRows& some, const Indices& targets) {
+// Each root times the rotated targets less what the prior mean predicts, in the dual's coordinates.
+std::vector<Matrix> seen_targets(const DataRows& rows, const FeatureRows& features,
+                                 const Model& model, const std::vector<Inverse>& inverses) {
+  std::vector<Matrix> seen;
+  for (const Inverse& inverse : inverses)
+    seen.push_back(zeros(inverse.root.rows(), rows.n_targets));
+  const auto add = [&](const DataRows& some, const Indices& targets, Index first) {
     const Problems once = problems_for(model, targets, Vector::Ones(1));
     AnchoredTargets anchored(some, features, once, model.fit_intercept);
     if (once.prior_mean.size()) add_product(-1, anchored.x, once.prior_mean, anchored.y);
-    return features.reduce_targets(anchored.y);
+    const Matrix reduced = features.reduce_targets(anchored.y);
+    for (size_t f = 0; f < seen.size(); ++f)
+      add_product(1, inverses[f].root, reduced, seen[f].middleCols(first, reduced.cols()));
   };
-  if (rows.n_targets <= kReducedStrip || !model.has_separate_targets() || model.prior_mean.size() ||
-      rows.data().omit_nan)
-    return reduce(rows, {});
-  Matrix reduced = uninitialised(features.n_features, rows.n_targets);
-  for_each_reduced_strip(rows.n_targets, rows.n_rows, [&](Range targets) {
-    reduced.middleCols(targets.first, targets.count) =
-        reduce(DataRows(with_targets(rows.data(), targets.first, targets.count)),
-               places_from(targets.first, targets.count));
+  const Index n_strips = ceil_div(rows.n_targets, kSeenStrip),
+              n_threads = threads_for(double(inverses[0].root.size()) * rows.n_targets);
+  if (n_strips < 2 * n_threads || !model.has_separate_targets() || model.prior_mean.size() ||
+      rows.data().omit_nan) {
+    add(rows, {}, 0);
+    return seen;
+  }
+  parallel_for(n_strips, n_threads, [&](Index strip) {
+    const Index first = strip * kSeenStrip, count = std::min(kSeenStrip, rows.n_targets - first);
+    add(DataRows(with_targets(rows.data(), first, count)), places_from(first, count), first);
   });
-  return reduced;
+  return seen;
 }
 
 Matrix expanded_root(const FeatureRows& features, const Matrix& root, Index n) {
@@ -112,6 +122,30 @@ std::vector<Inverse> deflated_inverse(const Moments& moments, const Vector& shif
   return found;
 }
 
+// The inverse of a block, from its upper part. Empty if that would lose digits.
+Matrix inverse_gain(Matrix block) {
+  if (!(factorise_scaled(block, kVarianceLimit) <= kVarianceLimit)) return {};
+  const Matrix root = inverse_transposed(block);
+  block.setZero();
+  add_product(1, root.transpose(), root, block, Part::upper);
+  mirror_upper(block);
+  return block;
+}
+
+// A lower triangular L with |L z|^2 = e' W e for the errors e = block^-1 z, which takes half the
+// work to apply. It squares the block's condition, and is empty where that passes the limit.
+Matrix triangular_gain(Matrix block, const Vector& weights, double limit) {
+  mirror_upper(block);
+  const double unit = block.diagonal().maxCoeff();
+  block *= (weights.cwiseSqrt() * unit).cwiseInverse().asDiagonal();
+  Matrix squared = zeros(block.rows(), block.rows());
+  add_product(1, block, block.transpose(), squared, Part::upper);
+  if (!(factorise_scaled(squared, limit) <= limit)) return {};
+  Matrix gain = inverse_transposed(squared);
+  gain /= unit;
+  return gain;
+}
+
 bool refits_in_basis(const DataRows& rows, const FeatureRows& features, const Model& model) {
   return suits_many_targets(rows, features, problems_for(model, {}, Vector::Ones(1)));
 }
@@ -136,7 +170,8 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
   if (inverses.empty()) inverses = reduced->inverses(grid.shifts);
   if (std::ranges::any_of(inverses, [](const Inverse& one) { return one.null.rows() > 0; }))
     return {};
-  Expansion expansion(grid, std::move(inverses), reduced_targets(rows, features, model));
+  std::vector<Matrix> seen = seen_targets(rows, features, model, inverses);
+  Expansion expansion = Expansion::of_seen(grid, std::move(inverses), std::move(seen));
   Expansion::Along by_sample;
   for (Inverse& inverse : expansion.inverses) {
     by_sample.push_back(expanded_root(features, inverse.root, rows.n_rows));
@@ -206,20 +241,31 @@ bool DualForm::leave_many_out(const Expansion::Along& along, const Indices& plac
   const Range scales = sums.scales;
   const Index m = along[0].rows(), side = along[0].cols();
   if (!suits_many_errors(expansion_, sums) || 2 * grid.n_targets() < m ||
-      !fits_in_memory(m * (2.0 * scales.count * m + kMostBandTerms * side)))
+      !fits_in_memory(m * (3.0 * scales.count * m + kMostBandTerms * side)))
     return false;
-  std::vector<Matrix> gains(scales.count);
-  parallel_for(scales.count, threads_for(double(scales.count) * m * m * side), [&](Index s) {
-    Matrix block = expansion_.products(along, grid.place(scales.first + s, 0));
-    if (!(factorise_scaled(block, kVarianceLimit) <= kVarianceLimit)) return;
-    const Matrix root = inverse_transposed(block);
-    block.setZero();
-    add_product(1, root.transpose(), root, block, Part::upper);
-    mirror_upper(block);
-    gains[s] = std::move(block);
-  });
-  if (std::ranges::any_of(gains, [](const Matrix& one) { return one.size() == 0; })) return false;
-  add_many_errors(expansion_, {along, places, {}, {}, std::move(gains)}, scales, sums);
+  Vector weights = Vector::Ones(m);
+  for (Index i = 0; i < m && !sums.rows.weights.empty(); ++i)
+    weights[i] = sums.rows.weights(places[i], 0);
+  std::vector<Matrix> blocks(scales.count);
+  ErrorRule rule{along, places, {}, {}, blocks, sums.takes_squares()};
+  const auto find_gains = [&](FunctionRef<Matrix(Index)> gain) {
+    parallel_for(scales.count, threads_for(double(scales.count) * m * m * side),
+                 [&](Index s) { rule.block_gains[s] = gain(s); });
+    return std::ranges::all_of(rule.block_gains, &Matrix::size);
+  };
+  const auto block = [&](Index s) -> const Matrix& {
+    if (blocks[s].size() == 0)
+      blocks[s] = expansion_.products(along, grid.place(scales.first + s, 0));
+    return blocks[s];
+  };
+  const double limit = grid.precision == Precision::float32 ? kSingleSquaredLimit : kVarianceLimit;
+  rule.is_triangular = rule.is_triangular && find_gains([&](Index s) {
+                         return triangular_gain(block(s), weights, limit);
+                       });
+  if (!rule.is_triangular && !find_gains([&](Index s) { return inverse_gain(block(s)); }))
+    return false;
+  blocks.clear();
+  add_many_errors(expansion_, rule, scales, sums);
   return true;
 }
 

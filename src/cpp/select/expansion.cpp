@@ -59,6 +59,12 @@ Expansion::Expansion(const Grid& of, std::vector<Inverse> found, const Matrix& r
   }
 }
 
+Expansion Expansion::of_seen(const Grid& of, std::vector<Inverse> found, std::vector<Matrix> seen) {
+  Expansion expansion(of, std::move(found), {});
+  expansion.seen_ = std::move(seen);
+  return expansion;
+}
+
 bool Expansion::serves(Index scale) const {
   return std::ranges::all_of(grid.groups, [&](const Indices& group) {
     return served_[grid.place(scale, group[0])].inverse >= 0;
@@ -92,9 +98,21 @@ Matrix Expansion::shrunk(const Along& along, Index place) const {
 }
 
 Matrix Expansion::products(const Along& along, Index place) const {
-  const Matrix& rows = along[served_[place].inverse];
+  const auto [f, column] = served_[place];
+  const Matrix& rows = along[f];
+  const Vector variances = inverses[f].variances.col(column);
   Matrix found = zeros(rows.rows(), rows.rows());
-  add_product(1, shrunk(along, place), rows.transpose(), found, Part::upper);
+  // In stretches that stay in cache.
+  const Index step = ceil_div(rows.cols(), ceil_div(rows.cols(), kNarrowDepth));
+  Matrix shrunk(rows.rows(), step);
+  for (Index first = 0; first < rows.cols(); first += step) {
+    const Index count = std::min(step, rows.cols() - first);
+    for (Index i = 0; i < rows.rows(); ++i)
+      shrunk.row(i).head(count) =
+          rows.row(i).segment(first, count).cwiseProduct(variances.segment(first, count));
+    add_product(1, shrunk.leftCols(count), rows.middleCols(first, count).transpose(), found,
+                Part::upper);
+  }
   return found;
 }
 

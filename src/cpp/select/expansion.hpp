@@ -46,6 +46,9 @@ class Expansion {
   // The inverses have columns among the grid's shifts, and `right` a column for each rotated
   // target. Without one, only the functions of X may be used. The grid must outlive this.
   Expansion(const Grid& grid, std::vector<Inverse> inverses, const Matrix& right);
+  // From F B for each inverse.
+  static Expansion of_seen(const Grid& grid, std::vector<Inverse> inverses,
+                           std::vector<Matrix> seen);
 
   bool serves(Index scale) const;
   Along along(const ArrayView& rows) const;

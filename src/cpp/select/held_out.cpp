@@ -62,6 +62,12 @@ void HeldOut::add_targets(Index first_row, Index scale, Range targets, ConstMatr
               errors);
 }
 
+void HeldOut::add_squares(Index scale, Range targets, const Vector& squares, double weight) {
+  const Range columns{columns_of({scale, 1}).first + targets.first, targets.count};
+  part(sums_, columns) += squares;
+  part(weights_, columns).array() += weight;
+}
+
 void HeldOut::add_columns(Index first_row, Range columns, Range targets, ConstMatrixRef errors) {
   const Index count = errors.rows();
   if (kept_)

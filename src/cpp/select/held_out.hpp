@@ -65,6 +65,10 @@ class HeldOut {
   void add(Index first_row, Range scales, ConstMatrixRef errors);
   // The same for some targets at one scale, which share their weights. Not for an accuracy.
   void add_targets(Index first_row, Index scale, Range targets, ConstMatrixRef errors);
+  // Whether add_squares() may stand for it, with the weighted squares of some rows and their
+  // weight.
+  bool takes_squares() const { return !kept_ && sums_squares(); }
+  void add_squares(Index scale, Range targets, const Vector& squares, double weight);
   // Runs visit(first row, count, sums) on blocks of all the rows, each thread with its own sums.
   void add_blocks(double work_per_row, FunctionRef<void(Index, Index, HeldOut&)> visit,
                   Index most_rows = kScoredRows);

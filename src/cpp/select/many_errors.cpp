@@ -1,6 +1,7 @@
 #include "select/many_errors.hpp"
 
 #include "linalg/probes.hpp"
+#include "linalg/tile.hpp"
 #include "runtime/parallel.hpp"
 #include "select/variance_bands.hpp"
 
@@ -13,7 +14,7 @@ constexpr Index kLeastBandedTargets = 96, kLeastBandedSide = 48;
 constexpr Index kLeastSingleTargets = 192;
 
 // The rounding of variances in bands: for float64 X, for float32 X, and beside float32 products.
-constexpr double kBandTolerance = 1e-13, kSingleBandTolerance = 1e-8, kRoundedBandTolerance = 5e-7;
+constexpr double kBandTolerance = 1e-13, kSingleBandTolerance = 1e-8, kRoundedBandTolerance = 2e-6;
 
 // Sums of squared errors are promised to 1e-5, which holds if the errors themselves are within 5e-6
 // of their length. The probes must show half of that.
@@ -37,6 +38,7 @@ class ErrorPass {
     if (!rule.block_gains.empty())
       for (const Index scale : scales_)
         block_gains_.push_back(rule.block_gains[scale - first_scale].cast<Scalar>());
+    weigh_rows();
     if (kIsRounded) prepare_probes(first_scale);
   }
 
@@ -56,13 +58,20 @@ class ErrorPass {
       if (!std::ranges::binary_search(wanted, scales_[s])) continue;
       const ArrayView fits(&all_fits(s, 0), errors.rows(), targets.count, kStripTargets, 1);
       Matrix misses = errors_from(s, fits, y, errors);
+      const Vector squares = kIsRounded || rule_.is_triangular ? squares_of(errors) : Vector();
       if (kIsRounded) {
         misses -= exact.middleRows(s * kErrorProbes, kErrorProbes);
-        if (!(column_squares(misses).array() <= allowed_squares(errors, held_out).array()).all() ||
-            !misses.allFinite()) {
+        const Vector allowed =
+            kProbedErrorShare * kProbedErrorShare *
+            (held_out.size() ? squares.cwiseMin(correlated_squares(errors, held_out)) : squares);
+        if (!(column_squares(misses).array() <= allowed.array()).all() || !allowed.allFinite()) {
           refused.push_back(scales_[s]);
           continue;
         }
+      }
+      if (rule_.is_triangular || (kIsRounded && sums_.takes_squares())) {
+        sums_.add_squares(scales_[s], targets, squares, total_weight_);
+        continue;
       }
       for_each_run(rule_.places, [&](Index position, Range run) {
         sums_.add_targets(run.first, scales_[s], targets, errors.middleRows(position, run.count));
@@ -89,13 +98,18 @@ class ErrorPass {
                           : values.block(0, targets.first, values.rows, targets.count).to_matrix();
   }
 
-  void prepare_probes(Index first_scale) {
+  void weigh_rows() {
     const Index m = along_.rows();
     weights_.setOnes(m);
     for (Index i = 0; i < m; ++i) {
       if (!sums_.rows.weights.empty()) weights_[i] = sums_.rows.weights(rule_.places[i], 0);
       if (rule_.row_gains.size() && rule_.row_gains.row(i).hasNaN()) weights_[i] = 0;
     }
+    total_weight_ = weights_.sum();
+    if (rule_.is_triangular) weights_.setOnes();
+  }
+
+  void prepare_probes(Index first_scale) {
     probes_of_errors_ = probes_of_diagonal(weights_.cwiseSqrt(), kErrorProbes);
     probes_of_fits_ = probes_of_errors_.replicate(std::ssize(scales_), 1);
     for (Index s = 0; s < std::ssize(scales_); ++s) {
@@ -110,12 +124,27 @@ class ErrorPass {
       probes_of_seen_.row(row).array() *= variances_.row(row / kErrorProbes).array();
   }
 
+  // The fits lie as a tile reads them, so they need no packing.
+  void multiply(const MatrixOf<Scalar>& gains, const Scalar* fits, Matrix& errors) const {
+    const Index m = errors.rows(), k = errors.cols();
+    errors.setZero();
+    for (Index i = 0; i < m; i += kTileRows) {
+      const Index height = std::min<Index>(kTileRows, m - i),
+                  length = rule_.is_triangular ? i + height : m,
+                  step = ceil_div(length, ceil_div(length, kNarrowDepth));
+      for (Index l = 0; l < length; l += step)
+        for (Index j = 0; j < k; j += kTileColsOf<Scalar>)
+          add_tile(1,
+                   TileFactors<Scalar>{&gains(i, l), m, 1, fits + l * kStripTargets + j,
+                                       kStripTargets, std::min(step, length - l)},
+                   height, std::min<Index>(kTileColsOf<Scalar>, k - j), &errors(i, j), k);
+    }
+  }
+
   // Fills `errors`. In float32 it returns the probes of the fits times their gains.
   Matrix errors_from(Index s, const ArrayView& fits, const Matrix& y, Matrix& errors) const {
     if (!block_gains_.empty()) {
-      errors.setZero();
-      add_product(1, block_gains_[s], fits, errors, Part::whole, nullptr,
-                  kIsRounded ? Precision::float32 : Precision::float64);
+      multiply(block_gains_[s], reinterpret_cast<const Scalar*>(fits.data), errors);
       return kIsRounded ? product(probes_of_errors_, errors) : Matrix();
     }
     fits.copy_to(errors.data(), errors.cols());
@@ -143,24 +172,23 @@ class ErrorPass {
     return y.rowwise() - y.row(0);
   }
 
-  // A correlation looks at the predictions, which a large alpha leaves far smaller than the errors.
-  // Rounding has no direction, so its effect on one falls with the root of the rows.
-  Vector allowed_squares(const Matrix& errors, const Matrix& y) const {
+  Vector squares_of(const Matrix& errors) const {
     Vector squares = Vector::Zero(errors.cols());
     for (Index i = 0; i < errors.rows(); ++i)
       if (weights_[i] > 0) squares += weights_[i] * errors.row(i).cwiseAbs2();
-    if (y.size()) {
-      Vector totals = Vector::Zero(errors.cols()), spreads = totals;
-      for (Index i = 0; i < errors.rows(); ++i)
-        if (weights_[i] > 0) totals += weights_[i] * (y.row(i) - errors.row(i));
-      const double weight = weights_.sum(), n_rows = weight / weights_.maxCoeff();
-      const Vector means = totals / weight;
-      for (Index i = 0; i < errors.rows(); ++i)
-        if (weights_[i] > 0)
-          spreads += weights_[i] * (y.row(i) - errors.row(i) - means).cwiseAbs2();
-      squares = squares.cwiseMin(n_rows * spreads);
-    }
-    return kProbedErrorShare * kProbedErrorShare * squares;
+    return squares;
+  }
+
+  // A correlation looks at the predictions, which a large alpha leaves far smaller than the errors.
+  // Rounding has no direction, so its effect on one falls with the root of the rows.
+  Vector correlated_squares(const Matrix& errors, const Matrix& y) const {
+    if (total_weight_ == 0) return Vector::Zero(errors.cols());
+    Matrix predicted = y - errors;
+    Vector means = Vector::Zero(errors.cols());
+    for (Index i = 0; i < errors.rows(); ++i)
+      if (weights_[i] > 0) means += weights_[i] / total_weight_ * predicted.row(i);
+    for (Index i = 0; i < errors.rows(); ++i) predicted.row(i) -= means;
+    return total_weight_ / weights_.maxCoeff() * squares_of(predicted);
   }
 
   const ErrorRule& rule_;
@@ -169,7 +197,8 @@ class ErrorPass {
   const Matrix &seen_, &along_, variances_;
   const BandedFits<Scalar> fits_;
   std::vector<MatrixOf<Scalar>> block_gains_;
-  Vector weights_;
+  Vector weights_;  // of the rows that the gains give
+  double total_weight_;
   // The same probes at three stages. The last two have a block of rows for each scale.
   Matrix probes_of_errors_, probes_of_fits_, probes_of_seen_;
 };

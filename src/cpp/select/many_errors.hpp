@@ -16,6 +16,9 @@ struct ErrorRule {
   Matrix row_gains{};
   // In their place, a square matrix for each scale of the call.
   std::vector<Matrix> block_gains{};
+  // Then those are lower triangular, and give only a rotation of the errors times the roots of
+  // their weights, which is enough for sums of squares.
+  bool is_triangular = false;
 };
 
 // The places of `count` rows from `first`.

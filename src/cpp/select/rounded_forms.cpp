@@ -1,6 +1,7 @@
 #include "select/rounded_forms.hpp"
 
 #include "linalg/probes.hpp"
+#include "linalg/tile.hpp"
 
 namespace ridgekit {
 namespace {
@@ -29,20 +30,25 @@ RoundedForms::RoundedForms(const Expansion& expansion) : expansion_(expansion) {
   const Inverse& inverse = expansion.inverses[0];
   const Vector greatest = inverse.variances.rowwise().maxCoeff();
   const Matrix directions = transpose_of(inverse.root) * greatest.cwiseSqrt().asDiagonal();
-  directions_ = directions.cast<float>();
-  shares_ = (greatest.cwiseInverse().asDiagonal() * inverse.variances).cast<float>();
-  probes_of_image_ =
-      transpose_of(probes_of_diagonal(Vector::Ones(greatest.size()), kLeverageProbes))
-          .cast<float>();
-  probes_of_row_ = product(directions, probes_of_image_);
+  // Zeros pad the images to whole registers.
+  const Index size = greatest.size(), padded = round_up(size, kLanesOf<float>);
+  directions_.setZero(directions.rows(), padded);
+  directions_.leftCols(size) = directions.cast<float>();
+  shares_.setZero(padded, inverse.variances.cols());
+  shares_.topRows(size) = (greatest.cwiseInverse().asDiagonal() * inverse.variances).cast<float>();
+  probes_of_image_ = probes_of_diagonal(Vector::Ones(padded), kLeverageProbes).cast<float>();
+  probes_of_row_ = product(directions, probes_of_image_.leftCols(size).transpose());
 }
 
 Matrix RoundedForms::forms(ConstMatrixRef rows, const Vector& weights) const {
   MatrixOf<float> images = MatrixOf<float>::Zero(rows.rows(), directions_.cols());
   add_product(1, rows, directions_, images);
   Matrix misses = product(rows, probes_of_row_);
-  add_product(-1, images, probes_of_image_, misses, Part::whole, nullptr, Precision::float32);
-  images = images.cwiseAbs2();
+  for (Index i = 0; i < rows.rows(); ++i) {
+    for (Index probe = 0; probe < kLeverageProbes; ++probe)
+      misses(i, probe) -= images.row(i).dot(probes_of_image_.row(probe));
+    images.row(i) = images.row(i).cwiseAbs2();
+  }
   Matrix found = product(images, shares_, Precision::float32);
   Indices doubtful;
   for (Index i = 0; i < rows.rows(); ++i) {
