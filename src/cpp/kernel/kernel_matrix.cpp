@@ -109,20 +109,17 @@ void KernelMatrix::distances_by_products(Index row, Index col, MatrixRef out) co
   ridgekit::add_product(-2, centred, z_.middleCols(col, out.cols()), out);
   for (Index i = 0; i < out.rows(); ++i) {
     const double own = centred.row(i).squaredNorm();
-    double* const distances = &out(i, 0);
-    const double* const others = z_squares_.data() + col;
-    Index n_cancelled = 0;
-    for (Index j = 0; j < out.cols(); ++j)
-      n_cancelled += !((distances[j] += own + others[j]) > kLeastDistanceShare * (own + others[j]));
-    if (n_cancelled) given = x_.middle_rows(row + i, 1).to_matrix();
-    for (Index j = 0; n_cancelled && j < out.cols(); ++j) {
-      if (distances[j] > kLeastDistanceShare * (own + others[j])) continue;
-      distances[j] = float_rows_.size()
-                         ? (given - float_rows_.row(col + j).cast<double>()).squaredNorm()
-                         : (given - double_rows_.row(col + j)).squaredNorm();
-      --n_cancelled;
+    const auto terms = own + z_squares_.segment(col, out.cols()).array();
+    out.row(i).array() += terms;
+    if (!((out.row(i).array() - kLeastDistanceShare * terms).minCoeff<Eigen::PropagateNaN>() > 0)) {
+      given = x_.middle_rows(row + i, 1).to_matrix();
+      for (Index j = 0; j < out.cols(); ++j)
+        if (!(out(i, j) > kLeastDistanceShare * terms[j]))
+          out(i, j) = float_rows_.size()
+                          ? (given - float_rows_.row(col + j).cast<double>()).squaredNorm()
+                          : (given - double_rows_.row(col + j)).squaredNorm();
     }
-    exponentiate_distances(function_.gamma, least_exponent_, distances, out.cols());
+    exponentiate_distances(function_.gamma, least_exponent_, &out(i, 0), out.cols());
   }
 }
 

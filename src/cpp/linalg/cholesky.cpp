@@ -49,9 +49,18 @@ double scaled_norm(ConstMatrixRef a, const Vector& scales) {
 void solve_panel(ConstMatrixRef pivots, MatrixRef panel) { solve_upper_transposed(pivots, panel); }
 
 void drop_faint_entries(FloatMatrixRef block) {
-  for (Index i = 0; i < block.rows(); ++i)
-    for (float& value : std::span(&block(i, 0), block.cols()))
-      value = std::abs(value) < kLeastFloatEntry ? 0 : value;
+  using Register = simd::Register<float>;
+  const auto kept = [](auto values) {
+    return (values < kLeastFloatEntry) & (values > -kLeastFloatEntry) ? decltype(values){} : values;
+  };
+  for (Index i = 0; i < block.rows(); ++i) {
+    float *at = &block(i, 0), *const end = at + block.cols();
+    for (; at + kLanesOf<float> <= end; at += kLanesOf<float>) {
+      const Register values = kept(simd::load_unconverted<Register>(at));
+      std::memcpy(at, &values, sizeof values);
+    }
+    for (; at < end; ++at) *at = kept(*at);
+  }
 }
 
 void solve_panel(ConstFloatMatrixRef pivots, FloatMatrixRef panel) {
