@@ -7,15 +7,22 @@ import peers
 import ridgekit as rk
 from case import Case, Race
 
-STACKED_UP_TO = 40  # features, up to which the products of their pairs are worth forming
+STACKED_UP_TO = 150  # features, up to which the products of their pairs are worth forming
 
 
-def stacked(X, Y, weights):
-    """Every target's Gram matrix from one product, then one stacked solve."""
+def stacked(X, Y, weights, block=1000):
+    """Every target's Gram matrix from products with the pairs of columns, and one stacked solve."""
     p = X.shape[1]
     i, j = np.triu_indices(p)
+    sums, pairs = 0, np.empty((len(i), min(block, len(X))))
+    for first in range(0, len(X), block):
+        columns = np.ascontiguousarray(X[first : first + block].T)
+        used = pairs[:, : columns.shape[1]]
+        for row, at in enumerate(np.flatnonzero(i == j)):
+            np.multiply(columns[row], columns[row:], out=used[at : at + p - row])
+        sums += used @ weights[first : first + block]
     grams = np.empty((Y.shape[1], p, p))
-    grams[:, i, j] = grams[:, j, i] = weights.T @ (X[:, i] * X[:, j])
+    grams[:, i, j] = grams[:, j, i] = sums.T
     grams += np.eye(p)
     return np.linalg.solve(grams, ((weights * Y).T @ X)[..., None])[..., 0].T
 
@@ -65,7 +72,7 @@ def gaps(rng, n, p, k, missing=0.1):
         return run
 
     forms = {"NumPy": less_missing_rows if n >= p else kernel_blocks}
-    forms |= {"NumPy, stacked": stacked} if p <= STACKED_UP_TO else {}
+    forms |= {"NumPy, stacked": stacked} if p <= min(n, STACKED_UP_TO) else {}
     return Race(
         lambda: rk.solve(X, Y, 1.0, nan_policy="omit").coef,
         {name: peer(form) for name, form in forms.items()},
@@ -74,11 +81,8 @@ def gaps(rng, n, p, k, missing=0.1):
 
 def own_weights(rng, n, p, k):
     (X, Y), weights = data.regression(rng, n, p, k), data.weights(rng, (n, k))
-    if n < p:
-        forms = {"NumPy": kernel_diagonals}
-    else:
-        forms = {"NumPy, stacked": stacked} if p <= 4 * STACKED_UP_TO else {}
-        forms |= {"NumPy": each_weighted} if k < p else {}
+    forms = {"NumPy": each_weighted if n >= p else kernel_diagonals}
+    forms |= {"NumPy, stacked": stacked} if p <= min(n, STACKED_UP_TO) else {}
     return Race(
         lambda: rk.solve(X, Y, 1.0, sample_weight=weights).coef,
         {name: lambda form=form: form(X, Y, weights) for name, form in forms.items()},

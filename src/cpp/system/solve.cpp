@@ -6,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "system/coupled.hpp"
+#include "system/own_rows.hpp"
 #include "system/primal.hpp"
 
 namespace ridgekit {
@@ -45,13 +46,9 @@ void rotate_back(const Model& model, const Vector& scales, System& system, Solut
 
 // Every target has data, or H ties it to one that has.
 Solution solve_observed(const Data& data, const Model& model, const Vector& scales) {
-  const std::vector<Indices> groups = separable_groups(data, model);
+  std::vector<Indices> groups = separable_groups(data, model);
   if (groups.empty()) return CoupledSystem(data, model, scales, Need::coefficients).solve();
-  if (groups.size() > 1)
-    return require_finite(solve_by_groups(data, groups, scales.size(), [&](const Indices& group) {
-      return solve_problems(DataRows(data, group), model.feature_prior,
-                            problems_for(model, group, scales), model.fit_intercept);
-    }));
+  if (groups.size() > 1) return solve_on_own_rows(data, model, scales, std::move(groups));
   const DataRows rows(data);
   const Problems problems = problems_for(model, {}, scales);
   const Plan route = plan(Job::of(rows, model.feature_prior, problems.shifts, Need::coefficients));

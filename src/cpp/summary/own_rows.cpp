@@ -1,0 +1,179 @@
+#include "summary/own_rows.hpp"
+
+#include "runtime/parallel.hpp"
+#include "runtime/simd.hpp"
+#include "summary/moments.hpp"
+
+namespace ridgekit {
+namespace {
+
+// An origin is the mean of about this many rows.
+constexpr Index kOriginRows = 16;
+constexpr Index kScannedValues = 4096;
+// Products of two values of X are formed before they are weighted, so a total weight must lie
+// within this factor of 1.
+constexpr double kWeightRange = 1e25;
+
+}  // namespace
+
+CommonRows::CommonRows(const Data& all, bool centre, Vector column_scales)
+    : LazyMatrix(all.n_samples(), all.n_features()),
+      data(all),
+      is_centred(centre),
+      scales(std::move(column_scales)),
+      origin(Vector::Zero(cols)),
+      weights(Vector::Ones(rows)) {
+  if (data.weights.cols == 1) {
+    data.check_weights();
+    data.weights.copy_to(weights.data(), 1);
+  }
+  if (data.omit_nan) drop_rows_with_nan();
+  if (!centre) return;
+  Vector row(cols);
+  Index count = 0;
+  for (Index i = 0; i < rows; ++i) {
+    if (weights[i] == 0) continue;
+    data.x.middle_rows(i, 1).copy_to(row.data(), cols);
+    origin += (row - origin) / double(++count);
+    i += rows / kOriginRows;
+  }
+}
+
+void CommonRows::drop_rows_with_nan() {
+  is_dropped_.resize(rows);
+  const Index step = round_up(ceil_div(kScannedValues, cols), simd::kLanes);
+  parallel_ranges(rows, step, threads_for(8.0 * rows * cols), [&](Index, Index begin, Index end) {
+    Matrix block(std::min(step, rows), cols);
+    for (Index first = begin; first < end; first += step) {
+      check_interrupt();
+      const Index count = std::min(step, end - first);
+      data.x.middle_rows(first, count).copy_to(block.data(), cols);
+      if (!has_non_finite(block.data(), count * cols)) continue;
+      for (Index i = 0; i < count; ++i) {
+        if (!has_non_finite(&block(i, 0), cols)) continue;
+        if (block.row(i).array().isInf().any()) data.check_all();
+        is_dropped_[first + i] = true;
+        weights[first + i] = 0;
+      }
+    }
+  });
+  if (std::ranges::count(is_dropped_, true) == 0) is_dropped_.clear();
+}
+
+void CommonRows::copy_block(Index row, Index col, MatrixRef out) const {
+  data.x.block(row, col, out.rows(), out.cols()).copy_to(out.data(), out.outerStride());
+  if (!is_centred && scales.size() == 0 && is_dropped_.empty()) return;
+  for (Index i = 0; i < out.rows(); ++i) {
+    if (is_centred) out.row(i) -= origin.segment(col, out.cols());
+    if (scales.size()) out.row(i).array() *= scales.segment(col, out.cols()).array();
+    if (!is_dropped_.empty() && is_dropped_[row + i]) out.row(i).setZero();
+  }
+}
+
+ArrayView CommonRows::view() const {
+  return is_centred || scales.size() || !is_dropped_.empty() ? ArrayView(*this) : data.x;
+}
+
+OwnTargets::OwnTargets(const CommonRows& rows, Indices targets)
+    : columns(std::move(targets)), origin(Vector::Zero(size())), rows_(rows) {
+  for (Index c = 0; c <= size(); ++c)
+    if (c == 0 || c == size() || columns[c] != columns[c - 1] + 1) run_starts_.push_back(c);
+  if (rows.is_centred) find_origin();
+}
+
+// Each target takes its mean over the first block of rows in which it has a weight.
+void OwnTargets::find_origin() {
+  Matrix weights(kOriginRows, size()), y(kOriginRows, size());
+  Vector found = Vector::Constant(size(), kNaN);
+  for (Index first = 0, left = size(); first < rows_.rows && left > 0; first += kOriginRows) {
+    check_interrupt();
+    const Index count = std::min(kOriginRows, rows_.rows - first);
+    read(first, weights.topRows(count), y.topRows(count));
+    const Vector totals = column_sums(weights.topRows(count)),
+                 sums = column_sums(weights.topRows(count).cwiseProduct(y.topRows(count)));
+    for (Index c = 0; c < size(); ++c)
+      if (std::isnan(found[c]) && totals[c] > 0) found[c] = sums[c] / totals[c];
+    left = found.array().isNaN().count();
+  }
+  origin = found;
+}
+
+void OwnTargets::copy_columns(const ArrayView& from, Index first, MatrixRef out) const {
+  for (size_t run = 0; run + 1 < run_starts_.size(); ++run) {
+    const Index start = run_starts_[run];
+    from.block(first, columns[start], out.rows(), run_starts_[run + 1] - start)
+        .copy_to(out.data() + start, out.outerStride());
+  }
+}
+
+void OwnTargets::announce(Index first, Index count, Lookahead& ahead) const {
+  const Data& data = rows_.data;
+  data.x.middle_rows(first, count).announce(ahead);
+  if (run_starts_.size() > 2) return;
+  data.y.block(first, columns[0], count, size()).announce(ahead);
+  if (data.weights.cols > 1) data.weights.block(first, columns[0], count, size()).announce(ahead);
+}
+
+void OwnTargets::read(Index first, MatrixRef weights, MatrixRef y) const {
+  using namespace simd;
+  const Data& data = rows_.data;
+  const bool has_entry_weights = data.weights.cols > 1, omits = data.omit_nan;
+  copy_columns(data.y, first, y);
+  if (has_entry_weights) copy_columns(data.weights, first, weights);
+  for (Index c = 0; c < size(); c += kLanes) {
+    const Index width = std::min<Index>(kLanes, size() - c);
+    const Vec centre = load_first(&origin[c], width);
+    for (Index i = 0; i < y.rows(); ++i) {
+      Vec value = load_first(&y(i, c), width), weight = splat(rows_.weights[first + i]);
+      if (has_entry_weights) weight *= load_first(&weights(i, c), width);
+      if (omits) {
+        weight = value == value ? weight : Vec{};
+        value = value == value ? value : centre;
+      }
+      store_first(&weights(i, c), weight, width);
+      store_first(&y(i, c), value - centre, width);
+    }
+  }
+}
+
+TargetTotals::TargetTotals(Index size)
+    : counts(Vector::Zero(simd::padded(size))), weights(counts), linear(counts), squares(counts) {}
+
+void TargetTotals::add(ConstMatrixRef entry_weights, ConstMatrixRef y) {
+  using namespace simd;
+  for (Index c = 0; c < y.cols(); c += kLanes) {
+    const Index width = std::min<Index>(kLanes, y.cols() - c);
+    Vec count{}, total{}, sum{}, square{};
+    for (Index i = 0; i < y.rows(); ++i) {
+      const Vec weight = load_first(entry_weights.row(i).data() + c, width),
+                value = load_first(y.row(i).data() + c, width);
+      count += weight > 0 ? splat(1) : Vec{};
+      total += weight;
+      sum += weight * value;
+      square = fma(weight * value, value, square);
+    }
+    store(&counts[c], load(&counts[c]) + count);
+    store(&weights[c], load(&weights[c]) + total);
+    store(&linear[c], load(&linear[c]) + sum);
+    store(&squares[c], load(&squares[c]) + square);
+  }
+}
+
+void TargetTotals::add(const TargetTotals& other) {
+  counts += other.counts;
+  weights += other.weights;
+  linear += other.linear;
+  squares += other.squares;
+}
+
+bool TargetTotals::is_near_mean(Index target) const {
+  return linear[target] / weights[target] * linear[target] <
+         (1 - 1 / kMostCancellation) * squares[target];
+}
+
+bool TargetTotals::is_in_range(Index target) const {
+  return weights[target] > 1 / kWeightRange && weights[target] < kWeightRange &&
+         squares[target] > kLeastSquare && squares[target] < kGreatestSquare;
+}
+
+}  // namespace ridgekit

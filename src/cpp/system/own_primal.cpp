@@ -1,0 +1,345 @@
+// The primal form for targets with their own rows: a Gram matrix for each, from shared passes.
+#include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+#include "summary/own_grams.hpp"
+#include "system/own_batch.hpp"
+
+namespace ridgekit {
+namespace {
+
+enum class GramRoute {
+  pairs,         // PairedGrams
+  narrow_pairs,  // the same in float32, as a preconditioner for refinement
+  downdates,  // the Gram matrix of all rows less that of the missing ones, or of the others alone
+};
+
+// Past this side the sums of the pairs leave the cache.
+constexpr Index kMostPairedSide = 200;
+// From this side on, float32 saves more than its two or three steps of refinement cost.
+constexpr Index kLeastNarrowSide = 56;
+// The relative error of sums of pairs in float32, the condition up to which that leaves a good
+// preconditioner, and the mean square below which they underflow.
+constexpr double kNarrowRounding = 1e-6, kNarrowLimit = 1e5, kLeastNarrowSquare = 1e-25;
+// Up to this many terms a System refines in double-double at no cost that matters.
+constexpr double kLeastSharedRefinement = 2e5;
+// The limits on the condition allow for the rounding of sums over this many rows.
+constexpr double kRowsOfPlainSums = 65536;
+constexpr Index kSampledEntries = 1024;
+
+struct OwnBlock {
+  Index part, first;
+  MatrixRef x, weights, y;
+  Lookahead& upcoming;
+};
+
+// What a thread reuses from one group to the next.
+struct GroupScratch {
+  PickedGrams grams;
+  Indices picks{};
+  Moments moments{};
+};
+
+class OwnPrimal final : public OwnForm {
+ public:
+  OwnPrimal(const Data& data, const Model& model, GramRoute route)
+      : OwnForm(data, model.fit_intercept),
+        penalty(model.feature_prior),
+        side(rows.cols + rows.is_centred),
+        route_(route) {
+    if (route != GramRoute::downdates) return;
+    for (Index i = 0; i < rows.rows; ++i)
+      if (rows.weights[i] > 0) usable.push_back(i);
+    PickedGrams(rows).find(usable, whole_gram);
+  }
+
+  void fit(OwnBatch& batch) const override;
+
+  const Penalty penalty;
+  const Index side;
+  // For downdates.
+  Indices usable;
+  Matrix whole_gram;
+
+ private:
+  GramRoute route_;
+};
+
+// Coefficients and gradients have a last row for the intercept, if there is one.
+class PrimalBatch {
+ public:
+  PrimalBatch(const OwnPrimal& form, OwnBatch& batch, GramRoute route)
+      : form_(form),
+        batch_(batch),
+        route_(route),
+        p_(form.rows.cols),
+        side_(form.side),
+        n_groups_(std::ssize(batch.groups)),
+        means_(Matrix::Zero(n_groups_, p_)),
+        scales_(n_groups_, p_) {}
+
+  // False if float32 does not do for some group.
+  bool fit() {
+    coef_ = route_ == GramRoute::narrow_pairs ? sum_rows<float>() : sum_rows<double>();
+    add_prior_pull(Matrix::Zero(p_, coef_.cols()), coef_);
+    if (!solve_groups()) return false;
+    Matrix step;
+    batch_.refine_together([&] { return propose(step); }, [&] { coef_ += step; });
+    batch_.solution.coef = coef_.topRows(p_);
+    if (side_ > p_) batch_.solution.intercept = coef_.row(p_);
+    return true;
+  }
+
+ private:
+  Index n_parts(double work_per_entry) const {
+    return threads_for(double(form_.rows.rows) * simd::padded(batch_.targets.size()) *
+                       (work_per_entry + 16));
+  }
+
+  void for_each_block(Index n_parts, FunctionRef<void(OwnBlock)> visit) const {
+    parallel_ranges(form_.rows.rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+      const Index height = std::min(kOwnBlockRows, end - begin), k = batch_.targets.size();
+      Matrix x = Matrix::Ones(height, side_), weights(height, simd::padded(k)),
+             y(height, simd::padded(k));
+      Lookahead upcoming;
+      for (Index first = begin; first < end; first += height) {
+        check_interrupt();
+        const Index count = std::min(height, end - first);
+        form_.rows.copy_block(first, 0, x.topLeftCorner(count, p_));
+        batch_.targets.read(first, weights.topLeftCorner(count, k), y.topLeftCorner(count, k));
+        upcoming.clear();
+        if (const Index next = first + count; next < end)
+          batch_.targets.announce(next, std::min(height, end - next), upcoming);
+        visit({part, first, x.topRows(count), weights.topLeftCorner(count, k),
+               y.topLeftCorner(count, k), upcoming});
+      }
+    });
+  }
+
+  // Returns X'MY, and notes what the Gram matrices need.
+  template <class Scalar>
+  Matrix sum_rows() {
+    const Index k = batch_.targets.size();
+    const bool has_pairs = route_ != GramRoute::downdates;
+    struct Sums {
+      TargetTotals totals;
+      Matrix cross;
+      PairedGrams<Scalar> pairs;
+    };
+    std::vector<Sums> parts;
+    for (Index left = n_parts(has_pairs ? side_ * side_ / 2.0 : side_); left > 0; --left)
+      parts.push_back(
+          {TargetTotals(k), zeros(side_, k), {has_pairs * side_, has_pairs * n_groups_}});
+    if (!has_pairs) is_present_.resize(n_groups_, form_.rows.rows);
+    Indices leaders;
+    for (const OwnBatch::Group& group : batch_.groups) leaders.push_back(group.start);
+    for_each_block(std::ssize(parts), [&](OwnBlock block) {
+      auto& [part, first, x, weights, y, upcoming] = block;
+      Sums& sums = parts[part];
+      sums.totals.add(weights, y);
+      y.array() *= weights.array();
+      add_product(1, x.transpose(), y, sums.cross, Part::whole, has_pairs ? nullptr : &upcoming);
+      if (!has_pairs) {
+        for (Index g = 0; g < n_groups_; ++g)
+          is_present_.row(g).segment(first, x.rows()) =
+              (weights.col(leaders[g]).transpose().array() > 0).template cast<char>();
+      } else if (n_groups_ == k) {
+        sums.pairs.add(x, weights, upcoming);
+      } else {
+        sums.pairs.add(x, take_columns(weights, leaders), upcoming);
+      }
+    });
+    for (size_t part = 1; part < parts.size(); ++part) {
+      parts[0].totals.add(parts[part].totals);
+      parts[0].cross += parts[part].cross;
+      parts[0].pairs.sums += parts[part].pairs.sums;
+    }
+    batch_.totals = std::move(parts[0].totals);
+    pairs_ = transpose_of(parts[0].pairs.sums);
+    return std::move(parts[0].cross);
+  }
+
+  // Sets the products about the origin, and the squares that their rounding is relative to.
+  void find_gram(Index g, GroupScratch& scratch) const {
+    auto& [grams, picks, moments] = scratch;
+    Matrix& gram = moments.products;
+    if (route_ != GramRoute::downdates) {
+      gram.resize(side_, side_);
+      for (Index i = 0, at = 0; i < side_; at += side_ - i++)
+        std::copy_n(&pairs_(g, at), side_ - i, &gram(i, i));
+      moments.summed_squares = gram.diagonal();
+      return;
+    }
+    const Indices& usable = form_.usable;
+    const bool subtracts = 2 * moments.n_samples > std::ssize(usable);
+    picks.resize(usable.size() + 1);
+    Index count = 0;
+    for (const Index i : usable) {
+      picks[count] = i;
+      count += is_present_(g, i) != subtracts;
+    }
+    grams.find(std::span(picks).first(count), gram);
+    moments.summed_squares = (subtracts ? form_.whole_gram : gram).diagonal();
+    if (subtracts) gram = form_.whole_gram - gram;
+  }
+
+  // False if the origin or the missing rows dwarf a column, or a sum is out of range.
+  bool find_moments(Index g, GroupScratch& scratch) {
+    Moments& moments = scratch.moments;
+    const OwnBatch::Group& group = batch_.groups[g];
+    if (!batch_.is_in_range(group)) return false;
+    moments.n_samples = Index(batch_.totals.counts[group.start]);
+    const double total = moments.total_weight = batch_.totals.weights[group.start];
+    find_gram(g, scratch);
+    Matrix& gram = moments.products;
+    moments.raw_squares = moments.summed_squares;
+    if (side_ > p_) {
+      if (!(moments.summed_squares[p_] < kMostCancellation * total)) return false;
+      means_.row(g) = gram.col(p_).head(p_).transpose() / total;
+      for (Index i = 0; i < p_; ++i) add_scaled(-gram(i, p_), &means_(g, i), p_ - i, &gram(i, i));
+      moments.raw_squares.head(p_) += total * (form_.rows.origin + means_.row(g)).cwiseAbs2();
+    }
+    const double least = route_ == GramRoute::narrow_pairs
+                             ? kLeastNarrowSquare * std::max<double>(total, moments.n_samples)
+                             : 0;
+    for (Index j = 0; j < p_; ++j) {
+      const double prior = group.shift * form_.penalty.diagonal(j), own = gram(j, j) + prior;
+      if (!(moments.summed_squares[j] + prior < kMostCancellation * own && own > least &&
+            moments.raw_squares[j] < kGreatestSquare))
+        return false;
+      scales_(g, j) = std::sqrt(moments.summed_squares[j]);
+    }
+    return true;
+  }
+
+  bool solve_groups() {
+    const bool is_narrow = route_ == GramRoute::narrow_pairs;
+    const double n = form_.rows.rows, growth = std::sqrt(std::max(n / kRowsOfPlainSums, 1.0));
+    const bool refines = n * p_ * batch_.targets.size() >= kLeastSharedRefinement;
+    const double limit =
+        is_narrow ? kNarrowLimit : (refines ? kRefinementLimit : kDirectLimit) / growth;
+    const double each = p_ * p_ * (p_ / 6.0 + 64) + (is_present_.size() ? n * p_ * p_ / 16 : 0);
+    const Index n_threads = threads_for(n_groups_ * each);
+    parallel_ranges(
+        n_groups_, 1, std::min(n_threads, n_groups_), [&](Index, Index begin, Index end) {
+          GroupScratch scratch{PickedGrams(form_.rows)};
+          scratch.moments.n_features = p_;
+          for (Index g = begin; g < end; ++g) {
+            OwnBatch::Group& group = batch_.groups[g];
+            auto factor =
+                find_moments(g, scratch)
+                    ? CholeskyFactor::of(scratch.moments, form_.penalty, group.shift, limit)
+                    : nullptr;
+            group.is_served = bool(factor);
+            group.factor.reset();
+            if (!factor) continue;
+            solve(g, *factor, coef_);
+            const double condition = factor->condition(group.shift) * growth;
+            group.contraction = condition * (is_narrow ? kNarrowRounding / growth : kEpsilon);
+            if (is_narrow || condition > kDirectLimit) group.factor = std::move(factor);
+          }
+        });
+    return !is_narrow || std::ranges::all_of(batch_.groups, [&](const OwnBatch::Group& group) {
+      return group.is_served || !batch_.is_in_range(group);
+    });
+  }
+
+  // From the group's columns of a gradient to its step, with the intercept eliminated.
+  void solve(Index g, const Factor& factor, Matrix& gradient) const {
+    const OwnBatch::Group& group = batch_.groups[g];
+    auto own = gradient.middleCols(group.start, group.size);
+    Matrix step = own.topRows(p_);
+    if (side_ > p_) step -= means_.row(g).transpose().lazyProduct(own.row(p_));
+    factor.solve({}, step);
+    own.topRows(p_) = step;
+    if (side_ > p_)
+      own.row(p_) =
+          own.row(p_) / batch_.totals.weights[group.start] - means_.row(g).lazyProduct(step);
+  }
+
+  void add_prior_pull(Matrix coef, Matrix& gradient) const {
+    if (batch_.prior_mean.size()) coef -= batch_.prior_mean;
+    coef = form_.penalty.times(coef);
+    for (const OwnBatch::Group& group : batch_.groups)
+      gradient.block(0, group.start, p_, group.size) -=
+          group.shift * coef.middleCols(group.start, group.size);
+  }
+
+  Vector propose(Matrix& step) const {
+    std::vector<Matrix> parts(n_parts(2.0 * side_), zeros(side_, coef_.cols()));
+    for_each_block(std::ssize(parts), [&](OwnBlock block) {
+      add_product(-1, block.x, coef_, block.y, Part::whole, &block.upcoming);
+      block.y.array() *= block.weights.array();
+      add_product(1, block.x.transpose(), block.y, parts[block.part]);
+    });
+    step = std::move(parts[0]);
+    for (size_t part = 1; part < parts.size(); ++part) step += parts[part];
+    add_prior_pull(coef_.topRows(p_), step);
+    Vector sizes = Vector::Zero(step.cols());
+    batch_.for_each_group(8.0 * p_ * step.size(), [&](Index g, OwnBatch::Group& group) {
+      if (!group.factor) return void(step.middleCols(group.start, group.size).setZero());
+      solve(g, *group.factor, step);
+      for (Index c = group.start; c < group.start + group.size; ++c) {
+        const auto size = [&](const Matrix& of) {
+          return of.col(c).head(p_).transpose().cwiseProduct(scales_.row(g)).norm();
+        };
+        sizes[c] = size(step) / (size(coef_) + std::numeric_limits<double>::min());
+      }
+    });
+    return sizes;
+  }
+
+  const OwnPrimal& form_;
+  OwnBatch& batch_;
+  const GramRoute route_;
+  const Index p_, side_, n_groups_;
+  Matrix coef_;
+  // These have a row for each group.
+  Matrix means_, scales_, pairs_;
+  MatrixOf<char> is_present_;
+};
+
+void OwnPrimal::fit(OwnBatch& batch) const {
+  if (!PrimalBatch(*this, batch, route_).fit()) PrimalBatch(*this, batch, GramRoute::pairs).fit();
+}
+
+// The share of the rows that a downdate reads, on average over a sample of the targets.
+double downdated_share(const Data& data) {
+  const Index n = data.n_samples(), k = data.n_targets();
+  const Index n_targets = std::min<Index>(k, 16), n_rows = std::min(n, kSampledEntries / n_targets);
+  double total = 0;
+  for (Index t = 0; t < n_targets; ++t) {
+    Index missing = 0;
+    for (Index i = 0; i < n_rows; ++i)
+      missing += std::isnan(data.y(i * n / n_rows, t * k / n_targets));
+    total += std::min(missing, n_rows - missing);
+  }
+  return total / (n_rows * n_targets);
+}
+
+}  // namespace
+
+// Costs are for one row, in multiply-adds at the rate of a large product, as measured.
+std::unique_ptr<OwnForm> OwnForm::primal(const Data& data, const Model& model, Index n_groups) {
+  constexpr double kReadCost = 24, kRowCost = 200, kScanCost = 40, kSystemCost = 1e5;
+  const double side = data.n_features() + model.fit_intercept, n_pairs = side * (side + 1) / 2;
+  const double gram = 1.2 * n_pairs + kReadCost * side + kRowCost;
+  const double apart = n_groups * (gram + kSystemCost / data.n_samples());
+  const bool is_narrow = side >= kLeastNarrowSide;
+  const double by_pairs =
+      side > kMostPairedSide
+          ? kInfinity
+          : n_pairs * (std::max<Index>(simd::padded(n_groups), 16) + 8) / (1 + is_narrow);
+  const double by_downdates =
+      data.weights.cols > 1 || by_pairs < gram + n_groups * kScanCost
+          ? kInfinity
+          : gram + n_groups * (kScanCost + downdated_share(data) * (gram + kRowCost));
+  if (apart < std::min(by_pairs, by_downdates)) return nullptr;
+  return std::make_unique<OwnPrimal>(data, model,
+                                     by_downdates < by_pairs ? GramRoute::downdates
+                                     : is_narrow             ? GramRoute::narrow_pairs
+                                                             : GramRoute::pairs);
+}
+
+}  // namespace ridgekit
