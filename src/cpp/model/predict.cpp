@@ -3,9 +3,10 @@
 #include <atomic>
 
 #include "linalg/product.hpp"
+#include "linalg/rounded_product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
-#include "runtime/simd.hpp"
+#include "runtime/short_rows.hpp"
 
 namespace ridgekit {
 namespace {
@@ -17,7 +18,7 @@ using simd::Vec;
 // than using them.
 constexpr Index kFewTargets = 2, kFewRows = 3;
 // More columns than this are too many streams for the processor to fetch ahead.
-constexpr Index kMostColumnStreams = 16;
+constexpr Index kMostColumnStreams = 16, kColumnBytesAhead = 2048;
 // The results of a block stay in the first cache level while they are checked and rounded.
 constexpr Index kBlockResults = 1024;
 
@@ -44,6 +45,7 @@ void predict_by_rows(const ArrayView x, const double* slopes, double intercept, 
   const Vec last = simd::load_first(slopes + whole, rest);
   const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
     const char* const rows = x.data + i * x.row_stride;
+    fetch_short_rows(rows, x.row_stride);
     Vec sums[kLanes] = {};
     for (Index j = 0; j < whole; j += kLanes) {
       const Vec slope = simd::load(slopes + j);
@@ -72,8 +74,10 @@ void predict_by_columns(const ArrayView x, const double* slopes, double intercep
   const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
     const char* column = x.data + i * sizeof(Scalar);
     Vec sum{};
-    for (Index j = 0; j < x.cols; ++j, column += x.col_stride)
+    for (Index j = 0; j < x.cols; ++j, column += x.col_stride) {
+      __builtin_prefetch(column + kColumnBytesAhead);
       sum = simd::fma(simd::load_first<Scalar>(column, count), simd::splat(slopes[j]), sum);
+    }
     simd::store_first(out + i, sum + intercept, count);
   };
   Index i = 0;
@@ -181,6 +185,9 @@ void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& interce
 
 void predict(const ArrayView& x, const ArrayView& coef, const ArrayView& intercept, bool allow_nan,
              float* out) {
+  if (coef.cols > kFewTargets && x.rows > kFewRows &&
+      rounded_product(x, coef, intercept.to_matrix(), MatrixOf<float>::Map(out, x.rows, coef.cols)))
+    return;
   Predictor predictor(x, coef, intercept);
   std::atomic<bool> overflows = false;
   predictor.for_each_block([&](Index first, Index count) {

@@ -1,7 +1,7 @@
 #include "summary/narrow_sums.hpp"
 
 #include "runtime/parallel.hpp"
-#include "runtime/simd.hpp"
+#include "runtime/short_rows.hpp"
 
 namespace ridgekit {
 namespace {
@@ -20,6 +20,7 @@ Index transpose_short_rows(const ArrayView part, double* columns) {
   constexpr int kKept = std::min(kLanes, kMostNarrowColumns);
   const Index whole = part.rows / kLanes * kLanes;
   for (Index i = 0; i < whole; i += kLanes) {
+    fetch_short_rows(part.data + i * part.row_stride, part.row_stride);
     Vec square[kLanes];
     RIDGEKIT_UNROLL
     for (int r = 0; r < kLanes; ++r)

@@ -7,9 +7,9 @@ namespace ridgekit {
 namespace {
 
 // Factorising and merging a chunk costs as much as summing two or three rows for each column.
-constexpr Index kQueuedRowsPerColumn = 16;
+constexpr Index kQueuedRowsPerColumn = 16, kQueuedRowsPerRow = 8;
 // In values: enough to hide the cost of a call, and a bound on the memory.
-constexpr Index kUsualQueue = 1 << 15, kLargestQueue = 1 << 22;
+constexpr Index kUsualQueue = 1 << 16, kLargestQueue = 1 << 22;
 
 // Weighted squares of such values, and of their differences, are far inside a summary's range.
 constexpr double kLeastModerate = 1e-60, kGreatestModerate = 1e60;
@@ -18,7 +18,7 @@ constexpr double kLeastModerate = 1e-60, kGreatestModerate = 1e60;
 Index queue_capacity(const Moments& so_far) {
   const Index q = so_far.n_features + so_far.n_targets;
   const Index wanted = std::max(kQueuedRowsPerColumn * q, kUsualQueue / q);
-  return std::min({wanted, kLargestQueue / q, so_far.n_samples});
+  return std::min({wanted, kLargestQueue / q, kQueuedRowsPerRow * so_far.n_samples});
 }
 
 // Copies `from` to the rows of `to` from `first` on. True if every value is moderate or zero.
