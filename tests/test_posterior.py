@@ -269,8 +269,6 @@ def test_the_search_warns_at_its_ends_and_refuses_degenerate_targets(rng):
         rk.maximize_evidence(X, np.column_stack([Y[:, 0], Y[:, 0] + X[:, 0]]))
     with pytest.raises(ValueError, match="too few"):
         rk.maximize_evidence(X[:2], Y[:2], fit_intercept=True)
-    with pytest.raises(ValueError, match="improper"):
-        rk.maximize_evidence(X, Y, prior_precision=[1, 0, 1])
 
 
 def test_noise_of_a_wide_fit_that_all_but_interpolates(rng):

@@ -1,54 +1,115 @@
-"""The alpha and noise of greatest evidence."""
+"""The alphas and the noise of greatest evidence."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import Floats, ModelArguments, NanPolicy, read_only, read_problem
+from ._input import (
+    Array,
+    Floats,
+    Layout,
+    ModelArguments,
+    NanPolicy,
+    as_flag,
+    build_problem,
+    read_fit_table,
+    read_only,
+)
+from ._input.penalties import Term, covered_by, read_penalties, with_learned_priors
 from ._posterior_result import Posterior, note_prior_variances
-from ._results import warn
+from ._results import ConvergenceWarning, warn, warn_about
 
 
 class BestPosterior(Posterior):
-    """The `Posterior` at the alpha and the noise precision that `maximize_evidence` learnt."""
+    """The `Posterior` at the alphas and the noise precision that `maximize_evidence` learnt."""
 
     __slots__ = ()
 
+    def _learnt(self, name: str) -> Any:
+        value = self._statistics.get(name)
+        return read_only(value) if isinstance(value, np.ndarray) else value
+
     @property
-    def alpha(self) -> float:
-        """The strength of the prior, with H = G."""
-        return float(self._statistics["alpha"])
+    def alpha(self) -> Any:
+        """The strength of the prior, with H = G: a float, or one for each of `penalties`.
+
+        `per_target=True` adds a last axis for the columns of a 2-D Y. It is always float64.
+        """
+        return self._learnt("alpha")
+
+    @property
+    def penalty_dof(self) -> Any:
+        """In the shape of `alpha`, the degrees of freedom that each penalty leaves to a target.
+
+        It is αⱼ tr((S⁺ − C)Sⱼ), and near 0 for a term that the data do not call for.
+        """
+        return self._learnt("penalty_dof")
 
     @property
     def noise_precision(self) -> Floats:
-        """G, of shape (n_targets, n_targets), in float64. NaN for a target without data."""
-        return read_only(self._statistics["noise_precision"])
+        """G, of shape (n_targets, n_targets), in float64. NaN for a target without data.
+
+        It is diagonal with `per_target=True`.
+        """
+        stored = self._statistics["noise_precision"]
+        if len(stored) == 1:
+            # The sum spreads the NaN of a target without data.
+            stored = np.diag(stored[0]) + 0 * (stored + stored.T)
+        return read_only(stored)
 
     def __repr__(self) -> str:
-        fields = "alpha", "noise_precision", "coef", "coef_std", "intercept", "intercept_std"
+        fields = "alpha", "noise_variance", "coef", "coef_std", "intercept", "intercept_std"
         return self._describe(*fields, "effective_dof", "method")
+
+
+def _warn_about_ends(ends: Array, alphas: Floats, is_plain: bool) -> None:
+    """Only plain ridge has nothing left at an infinite alpha; other models expect some."""
+    if is_plain and ends[0] > 0:
+        where = f"the greatest alpha searched, {alphas.item():.3g}: X says nothing of Y"
+    elif not (count := np.count_nonzero(ends < 0)):
+        return
+    elif alphas.size == 1:
+        where = f"the least alpha searched, {alphas.item():.3g}: X fits Y almost exactly"
+    else:
+        subject = f"{count} of {len(ends)} targets" if len(ends) > 1 else "Y"
+        where = f"the least alphas searched: X fits {subject} almost exactly"
+    warn(f"the evidence is greatest at {where}", RuntimeWarning)
 
 
 def maximize_evidence(
     X: Any,
     Y: Any,
     *,
+    penalties: Iterable[Any] | None = None,
+    per_target: bool = False,
     sample_weight: ArrayLike | None = None,
     prior_mean: ArrayLike | None = None,
     prior_precision: ArrayLike | None = None,
     fit_intercept: bool = False,
     nan_policy: NanPolicy = "raise",
 ) -> BestPosterior:
-    """Learn alpha and the full noise precision G by maximising ln p(Y), with H = G.
+    """Learn the alphas and the noise precision G by maximising ln p(Y), with H = G.
 
-    Alpha is searched from 1e-18 times the least non-zero eigenvalue of Λ⁻¹XᵀMX to 1e8 times the
-    greatest, with a `RuntimeWarning` if the best lies at either end. The arguments are those of
-    `solve`, with one weight per row and a positive definite `prior_precision`. Targets that are
-    collinear, or more than the rows, raise `ValueError`. So does a row that lacks only some of
-    the targets that have data; a target with no data at all gets NaN.
+    What no penalty covers has a flat prior, which makes this restricted maximum likelihood (REML).
+
+    Parameters
+    ----------
+    X, Y, sample_weight, prior_mean, fit_intercept, nan_policy
+        As for `solve`.
+    penalties : list of `Penalty` or column names
+        The prior precision is Σ αⱼSⱼ, with an alpha for each. They may overlap.
+    prior_precision : (p,) or (p, p)
+        In place of `penalties`, the one penalty. It may be singular, and is the identity by default.
+    per_target : bool
+        Whether each target has its own alphas and variance. Otherwise the targets share the alphas
+        and a full G, and so must share their rows and weights and be linearly independent.
     """
+    if penalties is not None and prior_precision is not None:
+        raise ValueError("give penalties or prior_precision, not both")
+    per_target = as_flag(per_target, "per_target")
     keywords: ModelArguments = {
         "sample_weight": sample_weight,
         "prior_mean": prior_mean,
@@ -56,18 +117,38 @@ def maximize_evidence(
         "fit_intercept": fit_intercept,
         "nan_policy": nan_policy,
     }
-    data, model, layout = read_problem(X, Y, 1.0, keywords)
-    found = layout.call(_native.core.maximize_evidence, data, model)
-    alpha, noise = found["alpha"], found["noise_precision"]
-    if end := found["end"]:
-        which, meaning = (
-            ("least", "X fits Y almost exactly") if end < 0 else ("greatest", "X says nothing of Y")
-        )
-        message = f"the evidence is greatest at the {which} alpha searched, {alpha:.3g}: {meaning}"
-        warn(message, RuntimeWarning)
-    # A target without data stands apart, so any noise will do for it.
-    known = np.where(np.isnan(noise), np.eye(len(noise)), noise)
-    best = model._replace(alpha=np.array([alpha]), noise=known, prior_target_precision=known)
-    state = note_prior_variances(found["posterior"], best, layout)
-    state.statistics.update(alpha=alpha, noise_precision=noise)
+    terms: list[Term] = []
+
+    def read_terms(layout: Layout, n_coefficients: int) -> Floats:
+        terms.extend(read_penalties(penalties, layout, n_coefficients))
+        return covered_by(terms, n_coefficients)
+
+    table = read_fit_table(X, Y, sample_weight)
+    precision_of = None if penalties is None else read_terms
+    data, model, layout = build_problem(table, 1.0, keywords, precision_of=precision_of)[0]
+    categories = layout.categories
+    if categories and categories.sources.max() < 0:
+        raise ValueError("prior_precision is zero, so there is no alpha to learn")
+    in_core = [term.among(categories.sources) for term in terms] if categories else terms
+    found = layout.call(_native.core.maximize_evidence, data, model, in_core, per_target)
+    state, alphas, noise = found["posterior"], found["alphas"], found["noise_precision"]
+    _warn_about_ends(found["ends"], alphas, found["is_proper"] and not (terms or per_target))
+    warn_about(state.solution.rank_deficient)
+    if not found["is_converged"]:
+        message = "the search for the alphas stopped before it converged; use fewer penalties"
+        warn(message, ConvergenceWarning)
+
+    if categories:
+        # A target without data stands apart, so any noise will do for it.
+        ties = noise[0] if per_target else np.where(np.isnan(noise), np.eye(len(noise)), noise)
+        scales = np.ones(1) if terms else alphas[0]
+        best = model._replace(alpha=scales, noise=ties, prior_target_precision=ties)
+        if terms:
+            layout = layout._replace(categories=with_learned_priors(categories, terms, alphas))
+        state = note_prior_variances(state, best, layout)
+    for name, values in (("alpha", alphas), ("penalty_dof", found["penalty_dof"])):
+        shown = values if per_target and not layout.vector_target else values[:, 0]
+        shown = shown if terms else shown[0]
+        state.statistics[name] = shown if shown.ndim else float(shown)
+    state.statistics["noise_precision"] = noise
     return BestPosterior(state, layout)

@@ -1,0 +1,24 @@
+// One penalty: a single spectrum serves every alpha and every target.
+#pragma once
+
+#include "evidence/profile.hpp"
+#include "inference/posterior.hpp"
+
+namespace ridgekit {
+
+// The model at the peaks of some searches.
+using ModelAt = FunctionRef<Model(const Searches&)>;
+
+// Finishes the searches for the feature prior of `model`, and fits on the same Gram matrix.
+Posterior search_spectrum(const DataRows& rows, const Model& model, Searches& searches,
+                          ModelAt model_at);
+
+// For one target, at unit noise. `choose` runs a second time if the first spectrum proves too
+// inexact at the alpha that it returned.
+Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
+                                    FunctionRef<double(const SpectralTargets&)> choose);
+
+// The posterior from a summary of `rows`, which is cheaper to come by than the rows again.
+Posterior posterior_on(Summary summary, const Model& model, double log_weights);
+
+}  // namespace ridgekit

@@ -1,0 +1,102 @@
+#include "evidence/projected.hpp"
+
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+
+namespace ridgekit {
+namespace {
+
+// A full penalty's null space is known to about this share, which the rank rule must allow for.
+constexpr double kNullSpaceError = 1e-10;
+
+// The norm of each coordinate by which its rank is judged.
+Vector rank_norms(const Moments& moments, const PenaltySum& penalties, double threshold) {
+  const Index p = moments.n_features;
+  Vector squares = moments.raw_squares.head(p);
+  for (Index j = 0; j < p; ++j)
+    if (!penalties.keeps(j))
+      squares[j] += std::pow(kNullSpaceError / threshold, 2) * moments.summed_squares[j];
+  penalties.to_coordinate_squares(squares, index_range(p));
+  return squares.cwiseSqrt();
+}
+
+// Leaves no more rows than coordinates.
+void shorten(Projected& projected) {
+  const Index q = projected.n_coordinates(), width = projected.rows.cols();
+  Matrix& unexplained = projected.unexplained;
+  const bool has_triangle = unexplained.rows() == width - q;
+  Matrix r = Matrix::Zero(has_triangle ? width : q, width);
+  if (has_triangle) r.bottomRightCorner(width - q, width - q) = unexplained;
+  const Vector left = absorb_rows(projected.rows, r);
+  projected.rows = r.topRows(q);
+  if (has_triangle)
+    unexplained = r.bottomRightCorner(width - q, width - q);
+  else
+    unexplained = (unexplained.cwiseAbs2() + left).cwiseSqrt();
+}
+
+}  // namespace
+
+Unpenalised::Unpenalised(Matrix columns, const Vector& norms, double threshold) {
+  if (columns.rows() == 0) return;
+  basis_.emplace(std::move(columns), norms, threshold);
+  rank = basis_->rank();
+  log_determinant = log_gram_determinant(basis_->triangle());
+}
+
+Matrix Unpenalised::remove_from(Matrix rows) const {
+  if (!basis_) return rows;
+  basis_->rotate_rows(rows);
+  return rows.rightCols(rows.cols() - rank);
+}
+
+Matrix target_products(const Moments& moments, TargetRange targets) {
+  const Index first = moments.n_features + targets.first;
+  if (moments.products.rows() > moments.n_features)
+    return moments.products.bottomRightCorner(moments.n_targets, moments.n_targets)
+        .block(targets.first, targets.first, targets.count, targets.count);
+  const double mean_square = moments.total_weight * std::pow(moments.offset[first], 2);
+  return Matrix::Constant(1, 1, std::max(moments.summed_squares[first] - mean_square, 0.0));
+}
+
+Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Matrix& prior_mean) {
+  const Moments& moments = summary.moments();
+  const Triangle& triangle = summary.triangle();
+  const Index p = moments.n_features, k = moments.n_targets;
+  const double threshold = rank_threshold(moments.n_samples, p + k);
+  Matrix rows = triangle.r.topRows(p);
+  if (prior_mean.size())
+    add_product(-1, triangle.r.topLeftCorner(p, p), prior_mean, rows.rightCols(k));
+  penalties.to_coordinates(rows, index_range(p));
+  const Matrix columns = transpose_of(rows);
+  const Vector norms = rank_norms(moments, penalties, threshold);
+  const Unpenalised free(take_rows(columns, penalties.unpenalised),
+                         take_columns(norms, penalties.unpenalised), threshold);
+  Indices kept;
+  std::ranges::set_difference(index_range(p + k), penalties.unpenalised, std::back_inserter(kept));
+  Matrix left = free.remove_from(take_rows(columns, kept));
+  kept.resize(kept.size() - k);
+  for (Index c = 0; c < std::ssize(kept) && !penalties.unpenalised.empty(); ++c)
+    if (left.row(c).norm() <= threshold * norms[kept[c]]) left.row(c).setZero();
+  Indices tangled;
+  for (const Index c : penalties.tangled)
+    tangled.push_back(std::ranges::lower_bound(kept, c) - kept.begin());
+
+  Projected projected{transpose_of(left),
+                      triangle.r.rows() > p ? Matrix(triangle.r.bottomRightCorner(k, k))
+                                            : Matrix(triangle.residual_squares.cwiseSqrt()),
+                      take_columns(penalties.weights, kept),
+                      std::move(tangled),
+                      moments.n_samples - moments.is_centred - free.rank,
+                      free.log_determinant - penalties.log_volume,
+                      moments.raw_squares.segment(p, k).cwiseSqrt(),
+                      threshold};
+  if (projected.rows.rows() > projected.n_coordinates()) shorten(projected);
+  return projected;
+}
+
+Matrix Projected::unexplained_of(TargetRange targets) const {
+  return unexplained.rows() > 1 ? unexplained : Matrix(unexplained.col(targets.first));
+}
+
+}  // namespace ridgekit
