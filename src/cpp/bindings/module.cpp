@@ -4,6 +4,7 @@
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
+#include "system/plan.hpp"
 
 // threadpoolctl finds these by name.
 extern "C" {
@@ -30,6 +31,11 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   module.def("thread_limit", thread_limit);
   // For tests.
   module.def("set_work_per_thread", set_work_per_thread);
+  module.def("set_rounding", [](py::handle rounds) {
+    set_rounding(rounds.is_none()      ? Rounding::by_cost
+                 : rounds.cast<bool>() ? Rounding::always
+                                       : Rounding::never);
+  });
   module.def("default_thread_limit", default_thread_limit);
   module.def("memory_quota", memory_quota);
   module.def("processor_quota", processor_quota);

@@ -1,5 +1,6 @@
 #include "factor/cholesky_factor.hpp"
 
+#include "factor/rounded.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
@@ -17,7 +18,8 @@ double rank_limit(const Moments& moments, const Penalty& penalty, double shift) 
       least_share = std::min(least_share, squares / (moments.raw_squares[j] + prior));
   }
   const double margin = 8 * rank_threshold(moments.n_samples, moments.n_features);
-  return least_share / (margin * margin);
+  const double limit = least_share / (margin * margin);
+  return moments.is_rounded ? std::min(limit, rounded_limit(moments, penalty, shift)) : limit;
 }
 
 std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const Penalty& penalty,
@@ -31,7 +33,11 @@ std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const
   Vector scales(p);
   for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
   scales = scales.cwiseSqrt();
-  const double condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
+  double condition = kInfinity;
+  if (!moments.is_rounded)
+    condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
+  else if (cholesky(r))
+    condition = scaled_inverse_norm(r, scales, 0);
   if (!(condition <= limit)) return {};
   return std::make_unique<CholeskyFactor>(std::move(r), condition);
 }

@@ -69,6 +69,24 @@ bool Ladder::try_cholesky(const Climb& climb, const Indices& group) {
   return true;
 }
 
+// The least shift is the likeliest to fail, and once it has, the exact matrix serves the others
+// too.
+bool Ladder::try_rounded(Climb& climb) {
+  std::vector<Indices>& groups = climb.groups;
+  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
+  while (!groups.empty() && try_cholesky(climb, groups[0])) groups.erase(groups.begin());
+  if (!groups.empty()) make_exact();
+  return groups.empty();
+}
+
+void Ladder::make_exact() {
+  if (!rungs_->is_rounded()) return;
+  spectral_.reset();
+  has_tried_spectral_ = false;
+  kept_.clear();
+  rungs_->make_exact();
+}
+
 bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problems* fitted) {
   const double shift = climb.shifts[group[0]];
   const Factor* const known = kept(shift);
@@ -83,6 +101,7 @@ bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problem
 
 std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Problems* fitted) {
   Climb climb{shifts, use, group_by_shift(shifts)};
+  if (rungs_->is_rounded() && try_rounded(climb)) return {};
   if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
   std::erase_if(climb.groups, [&](const Indices& group) {
     return try_cholesky(climb, group) || try_careful(climb, group, fitted);
@@ -97,6 +116,7 @@ Inverse Ladder::inverse_on(const Rung& rung, const Vector& shifts) const {
 }
 
 std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
+  make_exact();
   std::vector<Inverse> found;
   const auto use = [&](const Rung& rung) {
     found.push_back(inverse_on(rung, shifts));
@@ -128,6 +148,7 @@ std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
 }
 
 std::vector<Inverse> Ladder::shared_inverse(const Vector& shifts, double limit) {
+  make_exact();
   std::vector<Inverse> found;
   const auto use = [&](const Rung& rung) {
     found.push_back(inverse_on(rung, shifts));

@@ -8,7 +8,8 @@ namespace ridgekit {
 // The columns of each distinct shift, by rising shift.
 std::vector<Indices> group_by_shift(const Vector& shifts);
 
-// Its rungs are one factor for many shifts, Cholesky, and a careful one such as QR.
+// Its rungs are one factor for many shifts, Cholesky, and a careful one such as QR. A rounded
+// matrix offers the first two, before the exact one is made.
 class Ladder {
  public:
   struct Rules {
@@ -39,6 +40,8 @@ class Ladder {
   std::vector<Inverse> inverses(const Vector& shifts);
   // That of the spectral factor, for the shifts at which its condition is within `limit`, if any.
   std::vector<Inverse> shared_inverse(const Vector& shifts, double limit);
+  // Gives up a rounded matrix and its factors.
+  void make_exact();
 
  private:
   // One climb, whose groups leave as they are served.
@@ -51,6 +54,7 @@ class Ladder {
   Inverse inverse_on(const Rung& rung, const Vector& shifts) const;
   void try_spectral(Climb& climb, double limit);
   bool try_cholesky(const Climb& climb, const Indices& group);
+  bool try_rounded(Climb& climb);
   bool try_careful(const Climb& climb, const Indices& group, const Problems* fitted);
   const Factor* kept(double shift) const;
   void keep(double shift, std::shared_ptr<const Factor> factor);

@@ -17,6 +17,9 @@ class Rungs {
   virtual ~Rungs() = default;
 
   virtual Penalty penalty() const = 0;
+  // Whether shared() and cholesky() are of a rounded matrix, until make_exact().
+  virtual bool is_rounded() const { return false; }
+  virtual void make_exact() {}
   // One factor for the shifts around `anchor`, or null.
   virtual std::shared_ptr<const Factor> shared(double anchor, double limit) = 0;
   virtual bool serves(const Factor& shared, double shift, double limit) const = 0;
@@ -37,6 +40,8 @@ class SummaryRungs final : public Rungs {
   SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }
+  bool is_rounded() const override { return summary_.moments().is_rounded; }
+  void make_exact() override { summary_.make_exact(); }
   std::shared_ptr<const Factor> shared(double anchor, double limit) override;
   bool serves(const Factor& shared, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;

@@ -209,6 +209,17 @@ RIDGEKIT_INLINE Register<std::int32_t> fma(Register<std::int32_t> a, Register<st
 #endif
 }
 
+// In two's complement, for values that fit 32 bits.
+RIDGEKIT_INLINE Lanes<std::uint32_t> nearest_integers(Vec value) {
+#if defined(__AVX512F__)
+  return Lanes<std::uint32_t>(_mm512_cvtpd_epi32(value));
+#elif defined(__AVX2__)
+  return Lanes<std::uint32_t>(_mm256_cvtpd_epi32(value));
+#else
+  return {std::uint32_t(std::lrint(value[0])), std::uint32_t(std::lrint(value[1]))};
+#endif
+}
+
 // Whether this processor multiplies pairs of int16 faster than floats.
 inline bool has_pair_products() {
 #if defined(__AVX512F__)

@@ -141,10 +141,14 @@ bool FeatureRows::summarise_itself(bool, Extent, Moments& moments) const {
   const Index n = data_.n_samples();
   require_memory(4.0 * n * n, "the Gram matrix and its factor", "use fewer rows");
   Matrix gram = zeros(n, n), half(n, n_features);
+  moments.is_rounded &= !sparse_ && !whole_->holds_bytes();
   if (sparse_)
     add_sparse_gram(sparse_->x().by_columns(), variances(), gram);
   else
-    add_row_gram(*whole_, gram);
+    add_row_gram(*whole_, gram,
+                 whole_->holds_bytes() ? Arithmetic::bytes
+                 : moments.is_rounded  ? Arithmetic::rounded
+                                       : Arithmetic::float64);
   mirror_upper(gram);
   // The reflections spread the rounding of the unreduced matrix over all its rows.
   const double rounding =

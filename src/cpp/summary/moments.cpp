@@ -7,6 +7,7 @@
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "summary/narrow_sums.hpp"
+#include "summary/packed_sums.hpp"
 
 namespace ridgekit {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 constexpr Index kBlocksPerRun = 512;
 // Past this many doubles, threads share one matrix of products instead of each having their own.
 constexpr double kMostPrivateProducts = 64e6;
+// With fewer features, float64 products keep up with reading the rows.
+constexpr Index kLeastByteFeatures = 40;
 
 struct PartialSums {
   ColumnSums columns;
@@ -53,17 +56,21 @@ Vector provisional_origin(const RowSource& source) {
   return origin;
 }
 
-PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading, Index begin,
-                      Index end) {
+PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_leading,
+                      Arithmetic arithmetic, Index begin, Index end) {
   const Index q = source.n_columns(), step = block_rows_for(q, n_leading);
   if (end - begin > kBlocksPerRun * step &&
       (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
     const Index middle = begin + round_up((end - begin) / 2, step);
-    PartialSums sums = sum_range(source, origin, n_leading, begin, middle);
-    sums.add(sum_range(source, origin, n_leading, middle, end));
+    PartialSums sums = sum_range(source, origin, n_leading, arithmetic, begin, middle);
+    sums.add(sum_range(source, origin, n_leading, arithmetic, middle, end));
     return sums;
   }
   PartialSums sums{ColumnSums(q), zeros(n_leading, q)};
+  if (arithmetic != Arithmetic::float64) {
+    add_packed_sums(source, origin, arithmetic, begin, end, sums.columns, sums.products);
+    return sums;
+  }
   if (is_narrow(source)) {
     add_narrow_sums(source, origin, begin, end, sums.columns, sums.products);
     return sums;
@@ -76,17 +83,19 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
   return sums;
 }
 
-PartialSums sum_rows(const RowSource& source, const Vector& origin, Index n_leading) {
+PartialSums sum_rows(const RowSource& source, const Vector& origin, Index n_leading,
+                     Arithmetic arithmetic) {
   const Index q = source.n_columns();
   Index n_parts = threads_for_pass(source, n_leading / 2.0);
-  if (double(n_parts) * n_leading * q > kMostPrivateProducts || source.n_rows < 16 * n_parts)
+  if (double(n_parts) * n_leading * q > kMostPrivateProducts || source.n_rows < 16 * n_parts ||
+      (arithmetic != Arithmetic::float64 && n_leading > PackedGram::kWidestPrivate))
     n_parts = 1;
   require_memory((n_parts + 1.0) * n_leading * q, "the Gram matrix and its factor",
                  "use fewer features, or a diagonal prior_precision if there are few samples");
-  if (n_parts == 1) return sum_range(source, origin, n_leading, 0, source.n_rows);
+  if (n_parts == 1) return sum_range(source, origin, n_leading, arithmetic, 0, source.n_rows);
   std::vector<std::optional<PartialSums>> parts(n_parts);
   parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-    parts[part] = sum_range(source, origin, n_leading, begin, end);
+    parts[part] = sum_range(source, origin, n_leading, arithmetic, begin, end);
   });
   for (Index part = 1; part < n_parts; ++part) parts[0]->add(*parts[part]);
   return std::move(*parts[0]);
@@ -105,18 +114,27 @@ void require_in_range(const RowSource& source, const Moments& moments) {
 
 }  // namespace
 
-Moments summarise(const RowSource& source, bool centre, Extent extent) {
+Moments summarise(const RowSource& source, bool centre, Extent extent, bool may_round) {
   const Index p = source.n_features, q = source.n_columns();
   const Index n_leading = extent == Extent::none ? 0 : extent == Extent::features ? p : q;
   Moments moments;
+  moments.is_rounded = may_round;
   if (source.summarise_itself(centre, extent, moments)) return moments;
+  const Arithmetic arithmetic =
+      n_leading >= kLeastByteFeatures && p >= kLeastByteFeatures && has_byte_rows(source)
+          ? Arithmetic::bytes
+      : may_round ? Arithmetic::rounded
+                  : Arithmetic::float64;
+  moments.is_rounded = arithmetic == Arithmetic::rounded;
   moments.n_features = p;
   moments.n_targets = source.n_targets;
   moments.is_centred = centre;
   moments.offset.setZero(simd::padded(q));
   moments.origin = centre ? provisional_origin(source) : moments.offset;
   for (int attempt = 0;; ++attempt) {
-    PartialSums sums = sum_rows(source, moments.origin, n_leading);
+    if (arithmetic == Arithmetic::bytes)
+      for (Index j = 0; j < p; ++j) moments.origin[j] = std::round(moments.origin[j]);
+    PartialSums sums = sum_rows(source, moments.origin, n_leading, arithmetic);
     const double total = moments.total_weight = sums.columns.total_weight;
     moments.n_samples = sums.columns.n_samples;
     moments.products = std::move(sums.products);

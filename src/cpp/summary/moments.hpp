@@ -1,6 +1,7 @@
 // The fast summary of rows: their mean and their Gram matrix about it, from one pass.
 #pragma once
 
+#include "linalg/packed_gram.hpp"
 #include "summary/row_source.hpp"
 
 namespace ridgekit {
@@ -45,6 +46,8 @@ struct Moments {
   Vector summed_squares;
   // The weighted squares about zero: the scale on which rank is judged.
   Vector raw_squares;
+  // Whether `products` are those of rounded rows, which can only guide refinement.
+  bool is_rounded = false;
 
   // If not, `products` has only the columns of the targets.
   bool has_gram() const { return products.cols() >= n_features + n_targets; }
@@ -53,6 +56,13 @@ struct Moments {
   Vector mean() const { return origin + offset; }
   Vector centred_squares() const {
     return (summed_squares - total_weight * offset.cwiseAbs2()).cwiseMax(0);
+  }
+
+  // Whether products with X itself, and not about the origin, would lose digits.
+  bool has_swamping_mean() const {
+    return (raw_squares.head(n_features).array() >
+            kMostCancellation * summed_squares.head(n_features).array())
+        .any();
   }
 
   // These features beside the targets of another summary of the same rows, without products.
@@ -64,7 +74,8 @@ struct Moments {
 };
 
 // Throws BadInput for values that are not finite or out of range. No rows give n_samples = 0.
-Moments summarise(const RowSource& source, bool centre, Extent extent = Extent::features);
+Moments summarise(const RowSource& source, bool centre, Extent extent = Extent::features,
+                  bool may_round = false);
 
 // Those of `columns` that differ from the origin in some row.
 Indices varying_columns(const RowSource& source, const Moments& moments, Indices columns);

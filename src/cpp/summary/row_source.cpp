@@ -84,6 +84,61 @@ std::string RowSource::column_name(Index column) const { return column < n_featu
 ColumnSums::ColumnSums(Index n_columns)
     : linear(Vector::Zero(simd::padded(n_columns))), squares(linear) {}
 
+void ColumnSums::count_and_take_roots(double* weights, Index count) {
+  if (!weights) {
+    total_weight += count;
+    n_samples += count;
+    return;
+  }
+  Vec total{}, n_positive{};
+  for (Index i = 0; i < count; i += kLanes) {
+    const Vec weight = simd::load_first(weights + i, std::min<Index>(kLanes, count - i));
+    total += weight;
+    n_positive += weight > 0 ? simd::splat(1) : Vec{};
+    simd::store(weights + i, simd::sqrt(weight));
+  }
+  total_weight += simd::sum(total);
+  n_samples += static_cast<Index>(simd::sum(n_positive));
+}
+
+void centre_columns(const ArrayView& x, const ArrayView& y, const double* roots,
+                    const Vector& origin, Index first, ColumnSums& sums, MatrixRef out) {
+  constexpr Index kWhole = 6 * kLanes;
+  Lookahead none;
+  const auto strip_at = [&](const double* point, Index j) {
+    return Strip{&out(0, j),
+                 out.outerStride(),
+                 out.rows(),
+                 roots,
+                 point,
+                 &sums.linear[first + j],
+                 &sums.squares[first + j],
+                 none,
+                 Lookahead::Pace(0)};
+  };
+  const auto centre_in_place = [&]<class Stored>(Stored) {
+    if (x.cols != kWhole || !x.is_native<Stored>() || x.col_stride != sizeof(Stored)) return false;
+    centre_strip<kWhole / kLanes>(
+        strip_at(&origin[first], 0), [data = x.data, stride = x.row_stride](Index i, int v) {
+          constexpr Index kRowsAhead = 16;
+          __builtin_prefetch(data + (i + kRowsAhead) * stride + v * kLanes * sizeof(Stored));
+          return simd::load<Stored>(data + i * stride + v * kLanes * sizeof(Stored));
+        });
+    return true;
+  };
+  if (centre_in_place(double{}) || centre_in_place(float{})) return;
+  x.copy_to(out.data(), out.outerStride());
+  y.copy_to(out.data() + x.cols, out.outerStride());
+  // The padding must stay zero, although the source may have further columns.
+  Vector point = Vector::Zero(simd::padded(out.cols()));
+  point.head(out.cols()) = origin.segment(first, out.cols());
+  const ArrayView copied(out.data(), out.rows(), point.size(), out.outerStride(), 1);
+  for (Index j = 0; j < point.size(); j += 3 * kLanes)
+    simd::with_constant<3>((point.size() - j) / kLanes, [&](auto n_vectors) {
+      centre_strip<n_vectors>(strip_at(&point[j], j), copied, copied, j);
+    });
+}
+
 RowBlock::RowBlock(const RowSource& source, Index most_rows)
     : source_(source),
       values_(std::min(most_rows, source.n_rows), row_stride_for(source.n_columns())),
@@ -149,20 +204,7 @@ void RowBlock::centre_and_weigh(const Vector& origin, ColumnSums& sums) {
 
 void RowBlock::centre_from(const ArrayView& x, const ArrayView& y, const Vector& origin,
                            ColumnSums& sums) {
-  if (is_weighted_) {
-    Vec total{}, n_positive{};
-    for (Index i = 0; i < count_; i += kLanes) {
-      const Vec weight = simd::load_first(&weights_[i], std::min<Index>(kLanes, count_ - i));
-      total += weight;
-      n_positive += weight > 0 ? simd::splat(1) : Vec{};
-      simd::store(&weights_[i], simd::sqrt(weight));
-    }
-    sums.total_weight += simd::sum(total);
-    sums.n_samples += static_cast<Index>(simd::sum(n_positive));
-  } else {
-    sums.total_weight += count_;
-    sums.n_samples += count_;
-  }
+  sums.count_and_take_roots(is_weighted_ ? weights_.data() : nullptr, count_);
   // Memory should stay busy here too; the products fetch the rest.
   const Index n_fetched = upcoming.n_lines / 5;
   const double bytes_per_vector =

@@ -33,6 +33,7 @@ class RowSource {
   virtual void announce(Index /*first*/, Index /*count*/, Lookahead&) const {}
 
   // Fills `moments` and returns true if the source has a better way to them than by blocks.
+  // They may be rounded if moments.is_rounded comes set; clear it if they are not.
   virtual bool summarise_itself(bool /*centre*/, Extent, Moments&) const { return false; }
 
   // Called when sums are not finite. Throws BadInput if a value of the input is to blame.
@@ -49,10 +50,18 @@ class RowSource {
 // The running sums of one thread. `linear` and `squares` are padded to whole vectors.
 struct ColumnSums {
   explicit ColumnSums(Index n_columns);
+  // Counts some rows, and replaces their weights by the square roots. Null stands for ones.
+  void count_and_take_roots(double* weights, Index count);
+
   Index n_samples = 0;  // rows of non-zero weight
   double total_weight = 0;
   Vector linear, squares;
 };
+
+// Writes roots * ([x, y] - origin) into `out`, and adds it to `sums`. These are the columns of a
+// source from `first` on, a multiple of the lanes. `out` is padded to whole vectors with zeros.
+void centre_columns(const ArrayView& x, const ArrayView& y, const double* roots,
+                    const Vector& origin, Index first, ColumnSums& sums, MatrixRef out);
 
 // A buffer of rows that stays in cache, padded with zeros to whole vectors.
 class RowBlock {

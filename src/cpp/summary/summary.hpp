@@ -18,7 +18,8 @@ Triangle triangularise(const RowSource& source, const Moments& moments);
 class Summary {
  public:
   // The source must outlive this.
-  Summary(const RowSource& source, bool centre) : Summary(source, summarise(source, centre)) {}
+  Summary(const RowSource& source, bool centre, bool may_round = false)
+      : Summary(source, summarise(source, centre, Extent::features, may_round)) {}
   Summary(const RowSource& source, Moments moments)
       : source_(&source), moments_(std::move(moments)) {}
   // For rows that are gone: see StreamSummary.
@@ -26,6 +27,10 @@ class Summary {
       : moments_(std::move(moments)), triangle_(std::move(triangle)) {}
 
   const Moments& moments() const { return moments_; }
+  // Replaces rounded moments, by another pass.
+  void make_exact() {
+    if (moments_.is_rounded) moments_ = summarise(*source_, moments_.is_centred);
+  }
   // Computed on first use.
   const Triangle& triangle();
   // Null if the rows cannot be read again.

@@ -55,12 +55,13 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
 }  // namespace
 
 DualSystem::DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept,
-                       const Ladder::Rules& rules)
+                       const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded)
     : rows_(rows),
       prior_(prior),
       identity_(prior.size()),
       fit_intercept_(fit_intercept),
-      rules_(rules) {}
+      rules_(rules),
+      rounded_(rounded) {}
 
 DualSystem::Reduction& DualSystem::reduction(bool is_shifted) {
   const bool uses_prior = is_shifted && !prior_.is_identity();
@@ -70,7 +71,7 @@ DualSystem::Reduction& DualSystem::reduction(bool is_shifted) {
   std::unique_ptr<Reduction> made(new Reduction{{rows_, prior, fit_intercept_}, {}});
   if (made->features.samples().empty()) throw NoData();
   if (made->features.n_features > 0)
-    made->system.emplace(made->features, rows_.data(), prior, rules_);
+    made->system.emplace(made->features, rows_.data(), prior, rules_, rounded_);
   else
     rows_.data().check_all();
   return *(found = std::move(made));

@@ -10,7 +10,7 @@ namespace ridgekit {
 class DualSystem final : public System {
  public:
   DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept,
-             const Ladder::Rules& rules);
+             const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded = {});
 
   Solution fit(const Problems& problems) override { return fit(rows_, problems); }
   Solution fit(const DataRows& rows, const Problems& problems) override;
@@ -34,6 +34,7 @@ class DualSystem final : public System {
   const Semidefinite &prior_, identity_;
   bool fit_intercept_;
   Ladder::Rules rules_;
+  std::optional<RoundedRules> rounded_;
   std::unique_ptr<Reduction> reductions_[2];
 };
 

@@ -11,6 +11,15 @@ namespace {
 constexpr double kLeastLeverageLimit = 1e3;
 
 std::atomic<Index> largest_direct_side{-1};
+std::atomic<Rounding> rounding_rule{Rounding::by_cost};
+
+// What refinement from rounded rows must reach: a twentieth of the promise, or a tenth for float32.
+constexpr double kDoubleTolerance = 5e-12, kSingleTolerance = 1e-7;
+// In multiply-adds for each value of X: rounding it, reading a byte of it from memory, and its
+// products with each problem in a step.
+constexpr double kRoundingCost = 10, kByteCost = 3, kStepCost = 3;
+// Rounded rows may have to be given up, so they must promise to save this share.
+constexpr double kLeastSaving = 0.15;
 
 // Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
 constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
@@ -53,6 +62,31 @@ double gram_limit(const Job& job, Form form) {
                         kRefinementLimit);
   }
   return 0;
+}
+
+std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
+  if (job.need != Need::coefficients || job.is_sparse || !job.has_rows) return {};
+  const bool is_single = job.type == ScalarType::float32;
+  const double side = exact.form == Form::dual ? job.n_rows : job.n_features,
+               values = double(job.n_rows) * job.n_features, gram = values * side / 2;
+  const double n_passes = exact.rules.shares_shifts ? 1 : job.n_shifts;
+  const double step =
+      values * (n_passes * kByteCost * (is_single ? 4 : 8) + kStepCost * job.n_problems) +
+      job.n_problems * side * side;
+  // The dual needs one more, to turn the last correction into coefficients.
+  const double n_steps = (is_single ? 1.5 : 2.2) + (exact.form == Form::dual ? 0.3 : 0);
+  const double saving = gram * (1 - 1 / packed_speed()) - values * kRoundingCost - n_steps * step;
+  const RoundedRules rules{is_single ? kSingleTolerance : kDoubleTolerance,
+                           rounding_rule == Rounding::always ? 20 : 1 + gram / step};
+  if (rounding_rule == Rounding::by_cost ? saving > kLeastSaving * exact.cost
+                                         : rounding_rule == Rounding::always)
+    return rules;
+  return {};
+}
+
+Plan with_rounding(const Job& job, Plan route) {
+  route.rounded = plan_rounding(job, route);
+  return route;
 }
 
 Plan plan_in(const Job& job, Form form) {
@@ -121,7 +155,8 @@ Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shift
           .is_sparse = sparse != nullptr,
           .has_diagonal_prior = prior.is_diagonal(),
           .is_penalised = shifts.minCoeff() > 0 && prior.rank() == prior.size(),
-          .profile = sparse ? sparse->profile() : SparseProfile()};
+          .profile = sparse ? sparse->profile() : SparseProfile(),
+          .type = rows.data().x.type};
 }
 
 Job Job::of(const Summary& summary, const Vector& shifts, Need need) {
@@ -149,12 +184,12 @@ Job Job::of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Ne
 Plan plan(const Job& job) {
   if (job.is_kernel) return plan_for_kernel(job);
   Plan best = plan_in(job, Form::primal);
-  if (!job.has_diagonal_prior) return best;
+  if (!job.has_diagonal_prior) return with_rounding(job, best);
   // The dual of a tall problem is singular but for its shift.
   const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
   if (is_wide || job.is_penalised)
     if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
-  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side) : best;
+  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side) : with_rounding(job, best);
 }
 
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {
@@ -191,6 +226,8 @@ FoldRoute plan_folds(const Job& job, const Splitting& splitting) {
     return FoldRoute::whole_dual;
   return narrow < apart ? FoldRoute::row_space : FoldRoute::apart;
 }
+
+Rounding set_rounding(Rounding rule) { return rounding_rule.exchange(rule); }
 
 Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }
 

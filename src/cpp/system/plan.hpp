@@ -3,6 +3,7 @@
 
 #include "data/sparse_matrix.hpp"
 #include "factor/ladder.hpp"
+#include "factor/rounded.hpp"
 #include "summary/data_rows.hpp"
 
 namespace ridgekit {
@@ -33,13 +34,15 @@ struct Job {
   bool has_even_weights = true;    // which eigenvectors of a kernel need
   SparseProfile profile{};         // of a sparse X
   bool may_iterate = true;
+  ScalarType type = ScalarType::float64;  // of X
 };
 
 struct Plan {
   Form form;
   Ladder::Rules rules;
-  double cost;          // in multiply-adds, of the direct form
-  Index most_rank = 0;  // up to which to try a low-rank factor of a kernel first
+  double cost;                            // in multiply-adds, of the direct form
+  Index most_rank = 0;                    // up to which to try a low-rank factor of a kernel first
+  std::optional<RoundedRules> rounded{};  // if System::of should start from rounded rows
 };
 
 Plan plan(const Job& job);
@@ -67,5 +70,9 @@ FoldRoute plan_folds(const Job& job, const Splitting& splitting);
 // Sets the side up to which sparse X is factorised, and returns the previous one. A negative one
 // leaves that to the cost. For tests.
 Index set_largest_direct_side(Index side);
+
+enum class Rounding { by_cost, always, never };
+// Sets when dense fits start from rounded rows, and returns the previous rule. For tests.
+Rounding set_rounding(Rounding rule);
 
 }  // namespace ridgekit

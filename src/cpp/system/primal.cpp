@@ -48,8 +48,9 @@ class PrimalFit {
     return std::move(solution_);
   }
 
-  // From the normal equations. Empty if refinement falls short of the accuracy of QR.
-  std::optional<Solution> solve() {
+  // From the normal equations. Empty if refinement falls short of the accuracy of QR, or of the
+  // rules that come with a factor of rounded rows.
+  std::optional<Solution> solve(const RoundedRules* rounded) {
     const Matrix& mean = problems_.prior_mean;
     Matrix coef = problems_.from_targets(summary_.moments().cross());
     if (mean.size()) coef += penalty_.times(mean) * problems_.shifts.asDiagonal();
@@ -57,6 +58,12 @@ class PrimalFit {
     if (mean.size() && factor_.is_singular()) coef += factor_.unseen_part(mean);
     start_from(std::move(coef));
     const double condition = factor_.condition(worst_shift());
+    if (rounded) {
+      solution_.methods |= rounded_method();
+      const auto propose = [&] { return propose_step(false); };
+      if (!refine_rounded(*rounded, condition, propose, [&](bool) { take_step(); })) return {};
+      return std::move(solution_);
+    }
     if (condition <= kDirectLimit) return std::move(solution_);
     // QR's own triangle needs exact sums to show its worth.
     const bool is_exact = affords_exact_sums(summary_, problems_) ||
@@ -88,33 +95,40 @@ class PrimalFit {
     for (Index c = 0; c < problems_.size(); ++c) solution_.intercept[c] = intercepts[c].rounded();
   }
 
-  // Returns the size of the last step, relative to the coefficients.
-  double correct(bool is_exact, double tolerance) {
+  // Returns its size, relative to the coefficients.
+  double propose_step(bool is_exact) {
     const Moments& moments = summary_.moments();
     const Vector scales = moments.summed_squares.head(moments.n_features).cwiseSqrt();
     const auto sizes = [&](const Matrix& coef) -> Vector {
-      return (scales.asDiagonal() * coef).cwiseAbs().colwise().maxCoeff();
+      return transpose_of(Matrix(scales.asDiagonal() * coef)).rowwise().blueNorm();
     };
     solution_.methods |= kRefinement;
+    step_ = (is_exact ? exact_gradient : rounded_gradient)(summary_, penalty_, problems_,
+                                                           solution_.coef);
+    factor_.solve(problems_.shifts, step_.of_coef);
+    if (!step_.of_coef.allFinite()) return kInfinity;
+    if (units_.size() == 0)
+      units_ = sizes(solution_.coef).cwiseMin(sizes(solution_.coef + step_.of_coef)).array() +
+               std::numeric_limits<double>::min();
+    return sizes(step_.of_coef).cwiseQuotient(units_).maxCoeff();
+  }
+
+  void take_step() {
+    solution_.intercept = step_.intercept;
+    move_by(summary_.moments(), step_.of_coef, solution_);
+  }
+
+  // Returns the size of the last step.
+  double correct(bool is_exact, double tolerance) {
+    solution_.methods |= kRefinement;
     Solution before = solution_;
-    Gradient gradient;
-    const auto propose = [&] {
-      gradient = (is_exact ? exact_gradient : rounded_gradient)(summary_, penalty_, problems_,
-                                                                solution_.coef);
-      factor_.solve(problems_.shifts, gradient.of_coef);
-      if (!gradient.of_coef.allFinite()) return kInfinity;
-      if (units_.size() == 0)
-        units_ = sizes(solution_.coef).cwiseMin(sizes(solution_.coef + gradient.of_coef)).array() +
-                 std::numeric_limits<double>::min();
-      return sizes(gradient.of_coef).cwiseQuotient(units_).maxCoeff();
-    };
     const auto accept = [&](bool) {
       before = solution_;
-      solution_.intercept = gradient.intercept;
-      move_by(moments, gradient.of_coef, solution_);
+      take_step();
     };
-    const Refined refined =
-        refine(contraction(), is_exact ? tolerance : kRoundedTolerance, propose, accept);
+    const Refined refined = refine(
+        contraction(), is_exact ? tolerance : kRoundedTolerance,
+        [&] { return propose_step(is_exact); }, accept);
     if (refined.has_diverged) solution_ = std::move(before);
     return refined.last_step;
   }
@@ -124,13 +138,18 @@ class PrimalFit {
   const Problems& problems_;
   const Factor& factor_;
   Solution solution_;
+  Gradient step_;
   Vector units_;
 };
 
 }  // namespace
 
-PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules)
-    : summary_(std::move(summary)), penalty_(penalty), ladder_(summary_, penalty, rules) {
+PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules,
+                           const std::optional<RoundedRules>& rounded)
+    : summary_(std::move(summary)),
+      penalty_(penalty),
+      ladder_(summary_, penalty, rules),
+      rounded_(rounded) {
   if (summary_.moments().n_samples == 0) throw NoData();
 }
 
@@ -150,8 +169,9 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
     const bool is_all = std::ssize(part) == problems.size();
     const auto some = is_all ? std::nullopt : std::optional(problems.subset(part));
     PrimalFit fit(targets, penalty_, is_all ? problems : *some, rung.factor);
+    const RoundedRules* const rounded = summary_.moments().is_rounded ? &*rounded_ : nullptr;
     std::optional<Solution> found =
-        rung.coefficients ? fit.finish(*rung.coefficients) : fit.solve();
+        rung.coefficients ? fit.finish(*rung.coefficients) : fit.solve(rounded);
     if (!found) return false;
     if (is_all) {
       solution = std::move(found);
@@ -162,7 +182,8 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
     return true;
   };
   const auto use = [&](const Ladder::Rung& rung) {
-    if (rung.factor.method != kTridiagonal) return fit_part(rung, rung.columns);
+    if (rung.factor.method != kTridiagonal || summary_.moments().is_rounded)
+      return fit_part(rung, rung.columns);
     return std::ranges::all_of(split_by_refinement(rung, problems.shifts),
                                [&](const Indices& part) { return fit_part(rung, part); });
   };

@@ -8,8 +8,9 @@ namespace ridgekit {
 class PrimalSystem : public System {
  public:
   // The summary's rows and the penalty's matrices must outlive this. Throws NoData if there are
-  // none.
-  PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules);
+  // none. A rounded summary needs its rules.
+  PrimalSystem(Summary summary, const Penalty& penalty, const Ladder::Rules& rules,
+               const std::optional<RoundedRules>& rounded = {});
   // With the plan for these shifts.
   PrimalSystem(Summary&& summary, const Penalty& penalty, const Vector& shifts, Need need)
       : PrimalSystem(plan(Job::of(summary, shifts, need)).rules, std::move(summary), penalty) {}
@@ -25,7 +26,11 @@ class PrimalSystem : public System {
   std::vector<Inverse> shared_inverse(const Vector& shifts, double limit) {
     return ladder_.shared_inverse(shifts, limit);
   }
-  Summary& summary() { return summary_; }
+  // Never a rounded one.
+  Summary& summary() {
+    ladder_.make_exact();
+    return summary_;
+  }
 
  protected:
   // With factors that do not come from the summary.
@@ -39,6 +44,7 @@ class PrimalSystem : public System {
   Summary summary_;
   const Penalty penalty_;
   Ladder ladder_;
+  std::optional<RoundedRules> rounded_;
 };
 
 }  // namespace ridgekit

@@ -1,6 +1,7 @@
 #include "system/reduced_dual.hpp"
 
 #include "factor/refinement.hpp"
+#include "linalg/normal_product.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
@@ -25,12 +26,13 @@ Matrix columns_of(const Matrix& values, const Indices& part) {
 }  // namespace
 
 ReducedDual::ReducedDual(const FeatureRows& features, const Data& data, const Semidefinite& prior,
-                         const Ladder::Rules& rules)
+                         const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded)
     : features_(features),
       prior_(prior),
-      summary_(features, false),
+      summary_(features, false, rounded.has_value()),
       identity_(features.n_features),
       ladder_(summary_, Penalty(identity_), rules),
+      rounded_(rounded),
       threshold_(rank_threshold(std::ssize(features.samples()), features.n_rows)) {
   const Matrix sample = data.x.middle_rows(features.samples()[0], 1).to_matrix();
   double largest = 0;
@@ -49,17 +51,23 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
     double condition = 0;
     for (const double shift : own) condition = std::max(condition, factor.condition(shift));
     if (!clears_rank(condition, own.minCoeff())) return false;
-    const double contraction = factor.is_orthogonal()                     ? 1
-                               : condition > kDirectLimit || start.size() ? kEpsilon * condition
-                                                                          : 0;
-    solution.methods |= factor.method | (contraction > 0 ? kRefinement : 0u);
-    if (std::ssize(part) == y.cols()) {
-      solution.coef = iterate(y, own, start, factor, contraction);
+    const bool is_rounded = summary_.moments().is_rounded, is_all = std::ssize(part) == y.cols();
+    const double contraction = factor.is_orthogonal() ? 1
+                               : condition > kDirectLimit || start.size() || is_rounded
+                                   ? kEpsilon * condition
+                                   : 0;
+    auto coef =
+        is_all ? iterate(y, own, start, factor, contraction)
+               : iterate(take_columns(y, part), own, columns_of(start, part), factor, contraction);
+    if (!coef) return false;
+    solution.methods |=
+        factor.method | (contraction > 0 ? kRefinement : 0u) | (is_rounded ? rounded_method() : 0u);
+    if (is_all) {
+      solution.coef = std::move(*coef);
       return true;
     }
     if (solution.coef.size() == 0) solution.coef = uninitialised(features_.n_rows, y.cols());
-    put_columns(iterate(take_columns(y, part), own, columns_of(start, part), factor, contraction),
-                part, solution.coef);
+    put_columns(*coef, part, solution.coef);
     return true;
   };
   const std::vector<Indices> left = ladder_.climb(shifts, [&](const Ladder::Rung& rung) {
@@ -67,6 +75,7 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
     if (factor.method == kPivotedQr ||
         (factor.method == kQr && !(factor.amplification(shifts[rung.columns[0]]) <= kDualQrLimit)))
       return false;
+    if (summary_.moments().is_rounded) return fit_part(factor, rung.columns);
     return std::ranges::all_of(split_by_refinement(rung, shifts),
                                [&](const Indices& part) { return fit_part(factor, part); });
   });
@@ -143,6 +152,11 @@ bool ReducedDual::breaks_rank_rule(double shift) {
 Matrix ReducedDual::advance(const Matrix& step, bool returns_fitted, Matrix& coef) const {
   if (const auto& x = features_.whole()) {
     const Matrix amounts = features_.expand(step);
+    if (returns_fitted && !x->lazy)
+      return features_.reduce_targets(
+          normal_product(x->transposed(), amounts, [&](Index first, MatrixRef change) {
+            change = coef.middleRows(first, change.rows()) += change;
+          }));
     const bool is_thin =
         x->is_native() && x->lies_by_rows() && step.cols() > 1 && step.cols() < kLeastBroadColumns;
     if (!is_thin && prior_.is_identity())
@@ -176,8 +190,9 @@ Matrix ReducedDual::fitted_by(Matrix coef) const {
 
 // Corrections go to the coefficients themselves, so each rounding error amounts to a small
 // relative change of one feature. A contraction of zero asks for no refinement.
-Matrix ReducedDual::iterate(const Matrix& y, const Vector& shifts, const Matrix& start,
-                            const Factor& factor, double contraction) const {
+std::optional<Matrix> ReducedDual::iterate(const Matrix& y, const Vector& shifts,
+                                           const Matrix& start, const Factor& factor,
+                                           double contraction) const {
   Matrix dual = y, coef = start.size() ? start : zeros(features_.n_rows, y.cols());
   if (start.size()) dual -= fitted_by(coef);
   factor.solve(shifts, dual);
@@ -196,6 +211,10 @@ Matrix ReducedDual::iterate(const Matrix& y, const Vector& shifts, const Matrix&
     return std::max(misfit, relative(step, dual));
   };
   const auto accept = [&](bool is_last) { fitted = advance(step, !is_last, coef); };
+  if (summary_.moments().is_rounded) {
+    if (!refine_rounded(*rounded_, contraction / kEpsilon, propose, accept)) return {};
+    return coef;
+  }
   // A step that grew has met rounding, but still repairs the fitted values.
   if (refine(contraction, kDualTolerance, propose, accept).has_diverged) accept(true);
   return coef;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "factor/ladder.hpp"
+#include "factor/rounded.hpp"
 #include "summary/feature_rows.hpp"
 
 namespace ridgekit {
@@ -12,7 +13,7 @@ class ReducedDual {
  public:
   // All of these must outlive this.
   ReducedDual(const FeatureRows& features, const Data& data, const Semidefinite& prior,
-              const Ladder::Rules& rules);
+              const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded = {});
   ReducedDual(const ReducedDual&) = delete;
 
   // `start` is the prior mean of the penalised features, or empty. Only dependent rows with no
@@ -23,7 +24,11 @@ class ReducedDual {
   std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
   // Whether the rank rule may find the rows dependent at this shift.
   bool is_negligible(double shift) const { return shift <= negligible_; }
-  Summary& summary() { return summary_; }
+  // Never a rounded one.
+  Summary& summary() {
+    ladder_.make_exact();
+    return summary_;
+  }
 
  private:
   // The pivoted QR factor of B itself.
@@ -39,8 +44,9 @@ class ReducedDual {
   bool breaks_rank_rule(double shift);
   Matrix advance(const Matrix& step, bool returns_fitted, Matrix& coef) const;
   Matrix fitted_by(Matrix coef) const;
-  Matrix iterate(const Matrix& y, const Vector& shifts, const Matrix& start, const Factor& factor,
-                 double contraction) const;
+  // Empty if the steps with a factor of rounded rows do not converge.
+  std::optional<Matrix> iterate(const Matrix& y, const Vector& shifts, const Matrix& start,
+                                const Factor& factor, double contraction) const;
   const Basis& basis(bool prior_damps_noise);
   void solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
                       const std::vector<Indices>& parts, Solution& solution);
@@ -50,6 +56,7 @@ class ReducedDual {
   Summary summary_;
   const Semidefinite identity_;
   Ladder ladder_;
+  std::optional<RoundedRules> rounded_;
   double threshold_;
   double negligible_;  // an eigenvalue above this is not rounding
   Vector norms_;

@@ -15,8 +15,9 @@ std::unique_ptr<System> System::of(const DataRows& rows, const Semidefinite& pri
   if (plan.form == Form::eliminated)
     return std::make_unique<EliminatedSystem>(rows, prior, fit_intercept, plan.rules);
   if (plan.form == Form::dual)
-    return std::make_unique<DualSystem>(rows, prior, fit_intercept, plan.rules);
-  return std::make_unique<PrimalSystem>(Summary(rows, fit_intercept), Penalty(prior), plan.rules);
+    return std::make_unique<DualSystem>(rows, prior, fit_intercept, plan.rules, plan.rounded);
+  return std::make_unique<PrimalSystem>(Summary(rows, fit_intercept, plan.rounded.has_value()),
+                                        Penalty(prior), plan.rules, plan.rounded);
 }
 
 Solution System::shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef) {
