@@ -34,9 +34,20 @@ class PickedRows final : public LazyMatrix {
 
 ArrayView Subset::pick(const ArrayView& array, std::span<const Index> rows) {
   if (array.empty() || rows.empty()) return array.middle_rows(0, array.rows ? std::ssize(rows) : 0);
-  if (const SparseMatrix* sparse = sparse_of(array))
-    return *picked_.emplace_back(std::make_unique<SparseMatrix>(
-        std::ssize(rows), array.cols, sparse->by_rows().pick(rows), true));
+  if (const SparseMatrix* sparse = sparse_of(array)) {
+    const auto pick_entries = [&](const SparseMatrix& from) {
+      return std::make_unique<SparseMatrix>(std::ssize(rows), array.cols, from.by_rows().pick(rows),
+                                            true);
+    };
+    // Dense columns that hold most of the entries stay where they are.
+    if (2.0 * sparse->profile().n_dense * array.rows <= sparse->profile().n_entries)
+      return *picked_.emplace_back(pick_entries(*sparse));
+    const SparseParts& whole = sparse->parts();
+    auto scattered = pick_entries(*whole.scattered);
+    SparseParts parts{whole.dense_columns, pick(whole.dense, rows), scattered.get()};
+    parts.owned_scattered = std::move(scattered);
+    return *picked_.emplace_back(std::make_unique<SparseMatrix>(std::move(parts)));
+  }
   if (is_run(rows)) return array.middle_rows(rows[0], std::ssize(rows));
   return *picked_.emplace_back(std::make_unique<PickedRows>(array, rows));
 }
