@@ -64,13 +64,14 @@ def test_models(rng, backend, model, shape, alpha):
     check_against_direct(X, Y, **arguments)
 
 
-def test_a_start_and_an_end_time_beside_dummies(rng):
+@pytest.mark.parametrize("iterates", [False, True])
+def test_a_start_and_an_end_time_beside_dummies(rng, iterates):
     n, codes = 20_000, every_level(rng, 20_000, 3100)
     start, gap = 1.7e9 + rng.uniform(0, 3e8, n), rng.uniform(0, 5, n)
     end, y = start + gap, gap + 1e-5 * start + 0.1 * rng.standard_normal(n)
-    model = rk.Ridge().fit(joined(dummies(codes), start, end), y)
-    assert "cholesky" not in model.solver_
-    assert "qr" not in model.solver_
+    with iterating() if iterates else contextlib.nullcontext():
+        model = rk.Ridge().fit(joined(dummies(codes), start, end), y)
+    assert ("conjugate-gradient" if iterates else "elimination") in model.solver_
     # The same model in the start and the exact difference, with the dummies eliminated by hand.
     Z, counts = np.column_stack([start - 1.7e9, end - start, np.ones(n), y]), np.bincount(codes)
     shrink = (1 - 1 / np.sqrt(1 + counts)) / counts
@@ -87,7 +88,8 @@ def test_a_start_and_an_end_time_beside_dummies(rng):
 def test_a_few_heavy_rows(rng, weight, fit_intercept):
     X, coef = scattered(rng, 12_000, 3100, 0.003), rng.standard_normal(3100)
     weights = np.where(np.arange(12_000) < 5, weight, 1)
-    fit = rk.solve(X, X @ coef, 1e-9, sample_weight=weights, fit_intercept=fit_intercept)
+    with iterating():
+        fit = rk.solve(X, X @ coef, 1e-9, sample_weight=weights, fit_intercept=fit_intercept)
     assert set(fit.method.split("+")) <= {"refinement", "conjugate-gradient"}
     assert_close(fit.coef, coef, 1e-8)
 
@@ -95,7 +97,7 @@ def test_a_few_heavy_rows(rng, weight, fit_intercept):
 def test_dummies_that_cover_every_row(rng):
     codes = np.append(np.arange(3100), rng.zipf(1.5, 9000) % 3100)
     y = rng.standard_normal(len(codes))
-    with one_rank_warning():
+    with iterating(), one_rank_warning():
         fit = rk.solve(dummies(codes), y, 0, fit_intercept=True)
     means = np.bincount(codes, y) / np.bincount(codes)
     assert fit.rank_deficient
@@ -179,3 +181,25 @@ def test_shortening_keeps_the_small_directions_beside_huge_offsets(rng):
     with iterating(), one_rank_warning():
         fit = rk.solve(sp.csr_array(X), y, 0)
     assert_close(X @ fit.coef, y, 1e-4)
+
+
+def words(rng, n, p, per_row):
+    """Counts of words with Zipf frequencies."""
+    codes = rng.zipf(1.2, n * per_row) % p
+    return sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)) // per_row, codes)), (n, p))
+
+
+@pytest.mark.parametrize("model", ["plain", "weights", "diagonal"])
+@pytest.mark.parametrize("n_targets", [1, 20, 35])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_heavy_columns(rng, backend, model, n_targets, fit_intercept):
+    X, Y = words(rng, 300, 900, 25), rng.standard_normal((300, n_targets)) + 3
+    arguments = model_arguments(model, rng, 300, 900, n_targets, fit_intercept=fit_intercept)
+    assert check_against_direct(X, Y, **arguments).method == "dual+conjugate-gradient"
+
+
+@pytest.mark.parametrize("shape", [(400, 120), (120, 400)])
+def test_alphas_share_an_iteration(rng, backend, shape):
+    X, Y = words(rng, *shape, 15), rng.standard_normal((shape[0], 40))
+    alphas, weights = np.logspace(5, -7, 40), rng.integers(0, 3, shape[0])
+    check_against_direct(X, Y, alphas, fit_intercept=True, sample_weight=weights)

@@ -46,8 +46,8 @@ void add_run_product(double scale, const Compressed& runs, Index run, const doub
 }
 
 // Ranges of runs with about equal numbers of entries.
-void for_even_ranges(const Compressed& runs, Index first, Index count, Index n_parts,
-                     FunctionRef<void(Index, Index, Index)> body) {
+void share_runs(const Compressed& runs, Index first, Index count, Index n_parts,
+                FunctionRef<void(Index, Index, Index)> body) {
   const auto begin = runs.starts.begin() + first, end = begin + count;
   const auto edge = [&](Index part) {
     return part == n_parts
@@ -73,32 +73,84 @@ void Compressed::allocate(Index n_entries) {
   own();
 }
 
-Compressed Compressed::transposed(Index width) const {
+void Compressed::for_even_ranges(Index n_parts, FunctionRef<void(Index, Index, Index)> body) const {
+  share_runs(*this, 0, n_runs(), n_parts, body);
+}
+
+Compressed Compressed::transposed(Index width, std::span<const std::int32_t> places) const {
   require_memory(1.5 * size() + 4.0 * width, "the sparse matrix in its other orientation",
                  "use fewer rows");
+  const Index n_indices = places.empty() ? width : std::ssize(places);
+  const Index n_parts =
+      std::min(threads_for(4 * kEntryCost * size()), 1 + size() / (2 * n_indices + 1));
+  // First each thread's count of each index, then where its next such entry goes.
+  std::vector<Indices> cursors(n_parts, Indices(n_indices));
+  for_even_ranges(n_parts, [&](Index part, Index begin, Index end) {
+    Index* const counts = cursors[part].data();
+    for (Index e = starts[begin], stop = starts[end]; e < stop; ++e) ++counts[indices[e]];
+  });
+  const auto place_of = [&](Index j) -> Index { return places.empty() ? j : places[j]; };
   Compressed other;
   other.starts.assign(width + 1, 0);
-  other.allocate(size());
-  const Index n_parts =
-      std::min(threads_for(4 * kEntryCost * size()), 1 + size() / (2 * width + 1));
-  std::vector<Indices> places(n_parts, Indices(width));
-  for_even_ranges(*this, 0, n_runs(), n_parts, [&](Index part, Index begin, Index end) {
-    for (Index e = starts[begin]; e < starts[end]; ++e) ++places[part][indices[e]];
-  });
-  for (Index j = 0, next = 0; j < width; other.starts[++j] = next)
-    for (Indices& place : places) next += std::exchange(place[j], next);
-  for_even_ranges(*this, 0, n_runs(), n_parts, [&](Index part, Index begin, Index end) {
-    Index* const place = places[part].data();
+  for (Index j = 0; j < n_indices; ++j)
+    for (const Indices& counts : cursors)
+      if (place_of(j) >= 0) other.starts[place_of(j) + 1] += counts[j];
+  std::partial_sum(other.starts.begin(), other.starts.end(), other.starts.begin());
+  // Entries that are left out overwrite a spare one of their thread, which spares a branch.
+  constexpr Index kSpareGap = 32;
+  other.allocate(other.size() + kSpareGap * (n_parts + 1));
+  for (Index j = 0; j < n_indices; ++j) {
+    Index next = place_of(j) < 0 ? 0 : other.starts[place_of(j)];
+    for (Index part = 0; part < n_parts; ++part)
+      next += std::exchange(cursors[part][j],
+                            place_of(j) < 0 ? other.size() + kSpareGap * (part + 1) : next);
+  }
+  for_even_ranges(n_parts, [&](Index part, Index begin, Index end) {
+    Index* const cursor = cursors[part].data();
+    std::int32_t* const new_indices = other.owned_indices.data();
+    double* const new_values = other.owned_values.data();
+    const Index n_kept = other.size();
     for (Index run = begin; run < end; ++run) {
       if (run % 4096 == 4095) check_interrupt();
-      for (Index e = starts[run]; e < starts[run + 1]; ++e) {
-        const Index at = place[indices[e]]++;
-        other.owned_indices[at] = static_cast<std::int32_t>(run);
-        other.owned_values[at] = values[e];
+      for (Index e = starts[run], stop = starts[run + 1]; e < stop; ++e) {
+        const Index j = indices[e], at = cursor[j];
+        cursor[j] = at + (at < n_kept);
+        new_indices[at] = static_cast<std::int32_t>(run);
+        new_values[at] = values[e];
       }
     }
   });
+  other.allocate(other.size());
   return other;
+}
+
+Compressed Compressed::select(std::span<const std::int32_t> places) const {
+  const Index n_parts = threads_for(2 * kEntryCost * size());
+  Compressed kept;
+  kept.starts.resize(n_runs() + 1);
+  for_even_ranges(n_parts, [&](Index, Index begin, Index end) {
+    for (Index run = begin; run < end; ++run) {
+      Index count = 0;
+      for (Index e = starts[run], stop = starts[run + 1]; e < stop; ++e)
+        count += places[indices[e]] >= 0;
+      kept.starts[run + 1] = count;
+    }
+  });
+  std::partial_sum(kept.starts.begin(), kept.starts.end(), kept.starts.begin());
+  kept.allocate(kept.size());
+  for_even_ranges(n_parts, [&](Index, Index begin, Index end) {
+    std::int32_t* const new_indices = kept.owned_indices.data();
+    double* const new_values = kept.owned_values.data();
+    // The next entry overwrites one that is left out.
+    for (Index e = starts[begin], at = kept.starts[begin], stop = kept.starts[end]; at < stop;
+         ++e) {
+      const std::int32_t place = places[indices[e]];
+      new_indices[at] = place;
+      new_values[at] = values[e];
+      at += place >= 0;
+    }
+  });
+  return kept;
 }
 
 SparseMatrix::SparseMatrix(Index n_rows, Index n_cols, Compressed entries, bool is_by_rows)
@@ -165,22 +217,22 @@ bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayV
   const Compressed& runs = oriented(!part.is_flipped);
   const Index first = part.first_row,
               n_entries = runs.starts[first + part.rows] - runs.starts[first];
-  for_even_ranges(runs, first, part.rows, threads_for(n_entries * (kEntryCost + k)),
-                  [&](Index, Index begin, Index end) {
-                    const std::int32_t* const indices = runs.indices;
-                    const double* const values = runs.values;
-                    for (Index run = begin; run < end; ++run) {
-                      if (run % 4096 == 4095) check_interrupt();
-                      const Index stop = runs.starts[run + 1];
-                      if (k > 1) {
-                        add_run_product(scale, runs, run, right, k, &c(run - first, 0));
-                        continue;
-                      }
-                      c(run - first, 0) +=
-                          scale * sparse_dot(indices + runs.starts[run], values + runs.starts[run],
-                                             stop - runs.starts[run], right);
-                    }
-                  });
+  share_runs(runs, first, part.rows, threads_for(n_entries * (kEntryCost + k)),
+             [&](Index, Index begin, Index end) {
+               const std::int32_t* const indices = runs.indices;
+               const double* const values = runs.values;
+               for (Index run = begin; run < end; ++run) {
+                 if (run % 4096 == 4095) check_interrupt();
+                 const Index stop = runs.starts[run + 1];
+                 if (k > 1) {
+                   add_run_product(scale, runs, run, right, k, &c(run - first, 0));
+                   continue;
+                 }
+                 c(run - first, 0) +=
+                     scale * sparse_dot(indices + runs.starts[run], values + runs.starts[run],
+                                        stop - runs.starts[run], right);
+               }
+             });
   return true;
 }
 
@@ -222,14 +274,18 @@ std::optional<Entry> SparseMatrix::find_non_finite(bool (*is_wanted)(double)) co
 
 Compressed Compressed::pick(std::span<const Index> runs) const {
   Compressed picked;
-  for (const Index i : runs) {
-    picked.owned_indices.insert(picked.owned_indices.end(), indices + starts[i],
-                                indices + starts[i + 1]);
-    picked.owned_values.insert(picked.owned_values.end(), values + starts[i],
-                               values + starts[i + 1]);
-    picked.starts.push_back(std::ssize(picked.owned_values));
-  }
-  picked.own();
+  picked.starts.reserve(runs.size() + 1);
+  for (const Index i : runs) picked.starts.push_back(picked.size() + starts[i + 1] - starts[i]);
+  picked.allocate(picked.size());
+  picked.for_even_ranges(
+      threads_for(kEntryCost * picked.size()), [&](Index, Index begin, Index end) {
+        for (Index r = begin, at = picked.starts[begin]; r < end; ++r) {
+          for (Index e = starts[runs[r]], stop = starts[runs[r] + 1]; e < stop; ++e, ++at) {
+            picked.owned_indices[at] = indices[e];
+            picked.owned_values[at] = values[e];
+          }
+        }
+      });
   return picked;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include "runtime/array_view.hpp"
+#include "runtime/function_ref.hpp"
 
 namespace ridgekit {
 
@@ -18,7 +19,12 @@ struct Compressed {
   void own();
   // Makes the owned arrays this long, and points at them.
   void allocate(Index n_entries);
-  Compressed transposed(Index width) const;
+  // With `places`, index j becomes run places[j], or is left out if that is negative.
+  Compressed transposed(Index width, std::span<const std::int32_t> places = {}) const;
+  // The same renumbering within the runs, for places that rise.
+  Compressed select(std::span<const std::int32_t> places) const;
+  // Runs body(part, begin, end) on threads, for ranges of runs with about equally many entries.
+  void for_even_ranges(Index n_parts, FunctionRef<void(Index, Index, Index)> body) const;
   Compressed pick(std::span<const Index> runs) const;
 
   Indices starts{0};
@@ -74,6 +80,7 @@ class SparseMatrix final : public LazyMatrix {
   const SparseParts& parts() const;
   SparseParts with_dense_columns(Indices columns) const;
   const SparseProfile& profile() const;
+  const Indices& column_counts() const { return profile(), counts_; }
 
   void copy_block(Index row, Index col, MatrixRef out) const override;
   void copy_transposed(Index row, Index col, MatrixRef out) const override;
@@ -95,7 +102,7 @@ class SparseMatrix final : public LazyMatrix {
   mutable std::optional<Compressed> runs_[2];     // by columns and by rows
   mutable std::optional<SparseParts> parts_;
   mutable std::optional<SparseProfile> profile_;
-  mutable Indices filled_columns_;  // found with the profile
+  mutable Indices counts_, filled_columns_;  // found with the profile
   mutable std::vector<bool> is_finite_;
   mutable std::recursive_mutex mutex_;
 };

@@ -55,7 +55,7 @@ const SparseProfile& SparseMatrix::profile() const {
     pairs[part] = own_pairs;
   });
   std::vector<std::int32_t> next(cols, static_cast<std::int32_t>(cols));
-  Indices counts(cols);
+  Indices& counts = counts_ = Indices(cols);
   for (const auto& columns : found) {
     for (Index j = 0; j < cols; ++j) {
       next[j] = std::min(next[j], columns[j].next);
@@ -65,7 +65,10 @@ const SparseProfile& SparseMatrix::profile() const {
   SparseProfile profile{double(runs.size()), pairs.sum()};
   for (const Index count : counts) profile.n_column_pairs += double(count) * count;
   if (is_in_parts_) {
-    for (const Index j : parts_->dense_columns) next[j] = static_cast<std::int32_t>(j);
+    for (const Index j : parts_->dense_columns) {
+      next[j] = static_cast<std::int32_t>(j);
+      counts[j] = rows;
+    }
     profile.n_dense = parts_->dense.cols;
     profile.n_entries += double(rows) * profile.n_dense;
     profile.n_column_pairs += double(rows) * rows * profile.n_dense;
@@ -102,33 +105,17 @@ SparseParts SparseMatrix::with_dense_columns(Indices columns) const {
   for (Index d = 0; d < width; ++d) places[parts.dense_columns[d]] = static_cast<std::int32_t>(d);
   parts.owned_values = uninitialised(rows, width);
   parts.dense = parts.owned_values;
-  Compressed rest;
-  rest.starts.resize(rows + 1);
-  const Index n_parts = threads_for(kEntryCost * runs.size());
-  parallel_ranges(rows, 1, n_parts, [&](Index, Index begin, Index end) {
-    for (Index i = begin; i < end; ++i)
-      rest.starts[i + 1] =
-          std::count_if(runs.indices + runs.starts[i], runs.indices + runs.starts[i + 1],
-                        [&](Index j) { return places[j] < 0; });
-  });
-  std::partial_sum(rest.starts.begin(), rest.starts.end(), rest.starts.begin());
-  rest.allocate(rest.size());
-  parallel_ranges(rows, 1, n_parts, [&](Index, Index begin, Index end) {
-    for (Index i = begin, at = rest.starts[begin]; i < end; ++i) {
+  runs.for_even_ranges(threads_for(kEntryCost * runs.size()), [&](Index, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
       if (i % 4096 == 4095) check_interrupt();
       double* const row = &parts.owned_values(i, 0);
       std::fill_n(row, width, 0.0);
-      for (Index e = runs.starts[i], stop = runs.starts[i + 1]; e < stop; ++e) {
-        if (const Index place = places[runs.indices[e]]; place >= 0) {
-          row[place] = runs.values[e];
-        } else {
-          rest.owned_indices[at] = runs.indices[e];
-          rest.owned_values[at++] = runs.values[e];
-        }
-      }
+      for (Index e = runs.starts[i], stop = runs.starts[i + 1]; e < stop; ++e)
+        if (const Index place = places[runs.indices[e]]; place >= 0) row[place] = runs.values[e];
     }
   });
-  auto scattered = std::make_unique<SparseMatrix>(rows, cols, std::move(rest), true);
+  for (std::int32_t j = 0; j < cols; ++j) places[j] = places[j] < 0 ? j : -1;
+  auto scattered = std::make_unique<SparseMatrix>(rows, cols, runs.select(places), true);
   parts.scattered = scattered.get();
   parts.owned_scattered = std::move(scattered);
   return parts;

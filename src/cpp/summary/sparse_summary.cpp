@@ -1,7 +1,5 @@
 #include "summary/sparse_summary.hpp"
 
-#include "linalg/product.hpp"
-#include "linalg/row_operations.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
@@ -14,8 +12,12 @@ SparseSummary::SparseSummary(const DataRows& rows, bool centre)
       squares(origin),
       rows_(rows),
       centre_(centre) {
-  rows.data().check_values(rows.data().x, "X");
-  of_targets = summarise_targets(Extent::none);
+  const Data& data = rows.data();
+  data.check_values(data.x, "X");
+  const DataRows targets(
+      {data.x.block(0, 0, data.x.rows, 0), data.y, weights.transpose(), {}, data.omit_nan},
+      rows.targets());
+  of_targets = summarise(targets, centre, Extent::none);
   if (of_targets.n_samples == 0) return;
   if (rows.data().omit_nan && !x().is_finite()) rebuild();
   sum_columns();
@@ -31,14 +33,6 @@ SparseSummary::SparseSummary(const DataRows& rows, bool centre)
       ((row - offset).array().abs() <= 1e-10 * offset.array().abs()).select(row, offset), 0);
   rebuild();
   sum_columns();
-}
-
-Moments SparseSummary::summarise_targets(Extent extent) const {
-  const Data& data = rows_.data();
-  const DataRows targets(
-      {data.x.block(0, 0, data.x.rows, 0), data.y, weights.transpose(), {}, data.omit_nan},
-      rows_.targets());
-  return summarise(targets, centre_, extent);
 }
 
 void SparseSummary::sum_columns() {
@@ -93,29 +87,16 @@ Matrix SparseSummary::centred_targets() const {
   return y;
 }
 
-Moments SparseSummary::moments(Extent extent) const {
-  const Index p = rows_.n_features, k = rows_.n_targets;
+Moments SparseSummary::moments(Extent) const {
   const double total = of_targets.total_weight;
   const Moments of_features{
-      .n_features = p,
+      .n_features = rows_.n_features,
       .origin = origin,
       .offset = offset,
       .products = {},
       .summed_squares = squares,
       .raw_squares = (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs()};
-  Moments whole = of_features.beside(of_targets);
-  if (extent == Extent::none) return whole;
-  require_memory(2.0 * (extent == Extent::features ? p : p + k) * (p + k),
-                 "the Gram matrix and its factor", "use fewer features");
-  whole.products = zeros(extent == Extent::features ? p : p + k, p + k);
-  if (extent == Extent::all_columns)
-    whole.products.bottomRightCorner(k, k) = summarise_targets(extent).products;
-  add_sparse_gram(x().by_rows(), weights, whole.products.topLeftCorner(p, p));
-  for (Index i = 0; i < p && centre_; ++i)
-    add_scaled(-total * offset[i], offset.data() + i, p - i, &whole.products(i, i));
-  const Matrix weighted = weights.asDiagonal() * centred_targets();
-  add_product(1, ArrayView(x()).transposed(), weighted, whole.products.topRightCorner(p, k));
-  return whole;
+  return of_features.beside(of_targets);
 }
 
 }  // namespace ridgekit

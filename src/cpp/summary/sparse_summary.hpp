@@ -19,7 +19,8 @@ class SparseSummary {
   // The targets about their mean, with zeros in omitted rows.
   Matrix centred_targets() const;
 
-  Moments moments(Extent extent) const;
+  // Without products.
+  Moments moments(Extent = Extent::none) const;
 
   Vector weights;
   Vector origin, offset, squares;  // as in Moments
@@ -28,7 +29,6 @@ class SparseSummary {
  private:
   void sum_columns();
   void rebuild();
-  Moments summarise_targets(Extent extent) const;
 
   const DataRows& rows_;
   bool centre_;

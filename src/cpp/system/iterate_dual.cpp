@@ -5,8 +5,6 @@
 namespace ridgekit {
 namespace {
 
-// In the dual, a column whose squares are this far above the typical one's drowns the others.
-constexpr double kDrowningColumn = 1e6;
 // The prior bounds the eigenvalues for free. Below this, only the true bound can show the answer.
 constexpr double kLeastDualBound = 1e-5;
 // Probes that outlast this many filters show rows that are nearly dependent.
@@ -74,7 +72,8 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
                                .select(0, shift > 0 ? system.precisions.cwiseInverse().eval()
                                                     : Vector::Ones(p)),
                spreads = system.squares.cwiseProduct(variances);
-  if (spreads.maxCoeff() > kDrowningColumn * typical_of(spreads)) return {};
+  if (has_drowning_column(spreads)) return {};
+  system.sparse.x().by_columns();
 
   const DualOperator matrix(system, variances, shift);
   // A row without entries has no equation to solve.

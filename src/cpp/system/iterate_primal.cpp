@@ -1,3 +1,5 @@
+#include "data/run_products.hpp"
+#include "factor/refinement.hpp"
 #include "linalg/blocks.hpp"
 #include "linalg/krylov.hpp"
 #include "linalg/null_space.hpp"
@@ -9,7 +11,7 @@
 namespace ridgekit {
 namespace {
 
-constexpr int kMostFilters = 8, kMostCorrections = 8, kMostExtensions = 2;
+constexpr int kMostFilters = 8, kMostExtensions = 2;
 // The prior bounds the eigenvalues for free. Below this, probing for the true bound takes fewer
 // steps.
 constexpr double kLeastPrimalBound = 1e-7;
@@ -17,8 +19,6 @@ constexpr double kLeastPrimalBound = 1e-7;
 constexpr double kDenseShare = 0.25;
 // One solve lowers a residual by no more than this, which its own rounding would undo.
 constexpr double kSolveReduction = 1e-13;
-// Rounding errors that grow less than this stay far below the promise, with no refinement.
-constexpr double kHarmlessGrowth = 1e5;
 // A correction aims this far below the promise, so that the next one can show it met.
 constexpr double kShareOfPromise = 1e-5;
 // The multiply-adds that the QR factor of the block may take, and the bounds on its columns.
@@ -38,13 +38,21 @@ class PrimalIteration {
         problem_(problem),
         system_(problem.system),
         shifts_(problem.shift * system_.precisions),
+        gram_(system_.sparse.x().by_rows(), system_.sparse.weights, shifts_.size()),
         krylov_(*this, steps_left) {}
   PrimalIteration(const PrimalIteration&) = delete;
 
   void operator()(const Matrix& u, Matrix& image) const {
     preconditioner.to_features(u, w_);
-    system_.times(w_, fitted_);
-    system_.transposed_times(fitted_, image);
+    if (images_.empty() || images_[0].cols() != u.cols()) images_ = gram_.parts_for(u.cols());
+    const Vector& mean = system_.sparse.offset;
+    const Vector total = gram_.add_product(w_, weighted_row_sum(mean, w_), images_).linear;
+    image.setZero(w_.rows(), w_.cols());
+    for (Matrix& part : images_) {
+      image += part;
+      part.setZero();
+    }
+    add_outer(mean, -total, image);
     if (problem_.shift > 0) add_scaled_rows(shifts_, w_, image);
     preconditioner.from_features(image);
   }
@@ -80,30 +88,28 @@ class PrimalIteration {
     system_.transposed_times(fitted_ = problem_.misfit, gradient);
     Iterate found{problem_.start};
     Vector aim = problem_.aim(misfits);
-    const auto correct = [&](Krylov::Goals goals) {
-      Matrix step;
+    Matrix step;
+    const auto find_step = [&](Krylov::Goals goals) {
       preconditioner.to_features(krylov_.solve(std::move(gradient), goals, kSolveReduction), step);
-      found.coef += step;
-      scale_rows(problem_.norms, step, step);
-      return column_norms(step);
     };
     preconditioner.from_features(gradient);
     const Vector loosest = kLeastReduction * column_norms(gradient);
-    correct([&](const Vector& energy) -> Vector {
+    find_step([&](const Vector& energy) -> Vector {
       aim = problem_.aim((misfits.cwiseAbs2() - energy.cwiseAbs2()).cwiseMax(0).cwiseSqrt());
       return (aim / amplification).cwiseMin(loosest).cwiseMax(noise);
     });
+    found.coef += step;
     // The gradient's rounding passes through the preconditioner twice.
     const double growth = amplification * std::max(stretch, 1.0);
     found.meets_promise =
         !krylov_.is_spent() &&
         (growth * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
-    if (found.meets_promise) return found;
+    if (found.meets_promise || krylov_.is_spent()) return found;
 
-    // Each correction measures the error that was left before it.
+    // Each correction measures the error that was left before it, as a share of the promise.
     found.methods |= kRefinement;
     const Index k = problem_.problems.size();
-    for (int round = 0; round < kMostCorrections && !krylov_.is_spent(); ++round) {
+    const auto propose = [&] {
       gradient.setZero(found.coef.rows(), found.coef.cols());
       gradient.leftCols(k) = exact_gradient(system_.summary, Penalty(system_.prior),
                                             problem_.problems, found.coef.leftCols(k))
@@ -111,11 +117,14 @@ class PrimalIteration {
       preconditioner.from_features(gradient);
       const Vector promise = problem_.promise(found.coef),
                    enough = aim.cwiseMax(kShareOfPromise * promise);
-      const Vector steps = correct(
-          [&](const Vector&) -> Vector { return (enough / amplification).cwiseMax(noise); });
-      found.meets_promise = !krylov_.is_spent() && (steps.array() <= promise.array()).all();
-      if (found.meets_promise) break;
-    }
+      find_step([&](const Vector&) -> Vector { return (enough / amplification).cwiseMax(noise); });
+      Matrix scaled;
+      scale_rows(problem_.norms, step, scaled);
+      const Vector sizes = column_norms(scaled);
+      if (krylov_.is_spent() || !sizes.allFinite()) return kInfinity;
+      return Vector((sizes.array() > 0).select(sizes.cwiseQuotient(promise), 0)).maxCoeff();
+    };
+    found.meets_promise = refine(1, 1, propose, [&](bool) { found.coef += step; }).last_step <= 1;
     return found;
   }
 
@@ -125,7 +134,9 @@ class PrimalIteration {
   const SparseProblem& problem_;
   const SparseSystem& system_;
   const Vector shifts_;
+  const RunGram gram_;
   mutable Matrix w_, fitted_;
+  mutable std::vector<Matrix> images_;
   Krylov krylov_;
 };
 
@@ -218,10 +229,9 @@ Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index 
       return finish(std::move(*found));
 
   Indices block;
-  const Indices& starts = system.sparse.x().by_columns().starts;
+  const Indices& counts = system.sparse.x().column_counts();
   extend_block(
-      Vector::NullaryExpr(
-          p, [&](Index j) { return double(starts[j + 1] - starts[j]) * (diagonal[j] > 0); }),
+      Vector::NullaryExpr(p, [&](Index j) { return double(counts[j]) * (diagonal[j] > 0); }),
       kDenseShare * n, n, block);
   std::optional<PrimalIteration> iteration;
   Matrix probes;

@@ -3,21 +3,28 @@
 #include "linalg/blocks.hpp"
 #include "runtime/memory.hpp"
 #include "system/gradient.hpp"
+#include "system/iterate_penalised.hpp"
+#include "system/sparse_plan.hpp"
 
 namespace ridgekit {
 namespace {
 
 // More columns than this no longer share a pass over X to much gain.
 constexpr Index kMostBlockColumns = 32;
-// The steps that an iteration always gets, and those that it gets when no factor fits in memory.
-constexpr Index kLeastSteps = 2000, kStepsWithoutFactor = 20'000;
+// The steps that an iteration gets when no factor fits in memory, and the most that it ever gets.
+constexpr Index kStepsWithoutFactor = 20'000, kMostSteps = 1'000'000;
 
-// As many steps as would take about as long as the factorisation that follows a failure.
-Index affordable_steps(const SparseSystem& system) {
-  const double n = system.roots.size(), p = system.squares.size(), side = std::min(n, p);
-  if (!fits_in_memory(4 * side * side)) return kStepsWithoutFactor;
-  const double step_cost = 100 * (system.sparse.x().by_rows().size() + n + p);
-  return static_cast<Index>(std::clamp(side * side * side / step_cost, double(kLeastSteps), 1e6));
+// Cuts each group into blocks of about equal width.
+std::vector<Indices> as_blocks(const std::vector<Indices>& groups, Index most_columns) {
+  std::vector<Indices> blocks;
+  for (const Indices& group : groups) {
+    const Index size = std::ssize(group);
+    if (size == 0) continue;
+    const Index width = block_width(ceil_div(size, ceil_div(size, most_columns)));
+    for (Index first = 0; first < size; first += width)
+      blocks.emplace_back(group.begin() + first, group.begin() + std::min(first + width, size));
+  }
+  return blocks;
 }
 
 Solution to_solution(const SparseProblem& problem, const Iterate& found) {
@@ -31,6 +38,93 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
   solution.methods = found.methods | (found.meets_promise ? 0u : kUnconverged);
   return solution;
 }
+
+// The iterations of one fit, each on the columns that the one before has left.
+class IterativeFit {
+ public:
+  IterativeFit(const SparseSystem& system, const Problems& problems, const Job& job)
+      : solution(job.n_features, problems.size()),
+        system_(system),
+        problems_(problems),
+        job_(job),
+        work_(plan(job).cost),
+        has_factor_(fits_in_memory(4 * std::pow(std::min(job.n_rows, job.n_features), 2))) {
+    solution.n_samples = {system.summary.moments().n_samples};
+  }
+
+  // These two return the columns whose accuracy they have not shown.
+  Indices iterate_penalised() {
+    PenalisedIteration iteration(system_, problems_.shifts);
+    Indices left;
+    std::vector<Indices> served(1);
+    for (const Indices& group : group_by_shift(problems_.shifts)) {
+      if (problems_.prior_mean.size()) served.emplace_back();
+      Indices& into = iteration.serves(problems_.shifts[group[0]]) ? served.back() : left;
+      into.insert(into.end(), group.begin(), group.end());
+    }
+    for (const Indices& block : as_blocks(served, PenalisedIteration::kMostColumns)) {
+      if (!is_hopeless(block)) {
+        const SparseProblem problem(system_, problems_.subset(block));
+        Index steps_left = affordable_steps(block);
+        if (accepts(problem, iteration.solve(problem, steps_left), block)) continue;
+        if (steps_left <= 0 && has_factor_) hopeless_shift_ = problem.shift;
+      }
+      left.insert(left.end(), block.begin(), block.end());
+    }
+    return left;
+  }
+
+  // As the last resort, it keeps what it reaches and returns none.
+  Indices iterate_with_probes(const Indices& chosen, bool is_last_resort) {
+    if (chosen.empty()) return {};
+    has_factor_ &= !is_last_resort;
+    std::vector<Indices> groups = group_by_shift(take_columns(problems_.shifts, chosen));
+    for (Indices& group : groups)
+      for (Index& c : group) c = chosen[c];
+    Indices left;
+    for (const Indices& block : as_blocks(groups, kMostBlockColumns)) {
+      if (!is_hopeless(block)) {
+        const SparseProblem problem(system_, problems_.subset(block));
+        const Index steps = affordable_steps(block);
+        auto found = iterate_in_dual(problem, steps);
+        if (!found) found = iterate_in_primal(problem, steps, has_factor_ ? 0 : steps);
+        if (accepts(problem, *found, block, !has_factor_)) continue;
+        hopeless_shift_ = std::max(hopeless_shift_, problem.shift);
+      }
+      left.insert(left.end(), block.begin(), block.end());
+    }
+    return left;
+  }
+
+  Solution solution;
+
+ private:
+  // As many as would, for all the blocks, take as long as the factorisation that follows a failure.
+  Index affordable_steps(const Indices& block) const {
+    if (!has_factor_) return kStepsWithoutFactor;
+    const double share = double(block.size()) / problems_.size();
+    return static_cast<Index>(
+        std::min<double>(share * work_ / step_cost(job_, std::ssize(block)), kMostSteps));
+  }
+
+  bool is_hopeless(const Indices& block) const {
+    return has_factor_ && problems_.shifts[block.back()] <= hopeless_shift_;
+  }
+
+  bool accepts(const SparseProblem& problem, const Iterate& found, const Indices& block,
+               bool takes_any = false) {
+    if (!found.meets_promise && !takes_any) return false;
+    solution.put(to_solution(problem, found), block);
+    return true;
+  }
+
+  const SparseSystem& system_;
+  const Problems& problems_;
+  const Job job_;
+  const double work_;
+  bool has_factor_;
+  double hopeless_shift_ = -1;  // up to which a factorisation will be needed anyway
+};
 
 }  // namespace
 
@@ -47,37 +141,16 @@ Solution IterativeSystem::fit(const DataRows& rows, const Problems& problems) {
                      6 * (n + p) * (1 + block_width(std::min(problems.size(), kMostBlockColumns))),
                  "the coefficients", "fit fewer targets at a time");
   const SparseSystem system(rows, prior_, fit_intercept_);
-  const Index steps = affordable_steps(system);
-  Solution solution(rows.n_features, problems.size());
-  solution.n_samples = {system.summary.moments().n_samples};
-  Indices unproven;
-  const auto iterate = [&](std::span<const Index> part, Index spare_steps) {
-    const SparseProblem problem(system, problems.subset(part));
-    auto found = iterate_in_dual(problem, steps);
-    if (!found) found = iterate_in_primal(problem, steps, spare_steps);
-    if (found->meets_promise || spare_steps > 0)
-      solution.put(to_solution(problem, *found), part);
-    else
-      unproven.insert(unproven.end(), part.begin(), part.end());
-  };
-  const auto for_each_block = [&](const Indices& chosen, Index spare_steps) {
-    for (Indices group : group_by_shift(take_columns(problems.shifts, chosen))) {
-      for (Index& c : group) c = chosen[c];
-      const Index size = std::ssize(group),
-                  width = ceil_div(size, ceil_div(size, kMostBlockColumns));
-      for (Index first = 0; first < size; first += width)
-        iterate(std::span(group).subspan(first, std::min(width, size - first)), spare_steps);
-    }
-  };
-  for_each_block(index_range(problems.size()), steps == kStepsWithoutFactor ? steps : 0);
-  if (unproven.empty()) return solution;
+  IterativeFit fit(system, problems, Job::of(rows, prior_, problems.shifts, Need::coefficients));
+  const Indices unproven = fit.iterate_with_probes(fit.iterate_penalised(), false);
+  if (unproven.empty()) return std::move(fit.solution);
   try {
     const Problems left = problems.subset(unproven);
-    solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unproven);
+    fit.solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unproven);
   } catch (const OutOfMemory&) {
-    for_each_block(unproven, steps);
+    fit.iterate_with_probes(unproven, true);
   }
-  return solution;
+  return std::move(fit.solution);
 }
 
 }  // namespace ridgekit

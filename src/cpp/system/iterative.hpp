@@ -1,4 +1,4 @@
-// Conjugate gradients, for a sparse X that is too large in both directions to factorise at once.
+// Conjugate gradients, for a sparse X on which they should cost less than a factorisation.
 // They stop on a bound on the coefficients' error, never on a residual alone.
 #pragma once
 

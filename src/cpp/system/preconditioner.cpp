@@ -1,12 +1,38 @@
 #include "system/preconditioner.hpp"
 
 #include "factor/cholesky_factor.hpp"
+#include "factor/ladder.hpp"
 #include "factor/qr_factor.hpp"
 #include "linalg/blocks.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
+namespace {
+
+// For some columns of a design, whose rank is judged as in the whole.
+class BlockRungs final : public Rungs {
+ public:
+  BlockRungs(Summary& summary, const Penalty& penalty, QrFactor::RankRule rule)
+      : summary_(summary), penalty_(penalty), rule_(std::move(rule)) {}
+
+  Penalty penalty() const override { return penalty_; }
+  std::shared_ptr<const Factor> shared(double, double) override { return nullptr; }
+  bool serves(const Factor&, double, double) const override { return false; }
+  std::shared_ptr<const Factor> cholesky(double shift, double limit) override {
+    return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
+  }
+  Careful careful(double shift, const Problems*) override {
+    return {std::make_shared<QrFactor>(summary_, penalty_, shift, nullptr, &rule_)};
+  }
+
+ private:
+  Summary& summary_;
+  Penalty penalty_;
+  QrFactor::RankRule rule_;
+};
+
+}  // namespace
 
 Preconditioner::Preconditioner(const SparseSystem& system, double shift, const Vector& diagonal,
                                Indices block, double gain)
@@ -14,30 +40,39 @@ Preconditioner::Preconditioner(const SparseSystem& system, double shift, const V
   const Index size = std::ssize(block_), n = system.roots.size();
   if (size == 0) return;
   const Moments& whole = system.summary.moments();
-  const SparseMatrix columns(n, size, system.sparse.x().by_columns().pick(block_), false);
+  std::vector<std::int32_t> places(diagonal.size(), -1);
+  for (std::int32_t b = 0; b < size; ++b) places[block_[b]] = b;
+  const SparseMatrix columns(n, size, system.sparse.x().by_rows().select(places), true);
   const DataRows rows({columns, system.targets.leftCols(1), system.sparse.weights.transpose()});
   Summary summary(rows, whole.is_centred);
   const Semidefinite prior = system.prior.pick(block_);
-  const Penalty penalty(prior);
   const double limit = std::min(kRefinementLimit, rank_limit(whole, Penalty(system.prior), shift));
-  if (auto cholesky = CholeskyFactor::of(summary.moments(), penalty, shift, limit)) {
-    triangle_ = std::move(cholesky->r);
-  } else {
-    const QrFactor::RankRule rule{take_columns(system.raw_squares, block_), system.threshold()};
-    const QrFactor factor(summary, penalty, shift, nullptr, &rule);
-    triangle_ = factor.triangle();
-    if (const ColumnBasis* basis = factor.basis()) {
-      null_rows = zeros(size - basis->rank(), diagonal.size());
-      put_columns(basis->null_rows(), block_, null_rows);
-      for (const Index d : basis->dependent()) scales_[block_[d]] = 0;
-      Indices independent;
-      for (const Index b : basis->basis()) independent.push_back(block_[b]);
-      block_ = std::move(independent);
-      triangle_ = basis->triangle();
-    }
-  }
+  QrFactor::RankRule rule{take_columns(system.raw_squares, block_), system.threshold()};
+  Ladder ladder(std::make_unique<BlockRungs>(summary, Penalty(prior), std::move(rule)),
+                {limit, false, false});
+  ladder.climb(Vector::Constant(1, shift), [&](const Ladder::Rung& rung) {
+    take_triangle(rung.factor);
+    return true;
+  });
   triangle_ /= gain;
   for (const Index j : block_) scales_[j] = 1;
+}
+
+void Preconditioner::take_triangle(const Factor& factor) {
+  if (!factor.is_orthogonal()) {
+    triangle_ = static_cast<const CholeskyFactor&>(factor).r;
+    return;
+  }
+  const auto& qr = static_cast<const QrFactor&>(factor);
+  const ColumnBasis* const basis = qr.basis();
+  triangle_ = basis ? basis->triangle() : Matrix(qr.triangle());
+  if (!basis) return;
+  null_rows = zeros(std::ssize(basis->dependent()), scales_.size());
+  put_columns(basis->null_rows(), block_, null_rows);
+  for (const Index d : basis->dependent()) scales_[block_[d]] = 0;
+  Indices independent;
+  for (const Index b : basis->basis()) independent.push_back(block_[b]);
+  block_ = std::move(independent);
 }
 
 void Preconditioner::to_features(const Matrix& u, Matrix& w) const {

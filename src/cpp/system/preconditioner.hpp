@@ -1,6 +1,7 @@
 // A change of variables w = F'u under which the sparse normal equations are well conditioned.
 #pragma once
 
+#include "factor/factor.hpp"
 #include "system/sparse_system.hpp"
 
 namespace ridgekit {
@@ -27,6 +28,8 @@ class Preconditioner {
   Matrix null_rows;
 
  private:
+  void take_triangle(const Factor& factor);
+
   Vector scales_;
   Indices block_;
   Matrix triangle_;

@@ -5,11 +5,16 @@
 
 namespace ridgekit {
 
-// The cheapest of `direct`, which was costed as if X were dense, elimination and iteration.
-// Unless it is negative, `largest_direct_side` decides on iteration in place of the cost.
+// What each entry of a Gram matrix costs to clear, centre, copy and check, in multiply-adds.
+inline constexpr double kGramEntryCost = 60;
+
+// The cheapest of `direct`, which was costed as if X were dense, elimination and iteration. The
+// cost of an iteration is the most that it may spend: that of the factorisation which follows a
+// failure. Unless it is negative, `largest_direct_side` decides on iteration in place of the cost.
 Plan plan_for_sparse(const Job& job, Plan direct, Index largest_direct_side);
 
-// The multiply-adds of one step of an iteration on this many columns at once.
+// In multiply-adds: an entry's product with this many columns, and a step of an iteration on them.
+double entry_cost_of_block(Index n_columns);
 double step_cost(const Job& job, Index n_columns);
 
 }  // namespace ridgekit

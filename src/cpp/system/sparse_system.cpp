@@ -14,7 +14,7 @@ constexpr double kShareOfNoise = 1e-6, kShareOfTargets = 1e-13;
 
 Moments checked_moments(const SparseSummary& sparse) {
   if (sparse.of_targets.n_samples == 0) throw NoData();
-  return sparse.moments(Extent::none);
+  return sparse.moments();
 }
 
 Matrix as_block(const Matrix& columns, Index n_rows, Index n_columns) {
@@ -35,15 +35,13 @@ SparseSystem::SparseSystem(const DataRows& rows, const Semidefinite& feature_pri
       squares(summary.moments().centred_squares().head(rows.n_features)),
       raw_squares(summary.moments().raw_squares.head(rows.n_features)),
       targets(roots.asDiagonal() * sparse.centred_targets()) {
-  Indices faint;
-  for (Index j = 0; j < squares.size(); ++j)
-    if (sparse.squares[j] < kLeastSquare) faint.push_back(j);
-  const Compressed& columns = sparse.x().by_columns();
-  for (const Index j : faint)
-    for (Index e = columns.starts[j]; e < columns.starts[j + 1]; ++e)
-      if (precisions[j] == 0 && columns.values[e] * roots[columns.indices[e]] != 0)
-        throw out_of_range(rows.column_name(j), "too small");
-  sparse.x().by_rows();
+  const Compressed& runs = sparse.x().by_rows();
+  const Eigen::Array<bool, 1, Eigen::Dynamic> is_faint =
+      sparse.squares.array() < kLeastSquare && precisions.array() == 0;
+  for (Index i = 0, end = is_faint.any() ? rows.n_rows : 0; i < end; ++i)
+    for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+      if (is_faint[runs.indices[e]] && runs.values[e] * roots[i] != 0)
+        throw out_of_range(rows.column_name(runs.indices[e]), "too small");
 }
 
 void SparseSystem::times(const Matrix& w, Matrix& out) const {
@@ -123,6 +121,11 @@ double typical_of(const Vector& values) {
   if (positive.empty()) return 1;
   std::ranges::nth_element(positive, positive.begin() + positive.size() / 2);
   return positive[positive.size() / 2];
+}
+
+bool has_drowning_column(const Vector& spreads) {
+  constexpr double kDrowningRatio = 1e6;
+  return spreads.maxCoeff() > kDrowningRatio * typical_of(spreads);
 }
 
 }  // namespace ridgekit

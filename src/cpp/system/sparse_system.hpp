@@ -1,4 +1,4 @@
-// What the two iterations share: the design as products, and how accurate an answer must be.
+// What the iterations share: the design as products, and how accurate an answer must be.
 #pragma once
 
 #include "linalg/semidefinite.hpp"
@@ -36,7 +36,8 @@ class SparseSystem {
   Matrix targets;               // sqrt(M) (Y - mean)
 };
 
-// Some columns of one shift, as blocks.
+// Some columns, as blocks. Only PenalisedIteration takes several shifts, and with a prior mean none
+// does.
 struct SparseProblem {
   SparseProblem(const SparseSystem& system, Problems problems);
 
@@ -59,6 +60,9 @@ struct SparseProblem {
 // iteration also lowers its residual by this much.
 inline constexpr double kLeastReduction = 1e-6;
 
+// Rounding errors that grow less than this stay far below the promise, with no refinement.
+inline constexpr double kHarmlessGrowth = 1e5;
+
 // The coefficients of an iteration, as a block.
 struct Iterate {
   Matrix coef;
@@ -69,6 +73,9 @@ struct Iterate {
 
 // The median of the positive entries.
 double typical_of(const Vector& values);
+
+// Whether one column's squares times its variance would drown the others in the dual.
+bool has_drowning_column(const Vector& spreads);
 
 inline Vector inverse_roots(const Vector& values) {
   return (values.array() > 0).select(values.cwiseSqrt().cwiseInverse(), 0);
