@@ -52,7 +52,8 @@ void register_system(py::module_& module) {
         return py::dict("form"_a = kForms[static_cast<int>(route.form)],
                         "gram_limit"_a = route.rules.gram_limit,
                         "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost,
-                        "most_rank"_a = route.most_rank);
+                        "most_rank"_a = route.most_rank,
+                        "is_rounded"_a = route.rounded.has_value());
       },
       "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
       "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
