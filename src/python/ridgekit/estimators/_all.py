@@ -6,17 +6,22 @@ the same reason its top level comes first, which waits for any other thread that
 
 import sklearn  # noqa: F401
 
+from ._banded import BandedRidgeCV
 from ._elastic_net import ElasticNet, Lasso
+from ._elastic_net_cv import ElasticNetCV, LassoCV
 from ._kernel import KernelRidge, KernelRidgeCV
 from ._least_squares import LinearRegression
 from ._ridge import Ridge, RidgeClassifier
 from ._ridge_cv import RidgeClassifierCV, RidgeCV
 
 __all__ = [
+    "BandedRidgeCV",
     "ElasticNet",
+    "ElasticNetCV",
     "KernelRidge",
     "KernelRidgeCV",
     "Lasso",
+    "LassoCV",
     "LinearRegression",
     "Ridge",
     "RidgeCV",

@@ -4,11 +4,8 @@ import numbers
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
-from sklearn import get_config
-from sklearn.linear_model import enet_path
-from sklearn.utils import metadata_routing
+from sklearn import linear_model
 
 from .. import _native
 from .._input import Array, Floats, as_array, is_single, is_sparse, read_alphas, with_shape
@@ -20,20 +17,38 @@ from ._base import warn_if_unconverged
 from ._linear import LinearRegressor, sweep_limit
 from ._rules import ARRAY, COUNT, FLAG, FRACTION, NON_NEGATIVE, NONE, RANDOM_STATE, Rule, one_of
 
+DESCENT_RULES = {
+    "copy_X": FLAG,
+    "fit_intercept": FLAG,
+    "max_iter": COUNT,
+    "positive": FLAG,
+    "random_state": RANDOM_STATE,
+    "selection": one_of("cyclic", "random"),
+    "tol": NON_NEGATIVE,
+}
 
-def _alpha_grid(x: Any, y: Array, net: "ElasticNet", eps: float, count: int) -> Floats:
+# scikit-learn's grids go no lower.
+_LEAST_ALPHA = 1e-15
+
+
+def alpha_grid(entry_point: float, l1_ratio: float, eps: float, count: int) -> Floats:
     """From the least alpha that leaves every coefficient at zero, down to `eps` times that."""
-    if net.l1_ratio == 0:
-        raise ValueError("Automatic alpha grid generation is not supported for l1_ratio=0.")
-    _native.core.require_memory(min(abs(count), 2**63) * x.shape[1], "the path", "use fewer alphas")
-    slopes = x.T @ y.astype(np.float64)
-    largest = (slopes if net.positive else abs(slopes)).max() / (len(y) * net.l1_ratio)
-    if largest <= 1e-15:
-        return np.full(count, 1e-15)
+    if l1_ratio == 0:
+        raise ValueError(
+            "Automatic alpha grid generation is not supported for l1_ratio=0. Please supply a grid "
+            "by providing your estimator with the appropriate `alphas=` argument."
+        )
+    largest = entry_point / l1_ratio
+    if largest <= _LEAST_ALPHA:
+        return np.full(count, _LEAST_ALPHA)
     return np.geomspace(largest, largest * read_number(eps, "eps", 0), count)
 
 
-class ElasticNet(LinearRegressor):
+def require_path_memory(count: int, n_features: int) -> None:
+    _native.core.require_memory(min(abs(count), 2**63) * n_features, "the path", "use fewer alphas")
+
+
+class ElasticNet(LinearRegressor, linear_model.ElasticNet):  # type: ignore[misc]
     """Minimise `Σ m e² / (2 Σ m) + alpha l1_ratio ‖w‖₁ + alpha (1 − l1_ratio) ‖w‖² / 2`.
 
     Parameters
@@ -59,47 +74,13 @@ class ElasticNet(LinearRegressor):
     n_features_in_, feature_names_in_
     """
 
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": metadata_routing.UNUSED}
-    _rules: ClassVar[dict[str, Rule]] = {
+    _rules: ClassVar[dict[str, Rule]] = DESCENT_RULES | {
         "alpha": NON_NEGATIVE,
-        "copy_X": FLAG,
-        "fit_intercept": FLAG,
         "l1_ratio": FRACTION,
         "max_iter": COUNT | NONE,
-        "positive": FLAG,
         "precompute": FLAG | ARRAY,
-        "random_state": RANDOM_STATE,
-        "selection": one_of("cyclic", "random"),
-        "tol": NON_NEGATIVE,
         "warm_start": FLAG,
     }
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int | None = 1000,
-        copy_X: bool = True,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
 
     def fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, check_input: bool = True
@@ -139,13 +120,6 @@ class ElasticNet(LinearRegressor):
         self.n_iter_ = sweeps.tolist() if k > 1 else int(sweeps[0])
         self.dual_gap_ = gaps if k > 1 else gaps[0]
 
-    @property
-    def sparse_coef_(self) -> Any:
-        """`coef_` in CSR form, of shape (n_targets, n_features)."""
-        wants_array = get_config().get("sparse_interface") == "sparray"
-        kind = scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix
-        return kind(np.atleast_2d(self.coef_))
-
     @staticmethod
     def path(
         X: Any,
@@ -169,7 +143,7 @@ class ElasticNet(LinearRegressor):
             given = {"n_alphas": n_alphas, "alphas": alphas}
             params |= {name: value for name, value in given.items() if value is not None}
             params |= {"eps": eps, "coef_init": coef_init, "return_n_iter": return_n_iter}
-            return tuple(enet_path(X, y, l1_ratio=l1_ratio, **params))
+            return tuple(linear_model.enet_path(X, y, l1_ratio=l1_ratio, **params))
         if alphas is None:
             alphas = 100 if n_alphas is None else n_alphas
         for without_effect in ("precompute", "Xy", "verbose", "check_input"):
@@ -178,7 +152,10 @@ class ElasticNet(LinearRegressor):
 
         def follow(x: Any, target: Array, weights: Array | None) -> tuple[Any, ...]:
             if isinstance(alphas, numbers.Integral):
-                grid = _alpha_grid(x, target, net, eps, int(alphas))
+                require_path_memory(int(alphas), x.shape[1])
+                slopes = x.T @ target.astype(np.float64) / len(target)
+                entry_point = (slopes if net.positive else abs(slopes)).max()
+                grid = alpha_grid(entry_point, l1_ratio, eps, int(alphas))
             else:
                 grid = as_array(alphas, "alphas")
             grid, start = np.sort(read_alphas(grid))[::-1], None
@@ -191,33 +168,5 @@ class ElasticNet(LinearRegressor):
         return net._with_rows(follow, X, y, None)
 
 
-class Lasso(ElasticNet):
+class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
     """Minimise `Σ m e² / (2 Σ m) + alpha ‖w‖₁`. It is `ElasticNet` with `l1_ratio=1`."""
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        copy_X: bool = True,
-        max_iter: int | None = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            copy_X=copy_X,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-        )

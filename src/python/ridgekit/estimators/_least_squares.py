@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import linear_model
 
 from .. import _native
 from .._input import Array, Floats, is_single, is_sparse
@@ -11,7 +12,7 @@ from ._linear import LinearRegressor, as_columns
 from ._rules import FLAG, INTEGER, NON_NEGATIVE, NONE, Rule
 
 
-class LinearRegression(LinearRegressor):
+class LinearRegression(LinearRegressor, linear_model.LinearRegression):  # type: ignore[misc]
     """Weighted least squares. Of many minimisers it returns the shortest.
 
     Parameters
@@ -38,21 +39,6 @@ class LinearRegression(LinearRegressor):
         "positive": FLAG,
         "tol": NON_NEGATIVE,
     }
-
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (n, p), dense or sparse, to y (n,) or (n, k), with a weight for each row."""

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
@@ -170,7 +169,7 @@ class LinearModel(Estimator):
         return predictions(x, shown, self.intercept_, is_single(shown))
 
 
-class LinearRegressor(PairedScore, MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
+class LinearRegressor(PairedScore, LinearModel):
     def predict(self, X: Any) -> Floats:
         """`X @ coef_.T + intercept_`, summed in float64, before any rounding to float32."""
         return self._with_new_rows(self._predictions, X)
@@ -190,7 +189,7 @@ def _indicators(y: Array, classes: Array) -> Array:
     return 2 * is_member.view(np.int8) - 1
 
 
-class LinearClassifier(PairedScore, ClassifierMixin, LinearModel):  # type: ignore[misc]
+class LinearClassifier(PairedScore, LinearModel):
     """Regresses on targets of −1 and 1: one column for two classes, and otherwise one for each."""
 
     class_weight: Any
@@ -265,8 +264,3 @@ class LinearClassifier(PairedScore, ClassifierMixin, LinearModel):  # type: igno
     def predict(self, X: Any) -> Any:
         """The class of highest score, or after a multi-label fit each label of positive score."""
         return self._labels_of(self.decision_function(X))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import linear_model
 from sklearn.utils.metaestimators import available_if
 
 from .. import _native
@@ -87,7 +88,7 @@ def _names_of_targets(y: Any) -> ColumnNames:
     return column_names(y) if len(getattr(y, "shape", ())) == 2 else None
 
 
-class Ridge(LinearRegressor, _RidgeModel):
+class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[misc]
     """Minimise the weighted squared error plus `alpha` times the squared coefficients.
 
     Parameters
@@ -221,7 +222,7 @@ class Ridge(LinearRegressor, _RidgeModel):
         self._rows, self.solver_, self.n_iter_ = rows, solution.method, np.ones(k, np.int32)
 
 
-class RidgeClassifier(LinearClassifier, _RidgeModel):
+class RidgeClassifier(LinearClassifier, _RidgeModel, linear_model.RidgeClassifier):  # type: ignore[misc]
     """Ridge regression on class indicators of −1 and 1.
 
     Parameters
@@ -239,29 +240,6 @@ class RidgeClassifier(LinearClassifier, _RidgeModel):
     """
 
     _rules: ClassVar[dict[str, Rule]] = _RULES | {"class_weight": CLASS_WEIGHT}
-
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        class_weight: Any = None,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.class_weight = class_weight
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (n, p), dense or sparse, to labels (n,) or a multi-label indicator (n, k)."""

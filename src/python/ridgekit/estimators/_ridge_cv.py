@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
-from sklearn.metrics import get_scorer_names
+from sklearn import linear_model
 
 from .._input import Array, Floats, PriorArguments
 from ._linear import (
@@ -15,21 +15,12 @@ from ._linear import (
     read_prior,
 )
 from ._ridge import Ridge, RidgeClassifier
-from ._rules import CALLABLE, FLAG, NONE, Rule, one_of
-from ._scorers import KnownScores, KnownValues, Score
-from ._search import SEARCH_RULES, RidgeSearch
-
-# The scorers that the core has, by its own names.
-CORE_METRICS = {
-    "r2": "r2",
-    "correlation": "correlation",
-    "neg_mean_squared_error": "squared_error",
-    "neg_root_mean_squared_error": "root_error",
-    "neg_mean_absolute_error": "absolute_error",
-}
+from ._rules import FLAG, NONE, Rule, one_of
+from ._scorers import KnownScores, Score
+from ._search import REGRESSION_SCORING, SEARCH_RULES, RidgeSearch
 
 
-class RidgeCV(LinearRegressor, RidgeSearch):
+class RidgeCV(LinearRegressor, RidgeSearch, linear_model.RidgeCV):  # type: ignore[misc]
     """`Ridge` at the best of `alphas`. Where several are equally good, the first is the best.
 
     Parameters
@@ -61,7 +52,7 @@ class RidgeCV(LinearRegressor, RidgeSearch):
     _rules: ClassVar[dict[str, Rule]] = {
         **SEARCH_RULES,
         **PRIOR_RULES,
-        "scoring": one_of(*get_scorer_names(), "correlation") | CALLABLE | NONE,
+        "scoring": REGRESSION_SCORING,
         "alpha_per_target": FLAG,
         "gcv_mode": one_of("auto", "svd", "eigen") | NONE,
     }
@@ -81,13 +72,15 @@ class RidgeCV(LinearRegressor, RidgeSearch):
         prior_target_precision: ArrayLike | None = None,
         noise_precision: ArrayLike | None = None,
     ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
+        super().__init__(
+            alphas,
+            fit_intercept=fit_intercept,
+            scoring=scoring,
+            cv=cv,
+            gcv_mode=gcv_mode,
+            store_cv_results=store_cv_results,
+            alpha_per_target=alpha_per_target,
+        )
         self.prior_coef = prior_coef
         self.prior_precision = prior_precision
         self.prior_target_precision = prior_target_precision
@@ -105,19 +98,11 @@ class RidgeCV(LinearRegressor, RidgeSearch):
     def _read_prior(self, p: int, k: int) -> PriorArguments:
         return read_prior(self, p, k)
 
-    def _core_metric(self, scoring: str) -> str | None:
-        return CORE_METRICS.get(scoring)
-
-    def _score_predictions(self, scorer: Score, values: Floats, y: Any, per_target: bool) -> Any:
-        if per_target:
-            return [scorer(KnownValues(), *pair) for pair in zip(values.T, y.T, strict=True)]
-        return scorer(KnownValues(), values.reshape(y.shape), y)
-
     def _at_alpha(self, alpha: float) -> LinearModel:
         return Ridge(alpha, fit_intercept=self.fit_intercept)
 
 
-class RidgeClassifierCV(LinearClassifier, RidgeSearch):
+class RidgeClassifierCV(LinearClassifier, RidgeSearch, linear_model.RidgeClassifierCV):  # type: ignore[misc]
     """`RidgeClassifier` at the best of `alphas`.
 
     Parameters
@@ -137,27 +122,8 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch):
         As for `RidgeCV`.
     """
 
-    gcv_mode = None
-    alpha_per_target = False
     _default_scoring = "accuracy"
     _rules: ClassVar[dict[str, Rule]] = SEARCH_RULES | {"class_weight": CLASS_WEIGHT}
-
-    def __init__(
-        self,
-        alphas: ArrayLike = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        class_weight: Any = None,
-        store_cv_results: bool = False,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.class_weight = class_weight
-        self.store_cv_results = store_cv_results
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
         """Choose alpha and fit. With metadata routing, `params` go to the splitter and scorer."""

@@ -1,7 +1,7 @@
 """What a parameter may be, in the words of scikit-learn's messages."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,5 +73,16 @@ RANDOM_STATE = rule(
         v is None
         or (isinstance(v, _INTEGRAL) and 0 <= v < 2**32)
         or isinstance(v, np.random.RandomState)
+    ),
+)
+VERBOSE = rule("an int in the range [0, inf)", lambda v: isinstance(v, _INTEGRAL) and v >= 0) | FLAG
+FOLDS = rule(
+    "an int in the range [2, inf), an object implementing 'split' and 'get_n_splits', an "
+    "iterable or None",
+    lambda v: (
+        v is None
+        or (isinstance(v, _INTEGRAL) and v >= 2)
+        or (hasattr(v, "split") and hasattr(v, "get_n_splits"))
+        or (isinstance(v, Iterable) and not isinstance(v, str))
     ),
 )

@@ -1,0 +1,157 @@
+"""Ridge regression with a penalty for each band of columns."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
+
+from .. import _native
+from .._input import Array, Floats, as_array, is_single
+from ._base import warn_about_fit
+from ._linear import LinearRegressor
+from ._rules import ARRAY, COUNT, FLAG, FOLDS, NONE, POSITIVE, RANDOM_STATE, Rule
+from ._scorers import Metadata
+from ._search import REGRESSION_SCORING, Searching, best_places, read_positive_alphas
+
+# Of the Dirichlet draws, in turn: uniform on the simplex, and near its faces, where bands drop out.
+_CONCENTRATIONS = (1.0, 0.1)
+
+
+def _read_bands(bands: Any, p: int) -> tuple[Array, Array]:
+    """The sorted labels, and the position among them of each column's."""
+    labels = np.zeros(p, np.intp) if bands is None else np.asarray(bands)
+    if labels.shape != (p,):
+        raise ValueError(f"bands has shape {labels.shape}, but X has {p} columns to label")
+    if any(label is None or label != label for label in labels.tolist()):
+        raise ValueError("bands holds a missing label, but every column needs one")
+    names, codes = np.unique(labels, return_inverse=True)
+    return names, codes.astype(np.intp)
+
+
+def _draw_candidates(count: int, n_bands: int, random_state: Any) -> Floats:
+    """The first weighs the bands equally. One band has no other."""
+    rng = check_random_state(random_state)
+    _native.core.require_memory(min(count, 2**63) * n_bands, "the candidates", "draw fewer")
+    weights = np.full((count if n_bands > 1 else 1, n_bands), 1 / n_bands)
+    for i in range(1, len(weights)):
+        weights[i] = rng.dirichlet(np.full(n_bands, _CONCENTRATIONS[i % len(_CONCENTRATIONS)]))
+    return weights
+
+
+def _read_candidates(candidates: Any, n_bands: int) -> Floats:
+    weights = np.array(as_array(candidates, "candidates"), np.float64)
+    if weights.ndim != 2 or weights.shape[1] != n_bands or len(weights) == 0:
+        raise ValueError(
+            f"candidates has shape {weights.shape}, but it needs rows of {n_bands} weights, one "
+            "for each band"
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any(axis=1).all()):
+        raise ValueError("the weights of each candidate must be finite, at least 0 and not all 0")
+    return weights
+
+
+class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching):  # type: ignore[misc]
+    """Ridge with the penalty alpha / γ on each band. Each target takes its best γ and alpha.
+
+    Parameters
+    ----------
+    bands : (n_features,)
+        The label of each column's band. None makes them all one band.
+    alphas : (n_alphas,)
+        All positive.
+    candidates : int or (n_candidates, n_bands)
+        Weights γ over the sorted bands, or how many to draw from the simplex, of which the first
+        is even. A weight of zero drops its band.
+    cv : None, int, splitter or iterable of (train, test)
+        None is leave-one-out.
+    scoring : str, callable or None
+        As for `RidgeCV`. By default it is the weighted squared error, pooled over the folds.
+    fit_intercept : bool
+    random_state : int or RandomState
+        Draws the candidates.
+
+    Attributes
+    ----------
+    alphas_ : (n_targets, n_bands)
+        The penalty of each band, which is infinite where it was dropped.
+    bands_ : (n_bands,)
+        The sorted labels.
+    candidates_ : (n_candidates, n_bands)
+    cv_scores_ : (n_candidates, n_targets)
+        At each candidate's best alpha. Higher is better.
+    best_score_ : (n_targets,)
+    coef_, intercept_, n_features_in_, feature_names_in_
+        As for `Ridge`.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "alphas": ARRAY | POSITIVE,
+        "bands": ARRAY | NONE,
+        "candidates": COUNT | ARRAY,
+        "cv": FOLDS,
+        "fit_intercept": FLAG,
+        "random_state": RANDOM_STATE,
+        "scoring": REGRESSION_SCORING,
+    }
+
+    def __init__(
+        self,
+        bands: ArrayLike | None = None,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        candidates: int | ArrayLike = 50,
+        cv: Any = 5,
+        scoring: Any = None,
+        fit_intercept: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self.bands = bands
+        self.alphas = alphas
+        self.candidates = candidates
+        self.cv = cv
+        self.scoring = scoring
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
+        """Choose and fit. With metadata routing, `params` go to the splitter and scorer."""
+        self._with_rows(lambda *rows: self._fit(*rows, params), X, y, sample_weight)
+        return self
+
+    def _candidates(self, n_bands: int) -> Floats:
+        given: Any = self.candidates
+        if COUNT.accepts(given):
+            return _draw_candidates(int(given), n_bands, self.random_state)
+        return _read_candidates(given, n_bands)
+
+    def _fit(self, x: Any, y: Array, weights: Array | None, params: Metadata) -> None:
+        alphas = read_positive_alphas(self.alphas)
+        names, codes = _read_bands(self.bands, x.shape[1])
+        candidates = self._candidates(len(names))
+        data = self._problem(x, y, weights, 1.0)[0]
+        trial, k = self._trial(x, y, data, weights, params, each=True), data.y.shape[1]
+        folds = _native.core.BandedFolds(
+            data, bool(self.fit_intercept), codes, candidates, alphas, trial.splits
+        )
+        targets, scores = np.arange(k), np.empty((len(candidates), k))
+        preferred, chosen = np.zeros(k, np.intp), np.empty(k)
+        for candidate in range(len(candidates)):
+            on_kernel = folds.on_kernel(candidate)
+            found = self._scores(on_kernel or folds.on_features(candidate), alphas, trial)[0]
+            found = found.reshape(len(alphas), k)
+            places = best_places(found)
+            scores[candidate] = found[places, targets]
+            is_better = best_places(np.array([scores[preferred, targets], scores[candidate]])) > 0
+            moved = np.flatnonzero(is_better) if candidate else targets
+            folds.prefer(candidate, moved, places[moved], on_kernel)
+            preferred[moved], chosen[moved] = candidate, alphas[places[moved]]
+            del on_kernel  # before the next one takes as much memory
+        fit = folds.fit(is_single(x))
+        warn_about_fit(fit, chosen)
+        self._set_coefficients(fit.coef, fit.intercept, y.ndim, is_single(x))
+        with np.errstate(divide="ignore", over="ignore"):
+            self.alphas_ = chosen[:, None] / candidates[preferred]
+        self.bands_, self.candidates_, self.cv_scores_ = names, candidates, scores
+        self.best_score_ = scores[preferred, targets]
