@@ -40,7 +40,7 @@ def problem(rng, name, n=30, p=4):
     return X, (Y[:, 0] > np.median(Y)).astype(int) if "Classifier" in name else Y[:, 0]
 
 
-@pytest.mark.filterwarnings("ignore:partial_fit after fit")
+@pytest.mark.filterwarnings("ignore:The least populated class")
 @estimator_checks.parametrize_with_checks(
     [getattr(rk, name)() for name in NAMES] + [rk.RidgeCV(cv=3)]
 )
