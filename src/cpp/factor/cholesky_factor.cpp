@@ -33,11 +33,7 @@ std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const
   Vector scales(p);
   for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
   scales = scales.cwiseSqrt();
-  double condition = kInfinity;
-  if (!moments.is_rounded)
-    condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
-  else if (cholesky(r))
-    condition = scaled_inverse_norm(r, scales, 0);
+  const double condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
   if (!(condition <= limit)) return {};
   return std::make_unique<CholeskyFactor>(std::move(r), condition);
 }

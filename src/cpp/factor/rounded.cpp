@@ -5,14 +5,14 @@
 namespace ridgekit {
 namespace {
 
-// Rounding adds about its own square to each eigenvalue. At 40 times that, a step gains a digit.
-constexpr double kRoundedLimit = 1 / (40 * kTypicalRounding * kTypicalRounding);
+// Rounding adds about its own square to each eigenvalue. At 100 times that, a step gains a digit.
+constexpr double kRoundedLimit = 1 / (100 * kTypicalRounding * kTypicalRounding);
 // A prior of this share of the most that rounding can add keeps any error in view of the steps.
 constexpr double kLeastPriorShare = 1e-3;
 // The estimate of the least eigenvalue may be too high, by less than this.
 constexpr double kEstimateMargin = 3;
 // The errors of many rows cancel in part, but a step is never assumed to gain more than this by it.
-constexpr double kMostCancelling = 10;
+constexpr double kMostCancelling = 12;
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include "factor/cholesky_factor.hpp"
 #include "factor/qr_factor.hpp"
+#include "factor/rounded_factor.hpp"
 #include "factor/spectral_factor.hpp"
 
 namespace ridgekit {
@@ -16,6 +17,7 @@ bool SummaryRungs::serves(const Factor& shared, double shift, double limit) cons
 }
 
 std::shared_ptr<const Factor> SummaryRungs::cholesky(double shift, double limit) {
+  if (is_rounded()) return RoundedFactor::of(summary_.moments(), penalty_, shift);
   return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
 }
 

@@ -12,35 +12,39 @@ namespace {
 constexpr Index kStripWidth = kTileColsOf<float>;
 // These many strips stay in the second cache level while the others pass by.
 constexpr Index kPanelStrips = 8;
-// Rounding 512 entries adds at most 11.4 to this norm, which then still fits an int16.
-constexpr double kPackedNorm = 32750;
+// Rounding 512 entries adds at most 11.4 to this norm, whose square then still fits an int32.
+constexpr double kPackedNorm = 46320, kPackedEntry = 32767;
 
 template <class Scalar>
 constexpr Index kRowsPerScalar = std::is_same_v<Scalar, IntegerPair> ? 2 : 1;
 
-// Between 0.9 and 1. Without it, columns that are alike, such as balanced dummies, would be rounded
+// Between 1 and 1.1. Without it, columns that are alike, such as balanced dummies, would be rounded
 // alike and their errors would add up.
 double dither(Index column, Index block) {
   const std::uint64_t hash = (std::uint64_t(column) + 1) * 0x9E3779B97F4A7C15 *
                              (2 * std::uint64_t(block) * 0x632BE59BD9B4E019 + 1);
-  return 1 - 0.1 * 0x1p-32 * double(hash >> 32);
+  return 1 + 0.1 * 0x1p-32 * double(hash >> 32);
 }
 
 void choose_units(ConstMatrixRef strip, Index first, Index block, double* units) {
   using namespace simd;
-  Vec squares[kStripWidth / kLanes] = {};
+  Vec squares[kStripWidth / kLanes] = {}, greatest[kStripWidth / kLanes] = {};
   for (Index i = 0; i < strip.rows(); ++i) {
     RIDGEKIT_UNROLL
     for (int v = 0; v < kStripWidth / kLanes; ++v) {
       const Vec value = load(strip.data() + i * kStripWidth + v * kLanes);
-      squares[v] = fma(value, value, squares[v]);
+      const Vec square = value * value;
+      squares[v] += square;
+      greatest[v] = greatest[v] > square ? greatest[v] : square;
     }
   }
-  for (Index j = 0; j < kStripWidth; ++j) {
+  for (int v = 0; v < kStripWidth / kLanes; ++v) {
+    const Vec by_norm = squares[v] * (1 / (kPackedNorm * kPackedNorm)),
+              by_entry = greatest[v] * (1 / (kPackedEntry * kPackedEntry));
     // The floor covers the squares that underflow.
-    const double norm = std::sqrt(squares[j / kLanes][j % kLanes] + 1e-300);
-    units[j] = norm / (kPackedNorm * dither(first + j, block));
+    store(units + v * kLanes, sqrt((by_norm > by_entry ? by_norm : by_entry) + 1e-300));
   }
+  for (Index j = 0; j < kStripWidth; ++j) units[j] *= dither(first + j, block);
 }
 
 // `strip` has kStripWidth columns and whole scalars of rows.

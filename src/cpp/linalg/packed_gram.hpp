@@ -6,13 +6,14 @@
 
 namespace ridgekit {
 
-// With `rounded`, each column of a block of rows is scaled to a norm under 2^15 and rounded. By
-// Cauchy-Schwarz no sum then overflows, so in integers the result is the exact Gram matrix of
-// slightly different rows. `bytes` is for integers of at most 255 in size, and loses nothing.
+// With `rounded`, each column of a block of rows is scaled to a norm under 2^15.5 and rounded to
+// int16. By Cauchy-Schwarz no sum then overflows 32 bits, so in integers the result is the exact
+// Gram matrix of slightly different rows. `bytes` is for integers of at most 255 in size, and loses
+// nothing.
 enum class Arithmetic { float64, rounded, bytes };
 
 // What `rounded` changes a column by, as a share of its norm: typically, and at most.
-inline constexpr double kTypicalRounding = 2.2e-4, kGreatestRounding = 4e-4;
+inline constexpr double kTypicalRounding = 1.5e-4, kGreatestRounding = 3.8e-4;
 
 // How many times as fast as in float64 the products are.
 double packed_speed();

@@ -13,8 +13,8 @@ constexpr double kLeastLeverageLimit = 1e3;
 std::atomic<Index> largest_direct_side{-1};
 std::atomic<Rounding> rounding_rule{Rounding::by_cost};
 
-// What refinement from rounded rows must reach: a twentieth of the promise, or a tenth for float32.
-constexpr double kDoubleTolerance = 5e-12, kSingleTolerance = 1e-7;
+// What refinement from rounded rows must reach: a fiftieth of the promise, or a tenth for float32.
+constexpr double kDoubleTolerance = 2e-12, kSingleTolerance = 1e-7;
 // In multiply-adds for each value of X: rounding it, reading a byte of it from memory, and its
 // products with each problem in a step.
 constexpr double kRoundingCost = 10, kByteCost = 3, kStepCost = 3;
@@ -71,13 +71,16 @@ std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
                values = double(job.n_rows) * job.n_features, gram = values * side / 2;
   const double n_passes = exact.rules.shares_shifts ? 1 : job.n_shifts;
   const double step =
-      values * (n_passes * kByteCost * (is_single ? 4 : 8) + kStepCost * job.n_problems) +
+      values * (n_passes * kByteCost * (is_single ? 4 : 8) +
+                kStepCost * (job.n_problems < 4 ? job.n_problems : round_up(job.n_problems, 8))) +
       job.n_problems * side * side;
   // The dual needs one more, to turn the last correction into coefficients.
   const double n_steps = (is_single ? 1.5 : 2.2) + (exact.form == Form::dual ? 0.3 : 0);
-  const double saving = gram * (1 - 1 / packed_speed()) - values * kRoundingCost - n_steps * step;
+  const double factors = exact.rules.shares_shifts ? 0 : job.n_shifts * side * side * side / 6;
+  const double saving =
+      factors / 2 + gram * (1 - 1 / packed_speed()) - values * kRoundingCost - n_steps * step;
   const RoundedRules rules{is_single ? kSingleTolerance : kDoubleTolerance,
-                           rounding_rule == Rounding::always ? 20 : 1 + gram / step};
+                           rounding_rule == Rounding::always ? 20 : 1 + (gram + factors) / step};
   if (rounding_rule == Rounding::by_cost ? saving > kLeastSaving * exact.cost
                                          : rounding_rule == Rounding::always)
     return rules;

@@ -17,6 +17,10 @@ constexpr double kExactTolerance = 4 * kEpsilon, kRoundedTolerance = 1e-12;
 // The contraction with a pivoted factor, whose dropped columns leave it unknown.
 constexpr double kPivotedContraction = 1e-4;
 
+// From rounded rows, an intercept gets a digit less than the coefficients, but they get at most two
+// more for its sake.
+constexpr double kInterceptShare = 0.1, kMostInterceptDemand = 100;
+
 // A whole number of register tiles.
 constexpr Index kLeverageRows = 240;
 
@@ -60,7 +64,7 @@ class PrimalFit {
     const double condition = factor_.condition(worst_shift());
     if (rounded) {
       solution_.methods |= rounded_method();
-      const auto propose = [&] { return propose_step(false); };
+      const auto propose = [&] { return with_intercepts(propose_step(false)); };
       if (!refine_rounded(*rounded, condition, propose, [&](bool) { take_step(); })) return {};
       return std::move(solution_);
     }
@@ -111,6 +115,16 @@ class PrimalFit {
       units_ = sizes(solution_.coef).cwiseMin(sizes(solution_.coef + step_.of_coef)).array() +
                std::numeric_limits<double>::min();
     return sizes(step_.of_coef).cwiseQuotient(units_).maxCoeff();
+  }
+
+  // An intercept far smaller than the terms that it sums needs more digits of the coefficients.
+  double with_intercepts(double step) const {
+    if (!summary_.moments().is_centred) return step;
+    const Vector mean = summary_.moments().mean().head(step_.of_coef.rows()),
+                 moves = product(mean, step_.of_coef).cwiseAbs(),
+                 sizes = step_.intercept.cwiseAbs().array() + std::numeric_limits<double>::min();
+    return std::clamp(kInterceptShare * moves.cwiseQuotient(sizes).maxCoeff(), step,
+                      kMostInterceptDemand * step);
   }
 
   void take_step() {
