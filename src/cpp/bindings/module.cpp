@@ -54,4 +54,5 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   register_posterior(module);
   register_evidence(module);
   register_validate(module);
+  register_estimators(module);
 }

@@ -22,10 +22,13 @@ from ._system import System, factorize
 
 if TYPE_CHECKING:
     from .estimators._all import (
+        BandedRidgeCV,
         ElasticNet,
+        ElasticNetCV,
         KernelRidge,
         KernelRidgeCV,
         Lasso,
+        LassoCV,
         LinearRegression,
         Ridge,
         RidgeClassifier,
@@ -37,17 +40,20 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accumulator",
+    "BandedRidgeCV",
     "BatchFit",
     "BestPosterior",
     "Clustered",
     "ConvergenceWarning",
     "CrossValidation",
     "ElasticNet",
+    "ElasticNetCV",
     "Fit",
     "GroupFit",
     "KernelRidge",
     "KernelRidgeCV",
     "Lasso",
+    "LassoCV",
     "LinearRegression",
     "NeweyWest",
     "Penalty",

@@ -151,6 +151,54 @@ def solve_lasso(
     max_iter: int,
     /,
 ) -> LassoPath: ...
+
+@type_check_only
+class _LassoErrors(TypedDict):
+    means: Floats
+    is_converged: bool
+
+class LassoSearch(metaclass=_Bound):
+    def __init__(
+        self,
+        data: Data,
+        splits: Splits,
+        fit_intercept: bool,
+        positive: bool,
+        tol: float,
+        max_iter: int,
+        n_alphas: int,
+        /,
+    ) -> None: ...
+    def entry_point(self, /) -> float: ...
+    def errors(self, ratios: Floats, alphas: Floats, /) -> _LassoErrors: ...
+    def fit(self, ratio: float, alpha: float, is_single: bool, /) -> LassoPath: ...
+
+class KernelFolds(Search):
+    def __init__(
+        self, data: Data, fit_intercept: bool, alphas: Floats, splits: Splits, /
+    ) -> None: ...
+    def is_lost(self, /) -> Array: ...
+    def fit(self, places: Array, vector_target: bool, /) -> Solution | None: ...
+
+class BandedFolds(metaclass=_Bound):
+    def __init__(
+        self,
+        data: Data,
+        fit_intercept: bool,
+        bands: Array,
+        candidates: Floats,
+        alphas: Floats,
+        splits: Splits,
+        /,
+    ) -> None: ...
+    def on_kernel(self, candidate: int, /) -> KernelFolds | None: ...
+    def on_features(self, candidate: int, /) -> Search: ...
+    def prefer(
+        self, candidate: int, targets: Array, places: Array, search: KernelFolds | None, /
+    ) -> None: ...
+    def fit(self, is_single: bool, /) -> Solution: ...
+
+def search_centres(data: Data, model: Model, alphas: Floats, splits: Splits, /) -> Search: ...
 def kernel(
     x: Array, z: Array, kind: int, gamma: float, degree: float, coef0: float, floor: float, /
 ) -> LazyMatrix: ...
