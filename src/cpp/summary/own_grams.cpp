@@ -11,13 +11,22 @@ template <class Scalar>
 PairedGrams<Scalar>::PairedGrams(Index side, Index n_sets)
     : sums(zeros(side * (side + 1) / 2, n_sets)),
       columns_(MatrixOf<Scalar>::Zero(side, kOwnBlockRows)),
-      pairs_(kTileRows, kOwnBlockRows),
-      weights_(MatrixOf<Scalar>::Zero(kOwnBlockRows, round_up(n_sets, kLanesOf<Scalar>))) {}
+      pairs_(kTileRows, kOwnBlockRows) {
+  if constexpr (std::is_same_v<Scalar, float>)
+    narrow_weights_.setZero(kOwnBlockRows, round_up(n_sets, kLanesOf<float>));
+}
 
 template <class Scalar>
 void PairedGrams<Scalar>::add(ConstMatrixRef rows, ConstMatrixRef weights, Lookahead& ahead) {
   ArrayView(rows).transposed().copy_to(columns_.data(), kOwnBlockRows);
-  ArrayView(weights).copy_to(weights_.data(), weights_.cols());
+  const auto [right, stride] = [&] {
+    if constexpr (std::is_same_v<Scalar, float>) {
+      ArrayView(weights).copy_to(narrow_weights_.data(), narrow_weights_.cols());
+      return std::pair<const float*, Index>(narrow_weights_.data(), narrow_weights_.cols());
+    } else {
+      return std::pair<const double*, Index>(weights.data(), weights.outerStride());
+    }
+  }();
   const Index n_tiles =
       ceil_div(sums.rows(), kTileRows) * ceil_div(sums.cols(), kTileColsOf<Scalar>);
   const Index n_fetching = ceil_div(ahead.n_lines, 2 * n_tiles);
@@ -30,8 +39,8 @@ void PairedGrams<Scalar>::add(ConstMatrixRef rows, ConstMatrixRef weights, Looka
     }
     for (Index c = 0; c < sums.cols(); c += kTileColsOf<Scalar>)
       add_tile(1,
-               TileFactors<Scalar>{pairs_.data(), kOwnBlockRows, 1, &weights_(0, c),
-                                   weights_.cols(), rows.rows(), &ahead, n_fetching},
+               TileFactors<Scalar>{pairs_.data(), kOwnBlockRows, 1, right + c, stride, rows.rows(),
+                                   &ahead, n_fetching},
                height, std::min<Index>(kTileColsOf<Scalar>, sums.cols() - c), &sums(first, c),
                sums.cols());
   }

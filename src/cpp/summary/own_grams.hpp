@@ -14,14 +14,16 @@ class PairedGrams {
  public:
   PairedGrams(Index side, Index n_sets);
 
-  // Up to kOwnBlockRows rows, with a column of weights for each set. `ahead` is fetched meanwhile.
+  // Up to kOwnBlockRows rows, with a column of weights for each set, readable up to whole vectors.
+  // `ahead` is fetched meanwhile.
   void add(ConstMatrixRef rows, ConstMatrixRef weights, Lookahead& ahead);
 
   // A column for each set, with its upper triangle row after row.
   Matrix sums;
 
  private:
-  MatrixOf<Scalar> columns_, pairs_, weights_;
+  MatrixOf<Scalar> columns_, pairs_;
+  MatrixOf<float> narrow_weights_;
 };
 
 // Gram matrices of some of the rows, under the shared weights.

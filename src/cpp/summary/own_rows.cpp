@@ -98,12 +98,20 @@ void OwnTargets::find_origin() {
   origin = found;
 }
 
-void OwnTargets::copy_columns(const ArrayView& from, Index first, MatrixRef out) const {
+ConstMatrixRef OwnTargets::view_columns(const ArrayView& from, Index first,
+                                        MatrixRef buffer) const {
+  using InPlace = Eigen::Map<const Matrix, 0, Eigen::OuterStride<>>;
+  constexpr Index kSize = sizeof(double);
+  if (run_starts_.size() == 2 && from.is_native() && from.col_stride == kSize &&
+      from.row_stride > 0)
+    return InPlace(reinterpret_cast<const double*>(from.block(first, columns[0], 1, 1).data),
+                   buffer.rows(), size(), Eigen::OuterStride<>(from.row_stride / kSize));
   for (size_t run = 0; run + 1 < run_starts_.size(); ++run) {
     const Index start = run_starts_[run];
-    from.block(first, columns[start], out.rows(), run_starts_[run + 1] - start)
-        .copy_to(out.data() + start, out.outerStride());
+    from.block(first, columns[start], buffer.rows(), run_starts_[run + 1] - start)
+        .copy_to(buffer.data() + start, buffer.outerStride());
   }
+  return buffer;
 }
 
 void OwnTargets::announce(Index first, Index count, Lookahead& ahead) const {
@@ -118,39 +126,50 @@ void OwnTargets::read(Index first, MatrixRef weights, MatrixRef y) const {
   using namespace simd;
   const Data& data = rows_.data;
   const bool has_entry_weights = data.weights.cols > 1, omits = data.omit_nan;
-  copy_columns(data.y, first, y);
-  if (has_entry_weights) copy_columns(data.weights, first, weights);
-  for (Index c = 0; c < size(); c += kLanes) {
-    const Index width = std::min<Index>(kLanes, size() - c);
-    const Vec centre = load_first(&origin[c], width);
-    for (Index i = 0; i < y.rows(); ++i) {
-      Vec value = load_first(&y(i, c), width), weight = splat(rows_.weights[first + i]);
-      if (has_entry_weights) weight *= load_first(&weights(i, c), width);
+  const ConstMatrixRef values = view_columns(data.y, first, y),
+                       own =
+                           has_entry_weights ? view_columns(data.weights, first, weights) : values;
+  const Index k = size();
+  const double* const centres = origin.data();
+  for (Index i = 0; i < y.rows(); ++i) {
+    const double *from_y = values.row(i).data(), *from_weights = own.row(i).data();
+    double *to_y = &y(i, 0), *to_weights = &weights(i, 0);
+    const Vec shared = splat(rows_.weights[first + i]);
+    const auto convert = [=](Index c, Index width) __attribute__((always_inline)) {
+      const Vec centre = load_first(centres + c, width);
+      Vec value = load_first(from_y + c, width), weight = shared;
+      if (has_entry_weights) weight *= load_first(from_weights + c, width);
       if (omits) {
         weight = value == value ? weight : Vec{};
         value = value == value ? value : centre;
       }
-      store_first(&weights(i, c), weight, width);
-      store_first(&y(i, c), value - centre, width);
-    }
+      store_first(to_weights + c, weight, width);
+      store_first(to_y + c, value - centre, width);
+    };
+    Index c = 0;
+    for (; c + kLanes <= k; c += kLanes) convert(c, kLanes);
+    if (c < k) convert(c, k - c);
   }
 }
 
 TargetTotals::TargetTotals(Index size)
     : counts(Vector::Zero(simd::padded(size))), weights(counts), linear(counts), squares(counts) {}
 
-void TargetTotals::add(ConstMatrixRef entry_weights, ConstMatrixRef y) {
+void TargetTotals::add_and_weigh(ConstMatrixRef entry_weights, MatrixRef y) {
   using namespace simd;
+  const Index n = y.rows(), y_stride = y.outerStride(), stride = entry_weights.outerStride();
   for (Index c = 0; c < y.cols(); c += kLanes) {
     const Index width = std::min<Index>(kLanes, y.cols() - c);
+    const double* from = entry_weights.data() + c;
+    double* at = y.data() + c;
     Vec count{}, total{}, sum{}, square{};
-    for (Index i = 0; i < y.rows(); ++i) {
-      const Vec weight = load_first(entry_weights.row(i).data() + c, width),
-                value = load_first(y.row(i).data() + c, width);
+    for (Index i = 0; i < n; ++i, from += stride, at += y_stride) {
+      const Vec weight = load_first(from, width), value = load_first(at, width);
       count += weight > 0 ? splat(1) : Vec{};
       total += weight;
       sum += weight * value;
       square = fma(weight * value, value, square);
+      store_first(at, weight * value, width);
     }
     store(&counts[c], load(&counts[c]) + count);
     store(&weights[c], load(&weights[c]) + total);

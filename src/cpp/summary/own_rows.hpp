@@ -45,7 +45,8 @@ class OwnTargets {
   Vector origin;
 
  private:
-  void copy_columns(const ArrayView& from, Index first, MatrixRef out) const;
+  // These targets' columns from row `first` on: where they lie if it can be, or else in `buffer`.
+  ConstMatrixRef view_columns(const ArrayView& from, Index first, MatrixRef buffer) const;
   void find_origin();
 
   const CommonRows& rows_;
@@ -56,7 +57,8 @@ class OwnTargets {
 struct TargetTotals {
   explicit TargetTotals(Index size);
 
-  void add(ConstMatrixRef weights, ConstMatrixRef y);
+  // Adds these rows, and multiplies y by the weights.
+  void add_and_weigh(ConstMatrixRef weights, MatrixRef y);
   void add(const TargetTotals& other);
   // Whether every value was finite, and far from overflow and underflow in any product.
   bool is_in_range(Index target) const;

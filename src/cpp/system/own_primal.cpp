@@ -1,6 +1,7 @@
 // The primal form for targets with their own rows: a Gram matrix for each, from shared passes.
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
+#include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "summary/own_grams.hpp"
@@ -33,6 +34,19 @@ struct OwnBlock {
   MatrixRef x, weights, y;
   Lookahead& upcoming;
 };
+
+// cross += x'y, with y read where it lies: its rows are padded to whole vectors.
+void add_cross(ConstMatrixRef x, ConstMatrixRef y, MatrixRef cross, Lookahead* ahead = nullptr) {
+  const Index n_tiles = ceil_div(x.cols(), kTileRows) * ceil_div(y.cols(), kTileCols);
+  const Index n_fetching = ahead ? ceil_div(ahead->n_lines, 2 * n_tiles) : 0;
+  for (Index c = 0; c < y.cols(); c += kTileCols)
+    for (Index j = 0; j < x.cols(); j += kTileRows)
+      add_tile(1,
+               TileFactors<>{x.data() + j, 1, x.outerStride(), y.data() + c, y.outerStride(),
+                             x.rows(), ahead, n_fetching},
+               std::min<Index>(kTileRows, x.cols() - j), std::min<Index>(kTileCols, y.cols() - c),
+               &cross(j, c), cross.outerStride());
+}
 
 // What a thread reuses from one group to the next.
 struct GroupScratch {
@@ -100,8 +114,8 @@ class PrimalBatch {
   void for_each_block(Index n_parts, FunctionRef<void(OwnBlock)> visit) const {
     parallel_ranges(form_.rows.rows, 8, n_parts, [&](Index part, Index begin, Index end) {
       const Index height = std::min(kOwnBlockRows, end - begin), k = batch_.targets.size();
-      Matrix x = Matrix::Ones(height, side_), weights(height, simd::padded(k)),
-             y(height, simd::padded(k));
+      Matrix x = Matrix::Ones(height, side_), weights = Matrix::Zero(height, simd::padded(k)),
+             y = weights;
       Lookahead upcoming;
       for (Index first = begin; first < end; first += height) {
         check_interrupt();
@@ -137,18 +151,18 @@ class PrimalBatch {
     for_each_block(std::ssize(parts), [&](OwnBlock block) {
       auto& [part, first, x, weights, y, upcoming] = block;
       Sums& sums = parts[part];
-      sums.totals.add(weights, y);
-      y.array() *= weights.array();
-      add_product(1, x.transpose(), y, sums.cross, Part::whole, has_pairs ? nullptr : &upcoming);
+      sums.totals.add_and_weigh(weights, y);
+      add_cross(x, y, sums.cross, has_pairs ? nullptr : &upcoming);
       if (!has_pairs) {
         for (Index g = 0; g < n_groups_; ++g)
           is_present_.row(g).segment(first, x.rows()) =
               (weights.col(leaders[g]).transpose().array() > 0).template cast<char>();
-      } else if (n_groups_ == k) {
-        sums.pairs.add(x, weights, upcoming);
-      } else {
-        sums.pairs.add(x, take_columns(weights, leaders), upcoming);
+        return;
       }
+      // A leader is never left of its place, so the columns can move up where they are.
+      for (Index g = 0; g < n_groups_; ++g)
+        if (leaders[g] != g) weights.col(g) = weights.col(leaders[g]);
+      sums.pairs.add(x, weights.leftCols(n_groups_), upcoming);
     });
     for (size_t part = 1; part < parts.size(); ++part) {
       parts[0].totals.add(parts[part].totals);
@@ -271,7 +285,7 @@ class PrimalBatch {
     for_each_block(std::ssize(parts), [&](OwnBlock block) {
       add_product(-1, block.x, coef_, block.y, Part::whole, &block.upcoming);
       block.y.array() *= block.weights.array();
-      add_product(1, block.x.transpose(), block.y, parts[block.part]);
+      add_cross(block.x, block.y, parts[block.part]);
     });
     step = std::move(parts[0]);
     for (size_t part = 1; part < parts.size(); ++part) step += parts[part];
