@@ -25,6 +25,7 @@ class Labels(NamedTuple):
     ranks: Array
     names: Array
     parts: tuple[Hashable, ...] | None = None  # the columns of a key that has several
+    zone: Any = None  # of names that are times in UTC; for a key of several columns, one for each
 
     def places(self) -> Array:
         """Of each row's label among the names."""
@@ -174,7 +175,10 @@ def read_labels(groups: Any, n_rows: int, name: str = "groups") -> Labels:
     parts = [complete_labels(column, column.name) for column in columns]
     names = tuple(column.label for column in columns)
     is_named = names != tuple(range(len(names)))
-    return parts[0] if len(parts) == 1 else _joined(parts, names if is_named else None)
+    labels = parts[0] if len(parts) == 1 else _joined(parts, names if is_named else None)
+    # pandas' times carry their own zone.
+    zones = tuple(None if column.library == "pandas" else column.time_zone for column in columns)
+    return labels._replace(zone=zones if len(zones) > 1 else zones[0]) if any(zones) else labels
 
 
 def text_labels(values: Any) -> Labels | None:
