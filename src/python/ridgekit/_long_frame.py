@@ -19,7 +19,7 @@ class Key(NamedTuple):
 
     name: str
     values: Any
-    zone: Any = None  # of times, whose values are in UTC
+    zone: Any = None  # of times, whose values are in UTC; for tuples, one for each part
     parts: tuple[Hashable, ...] | None = None  # of tuples
 
 
@@ -27,7 +27,13 @@ def _pandas_column(key: Key, places: Array) -> Any:
     import pandas as pd
 
     column = pd.Series(key.values)
-    if key.zone is not None:
+    if isinstance(key.zone, tuple):
+        parts = [
+            own if zone is None else pd.DatetimeIndex(own, tz="UTC").tz_convert(zone)
+            for own, zone in zip(zip(*key.values, strict=True), key.zone, strict=True)
+        ]
+        column = pd.Series(object_vector(list(zip(*parts, strict=True))))
+    elif key.zone is not None:
         column = column.dt.tz_localize("UTC").dt.tz_convert(key.zone)
     return column.array.take(places)
 
@@ -54,13 +60,20 @@ def _polars_series(values: Any, parts: tuple[Hashable, ...] | None = None) -> An
     return pl.Series(values.tolist(), strict=False)
 
 
+def _in_zone(column: Any, zone: Any) -> Any:
+    import polars as pl
+
+    if isinstance(zone, tuple):
+        return pl.DataFrame(list(map(_in_zone, column.struct.unnest(), zone))).to_struct()
+    if zone is None:
+        return column
+    # polars knows zones by place, and not by offset.
+    place = str(zone) if re.fullmatch(r"\w+(/[\w+-]+)+", str(zone)) else "UTC"
+    return column.dt.replace_time_zone("UTC").dt.convert_time_zone(place)
+
+
 def _polars_column(key: Key, places: Array) -> Any:
-    column = _polars_series(key.values, key.parts)
-    if key.zone is not None:
-        # polars knows zones by place, and not by offset.
-        zone = str(key.zone) if re.fullmatch(r"\w+(/[\w+-]+)+", str(key.zone)) else "UTC"
-        column = column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
-    return column.gather(places)
+    return _in_zone(_polars_series(key.values, key.parts), key.zone).gather(places)
 
 
 def long_frame(axes: list[list[Key]], values: dict[str, Floats], layout: Layout) -> Any:
