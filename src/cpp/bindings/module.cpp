@@ -44,6 +44,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
         tridiagonal_eigensystem(vector_from(diagonal), vector_from(off_diagonal));
     return py::make_tuple(to_array(values), adopt(std::move(vectors)));
   });
+  register_frames(module);
   register_lazy(module);
   register_kernel(module);
   register_solve(module);

@@ -10,6 +10,7 @@ void register_evidence(py::module_& module);
 void register_validate(py::module_& module);
 void register_estimators(py::module_& module);
 void register_batch(py::module_& module);
+void register_frames(py::module_& module);
 void register_lazy(py::module_& module);
 void register_kernel(py::module_& module);
 void register_lasso(py::module_& module);
