@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _native
 from .arrays import (
     CORE_TYPE_CODES,
     Array,
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
 
 _NUMPY_NUMBERS = frozenset(map(np.dtype, CORE_TYPE_CODES))
 
+# From this length on, the core's threads gain more on a column than Python takes to hand it over.
+_LEAST_LONG_ROWS = 10_000
+
 
 def _wrap(value: Any, name: str) -> Any:
     from .columns import wrap
@@ -58,6 +62,12 @@ def pandas_types(value: Any) -> set[Any] | None:
 
 def _joined_blocks(frame: Any) -> Array:
     """`to_numpy(float)`, without the checks that make that longer than a small fit."""
+    if len(frame) >= _LEAST_LONG_ROWS:
+        vectors: list[Any] = [None] * frame.shape[1]
+        for block in frame._mgr.blocks:
+            for place, vector in zip(block.mgr_locs, block.values, strict=True):
+                vectors[place] = vector
+        return side_by_side(vectors, len(frame))
     columns = np.empty(frame.shape[::-1])
     for block in frame._mgr.blocks:
         columns[block.mgr_locs.indexer] = block.values
@@ -76,12 +86,18 @@ def _pandas_numbers(value: Any, types: set[Any], keeps_sparse: bool) -> Array | 
     ):
         return None
     is_single = all(dtype.kind == "f" and dtype.itemsize == 4 for dtype in plain)
-    return np.asarray(value.to_numpy(np.float32 if is_single else np.float64, na_value=np.nan))
+    wanted = np.float32 if is_single else np.float64
+    if value.ndim == 2 and len(value) >= _LEAST_LONG_ROWS and not any(is_sparse):
+        vectors = [column.to_numpy(wanted, na_value=np.nan) for _, column in value.items()]
+        return side_by_side(vectors, len(value))
+    return np.asarray(value.to_numpy(wanted, na_value=np.nan))
 
 
-def _polars_numbers(value: Any, types: set[Any]) -> Array | None:
+def _polars_numbers(value: Any, dtypes: list[Any]) -> Array | None:
     import polars as pl
 
+    # Their classes hash several times as fast as they do.
+    types = set(map(type, dtypes))
     widened = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
     is_whole = types == {pl.Float32} or (pl.Float64 in types and types <= widened)
     return np.asarray(value.to_numpy()) if is_whole else None
@@ -96,6 +112,23 @@ def _arrow_numbers(columns: list[Any]) -> list[Array] | None:
     return None
 
 
+def _arrow_tensor(frame: Any) -> Array | None:
+    """Arrow's own conversion, which makes no Python object for each column."""
+    import pyarrow as pa
+
+    batches = frame.to_batches() if isinstance(frame, pa.Table) else [frame]
+    if len(batches) != 1 or not hasattr(batches[0], "to_tensor"):
+        return None
+    try:
+        matrix: Array = batches[0].to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    except (pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return None
+    # Any other type may stand for a mixture, whose results are float64.
+    return (
+        matrix if matrix.dtype == np.float64 or set(frame.schema.types) == {pa.float32()} else None
+    )
+
+
 def whole_numbers(value: Any, keeps_sparse: bool = False) -> Array | None:
     """A frame or a column of plain numbers, straight from its library, or else None.
 
@@ -105,11 +138,14 @@ def whole_numbers(value: Any, keeps_sparse: bool = False) -> Array | None:
         return _pandas_numbers(value, types, keeps_sparse)
     kind = kind_of(value)
     if kind == POLARS_FRAME:
-        return _polars_numbers(value, set(value.dtypes))
+        return _polars_numbers(value, value.dtypes)
     if kind == POLARS_SERIES:
-        return _polars_numbers(value, {value.dtype})
-    if kind in ARROW_FRAMES and (vectors := _arrow_numbers(value.columns)):
-        return side_by_side(vectors, len(value))
+        return _polars_numbers(value, [value.dtype])
+    if kind in ARROW_FRAMES:
+        if 0 < len(value) < _LEAST_LONG_ROWS and (matrix := _arrow_tensor(value)) is not None:
+            return matrix
+        vectors = _arrow_numbers(value.columns)
+        return side_by_side(vectors, len(value)) if vectors else None
     if kind in ARROW_COLUMNS and (vectors := _arrow_numbers([value])):
         return vectors[0]
     return None
@@ -175,10 +211,9 @@ def result_type(vectors: Iterable[Array]) -> type[np.floating[Any]]:
 
 
 def side_by_side(vectors: list[Array], n_rows: int) -> Array:
-    matrix = np.empty((n_rows, len(vectors)), result_type(vectors), order="F")
-    for j, vector in enumerate(vectors):
-        matrix[:, j] = vector
-    return matrix
+    columns = np.empty((len(vectors), n_rows), result_type(vectors))
+    _native.core.join_columns(vectors, columns)
+    return columns.T
 
 
 def frame_numbers(value: Any, name: str) -> Array:
