@@ -29,14 +29,15 @@ class LaneSums {
  public:
   explicit LaneSums(Index n_features) : sums_(Matrix::Zero(n_features + 1, 2 * kLanes)) {}
 
-  // `x` has a row per feature, then a row of ones.
-  void add_block(const Matrix& x, const double* y, const double* weights, const double* coef,
-                 Exact intercept, Lookahead::Cursor& ahead) {
+  // `x` has a row per feature, then a row of ones. With `low`, the targets are y + low, and the two
+  // receive M r.
+  void add_block(const Matrix& x, double* y, const double* weights, const double* coef,
+                 Exact intercept, Lookahead::Cursor& ahead, double* low = nullptr) {
     const Index p = x.rows() - 1;
     ExactVec residuals[kRowVectors];
     RIDGEKIT_UNROLL
     for (int v = 0; v < kRowVectors; ++v) {
-      residuals[v] = {simd::load(y + v * kLanes), Vec{}};
+      residuals[v] = {simd::load(y + v * kLanes), low ? simd::load(low + v * kLanes) : Vec{}};
       residuals[v].add(simd::splat(-intercept.high), simd::splat(-intercept.low));
     }
     for (Index j = 0; j < p; ++j) {
@@ -53,6 +54,9 @@ class LaneSums {
       weighted.add_product(weight, residuals[v].normalised());
       // A dropped row may hold values whose residual overflows.
       residuals[v] = {weight > 0 ? weighted.high : Vec{}, weight > 0 ? weighted.low : Vec{}};
+      if (!low) continue;
+      simd::store(y + v * kLanes, residuals[v].high);
+      simd::store(low + v * kLanes, residuals[v].low);
     }
     for (Index j = 0; j <= p; ++j) {
       for (int line = 0; line < kLanes / 4; ++line) ahead.fetch();
@@ -100,30 +104,45 @@ Totals sum_blocks(const RowSource& source, const Problems& problems, const Matri
 Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& problems,
                    const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
                    Index end) {
-  constexpr Index kStep = 256;
-  const Index p = rows.n_features;
-  const Compressed& runs = sparse_of(rows.data().x)->by_rows();
+  const SparseParts& parts = sparse_of(rows.data().x)->parts();
+  const Compressed& runs = parts.scattered->by_rows();
+  const Index p = rows.n_features, d = parts.dense.cols;
+  const Matrix dense_coef = take_columns(coef_rows, parts.dense_columns);
   Totals totals(problems.size() * (p + 1));
-  for (Index first = begin; first < end; first += kStep) {
-    check_interrupt();
-    Matrix y(std::min(kStep, end - first), rows.n_targets);
-    rows.read_targets(first, y);
-    y = problems.from_targets(y);
+  std::vector<LaneSums> sums(problems.size(), LaneSums(d));
+  Matrix x = Matrix::Ones(d + 1, kExactRows), targets(kExactRows, rows.n_targets);
+  Lookahead nothing;
+  nothing.clear();
+  for (Index first = begin; first < end; first += kExactRows) {
+    if ((first - begin) % 1024 == 0) check_interrupt();
+    const Index count = std::min(kExactRows, end - first);
+    rows.read_targets(first, targets.topRows(count));
+    const Matrix y = problems.from_targets(targets.topRows(count));
+    parts.dense.middle_rows(first, count).transposed().copy_to(x.data(), kExactRows);
+    double own_weights[kExactRows] = {};
+    for (Index i = 0; i < count; ++i)
+      if ((own_weights[i] = weights[first + i]) == 0) x.col(i).head(d).setZero();
     for (Index c = 0; c < problems.size(); ++c) {
-      Exact* const own = &totals[c * (p + 1)];
-      for (Index i = first; i < first + y.rows(); ++i) {
-        if (weights[i] == 0) continue;
-        Exact residual{y(i - first, c), 0}, weighted;
-        residual.add(-intercepts[c].high, -intercepts[c].low);
-        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
+      const Index* const starts = &runs.starts[first];
+      double high[kExactRows] = {}, low[kExactRows] = {};
+      for (Index i = 0; i < count; ++i) {
+        Exact residual{y(i, c), 0};
+        for (Index e = starts[i]; e < starts[i + 1]; ++e)
           residual.add_product(-coef_rows(c, runs.indices[e]), runs.values[e]);
-        weighted.add_product(weights[i], residual.normalised());
-        for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
-          own[runs.indices[e]].add_product(runs.values[e], weighted);
-        own[p].add(weighted.high, weighted.low);
+        high[i] = residual.high;
+        low[i] = residual.low;
       }
+      sums[c].add_block(x, high, own_weights, dense_coef.data() + c * d, intercepts[c],
+                        nothing.cursor, low);
+      Exact* const own = &totals[c * (p + 1)];
+      for (Index i = 0; i < count; ++i)
+        for (Index e = starts[i]; e < starts[i + 1] && own_weights[i] > 0; ++e)
+          own[runs.indices[e]].add_product(runs.values[e], Exact{high[i], low[i]});
     }
   }
+  for (Index c = 0; c < problems.size(); ++c)
+    for (Index j = 0; j <= d; ++j)
+      sums[c].add_entry_to(j, totals[c * (p + 1) + (j < d ? parts.dense_columns[j] : p)]);
   return totals;
 }
 
