@@ -195,7 +195,8 @@ class GroupFit(Fits):
         return self._predict_chosen(x, find_labels(labels, self.groups))
 
     def _problem_keys(self) -> list[Key]:
-        return [Key("group", self.groups, parts=self._fields.get("group_parts"))]
+        own = self._fields
+        return [Key("group", self.groups, own.get("group_zone"), own.get("group_parts"))]
 
     def __repr__(self) -> str:
         return self._describe("groups", "coef", "intercept", "status")
@@ -225,7 +226,7 @@ class RollingFit(Fits):
         own, keys = self._fields, [Key("row", np.arange(len(self)))]
         if "groups" in own:
             labels = own["groups"][own["codes"]]
-            keys.append(Key("group", labels, parts=own["group_parts"]))
+            keys.append(Key("group", labels, own.get("group_zone"), own["group_parts"]))
         if "times" in own:
             keys.append(Key("time", own["times"], own["time_zone"]))
         return keys

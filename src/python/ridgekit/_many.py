@@ -283,7 +283,8 @@ def solve_groups(
         least,
         "groups",
     )
-    return GroupFit({**fields, "groups": labels.names, "group_parts": labels.parts}, layout)
+    shown = {"groups": labels.names, "group_parts": labels.parts, "group_zone": labels.zone}
+    return GroupFit({**fields, **shown}, layout)
 
 
 def solve_rolling(
@@ -342,6 +343,7 @@ def solve_rolling(
     )
     if groups is not None:
         shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
+        shown["group_zone"] = labels.zone
     order = {} if groups is None else {"codes": labels.codes}
     if times is not None:
         order["is_tied"] = np.zeros(n, bool)
