@@ -243,6 +243,7 @@ Matrix ArrayView::to_matrix() const {
 }
 
 void ArrayView::announce(Lookahead& ahead) const {
+  if (lazy) return lazy->announce(*this, ahead);
   const ArrayView runs = cols == 1 || row_stride < col_stride ? transposed() : *this;
   if (runs.col_stride <= 0 || runs.col_stride > Lookahead::kLine) return;
   const Index run_bytes = runs.cols * runs.col_stride;

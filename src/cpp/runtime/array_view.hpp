@@ -43,6 +43,8 @@ class LazyMatrix {
                            MatrixRef /*c*/) const {
     return false;
   }
+  // Lists the memory that copying a view of this will read, so that it can be fetched early.
+  virtual void announce(const ArrayView& /*part*/, Lookahead&) const {}
 
   Index rows, cols;
 };
