@@ -247,7 +247,7 @@ bool DualForm::leave_many_out(const Expansion::Along& along, const Indices& plac
   for (Index i = 0; i < m && !sums.rows.weights.empty(); ++i)
     weights[i] = sums.rows.weights(places[i], 0);
   std::vector<Matrix> blocks(scales.count);
-  ErrorRule rule{along, places, {}, {}, blocks, sums.takes_squares()};
+  HeldOutRule rule{along, places, {}, {}, blocks, sums.takes_squares()};
   const auto find_gains = [&](FunctionRef<Matrix(Index)> gain) {
     parallel_for(scales.count, threads_for(double(scales.count) * m * m * side),
                  [&](Index s) { rule.block_gains[s] = gain(s); });

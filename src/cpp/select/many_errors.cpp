@@ -25,7 +25,7 @@ constexpr double kProbedErrorShare = 2.5e-6;
 template <class Scalar>
 class ErrorPass {
  public:
-  ErrorPass(const Expansion& expansion, const ErrorRule& rule, Index first_scale, Indices scales,
+  ErrorPass(const Expansion& expansion, const HeldOutRule& rule, Index first_scale, Indices scales,
             HeldOut& sums)
       : rule_(rule),
         scales_(std::move(scales)),
@@ -191,7 +191,7 @@ class ErrorPass {
     return total_weight_ / weights_.maxCoeff() * squares_of(predicted);
   }
 
-  const ErrorRule& rule_;
+  const HeldOutRule& rule_;
   const Indices scales_, shifts_;
   HeldOut& sums_;
   const Matrix &seen_, &along_, variances_;
@@ -210,7 +210,7 @@ Indices joined(const Indices& some, const Indices& others) {
 }
 
 // For the scales of one inverse. Those that fail in each of the first strips are not tried again.
-void add_strips(const Expansion& expansion, const ErrorRule& rule, Index first_scale,
+void add_strips(const Expansion& expansion, const HeldOutRule& rule, Index first_scale,
                 const Indices& scales, HeldOut& sums) {
   const Index k = expansion.grid.n_targets(), n_strips = ceil_div(k, kStripTargets);
   const Index n_threads = threads_for(double(rule.along[0].size()) * k * scales.size());
@@ -252,7 +252,7 @@ bool suits_many_errors(const Expansion& expansion, const HeldOut& sums) {
          !sums.rows.omit_nan && expansion.inverses[0].variances.rows() >= kLeastBandedSide;
 }
 
-void add_many_errors(const Expansion& expansion, const ErrorRule& rule, Range scales,
+void add_many_errors(const Expansion& expansion, const HeldOutRule& rule, Range scales,
                      HeldOut& sums) {
   std::vector<Indices> by_inverse(expansion.inverses.size());
   for (Index scale = scales.first; scale < scales.end(); ++scale)

@@ -8,7 +8,7 @@ namespace ridgekit {
 
 // How the fits of some held-out rows give their errors: gains * (targets - fits), or gains * fits
 // where there are no targets.
-struct ErrorRule {
+struct HeldOutRule {
   const Expansion::Along& along;
   Indices places;  // among the rows of the sums
   ArrayView targets{};
@@ -34,7 +34,7 @@ inline constexpr Index kManyErrorsRows = 480;
 // Whether add_many_errors() can serve these sums, and pays.
 bool suits_many_errors(const Expansion& expansion, const HeldOut& sums);
 
-void add_many_errors(const Expansion& expansion, const ErrorRule& rule, Range scales,
+void add_many_errors(const Expansion& expansion, const HeldOutRule& rule, Range scales,
                      HeldOut& sums);
 
 }  // namespace ridgekit
