@@ -1,5 +1,6 @@
 #include "summary/other_targets.hpp"
 
+#include "data/centred_parts.hpp"
 #include "data/shifted_rows.hpp"
 #include "linalg/product.hpp"
 #include "runtime/memory.hpp"
@@ -38,6 +39,10 @@ Summary summarise_targets(const Moments& known, const DataRows& rows, Extent ext
     Matrix y = data.y.middle_rows(first, count).to_matrix();
     y = (y.rowwise() - own.origin.head(k)).rowwise() - own.offset.head(k);
     if (!data.weights.empty()) y.array() *= data.entry_weights(first, count).array();
+    if (const SparseMatrix* sparse = sparse_of(data.x)) {
+      cross = CentredParts(sparse->parts(), known.origin, known.offset).transposed_times(y);
+      break;
+    }
     add_product(1, x.middle_rows(first, count).transposed(), y, cross);
     if (known.is_centred) add_product(-1, mean.transpose(), column_sums(y), cross);
   }
