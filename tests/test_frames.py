@@ -418,3 +418,40 @@ def test_a_system_advises_only_keywords_that_it_takes():
         with pytest.raises(ValueError, match=r"NaN at row 1.*'a'.*drop that row") as caught:
             call()
         assert "nan_policy" not in str(caught.value)
+
+
+@pytest.mark.parametrize("n", [50, 12_000])
+@pytest.mark.parametrize("kind", ["pandas", "nullable", "Arrow-backed", "Arrow", "chunks"])
+@pytest.mark.parametrize(
+    "types", [["float64", "int8", "float32", "int64"], ["float32"] * 2, ["float32", "int8"]]
+)
+def test_columns_that_lie_apart_are_joined_exactly(backend, rng, n, kind, types):
+    table = pd.DataFrame({f"x{j}": rng.uniform(0, 99, n).astype(t) for j, t in enumerate(types)})
+    table.iloc[3, 0] = np.nan
+    arrow = pa.Table.from_pandas(table)
+    frame = {
+        "pandas": table,
+        "nullable": table.astype({f"x{j}": t.capitalize() for j, t in enumerate(types)}),
+        "Arrow-backed": arrow.to_pandas(types_mapper=pd.ArrowDtype),
+        "Arrow": arrow,
+        "chunks": pa.concat_tables([arrow[:7], arrow[7:]]),
+    }[kind]
+    X = np.asfortranarray(table.to_numpy("float32" if set(types) == {"float32"} else "float64"))
+    y = rng.standard_normal(n)
+    coef, expected = (rk.solve(own, y, 1.0, nan_policy="omit").coef for own in (frame, X))
+    np.testing.assert_array_equal(coef, expected, strict=True)
+
+
+@pytest.mark.parametrize("library", [pl, pd])
+@pytest.mark.parametrize("key", ["day", ["firm", "day"]])
+def test_labels_come_back_in_their_time_zone(rng, library, key):
+    days = pd.date_range("2024-03-30", periods=3, tz="Europe/Oslo").repeat(4)
+    table = pl.from_pandas(pd.DataFrame({"firm": "A", "day": days}))
+    X, y = library.DataFrame({"x": rng.standard_normal(12)}), rng.standard_normal(12)
+    fits = rk.solve_groups(X, y, table[key], 1.0), rk.solve_rolling(X, y, 2, 1, groups=table[key])
+    for fit, expected in zip(fits, (days[::4], days), strict=True):
+        labels = list(fit.to_frame()["group"])
+        if key != "day":
+            labels = [label["day"] if library is pl else label[1] for label in labels]
+        assert labels == list(expected)
+        assert {str(label.tzinfo) for label in labels} == {"Europe/Oslo"}
