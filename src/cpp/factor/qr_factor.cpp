@@ -1,11 +1,14 @@
 #include "factor/qr_factor.hpp"
 
+#include "data/sparse_matrix.hpp"
 #include "linalg/cholesky.hpp"
+#include "linalg/jacobi.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "summary/data_rows.hpp"
 
 namespace ridgekit {
 namespace {
@@ -58,6 +61,53 @@ Matrix mean_without(Matrix prior_mean, const Indices& constant_features) {
   return prior_mean;
 }
 
+// Several times what rounding to float32 leaves of a combination of unit columns that was zero.
+constexpr double kSingleRounding = 0x1p-21;
+
+bool has_single_rows(const Summary& summary) {
+  const auto* const rows = dynamic_cast<const DataRows*>(summary.source());
+  if (!rows) return false;
+  const ArrayView& x = rows->data().x;
+  return x.type == ScalarType::float32 && (!x.lazy || sparse_of(x));
+}
+
+// Splines add up to the intercept, but float32 ones only to their rounding, and a difference
+// penalty would leave the fit free to follow that noise. So where the design sees no more than
+// rounding of a direction that `root` annuls, this makes the design's `system` annul it too. True
+// if there is one.
+bool annul_single_rounding(const Moments& moments, const Matrix& root, double threshold,
+                           Matrix& system) {
+  const Index p = root.cols();
+  const Vector lengths = moments.centred_squares().head(p).cwiseSqrt();
+  const double least = (lengths.array() > 0).select(lengths, kInfinity).minCoeff();
+  if (root.rows() == p || least == kInfinity) return false;
+  const Vector norms = lengths.cwiseMax(least), sizes = column_sums(root.cwiseAbs2()).cwiseSqrt();
+  Matrix null = ColumnBasis(transpose_of(root), sizes, threshold).null_rows();
+  const Index count = null.rows();
+  solve_upper_transposed(triangle_of(Matrix(null * norms.asDiagonal()).transpose()), null);
+  // What the design makes of each direction, beside the direction in unit columns.
+  Matrix rows(count, 2 * p);
+  rows << product(null, system.leftCols(p).transpose()), null * norms.asDiagonal();
+  constexpr double kLimit = 1 / (kSingleRounding * kSingleRounding);
+  const Matrix seen_triangle = triangle_of(rows.leftCols(p).transpose());
+  if (scaled_inverse_norm(seen_triangle, Vector::Ones(count), kLimit) < kLimit) return false;
+  nearly_orthogonalise_rows(rows, p, kInfinity);
+  orthogonalise_rows(rows, p);
+  const Vector varies_or_is_tied = (lengths.array() > 0 || sizes.array() > 0).select(norms, 0);
+  Matrix changed;
+  for (Index i = 0; i < count; ++i) {
+    const double seen = rows.row(i).head(p).norm();
+    if (!(seen > threshold && seen <= kSingleRounding)) continue;
+    if (changed.size() == 0) changed = system;
+    const Vector shares = rows.row(i).tail(p).cwiseProduct(varies_or_is_tied);
+    add_product(-1, rows.row(i).head(p).transpose(), shares, changed.leftCols(p));
+  }
+  if (changed.size() == 0) return false;
+  system.setZero();
+  absorb_rows(changed, system);
+  return true;
+}
+
 }  // namespace
 
 void annul_common_null_space(Summary& summary, const Penalty& penalty, double threshold,
@@ -96,7 +146,9 @@ QrFactor::QrFactor(Summary& summary, const Penalty& penalty, double shift, const
   const Matrix mean = fitted ? mean_without(fitted->prior_mean, constant_features_) : Matrix();
   if (shift > 0) {
     Matrix root = penalty.root();
-    if (penalty.has_rounded_null_space())
+    const bool is_annulled = !penalty.is_diagonal() && has_single_rows(summary) &&
+                             annul_single_rounding(moments, root, threshold, system_);
+    if (!is_annulled && penalty.has_rounded_null_space())
       annul_common_null_space(summary, penalty, threshold, root);
     Matrix prior_rows = zeros(root.rows(), p + m);
     prior_rows.leftCols(p) = std::sqrt(shift) * root;

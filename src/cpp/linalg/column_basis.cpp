@@ -9,8 +9,15 @@
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
+namespace {
 
-ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold) {
+// A mix of the basis is a few times less accurate than the rank is judged.
+constexpr double kMixNoise = 4;
+
+}  // namespace
+
+ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
+    : threshold_(threshold) {
   const Index length = columns.cols(), most = std::min(length, columns.rows());
   Matrix triangle = zeros(most, most);
   Vector remainder = columns.rowwise().norm();
@@ -130,16 +137,54 @@ void ColumnBasis::impose_dependence(MatrixRef rows) const {
   put_columns(product(take_columns(rows, basis_), z_), dependent_, rows);
 }
 
+double ColumnBasis::do_without(const Indices& spare, Vector& mix) const {
+  Indices kept;
+  std::ranges::set_difference(index_range(rank()), spare, std::back_inserter(kept));
+  const Index m = std::ssize(kept);
+  Matrix rows(rank(), m + 1), system = zeros(m, m + 1);
+  rows.leftCols(m) = take_columns(triangle_, kept);
+  rows.rightCols(1) = product(take_columns(triangle_, spare), take_columns(mix, spare).transpose());
+  for (const Index i : spare) mix[i] = 0;
+  if (m == 0) return rows.norm();
+  const double left = absorb_rows(rows, system)[0];
+  Matrix moves = system.rightCols(1);
+  solve_upper(system.leftCols(m), moves);
+  for (Index i = 0; i < m; ++i) mix[kept[i]] += moves(i, 0);
+  return std::sqrt(left);
+}
+
 Matrix ColumnBasis::null_rows(const Vector& norms) const {
   Matrix rows = zeros(z_.cols(), rank() + z_.cols());
-  const Vector lengths = triangle_.colwise().norm();
+  const Vector lengths = column_sums(triangle_.cwiseAbs2()).cwiseSqrt();
+  Vector basis_norms, distances;  // of each column of the basis from the span of the others
+  if (norms.size() && rank() > 0) {
+    basis_norms = take_columns(norms, basis_);
+    const Matrix unit_columns = triangle_ * lengths.cwiseInverse().asDiagonal();
+    distances = lengths.cwiseQuotient(
+        column_sums(inverse_transposed(unit_columns).cwiseAbs2()).cwiseSqrt());
+  }
   for (Index d = 0; d < z_.cols(); ++d) {
+    check_interrupt();
+    Vector mix = z_.col(d).transpose();
+    if (distances.size()) {
+      const double noise = kMixNoise * threshold_ *
+                           std::hypot(norms[dependent_[d]], mix.cwiseProduct(basis_norms).norm());
+      Indices spare;
+      bool others_make_up = false;
+      for (Index i = 0; i < rank(); ++i) {
+        if (std::abs(mix[i]) * distances[i] > noise) continue;
+        spare.push_back(i);
+        if (std::abs(mix[i]) * lengths[i] <= noise)
+          mix[i] = 0;
+        else
+          others_make_up = true;
+      }
+      // Nearly collinear columns carry large errors that cancel. Each may be spare, but not all.
+      if (Vector without = mix; others_make_up && do_without(spare, without) <= noise)
+        mix = std::move(without);
+    }
     rows(d, dependent_[d]) = 1;
-    const Vector shares = z_.col(d).transpose().cwiseAbs().cwiseProduct(lengths);
-    const double noise =
-        norms.size() ? 1e-9 * shares.sum() + 64 * kEpsilon * norms[dependent_[d]] : 0;
-    for (Index i = 0; i < rank(); ++i)
-      if (shares[i] > noise) rows(d, basis_[i]) = -z_(i, d);
+    for (Index i = 0; i < rank(); ++i) rows(d, basis_[i]) = -mix[i];
   }
   return rows;
 }

@@ -38,8 +38,8 @@ class ColumnBasis {
   // Gives the dependent columns of `rows` the dependence that they have in A.
   void impose_dependence(MatrixRef rows) const;
 
-  // A row for each dependent column, with A row' = 0. Given `norms`, the entries that
-  // are negligible on their scale are exactly zero.
+  // A row for each dependent column, with A row' = 0. Given `norms`, an entry is exactly zero
+  // where the column would be dependent without that column of the basis too.
   Matrix null_rows(const Vector& norms = {}) const;
 
  private:
@@ -48,6 +48,10 @@ class ColumnBasis {
   // The x nearest the mean that collapses to t.
   Matrix spread(const Matrix& t, const Matrix& mean = {}) const;
 
+  // Gives the `spare` columns' part of a mix of the basis to the others. Returns the distance lost.
+  double do_without(const Indices& spare, Vector& mix) const;
+
+  double threshold_;
   Indices basis_, dependent_;
   Matrix reflections_;  // row j holds its vector from entry j + 1 on
   std::vector<double> tau_;
