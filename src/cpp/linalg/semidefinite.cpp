@@ -1,6 +1,7 @@
 #include "linalg/semidefinite.hpp"
 
 #include <bit>
+#include <cstring>
 
 #include "linalg/cholesky.hpp"
 #include "linalg/exact_root.hpp"
@@ -26,9 +27,10 @@ constexpr Index kLargestCheapRoot = 256;
 // Entries of at most 20 bits, as in a difference penalty, have not been rounded: a tiny pivot is
 // real.
 bool has_short_entries(const Matrix& a) {
-  return std::all_of(a.data(), a.data() + a.size(), [](double value) {
-    return std::countr_zero(std::bit_cast<std::uint64_t>(value)) >= 33;
-  });
+  std::uint64_t bits = 0;
+  for (Index i = 0; i < a.rows(); ++i)
+    for (Index j = i; j < a.cols(); ++j) bits |= std::bit_cast<std::uint64_t>(a(i, j));
+  return std::countr_zero(bits) >= 33;
 }
 
 bool is_zero_off_diagonal(const Matrix& a) {
@@ -51,7 +53,14 @@ void symmetrise(Matrix& a, ScalarType given_type, const std::string& name) {
   const double slack = std::cbrt(epsilon), noise = epsilon * a.rows() * a.diagonal().maxCoeff();
   // In bands of columns, so that the mirror entries stay in the cache.
   constexpr Index kBand = 16;
+  Matrix mirrored(std::min(kBand, a.rows()), a.rows());
   for (Index first = 0; first < a.rows(); first += kBand) {
+    const Index width = std::min(kBand, a.rows() - first), end = first + width;
+    ArrayView(a.block(0, first, end, width)).transposed().copy_to(mirrored.data(), a.rows());
+    const auto is_mirrored = [&](Index i) {
+      return std::memcmp(&mirrored(i, 0), &a(first + i, 0), end * sizeof(double)) == 0;
+    };
+    if (std::ranges::all_of(index_range(width), is_mirrored)) continue;
     for (Index i = 0; i < std::min(first + kBand, a.rows()); ++i) {
       for (Index j = std::max(first, i + 1); j < std::min(first + kBand, a.rows()); ++j) {
         if (a(i, j) == a(j, i)) continue;
