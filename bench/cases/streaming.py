@@ -97,7 +97,7 @@ CASES = [
     Case("Accumulator", accumulate, n=500_000, p=30, chunk=10_000, dtype="float32"),
     Case("Accumulator", accumulate, n=20_000, p=500, chunk=5_000),
     Case("Accumulator", beside_solve, n=1_000_000, p=50, chunk=100_000, at_most=1.43),
-    Case("Ridge.partial_fit of one row, features:", one_row, p=1_000, target=0.1),
-    Case("Ridge.partial_fit of one row, features:", one_row, p=20),
+    Case("Ridge.partial_fit of one row", one_row, p=1_000, target=0.1),
+    Case("Ridge.partial_fit of one row", one_row, p=20),
     Case("solve on Dask's threads", on_dask, n=1_000_000, p=30, chunk=100_000),
 ]

@@ -10,9 +10,12 @@ namespace ridgekit {
 namespace {
 
 py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool vector_target) {
+  // Never freed, since a daemon thread may still be fitting at exit.
+  static const Vector& one_scale = *new Vector(Vector::Ones(1));
   std::optional<Solution> solution;
-  without_gil(
-      [&] { solution = solve(data, Model(arguments, data.n_features(), data.n_targets())); });
+  without_gil([&] {
+    solution = solve(data, Model(arguments, data.n_features(), data.n_targets()), one_scale);
+  });
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
   return to_record(std::move(*solution), vector_target);
 }

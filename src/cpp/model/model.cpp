@@ -20,6 +20,12 @@ void merge_equal_shifts(Vector& shifts) {
       shifts[order[i]] = shifts[order[i - 1]];
 }
 
+// An argument that was left out costs a small fit nothing, not even its name as a string.
+Semidefinite read_semidefinite(const ArrayView& values, Index size, const char* name,
+                               Semidefinite::Need need = Semidefinite::Need::semidefinite) {
+  return values.empty() ? Semidefinite(size) : Semidefinite(values, size, name, need);
+}
+
 }  // namespace
 
 Vector read_alphas(const ArrayView& view, const char* name) {
@@ -65,11 +71,13 @@ Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
 }
 
 Model::Model(const ModelArguments& arguments, Index p, Index k)
-    : noise(arguments.noise, k,
-            arguments.noise_is_covariance ? "noise_covariance" : "noise_precision",
-            Semidefinite::Need::definite),
-      feature_prior(arguments.prior_precision, p, "prior_precision"),
-      target_prior(arguments.prior_target_precision, k, "prior_target_precision"),
+    : noise(
+          read_semidefinite(arguments.noise, k,
+                            arguments.noise_is_covariance ? "noise_covariance" : "noise_precision",
+                            Semidefinite::Need::definite)),
+      feature_prior(read_semidefinite(arguments.prior_precision, p, "prior_precision")),
+      target_prior(
+          read_semidefinite(arguments.prior_target_precision, k, "prior_target_precision")),
       noise_is_covariance(arguments.noise_is_covariance),
       fit_intercept(arguments.fit_intercept) {
   if (!arguments.prior_mean.empty()) {

@@ -68,6 +68,60 @@ void predict_by_rows(const ArrayView x, const double* slopes, double intercept, 
   if (i < x.rows) step(i, x.rows - i);
 }
 
+// Takes into `column` its entries that lie in vector V of rows that are packed end to end.
+template <int Columns, int J, int V, int... Lane>
+RIDGEKIT_INLINE Vec pick_column(Vec column, Vec packed, std::integer_sequence<int, Lane...>) {
+#define RIDGEKIT_PICKS \
+  ((Lane * Columns + J) / kLanes == V ? kLanes + (Lane * Columns + J) % kLanes : Lane)...
+#if defined(__clang__)
+  return __builtin_shufflevector(column, packed, RIDGEKIT_PICKS);
+#else
+  using Picks = decltype(column < packed);
+  return __builtin_shuffle(column, packed, Picks{RIDGEKIT_PICKS});
+#endif
+#undef RIDGEKIT_PICKS
+}
+
+template <int Columns, int J = 0, int V = 0>
+RIDGEKIT_INLINE Vec sum_packed(const Vec (&packed)[Columns], const Vec (&slopes)[Columns], Vec sum,
+                               Vec column) {
+  if constexpr (J == Columns)
+    return sum;
+  else if constexpr (V == Columns)
+    return sum_packed<Columns, J + 1, 0>(packed, slopes, simd::fma(column, slopes[J], sum), column);
+  else
+    return sum_packed<Columns, J, V + 1>(
+        packed, slopes, sum,
+        pick_column<Columns, J, V>(V == 0 ? packed[0] : column, packed[V],
+                                   std::make_integer_sequence<int, kLanes>{}));
+}
+
+// The same for rows that are packed end to end, and so short that they would leave lanes empty.
+template <class Scalar, int Columns>
+void predict_packed(const ArrayView x, const double* slopes, double intercept, double* out) {
+  Vec factors[Columns];
+  RIDGEKIT_UNROLL
+  for (int j = 0; j < Columns; ++j) factors[j] = simd::splat(slopes[j]);
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    const char* const rows = x.data + i * Columns * sizeof(Scalar);
+    if (Columns > 1) fetch_short_rows(rows, Columns * sizeof(Scalar));
+    Vec packed[Columns];
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Columns; ++v) {
+      const Index left = count * Columns - v * kLanes;
+      packed[v] =
+          simd::load_first<Scalar>(rows + v * kLanes * sizeof(Scalar), left < 0        ? 0
+                                                                       : left > kLanes ? kLanes
+                                                                                       : left);
+    }
+    simd::store_first(out + i, sum_packed<Columns>(packed, factors, Vec{}, Vec{}) + intercept,
+                      count);
+  };
+  Index i = 0;
+  for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
+  if (i < x.rows) step(i, x.rows - i);
+}
+
 // The same for contiguous columns.
 template <class Scalar>
 void predict_by_columns(const ArrayView x, const double* slopes, double intercept, double* out) {
@@ -89,6 +143,13 @@ using TargetKernel = void (*)(ArrayView, const double*, double, double*);
 
 template <class Scalar>
 TargetKernel kernel_for_strides(const ArrayView& x) {
+  constexpr TargetKernel kPacked[] = {predict_packed<Scalar, 1>, predict_packed<Scalar, 2>,
+                                      predict_packed<Scalar, 3>, predict_packed<Scalar, 4>,
+                                      predict_packed<Scalar, 5>};
+  constexpr Index kSize = sizeof(Scalar);
+  if (x.cols <= std::ssize(kPacked) && x.row_stride == x.cols * kSize &&
+      (x.cols == 1 || x.col_stride == kSize))
+    return kPacked[x.cols - 1];
   if (x.row_stride == sizeof(Scalar) && x.cols <= kMostColumnStreams)
     return predict_by_columns<Scalar>;
   return x.col_stride == sizeof(Scalar) || x.cols == 1 ? predict_by_rows<Scalar> : nullptr;

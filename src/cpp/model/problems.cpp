@@ -1,5 +1,7 @@
 #include "model/problems.hpp"
 
+#include <bit>
+#include <string_view>
 #include <utility>
 
 #include "data/data.hpp"
@@ -10,25 +12,27 @@
 namespace ridgekit {
 
 std::string method_name(unsigned methods) {
-  constexpr const char* kNames[] = {"kronecker",
-                                    "coupled",
-                                    "dual",
-                                    "cholesky",
-                                    "tridiagonal",
-                                    "eigen",
-                                    "low-rank",
-                                    "qr",
-                                    "pivoted-qr",
-                                    "refinement",
-                                    "conjugate-gradient",
-                                    "coordinate-descent",
-                                    "unconverged",
-                                    "elimination",
-                                    "float32",
-                                    "int16"};
+  static constexpr std::string_view kNames[] = {"kronecker",
+                                                "coupled",
+                                                "dual",
+                                                "cholesky",
+                                                "tridiagonal",
+                                                "eigen",
+                                                "low-rank",
+                                                "qr",
+                                                "pivoted-qr",
+                                                "refinement",
+                                                "conjugate-gradient",
+                                                "coordinate-descent",
+                                                "unconverged",
+                                                "elimination",
+                                                "float32",
+                                                "int16"};
   std::string name;
-  for (size_t bit = 0; bit < std::size(kNames); ++bit)
-    if (methods >> bit & 1) name.append(name.empty() ? "" : "+").append(kNames[bit]);
+  for (; methods != 0; methods &= methods - 1) {
+    if (!name.empty()) name += '+';
+    name += kNames[std::countr_zero(methods)];
+  }
   return name;
 }
 

@@ -88,8 +88,10 @@ Summary SummaryView::summary(bool centre, Extent extent) const {
   Triangle triangle{whole_factor(), {}};
   if (!centre) absorb_rows(weighted_mean(moments).head(r.cols), triangle.r);
   if (extent != Extent::none) {
-    whole.products = zeros(r.cols, r.cols);
-    add_product(1, triangle.r.transpose(), triangle.r, whole.products, Part::upper);
+    const Index n_leading = extent == Extent::features ? moments.n_features : r.cols;
+    const auto rows = triangle.r.topRows(n_leading);
+    whole.products = zeros(n_leading, r.cols);
+    add_product(1, rows.leftCols(n_leading).transpose(), rows, whole.products, Part::upper);
   }
   return {std::move(whole), std::move(triangle)};
 }

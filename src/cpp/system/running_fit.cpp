@@ -70,7 +70,8 @@ RunningFit::RunningFit(const SummaryView& stream, const ModelArguments& argument
   }
   if (!found) {
     factors_.clear();
-    found = solve(stream.summary(model_->fit_intercept), *model_, Vector::Ones(1));
+    found =
+        solve(stream.summary(model_->fit_intercept, Extent::features), *model_, Vector::Ones(1));
   }
   solution_ = std::make_shared<Solution>(std::move(*found));
   n_new_rows_ = 0;

@@ -84,7 +84,7 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         names = [name for cls in type(self).__mro__[:-1] for name in vars(cls)["__slots__"]]
-        state = {name: getattr(self, name) for name in names}
+        state = {name: getattr(self, name) for name in names if not name.startswith("_cached")}
         return {**state, "_layout": self._layout.to_plain(), "format": PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
