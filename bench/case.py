@@ -87,7 +87,8 @@ class Case:
 
     def label(self, arguments):
         shown = {key: describe(key, value) for key, value in arguments.items()}
-        shape = " × ".join(f"{arguments[key]:,}" for key in "np" if shown.pop(key, None))
+        axes = "np" if "n" in shown else ""
+        shape = " × ".join(f"{arguments[key]:,}" for key in axes if shown.pop(key, None))
         if shown.pop("problems", None):
             shape = f"{arguments['problems']:,} × ({shape})"
         return ", ".join(filter(None, [f"{self.title} {shape}".strip(), *shown.values()]))

@@ -30,7 +30,9 @@ def lists_to_array(series):
 
 
 def polars_ds_groups(frame, names):
-    fit = polars_ds.lin_reg(*names, target="y", l2_reg=1.0, solver="cholesky").alias("coef")
+    # Its test of the determinant would refuse a few dozen correlated columns.
+    options = {"l2_reg": 1.0, "solver": "cholesky", "singular_x_tol": 0.0}
+    fit = polars_ds.lin_reg(*names, target="y", **options).alias("coef")
     return lists_to_array(frame.group_by("group").agg(fit).sort("group")["coef"])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, get_blas_funcs
 
 # SciPy's Cholesky pays from about the first side, and NumPy's LU never does past the second.
-SCIPY_FROM, NUMPY_UP_TO = 64, 400
+SCIPY_FROM, NUMPY_UP_TO = 64, 700
 
 
 def add_to_diagonal(matrix, alpha):
@@ -86,8 +86,21 @@ def weighted_forms(X, Y, alpha, weights):
     }
 
 
+def corrected_gram(X, Y, alpha):
+    """An intercept with no centred copy of X. It loses digits where a mean is large."""
+    shares = np.full(len(X), 1 / len(X), X.dtype)
+    sums = len(X) * (shares @ X)
+    gram = add_to_diagonal(X.T @ X - np.outer(sums, sums / len(X)), alpha)
+    return np.linalg.solve(gram, X.T @ Y - np.multiply.outer(sums, shares @ Y))
+
+
 def centred(form):
-    return lambda X, Y, *more: form(X - X.mean(axis=0), Y - Y.mean(axis=0), *more)
+    def with_intercept(X, Y, alpha):
+        if form is numpy_ridge and len(X) >= X.shape[1]:
+            return corrected_gram(X, Y, alpha)
+        return form(X - X.mean(axis=0), Y - Y.mean(axis=0), alpha)
+
+    return with_intercept
 
 
 def direct_cost(n, p, k=1, dtype="float64"):
