@@ -94,7 +94,12 @@ class Categories(NamedTuple):
         names: list[Hashable] = []
         for j, levels in enumerate(self.levels):
             column = self.column_name(j)
-            names += [column] if levels is None else [term_of(column, own) for own in levels]
+            if levels is None:
+                names.append(column)
+            elif levels.dtype.kind in "iuU":
+                names += map(f"{column}=".__add__, map(str, levels.tolist()))
+            else:
+                names += [term_of(column, own) for own in levels]
         return tuple(names)
 
     def unfixed(self) -> Self:

@@ -1,14 +1,22 @@
 """X as the core reads it: dense or sparse, or as columns of which some are categorical."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import _native
 from .arrays import Array, Lazy, Rows, Shape
-from .frames import column_numbers, result_type, side_by_side, split, vector_of, whole_numbers
-from .kinds import is_instance, is_sparse, library_of
+from .frames import (
+    as_column,
+    column_numbers,
+    result_type,
+    side_by_side,
+    split,
+    vector_of,
+    whole_numbers,
+)
+from .kinds import PANDAS_FRAME, is_instance, is_sparse, kind_of, library_of
 from .labels import Labels, read_levels
 from .values import as_array
 
@@ -30,6 +38,13 @@ class Entries(NamedTuple):
     @property
     def is_dense(self) -> bool:
         return isinstance(self.rows, slice)
+
+    def filled(self, n_rows: int) -> Array:
+        if self.is_dense:
+            return self.values
+        vector = np.zeros(n_rows, self.values.dtype)
+        vector[self.rows] = self.values
+        return vector
 
     def listed_rows(self) -> Array:
         return np.arange(len(self.values)) if isinstance(self.rows, slice) else self.rows
@@ -105,22 +120,36 @@ def refuse_categories(columns: "list[Column]") -> None:
             )
 
 
-def _read_columns(columns: "list[Column]") -> Rows | MixedColumns:
-    shape = len(columns[0]), len(columns)
-    parts: list[Entries | Labels] = [
-        read_levels(column, column.name)
-        if column.is_categorical
-        else _stored_entries(column) or Entries(slice(None), vector_of(column))
-        for column in columns
+def _pandas_columns(frame: Any) -> "list[Column | Array]":
+    """With plain numbers straight from their blocks, since wrapping each outlasts a small fit."""
+    plain: dict[int, Array] = {}
+    for block in frame._mgr.blocks:
+        values = block.values
+        if type(values) is np.ndarray and values.dtype.kind in "fiub" and values.itemsize <= 8:
+            plain.update(zip(block.mgr_locs.as_array.tolist(), values, strict=True))
+    return [
+        plain[j] if j in plain else as_column(frame.iloc[:, j], f"column {label!r} of X", label)
+        for j, label in enumerate(frame.columns)
     ]
+
+
+def _read_column(column: "Column | Array") -> Entries | Labels:
+    if isinstance(column, np.ndarray):
+        return Entries(slice(None), column)
+    if column.is_categorical:
+        return read_levels(column, column.name)
+    return _stored_entries(column) or Entries(slice(None), vector_of(column))
+
+
+def _read_columns(columns: "Sequence[Column | Array]") -> Rows | MixedColumns:
+    shape, parts = (len(columns[0]), len(columns)), list(map(_read_column, columns))
     numbers = [part for part in parts if isinstance(part, Entries)]
     dtype = np.dtype(result_type(part.values for part in numbers))
     if len(numbers) < len(parts):
         return MixedColumns(parts, shape, dtype)
     dense = {j: part.values for j, part in enumerate(numbers) if part.is_dense}
     if dense and sum(len(part.values) for part in numbers) > _MOST_DENSITY * shape[0] * shape[1]:
-        vectors = [dense[j] if j in dense else vector_of(own) for j, own in enumerate(columns)]
-        return side_by_side(vectors, shape[0])
+        return side_by_side([own.filled(shape[0]) for own in numbers], shape[0])
     pieces = [(own.listed_rows(), j, own.values) for j, own in enumerate(numbers) if j not in dense]
     scattered = assemble(pieces, shape, dtype)
     return beside_vectors(scattered, dense, dtype) if dense else scattered
@@ -144,6 +173,8 @@ def read_features(X: Any, takes_categories: bool = True) -> Rows | MixedColumns:
     if library_of(X):
         if (x := whole_numbers(X, keeps_sparse=True)) is not None:
             return _as_matrix(x, X, "X")
+        if takes_categories and kind_of(X) == PANDAS_FRAME and X.shape[1]:
+            return _read_columns(_pandas_columns(X))
         found = split(X, "X")
         columns = found if isinstance(found, list) else [] if found is None else [found]
         if not takes_categories:
