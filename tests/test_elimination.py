@@ -146,3 +146,31 @@ def test_too_many_levels_for_their_square(rng):
     variance = np.sum((y - slope * x) ** 2) / (n - n_levels - 1)
     assert fit.coef[0] == pytest.approx(slope, rel=1e-10)
     assert fit.coef_std[0] == pytest.approx(np.sqrt(variance / (x @ x)), rel=1e-10)
+
+
+@pytest.mark.parametrize("n_levels", [3, 40])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_of_many_types_beside_a_category(rng, backend, n_levels, library):
+    n, codes = 700, every_level(rng, 700, n_levels)
+    numbers = [rng.standard_normal(n), rng.integers(1990, 2020, n), rng.random(n) < 0.5]
+    numbers += [rng.standard_normal(n).astype("f4") for _ in range(17)]
+    X = pd.DataFrame({f"x{j}": column for j, column in enumerate(numbers)})
+    X.insert(2, "firm", pd.Categorical([f"{code:02}" for code in codes]))
+    full = np.column_stack([*numbers[:2], dummies(codes).toarray(), *numbers[2:]])
+    X = pytest.importorskip("polars").from_pandas(X) if library == "polars" else X
+    y, model = rng.standard_normal(n), {"fit_intercept": True, "sample_weight": rng.random(n)}
+    for result in (
+        lambda X: rk.solve(X, y, 1e-4, **model).predict(X),
+        lambda X: rk.posterior(X, y, 1, **model).coef_std,
+        lambda X: rk.factorize(X, 1, **model).solve(y).coef,
+        lambda X: rk.cross_validate(X, y, [0.1, 10], **model).errors,
+        lambda X: rk.cross_validate(X, y, [0.1, 10], cv=3, **model).errors,
+        lambda X: rk.solve_lasso(X, y, 1, 1, **model).predict(X),
+    ):
+        assert_close(result(X), result(full), 1e-8)
+
+
+def test_a_column_of_zeros_among_many_is_a_deficiency(rng):
+    X = np.column_stack([rng.standard_normal((200, 40)), np.zeros(200)])
+    with one_rank_warning():
+        assert rk.solve(X, X[:, 0], 0).rank_deficient

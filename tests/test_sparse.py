@@ -187,3 +187,10 @@ def test_iterating_with_a_column_out_of_scale(rng, shape, unit):
 def test_repeated_booleans_stay_true():
     X = sp.coo_array((np.ones(2, bool), ([0, 0], [0, 0])))
     assert rk.solve(X, [3], 0).coef == 3
+
+
+def test_long_columns_are_turned_into_rows(rng, backend):
+    X, Y = sparse_regression(rng, 20_000, 60, 1, 0.25)
+    X = sp.vstack([sp.csr_array((50, 60)), X], format="csc")
+    Y = np.vstack([Y[:50], Y])
+    np.testing.assert_array_equal(rk.solve(X, Y, 1).coef, rk.solve(X.tocsr(), Y, 1).coef)

@@ -2,6 +2,7 @@
 
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
@@ -42,16 +43,24 @@ std::vector<Integer> read_indices(const ArrayView& column, Index count, Index li
 }
 
 bool is_canonical(const Compressed& runs, Index width) {
-  // Every place where the indices fail to rise must be the start of a run.
-  Index n_falls = 0;
-  for (Index e = 1; e < runs.size(); ++e) n_falls += runs.indices[e] <= runs.indices[e - 1];
-  for (Index run = 0; run < runs.n_runs(); ++run) {
-    const Index first = runs.starts[run], end = runs.starts[run + 1];
-    if (first == end) continue;
-    if (runs.indices[first] < 0 || runs.indices[end - 1] >= width) return false;
-    n_falls -= first > 0 && runs.indices[first] <= runs.indices[first - 1];
-  }
-  return n_falls == 0;
+  const Index n_parts = threads_for(4.0 * runs.size());
+  std::vector<char> is_good(n_parts);
+  runs.for_even_ranges(n_parts, [&](Index part, Index begin, Index end) {
+    // Every place where the indices fail to rise must be the start of a run.
+    const std::int32_t* const indices = runs.indices;
+    const Index start = runs.starts[begin];
+    Index n_falls = 0;
+    for (Index e = start + 1, stop = runs.starts[end]; e < stop; ++e)
+      n_falls += indices[e] <= indices[e - 1];
+    for (Index run = begin; run < end; ++run) {
+      const Index first = runs.starts[run], stop = runs.starts[run + 1];
+      if (first == stop) continue;
+      if (indices[first] < 0 || indices[stop - 1] >= width) return;
+      n_falls -= first > start && indices[first] <= indices[first - 1];
+    }
+    is_good[part] = n_falls == 0;
+  });
+  return std::ranges::count(is_good, 0) == 0;
 }
 
 // For owned entries whose indices never fall.
@@ -107,7 +116,12 @@ Compressed runs_of_offsets(const SparseArrays& arrays, Index n_runs, Index width
   if (!runs.values) {
     reserve_huge(runs.owned_values, runs.size());
     runs.owned_values.resize(runs.size());
-    arrays.values.middle_rows(0, runs.size()).copy_to(runs.owned_values.data(), 1);
+    parallel_ranges(runs.size(), 64, threads_for(8.0 * runs.size()),
+                    [&](Index, Index begin, Index end) {
+                      arrays.values.middle_rows(begin, end - begin)
+                          .transposed()
+                          .copy_to(runs.owned_values.data() + begin, end - begin);
+                    });
     runs.values = runs.owned_values.data();
   }
   return runs;

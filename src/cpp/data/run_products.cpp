@@ -17,6 +17,7 @@ std::vector<Matrix> RunGram::parts_for(Index width) const {
 RunGram::Sums RunGram::add_product(const Matrix& block, const Vector& level,
                                    std::vector<Matrix>& parts) const {
   constexpr Index kPanel = kMostRowVectors * simd::kLanes;
+  static constexpr int kLongestInRegisters = 6;
   const Index width = block.cols();
   Matrix linear(std::ssize(parts), width), squares(std::ssize(parts), width);
   runs_.for_even_ranges(std::ssize(parts), [&](Index part, Index begin, Index end) {
@@ -27,14 +28,27 @@ RunGram::Sums RunGram::add_product(const Matrix& block, const Vector& level,
         const double* const from = block.data() + first;
         double* const into = parts[part].data() + first;
         const Row own_level = Row::load(&level[first]);
-        for (Index run = begin; run < end; ++run) {
-          if (run % 4096 == 4095) check_interrupt();
-          if (factors_[run] == 0) continue;
-          const Row along = gather_run<Row>(runs_, run, from, stride) - own_level,
-                    weighted = Row::all(factors_[run]) * along;
+        const double* const factors = factors_.data();
+        const auto weigh = [&](Index run, const Row& gathered) {
+          const Row along = gathered - own_level, weighted = Row::all(factors[run]) * along;
           sum = sum + weighted;
           sum_of_squares = sum_of_squares.plus(along, weighted);
-          scatter_run(runs_, run, weighted, into, stride);
+          return weighted;
+        };
+        for (Index run = begin; run < end; ++run) {
+          if (run % 4096 == 4095) check_interrupt();
+          const Run entries(runs_, run);
+          if (factors[run] == 0 || entries.size == 0) {
+            if (factors[run] != 0) weigh(run, Row{});
+          } else if (Row::kWidth == 1 && entries.size <= kLongestInRegisters) {
+            simd::with_constant<Row::kWidth == 1 ? kLongestInRegisters : 1>(
+                entries.size, [&](auto count) {
+                  const FewEntries<count> few(entries.indices, entries.values, stride);
+                  few.scatter(weigh(run, few.template gather<Row>(from)), into);
+                });
+          } else {
+            entries.scatter(weigh(run, entries.gather<Row>(from, stride)), into, stride);
+          }
         }
         sum.store(&linear(part, first));
         sum_of_squares.store(&squares(part, first));

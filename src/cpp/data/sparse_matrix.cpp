@@ -1,11 +1,14 @@
 #include "data/sparse_matrix.hpp"
 
+#include "data/run_products.hpp"
 #include "linalg/row_operations.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
+
+using One = BlockRow<double, 1>;
 
 void copy_runs(const Compressed& runs, Index run, Index first, MatrixRef out) {
   for (Index i = 0; i < out.rows(); ++i) {
@@ -58,6 +61,47 @@ void share_runs(const Compressed& runs, Index first, Index count, Index n_parts,
   parallel_for(n_parts, n_parts, [&](Index part) { body(part, edge(part), edge(part + 1)); });
 }
 
+// The transpose of runs whose indices rise. Where the runs are long, each would sweep the whole
+// result, so that is filled a band at a time, which stays in the cache.
+Compressed turned(const Compressed& runs, Index width) {
+  constexpr Index kBandEntries = 1 << 15, kLeastBands = 8, kLeastEntriesPerVisit = 4;
+  const Index n_bands = std::min(runs.size() / kBandEntries,
+                                 runs.size() / (kLeastEntriesPerVisit * runs.n_runs() + 1));
+  if (n_bands < kLeastBands) return runs.transposed(width);
+  require_memory(1.5 * runs.size() + 2.0 * width, "the sparse matrix in its other orientation",
+                 "use fewer rows");
+  Compressed other;
+  other.starts.assign(width + 1, 0);
+  for (Index e = 0; e < runs.size(); ++e) ++other.starts[runs.indices[e] + 1];
+  std::partial_sum(other.starts.begin(), other.starts.end(), other.starts.begin());
+  other.allocate(runs.size());
+  Indices places = other.starts;
+  const Index band_size = runs.size() / n_bands;
+  other.for_even_ranges(threads_for(kEntryCost * runs.size()), [&](Index, Index begin, Index end) {
+    Indices next(runs.n_runs());
+    for (Index run = 0; run < runs.n_runs(); ++run)
+      next[run] = std::lower_bound(runs.indices + runs.starts[run],
+                                   runs.indices + runs.starts[run + 1], begin) -
+                  runs.indices;
+    for (Index top = begin, bottom; top < end; top = bottom) {
+      check_interrupt();
+      bottom = std::lower_bound(other.starts.begin() + top + 1, other.starts.begin() + end,
+                                other.starts[top] + band_size) -
+               other.starts.begin();
+      for (Index run = 0; run < runs.n_runs(); ++run) {
+        Index e = next[run];
+        for (const Index stop = runs.starts[run + 1]; e < stop && runs.indices[e] < bottom; ++e) {
+          const Index at = places[runs.indices[e]]++;
+          other.owned_indices[at] = static_cast<std::int32_t>(run);
+          other.owned_values[at] = runs.values[e];
+        }
+        next[run] = e;
+      }
+    }
+  });
+  return other;
+}
+
 }  // namespace
 
 void Compressed::own() {
@@ -87,7 +131,9 @@ Compressed Compressed::transposed(Index width, std::span<const std::int32_t> pla
   std::vector<Indices> cursors(n_parts, Indices(n_indices));
   for_even_ranges(n_parts, [&](Index part, Index begin, Index end) {
     Index* const counts = cursors[part].data();
-    for (Index e = starts[begin], stop = starts[end]; e < stop; ++e) ++counts[indices[e]];
+    Run(*this, starts[begin], starts[end]).for_each_few(1, [&](const auto& few) {
+      for (const Index j : few.places) ++counts[j];
+    });
   });
   const auto place_of = [&](Index j) -> Index { return places.empty() ? j : places[j]; };
   Compressed other;
@@ -112,12 +158,14 @@ Compressed Compressed::transposed(Index width, std::span<const std::int32_t> pla
     const Index n_kept = other.size();
     for (Index run = begin; run < end; ++run) {
       if (run % 4096 == 4095) check_interrupt();
-      for (Index e = starts[run], stop = starts[run + 1]; e < stop; ++e) {
-        const Index j = indices[e], at = cursor[j];
-        cursor[j] = at + (at < n_kept);
-        new_indices[at] = static_cast<std::int32_t>(run);
-        new_values[at] = values[e];
-      }
+      Run(*this, run).for_each_few(1, [&]<int Count>(const FewEntries<Count>& few) {
+        for (int e = 0; e < Count; ++e) {
+          const Index at = cursor[few.places[e]];
+          cursor[few.places[e]] = at + (at < n_kept);
+          new_indices[at] = static_cast<std::int32_t>(run);
+          new_values[at] = few.values[e];
+        }
+      });
     }
   });
   other.allocate(other.size());
@@ -163,8 +211,8 @@ const Compressed& SparseMatrix::oriented(bool by_rows) const {
   if (is_in_parts_ && parts_->dense_columns.empty()) return parts_->scattered->oriented(by_rows);
   const std::lock_guard lock(mutex_);
   if (!runs_[by_rows])
-    runs_[by_rows] = is_in_parts_ && by_rows ? join_parts()
-                                             : oriented(!by_rows).transposed(by_rows ? rows : cols);
+    runs_[by_rows] =
+        is_in_parts_ && by_rows ? join_parts() : turned(oriented(!by_rows), by_rows ? rows : cols);
   return *runs_[by_rows];
 }
 
@@ -205,12 +253,12 @@ bool SparseMatrix::add_product(double scale, const ArrayView& part, const ArrayV
     const Compressed& given = as_given().first;
     for (Index run = 0; run < given.n_runs(); ++run) {
       if (run % 4096 == 4095) check_interrupt();
-      for (Index e = given.starts[run]; e < given.starts[run + 1]; ++e) {
-        if (k == 1)
-          c(given.indices[e], 0) += scale * given.values[e] * right[run];
-        else
-          add_scaled(scale * given.values[e], right + run * k, k, &c(given.indices[e], 0));
+      if (k == 1) {
+        Run(given, run).scatter(One::all(scale * right[run]), c.data(), c.outerStride());
+        continue;
       }
+      for (Index e = given.starts[run]; e < given.starts[run + 1]; ++e)
+        add_scaled(scale * given.values[e], right + run * k, k, &c(given.indices[e], 0));
     }
     return true;
   }
@@ -323,11 +371,8 @@ void add_sparse_gram(const Compressed& runs, const Vector& weights, MatrixRef gr
       const Index end = runs.starts[run + 1];
       Index e = runs.starts[run];
       while (e < end && indices[e] < top) ++e;
-      for (; e < end && indices[e] < bottom; ++e) {
-        const double factor = weights[run] * values[e];
-        double* const row = &gram(indices[e], 0);
-        for (Index other = e; other < end; ++other) row[indices[other]] += factor * values[other];
-      }
+      for (; e < end && indices[e] < bottom; ++e)
+        Run(runs, e, end).scatter(One::all(weights[run] * values[e]), &gram(indices[e], 0), 1);
     }
   });
 }

@@ -1,5 +1,6 @@
 #include "summary/sparse_summary.hpp"
 
+#include "data/run_products.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
@@ -40,12 +41,15 @@ void SparseSummary::sum_columns() {
   offset.setZero();
   squares.setZero();
   for (Index run = 0; run < runs.n_runs(); ++run) {
-    for (Index e = runs.starts[run]; e < runs.starts[run + 1]; ++e) {
-      const Index j = is_by_rows ? runs.indices[e] : run;
-      const double weighted = weights[is_by_rows ? run : runs.indices[e]] * runs.values[e];
-      offset[j] += weighted;
-      squares[j] += weighted * runs.values[e];
-    }
+    Run(runs, run).for_each_few(
+        1, [&, by_rows = is_by_rows]<int Count>(const FewEntries<Count>& few) {
+          for (int e = 0; e < Count; ++e) {
+            const Index j = by_rows ? few.places[e] : run;
+            const double weighted = weights[by_rows ? run : few.places[e]] * few.values[e];
+            offset[j] += weighted;
+            squares[j] += weighted * few.values[e];
+          }
+        });
   }
   offset *= centre_ / of_targets.total_weight;
   for (Index j = 0; j < squares.size(); ++j)
@@ -89,14 +93,22 @@ Matrix SparseSummary::centred_targets() const {
 
 Moments SparseSummary::moments(Extent) const {
   const double total = of_targets.total_weight;
-  const Moments of_features{
-      .n_features = rows_.n_features,
-      .origin = origin,
-      .offset = offset,
-      .products = {},
-      .summed_squares = squares,
-      .raw_squares = (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs()};
-  return of_features.beside(of_targets);
+  const Index p = rows_.n_features;
+  Moments whole = of_targets;
+  whole.n_features = p;
+  whole.products.resize(0, 0);
+  const auto put_first = [&](Vector& field, const auto& of_features) {
+    Vector both(simd::padded(p + whole.n_targets));
+    both << of_features, field.head(whole.n_targets),
+        Vector::Zero(both.size() - p - whole.n_targets);
+    field = std::move(both);
+  };
+  put_first(whole.origin, origin);
+  put_first(whole.offset, offset);
+  put_first(whole.summed_squares, squares);
+  put_first(whole.raw_squares,
+            (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs());
+  return whole;
 }
 
 }  // namespace ridgekit

@@ -18,8 +18,14 @@ constexpr Index kLongestSortedRun = 64;
 // `spreads` are their squares times their variances.
 Indices heavy_columns(const Vector& spreads, const Indices& counts, Index n_rows,
                       const Vector& shifts) {
-  Indices order = index_range(spreads.size());
-  const Index most = std::min({kMostHeavy, n_rows / 2, spreads.size() - 1});
+  // A column far below the diagonal that the lighter ones make does no harm.
+  const double shift = shifts.minCoeff(), of_all = shift + spreads.sum() / n_rows,
+               harmless =
+                   (shift + (spreads.array() < of_all).select(spreads, 0).sum() / n_rows) / 4;
+  Indices order;
+  for (Index j = 0; j < spreads.size(); ++j)
+    if (spreads[j] > harmless) order.push_back(j);
+  const Index most = std::min({kMostHeavy, n_rows / 2, std::ssize(order)});
   const auto is_heavier = [&](Index a, Index b) {
     return std::pair(spreads[a], b) > std::pair(spreads[b], a);
   };
@@ -30,13 +36,15 @@ Indices heavy_columns(const Vector& spreads, const Indices& counts, Index n_rows
   const double step = entry_cost_of_block(shifts.size()) * (2 * n_entries + 6.0 * n_rows);
   double light_spreads = spreads.sum(), heavy_entries = 0, least_cost = kInfinity;
   Index best = 0;
-  for (Index h = 0, taken = 0; h <= most; h = std::max(kLeastHeavy, h + h / 3)) {
+  for (Index h = 0, taken = 0, last = -1; h > last;
+       last = std::exchange(h, std::min(most, std::max(kLeastHeavy, h + h / 3)))) {
     for (; taken < h; ++taken) {
       light_spreads -= spreads[order[taken]];
       heavy_entries += counts[order[taken]];
     }
-    const double diagonal = shifts.minCoeff() + std::max(light_spreads, 0.0) / n_rows,
-                 steps = kStepsPerRoot * std::sqrt(2 + spreads[order[h]] / diagonal),
+    const double next = h < std::ssize(order) ? spreads[order[h]] : harmless;
+    const double diagonal = shift + std::max(light_spreads, 0.0) / n_rows,
+                 steps = kStepsPerRoot * std::sqrt(2 + next / diagonal),
                  factor = kEntryCost * heavy_entries * (2 + heavy_entries / n_rows) / 2 +
                           double(h) * h * (h / 6.0 + kGramEntryCost);
     const double cost = n_shifts * factor + steps * (step + (8 * n_shifts + n_columns) * h * h);
@@ -56,9 +64,10 @@ PenalisedIteration::PenalisedIteration(const SparseSystem& system, const Vector&
   if (!(greatest > 0 && greatest * system.precisions.maxCoeff() < kGreatestSquare)) return;
   if (moments.n_samples < moments.n_features && system.prior.rank() == moments.n_features) {
     variances_ = system.precisions.cwiseInverse();
-    is_dual_ = !has_drowning_column(system.squares.cwiseProduct(variances_));
+    const Vector spreads = system.squares.cwiseProduct(variances_);
+    is_dual_ = !has_drowning_column(spreads);
     if (is_dual_) {
-      prepare_dual(shifts);
+      prepare_dual(spreads, shifts);
       return;
     }
   }
@@ -70,11 +79,10 @@ PenalisedIteration::PenalisedIteration(const SparseSystem& system, const Vector&
 }
 
 // The unknowns are the weights times the residuals, over the shift.
-void PenalisedIteration::prepare_dual(const Vector& shifts) {
+void PenalisedIteration::prepare_dual(const Vector& spreads, const Vector& shifts) {
   const SparseMatrix& x = system_.sparse.x();
   const Indices& counts = x.column_counts();
-  const Indices heavy =
-      heavy_columns(system_.squares.cwiseProduct(variances_), counts, x.rows, shifts);
+  const Indices heavy = heavy_columns(spreads, counts, x.rows, shifts);
   std::vector<std::int32_t> heavy_places(x.cols, -1), light_places(x.cols, -1);
   for (size_t c = 0; c < heavy.size(); ++c) heavy_places[heavy[c]] = static_cast<std::int32_t>(c);
   if (!heavy.empty()) matrix_.heavy = x.by_rows().select(heavy_places);
@@ -107,8 +115,9 @@ void PenalisedIteration::prepare_dual(const Vector& shifts) {
 }
 
 bool PenalisedIteration::serves(double shift) const {
-  return matrix_.runs && shift > 0 && matrix_.least_eigenvalue(shift) * kHarmlessGrowth >= 1 &&
-         !system_.lost_features(shift).any() && system_.surplus_features(shift) <= 0;
+  const double rounding = std::pow(system_.threshold(), 2);
+  return matrix_.runs && matrix_.least_eigenvalue(shift) * kHarmlessGrowth >= 1 &&
+         (shift * system_.precisions.array() > rounding * system_.raw_squares.array()).all();
 }
 
 Iterate PenalisedIteration::solve(const SparseProblem& problem, Index& steps_left) {

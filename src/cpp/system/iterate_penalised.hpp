@@ -20,7 +20,7 @@ class PenalisedIteration {
   Iterate solve(const SparseProblem& problem, Index& steps_left);
 
  private:
-  void prepare_dual(const Vector& shifts);
+  void prepare_dual(const Vector& spreads, const Vector& shifts);
   Iterate in_primal(const SparseProblem& problem, Index& steps_left) const;
   Iterate in_dual(const SparseProblem& problem, Index& steps_left) const;
 

@@ -31,9 +31,16 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
   const Index k = problem.problems.size();
   Solution solution(0, k);
   solution.coef = found.coef.leftCols(k);
-  const auto intercepts =
-      intercepts_for(problem.system.summary.moments(), problem.problems, solution.coef);
-  for (Index c = 0; c < k; ++c) solution.intercept[c] = intercepts[c].rounded();
+  const Moments& moments = problem.system.summary.moments();
+  // Only a mean that swamps its column needs more digits than the coefficients have.
+  if (problem.system.sparse.origin.isZero(0)) {
+    const Moments& targets = problem.system.sparse.of_targets;
+    solution.intercept = problem.problems.from_targets(targets.mean().head(targets.n_targets)) -
+                         weighted_row_sum(problem.system.sparse.offset, found.coef).head(k);
+  } else {
+    const auto intercepts = intercepts_for(moments, problem.problems, solution.coef);
+    for (Index c = 0; c < k; ++c) solution.intercept[c] = intercepts[c].rounded();
+  }
   solution.is_rank_deficient.assign(k, found.is_rank_deficient);
   solution.methods = found.methods | (found.meets_promise ? 0u : kUnconverged);
   return solution;

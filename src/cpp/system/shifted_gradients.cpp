@@ -38,7 +38,7 @@ ShiftedGradients::ShiftedGradients(const ShiftedMatrix& matrix, Vector shifts)
       using One = BlockRow<double, 1>;
       Vector sums = Vector::Zero(size);
       for (Index i = 0; i < weights.size() && h > 0; ++i)
-        scatter_run(matrix.heavy, i, One::all(weights[i]), sums.data(), 1);
+        Run(matrix.heavy, i).scatter(One::all(weights[i]), sums.data(), 1);
       sums[h] = weights.sum();
       r.col(h) = sums;
     }
@@ -78,7 +78,7 @@ Vector ShiftedGradients::advance(const Vector& lengths, State& state) const {
         const Row scaled = residual * (own + prior).inverse();
         total = total + scaled;
         squares = squares.plus(scaled, residual);
-        if (h > 0) scatter_run(matrix_.heavy, i, scaled, sums[part].data(), Row::kWidth);
+        if (h > 0) Run(matrix_.heavy, i).scatter(scaled, sums[part].data(), Row::kWidth);
       }
       total.store(&sums[part](h, 0));
       squares.store(&sums[part](h + 1, 0));
@@ -109,7 +109,7 @@ Vector ShiftedGradients::turn(const Vector& ratios, State& state) const {
         Row direction = residual;
         if (h > 0)
           direction =
-              direction - gather_run<Row>(matrix_.heavy, i, state.heavy.data(), Row::kWidth);
+              direction - Run(matrix_.heavy, i).gather<Row>(state.heavy.data(), Row::kWidth);
         direction = (direction * (own + prior).inverse())
                         .plus(ratio, Row::load(state.direction.data() + at));
         direction.store(state.direction.data() + at);
@@ -138,6 +138,7 @@ Vector ShiftedGradients::norms(Matrix residuals) const {
 }
 
 Matrix ShiftedGradients::solve(Matrix right, Krylov::Goals goals, Index& steps_left) const {
+  constexpr Index kStepsPerCheckpoint = 4;
   const Index side = right.rows(), width = right.cols();
   // The squares of the residuals must stay in range.
   const Vector scales = (matrix_.diagonal + shifts_[0] * matrix_.penalties).cwiseSqrt();
@@ -149,13 +150,25 @@ Matrix ShiftedGradients::solve(Matrix right, Krylov::Goals goals, Index& steps_l
   State state{std::move(right), zeros(side, width), zeros(side, width),
               zeros(n_heavy() > 0 ? side : 0, width), gram_.parts_for(width)};
   Vector squares = advance({}, state), energy = none, ratios = none;
-  const Vector least = kEpsilon * squares.cwiseAbs().cwiseSqrt(),
-               most = kLeastReduction * squares.cwiseAbs().cwiseSqrt();
+  const Vector first = squares.cwiseAbs().cwiseSqrt();
+  const Index checkpoint = steps_left - steps_left / kStepsPerCheckpoint;
   Eigen::Array<bool, 1, Eigen::Dynamic> is_open = squares.array() > 0;
   for (; steps_left > 0; --steps_left) {
-    const Vector enough = goals(energy.cwiseSqrt().cwiseProduct(units)).cwiseQuotient(units);
-    is_open = is_open && squares.array().sqrt() > enough.cwiseMin(most).cwiseMax(least).array();
+    const Vector enough = goals(energy.cwiseSqrt().cwiseProduct(units))
+                              .cwiseQuotient(units)
+                              .cwiseMin(kLeastReduction * first)
+                              .cwiseMax(kEpsilon * first),
+                 now = squares.cwiseAbs().cwiseSqrt();
+    is_open = is_open && squares.array() > 0 && now.array() > enough.array();
     if (!is_open.any()) break;
+    // At this rate the steps would not last, even if they sped up a little.
+    if (steps_left == checkpoint && steps_left > kStepsPerCheckpoint &&
+        (is_open && now.cwiseQuotient(first).array().pow(kStepsPerCheckpoint + 1.0) >
+                        enough.cwiseQuotient(first).array())
+            .any()) {
+      steps_left = 0;
+      break;
+    }
     check_interrupt();
     const Vector curvatures = turn(is_open.select(ratios, 0), state), before = squares;
     is_open = is_open && curvatures.array() > 0;

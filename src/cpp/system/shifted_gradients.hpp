@@ -37,7 +37,7 @@ class ShiftedGradients {
   bool is_usable() const { return is_usable_; }
   // The root of r' M^-1 r for each column: the norm in which `goals` are met.
   Vector norms(Matrix residuals) const;
-  // Each product takes one of `steps_left`.
+  // Each product takes one of `steps_left`, and it gives them all up once they seem too few.
   Matrix solve(Matrix right, Krylov::Goals goals, Index& steps_left) const;
 
  private:

@@ -15,7 +15,7 @@ constexpr Index kLargestFactorisedSide = 8000;
 // An iteration's preparation, as steps on one column, and the bounds on the steps that it takes.
 constexpr double kPreparationSteps = 10, kLeastLikelySteps = 25, kMostLikelySteps = 150;
 // Without a prior, probes must first bound the least eigenvalue, and corrections may follow.
-constexpr double kUnpenalisedStepRatio = 5;
+constexpr double kUnpenalisedStepRatio = 2;
 // An iteration that the cost did not choose still gets this many steps.
 constexpr double kLeastForcedSteps = 2000;
 

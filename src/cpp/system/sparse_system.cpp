@@ -125,7 +125,10 @@ double typical_of(const Vector& values) {
 
 bool has_drowning_column(const Vector& spreads) {
   constexpr double kDrowningRatio = 1e6;
-  return spreads.maxCoeff() > kDrowningRatio * typical_of(spreads);
+  // Whether the median of the positive ones lies below this.
+  const double least = spreads.maxCoeff() / kDrowningRatio;
+  return 2 * (spreads.array() > 0 && spreads.array() < least).count() >
+         (spreads.array() > 0).count();
 }
 
 }  // namespace ridgekit
