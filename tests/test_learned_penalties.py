@@ -160,9 +160,11 @@ def test_a_useless_band_gets_a_finite_alpha_and_no_warning(rng, shape):
     X[-10:], y[-10:] = X[:10], y[:10] + rng.standard_normal(10)
     alone = rk.maximize_evidence(X[:, :-5], y)
     residuals = y - alone.predict(X[:, :-5])
-    X[:, -5:] -= np.outer(residuals, residuals @ X[:, -5:]) / (residuals @ residuals)
+    fitted = y - residuals
+    X[:, -5:] -= np.outer(fitted, residuals @ X[:, -5:]) / (residuals @ fitted)
     best = rk.maximize_evidence(X, y, penalties=[slice(0, p - 5), slice(p - 5, p)])
-    assert 1e6 < best.alpha[1] < np.inf and best.penalty_dof[1] < 1e-7
+    assert 1e6 < best.alpha[1] < np.inf
+    assert best.penalty_dof[1] < 1e-7
     assert best.alpha[0] == pytest.approx(alone.alpha, rel=1e-6)
     assert best.log_evidence == pytest.approx(alone.log_evidence, abs=1e-6)
 
@@ -199,7 +201,7 @@ def test_smooths_that_share_the_constant(rng):
             _ = best.log_evidence
 
 
-@pytest.mark.parametrize("shape", [(50, 8)])
+@pytest.mark.parametrize("shape", [(50, 8), (12, 60)])
 def test_an_exact_fit_warns(rng, shape):
     X = rng.standard_normal(shape)
     X[-3:] = X[:3]
@@ -281,7 +283,10 @@ def test_sparse_and_single_precision_rows(rng, shape, layout):
 def test_a_smooth_curve_matches_mgcv(isa, table):
     data = table("mcycle")
     X = SplineTransformer(n_knots=38).fit_transform(data[["times"]])
-    for prior in ({"prior_precision": differences(40)}, {"penalties": [rk.Penalty(slice(None), differences(40))]}):
+    for prior in (
+        {"prior_precision": differences(40)},
+        {"penalties": [rk.Penalty(slice(None), differences(40))]},
+    ):
         best = rk.maximize_evidence(X, data["accel"], **prior)
         assert best.alpha == pytest.approx(2.930693, rel=1e-4)
         assert best.noise_variance == pytest.approx(510.4648, rel=1e-5)
@@ -293,7 +298,9 @@ def test_a_smooth_curve_matches_mgcv(isa, table):
 def test_crossed_categories_match_lme4(isa, table):
     data = table("gapminder")
     X = data[["country", "year"]].astype("category").assign(income=np.log(data["gdpPercap"]))
-    best = rk.maximize_evidence(X, data["lifeExp"], penalties=["country", "year"], fit_intercept=True)
+    best = rk.maximize_evidence(
+        X, data["lifeExp"], penalties=["country", "year"], fit_intercept=True
+    )
     found = [best.intercept, best.intercept_std, best.coef[-1], best.coef_std[-1]]
     np.testing.assert_allclose(found, [38.81761, 2.613469, 2.531849, 0.2470646], rtol=1e-4)
     np.testing.assert_allclose(best.noise_variance / best.alpha, [75.35076, 26.75261], rtol=1e-4)
@@ -302,7 +309,9 @@ def test_crossed_categories_match_lme4(isa, table):
 
 def panel(rng, n, sizes):
     codes = {name: rng.integers(size, size=n) for name, size in zip("abc", sizes, strict=False)}
-    X = pd.DataFrame({"x": rng.standard_normal(n) + 5, **codes}).astype(dict.fromkeys(codes, "category"))
+    X = pd.DataFrame({"x": rng.standard_normal(n) + 5, **codes}).astype(
+        dict.fromkeys(codes, "category")
+    )
     effects = sum(rng.standard_normal((own.max() + 1, 2))[own] for own in codes.values())
     return X, effects + X[["x"]].to_numpy() + rng.standard_normal((n, 2))
 
@@ -334,7 +343,9 @@ def test_a_new_level_has_the_learned_variance(rng, per_target, library):
     X = X.astype({"a": str, "b": str})
     new = X[:1].assign(a="new")
     if library is pl:
-        X, new = (pl.DataFrame(own.to_dict("list")).cast({pl.String: pl.Categorical}) for own in (X, new))
+        X, new = (
+            pl.DataFrame(own.to_dict("list")).cast({pl.String: pl.Categorical}) for own in (X, new)
+        )
     else:
         X, new = (own.astype({"a": "category", "b": "category"}) for own in (X, new))
     best = rk.maximize_evidence(X, Y, penalties=["a", "b"], per_target=per_target)
@@ -401,7 +412,10 @@ def test_bad_arguments(rng, arguments, message):
 @pytest.mark.parametrize("p", [6, 90])
 @pytest.mark.parametrize("penalties", [[slice(1, None)], [slice(1, 3), slice(3, None)]])
 def test_bad_data(rng, p, penalties):
-    X, Y = rng.standard_normal((20, p)), pd.DataFrame(rng.standard_normal((20, 2)), columns=["u", "v"])
+    X, Y = (
+        rng.standard_normal((20, p)),
+        pd.DataFrame(rng.standard_normal((20, 2)), columns=["u", "v"]),
+    )
     arguments = {"penalties": penalties, "fit_intercept": True}
     with pytest.raises(ValueError, match=r"column 1 \('v'\) of Y, the target is constant"):
         rk.maximize_evidence(X, Y.assign(v=2 * X[:, 0] + 1), per_target=True, **arguments)

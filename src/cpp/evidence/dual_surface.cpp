@@ -90,7 +90,8 @@ void BandGrams::with_summary(Index band, FunctionRef<void(Summary&)> use) const 
   const SparseMatrix* const sparse = sparse_of(data.x);
   std::optional<SparseMatrix> of_sparse;
   if (sparse) of_sparse.emplace(data.x.rows, width, sparse->by_columns().pick(columns), false);
-  const Subset of_dense = Subset::of_rows({sparse ? ArrayView() : data.x.transposed(), {}}, columns);
+  const Subset of_dense =
+      Subset::of_rows({sparse ? ArrayView() : data.x.transposed(), {}}, columns);
   const DataRows rows({sparse ? ArrayView(*of_sparse) : of_dense.data.x.transposed(),
                        data.y,
                        data.omit_nan ? ArrayView(row_weights_.transpose()) : data.weights,
@@ -118,7 +119,8 @@ Projected BandGrams::projected(bool is_per_target) const {
                       {},
                       n,
                       log_unpenalised,
-                      raw_norms, threshold};
+                      raw_norms,
+                      threshold};
   projected.rows.rightCols(k) = targets;
   for (Index band = 0; band < bands.size(); ++band) {
     projected.weights.middleCols(band * width, width).colwise() = bands.weights.col(band);
@@ -142,15 +144,17 @@ DualSurface::DualSurface(const BandGrams& grams, TargetRange targets)
   std::vector<std::vector<double>> ratios(weights.rows());
   for (Index j = 0; j < weights.rows(); ++j) {
     // The mean eigenvalue of its bands' Gram matrices, for each direction that they span.
-    double trace = 0;
+    double trace = 0, size = 0;
     Index width = 0;
     for (Index band = 0; band < weights.cols(); ++band) {
       if (weights(j, band) == 0) continue;
       trace += grams.grams[band].trace() / weights(j, band);
+      size += n_free * grams.sizes[band] / weights(j, band);
       width += std::ssize(grams.bands.columns[band]);
     }
     width = std::min(width, n_free);
-    ratios[j].assign(width, trace / width);
+    // What the unpenalised features leave of a band that they span is rounding.
+    if (trace > kEpsilon * size) ratios[j].assign(width, trace / width);
   }
   set_range(ratios);
 }

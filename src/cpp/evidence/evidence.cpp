@@ -2,9 +2,11 @@
 
 #include <numbers>
 
+#include "data/sparse_matrix.hpp"
 #include "data/subset.hpp"
+#include "evidence/eliminated_search.hpp"
+#include "evidence/final_fit.hpp"
 #include "evidence/one_penalty.hpp"
-#include "evidence/projected.hpp"
 #include "evidence/several_penalties.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/errors.hpp"
@@ -76,7 +78,8 @@ class Learner {
 
   BestEvidence run() && {
     if (!is_per_target_) require_whole_rows(data_);
-    const std::vector<Indices> groups = separable_groups(data_, model_);
+    const std::vector<Indices> groups =
+        is_per_target_ ? separable_groups(data_, model_) : std::vector<Indices>(1);
     if (groups.size() == 1) {
       learn(data_, model_, index_range(data_.n_targets()));
     } else {
@@ -107,19 +110,22 @@ class Learner {
       note(rows, searches, targets);
       return model_of(targets);
     };
-    if (!is_sum())
+    if (penalties_) search_eliminated(rows, model, *penalties_, searches);
+    if (!is_sum() && !searches.is_done())
       return pieces_.push_back({targets, search_spectrum(rows, model, searches, note_and_model)});
-    std::optional<Summary> summary = search_surface(rows, model, *penalties_, searches);
-    if (searches.size() == 1) {
+    std::optional<Summary> summary =
+        searches.is_done() ? std::nullopt : search_surface(rows, model, *penalties_, searches);
+    if (searches.size() == 1 || !is_sum()) {
       const Model best = note_and_model(searches);
-      return pieces_.push_back({targets, summary ? posterior_on(std::move(*summary), best,
-                                                                rows.log_weights())
-                                                 : posterior(data, best)});
+      return pieces_.push_back(
+          {targets, summary ? posterior_on(std::move(*summary), best, rows.log_weights())
+                            : posterior(data, best)});
     }
     note(rows, searches, targets);
     const double log_weights = rows.log_weights(), side = std::min(rows.n_rows, rows.n_features);
-    require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
-                   "fit fewer targets at a time");
+    if (summary || !sparse_of(data.x))
+      require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
+                     "fit fewer targets at a time");
     const Index first = std::ssize(pieces_);
     for (const Index t : targets) pieces_.push_back({{t}, Posterior(0, 0)});
     parallel_for(rows.n_targets, threads_for(std::pow(side, 3) * rows.n_targets), [&](Index t) {
@@ -134,9 +140,9 @@ class Learner {
 
   void note(const DataRows& rows, const Searches& searches, const Indices& targets) {
     const double of_weights =
-        best_.is_proper ? 0
-                  : rows.log_weights() -
-                        (model_.fit_intercept ? std::log(rows.all_weights().sum()) : 0);
+        best_.is_proper
+            ? 0
+            : rows.log_weights() - (model_.fit_intercept ? std::log(rows.all_weights().sum()) : 0);
     for (Index s = 0; s < searches.size(); ++s) {
       const Peak& peak = searches[s];
       const Index column = is_per_target_ ? targets[s] : 0, k = peak.triangle.rows();
@@ -219,6 +225,9 @@ BestEvidence maximize_evidence(const Data& data, Model model, const std::vector<
   if (terms.size() == 1) model.feature_prior = sum->at(Vector::Ones(1));
   if (model.feature_prior.rank() == 0)
     throw BadInput("prior_precision is zero, so there is no alpha to learn");
+  if (!sum && sparse_of(data.x) && model.feature_prior.is_diagonal())
+    sum.emplace(std::vector{PenaltyTerm{index_range(data.n_features()), model.feature_prior}},
+                data.n_features());
   const PenaltySum* const penalties = sum ? &*sum : nullptr;
   const auto observed = ObservedTargets::of(data, model, 1);
   if (!observed)

@@ -1,5 +1,5 @@
-// The alphas and the noise of greatest evidence, with H = G. What no penalty covers has a flat prior,
-// which makes this restricted maximum likelihood.
+// The alphas and the noise of greatest evidence, with H = G. What no penalty covers has a flat
+// prior, which makes this restricted maximum likelihood.
 #pragma once
 
 #include "evidence/penalty_sum.hpp"

@@ -6,7 +6,8 @@
 namespace ridgekit {
 namespace {
 
-// With a unit diagonal, a smaller eigenvalue is rounding: the data cannot tell two parameters apart.
+// With a unit diagonal, a smaller eigenvalue is rounding: the data cannot tell two parameters
+// apart.
 constexpr double kLeastCurvature = 1e-7;
 // Against the greatest, a smaller diagonal entry is no scale for its row.
 constexpr double kLeastDiagonal = 1e-24;

@@ -1,5 +1,6 @@
 #include "evidence/one_penalty.hpp"
 
+#include "evidence/final_fit.hpp"
 #include "evidence/projected.hpp"
 #include "factor/spectral_factor.hpp"
 #include "inference/wide.hpp"
@@ -61,7 +62,8 @@ class QrSpectrum {
     } else {
       const PenaltySum penalties({{index_range(p), form.penalty}}, p);
       projected_ = Projected::of(form.summary, penalties, form.prior_mean);
-      rows.leftCols(rows.rows()) *= projected_.weights.row(0).cwiseSqrt().cwiseInverse().asDiagonal();
+      rows.leftCols(rows.rows()) *=
+          projected_.weights.row(0).cwiseSqrt().cwiseInverse().asDiagonal();
     }
     nearly_orthogonalise_rows(rows, rows.rows(), kInfinity);
     orthogonalise_rows(rows, rows.rows());
@@ -131,7 +133,8 @@ class GramSpectrum {
  public:
   // Empty if rounding could mislead the search.
   static std::optional<GramSpectrum> of(const SearchForm& form, const SpectralFactor& factor) {
-    GramSpectrum gram(form, factor.spectrum(form.is_dual() ? form.dual_targets : primal_sides(form)));
+    GramSpectrum gram(form,
+                      factor.spectrum(form.is_dual() ? form.dual_targets : primal_sides(form)));
     const Spectrum& spectrum = gram.spectrum_;
     Indices faint;  // the eigenvalues that are lost in rounding
     for (Index i = 0; i < spectrum.data.size(); ++i)
@@ -162,8 +165,8 @@ class GramSpectrum {
       add_product(-1, fitted.transpose(), fitted, targets.unexplained, Part::upper);
       if (!cholesky(targets.unexplained)) return {};
       zero_below_diagonal(targets.unexplained);
-      if (!keeps_digits(range, least_squares_, target_terms_,
-                        targets.unexplained, 0, kSearchTolerance))
+      if (!keeps_digits(range, least_squares_, target_terms_, targets.unexplained, 0,
+                        kSearchTolerance))
         return {};
       targets.n_free = moments.n_samples - moments.is_centred - n_null_;
     }
@@ -280,8 +283,8 @@ Posterior fit_in_dual(const DataRows& rows, const Model& model, const Ladder::Ru
   if (!reduced) {
     // Nothing is left of the rows, so the spectrum is empty.
     searches.try_route(0, [&](TargetRange range) {
-      return choose({Vector::Zero(1), Matrix::Zero(1, range.count),
-                     Matrix::Zero(range.count, range.count)});
+      return choose(
+          {Vector::Zero(1), Matrix::Zero(1, range.count), Matrix::Zero(range.count, range.count)});
     });
     return posterior(rows.data(), model_at(searches));
   }
@@ -290,11 +293,11 @@ Posterior fit_in_dual(const DataRows& rows, const Model& model, const Ladder::Ru
   const Index n_free = free.x.cols();
   const Semidefinite identity(features.n_features);
   const Problems problems{Vector::Ones(k), {}, {}, model.prior_mean};
-  search_in({reduced->summary(), identity, model.prior_mean,
-             reduced_deviations(rows, features, problems, model.fit_intercept), of_free.moments(),
-             rows.n_columns(),
-             n_free ? log_gram_determinant(of_free.triangle().r.leftCols(n_free)) : 0},
-            searches, choose);
+  search_in(
+      {reduced->summary(), identity, model.prior_mean,
+       reduced_deviations(rows, features, problems, model.fit_intercept), of_free.moments(),
+       rows.n_columns(), n_free ? log_gram_determinant(of_free.triangle().r.leftCols(n_free)) : 0},
+      searches, choose);
   const Model best = model_at(searches);
   return prior_mean_swamps(rows.data(), model.prior_mean)
              ? posterior(rows.data(), best)
@@ -315,8 +318,9 @@ Posterior fit_by_spectrum(const DataRows& rows, const Model& model, Searches& se
 
 Posterior search_spectrum(const DataRows& rows, const Model& model, Searches& searches,
                           ModelAt model_at) {
-  return fit_by_spectrum(rows, model, searches, [](const SpectralTargets& targets) {
-    return highest_peak(targets); }, model_at);
+  return fit_by_spectrum(
+      rows, model, searches, [](const SpectralTargets& targets) { return highest_peak(targets); },
+      model_at);
 }
 
 Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
@@ -337,10 +341,6 @@ Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
   };
   Searches searches({0}, false);
   return fit_by_spectrum(DataRows(data), model, searches, peak_at_choice, at_unit_noise);
-}
-
-Posterior posterior_on(Summary summary, const Model& model, double log_weights) {
-  return posterior(std::move(summary), model, log_weights);
 }
 
 }  // namespace ridgekit

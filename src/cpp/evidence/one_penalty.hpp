@@ -18,7 +18,4 @@ Posterior search_spectrum(const DataRows& rows, const Model& model, Searches& se
 Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
                                     FunctionRef<double(const SpectralTargets&)> choose);
 
-// The posterior from a summary of `rows`, which is cheaper to come by than the rows again.
-Posterior posterior_on(Summary summary, const Model& model, double log_weights);
-
 }  // namespace ridgekit

@@ -14,8 +14,8 @@ struct TargetRange {
   Index first, count;
 };
 
-// With S the sum of the penalties and R the penalised residuals' products, the best G is n_free R^-1
-// and twice the log evidence is k log_shrinkage - n_free ln |R|, up to a constant.
+// With S the sum of the penalties and R the penalised residuals' products, the best G is n_free
+// R^-1 and twice the log evidence is k log_shrinkage - n_free ln |R|, up to a constant.
 struct Peak {
   // Throws BadInput if it is infinite.
   Matrix noise_precision() const;

@@ -9,8 +9,8 @@
 namespace ridgekit {
 namespace {
 
-// A row of one penalty's root lies in the span of the others if no more than this share is left. The
-// null spaces of matrices that came rounded agree no better.
+// A row of one penalty's root lies in the span of the others if no more than this share is left.
+// The null spaces of matrices that came rounded agree no better.
 constexpr double kSharedSpan = 1e-8;
 
 // The sets of columns that full penalties link, each rising.
@@ -144,7 +144,8 @@ Semidefinite PenaltySum::at(const Vector& alphas) const {
   for (Index c = 0; c < p; ++c)
     if (diagonal[c] > 0) root(row++, c) = std::sqrt(diagonal[c]);
   if (!tangled.empty())
-    put_columns(triangle_of(tangled_root_at(alphas)), tangled, root.bottomRows(std::ssize(tangled)));
+    put_columns(triangle_of(tangled_root_at(alphas)), tangled,
+                root.bottomRows(std::ssize(tangled)));
   for (const Block& block : blocks_) {
     const auto penalised = std::span(block.columns).first(block.dual.rows());
     put_columns(product(take_columns(root, penalised), block.dual), block.columns, root);

@@ -55,9 +55,9 @@ PrimalData PrimalData::of(const Projected& projected, TargetRange targets) {
   require_independent_targets(triangle_of(root.rightCols(k)),
                               projected.raw_norms.segment(targets.first, k), projected.threshold);
   Vector sizes = column_sums(root.cwiseAbs2());
-  return {std::move(root),   true,
-          std::move(sizes),  projected.weights,
-          projected.tangled, projected.n_free,
+  return {std::move(root),           true,
+          std::move(sizes),          projected.weights,
+          projected.tangled,         projected.n_free,
           -projected.log_unpenalised};
 }
 
@@ -219,8 +219,8 @@ void PrimalSurface::differentiate(const Prior& prior, const Matrix& whitened, Po
   point.hessian = half + half.transpose();
 }
 
-// The Schur complement depends on the levels' alpha too. With u the penalty's share of each pivot t,
-// its derivatives are Q(u / t) and Q(u / t) - 2 Q(u^2 / t), for Q = EliminatedLevels::coupled.
+// The Schur complement depends on the levels' alpha too. With u the penalty's share of each pivot
+// t, its derivatives are Q(u / t) and Q(u / t) - 2 Q(u^2 / t), for Q = EliminatedLevels::coupled.
 void PrimalSurface::differentiate_levels(const Prior& prior, const Matrix& inverse_root,
                                          const Matrix& whitened, Point& point) const {
   const EliminatedLevels& levels = *data_.levels;

@@ -6,7 +6,8 @@
 
 namespace ridgekit {
 
-// Columns of which no row has two, and which the matrix leaves out. One penalty covers them at most.
+// Columns of which no row has two, and which the matrix leaves out. One penalty covers them at
+// most.
 struct EliminatedLevels {
   Vector squares, weights;  // the weight of an unpenalised one is zero
   Index owner;
@@ -17,8 +18,8 @@ struct EliminatedLevels {
 // The columns are coordinates of the penalties, and then the targets less what the prior mean
 // predicts.
 struct PrimalData {
-  static PrimalData of(const Moments& moments, const PenaltySum& penalties, const Matrix& prior_mean,
-                       TargetRange targets);
+  static PrimalData of(const Moments& moments, const PenaltySum& penalties,
+                       const Matrix& prior_mean, TargetRange targets);
   // Throws BadInput if the targets are dependent.
   static PrimalData of(const Projected& projected, TargetRange targets);
 

@@ -38,8 +38,9 @@ class Profile {
     const auto kept = alpha * inverses_.array();
     const auto taken = targets_.eigenvalues.array() * inverses_.array();
     if (k_ == 1)
-      return taken.sum() - targets_.n_free * (taken * kept * squares_.array()).sum() /
-                               (targets_.unexplained.squaredNorm() + (kept * squares_.array()).sum());
+      return taken.sum() -
+             targets_.n_free * (taken * kept * squares_.array()).sum() /
+                 (targets_.unexplained.squaredNorm() + (kept * squares_.array()).sum());
     check_interrupt();
     Matrix solved = transpose_of(Matrix(kept.sqrt().matrix().asDiagonal() * targets_.explained));
     solve_upper_transposed(targets_.triangle_at(alpha), solved);

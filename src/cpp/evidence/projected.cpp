@@ -53,8 +53,7 @@ Matrix Unpenalised::remove_from(Matrix rows) const {
 Matrix target_products(const Moments& moments, TargetRange targets) {
   const Index first = moments.n_features + targets.first;
   if (moments.products.rows() > moments.n_features)
-    return moments.products.bottomRightCorner(moments.n_targets, moments.n_targets)
-        .block(targets.first, targets.first, targets.count, targets.count);
+    return moments.products.bottomRightCorner(targets.count, targets.count);
   const double mean_square = moments.total_weight * std::pow(moments.offset[first], 2);
   return Matrix::Constant(1, 1, std::max(moments.summed_squares[first] - mean_square, 0.0));
 }

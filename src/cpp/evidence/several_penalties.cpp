@@ -7,17 +7,6 @@
 namespace ridgekit {
 namespace {
 
-// About this many factorisations with their derivatives reach a peak.
-constexpr double kUsualSteps = 10;
-
-// The way out of the dual is far dearer than the primal's, so it serves while six digits are left.
-constexpr double kCostlyFallbackLimit = kRefinementLimit;
-
-// A climb that stalls on a Gram matrix deserves a second try with more care.
-std::optional<Peak> converged(std::optional<Peak> peak) {
-  return peak && peak->is_converged ? std::move(peak) : std::nullopt;
-}
-
 void search_projected(const Projected& projected, const PenaltySum& penalties, Searches& searches) {
   searches.try_route(kUsualSteps * std::pow(projected.n_coordinates(), 3), [&](TargetRange range) {
     std::optional<Peak> peak =
@@ -46,7 +35,8 @@ std::optional<PenaltyBands> bands_for_dual(const DataRows& rows, const PenaltySu
                                            Index n_searches) {
   if (!penalties.is_diagonal() || rows.n_rows >= rows.n_features) return {};
   const double n = rows.n_rows, p = rows.n_features, steps = kUsualSteps * n_searches;
-  const double most = (n * p * (p / 2 - n) + steps * (p * p * p + n * n * n) / 2) / (steps * n * n * n);
+  const double most =
+      (n * p * (p / 2 - n) + steps * (p * p * p + n * n * n) / 2) / (steps * n * n * n);
   return PenaltyBands::of(penalties, Index(std::clamp(most, 0.0, p / n + 1)));
 }
 

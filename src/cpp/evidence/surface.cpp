@@ -25,12 +25,15 @@ constexpr double kSlightEffect = 0.3;
 constexpr double kVanishedEffect = 1e-9, kRoundedEffect = 1e-13;
 constexpr int kMostJumps = 2;
 
-// Other peaks are sought along each alpha in turn, if that takes no more multiply-adds than this.
+// Other peaks are sought along each alpha and along all together, within this many multiply-adds.
 constexpr double kScanBudget = 3e8;
 // In ln alpha: the scan's step, how far below the start it begins and below the end it stops.
 constexpr double kScanStep = 2, kScanBelowStart = 16, kScanBelowEnd = 14;
 constexpr int kMostScans = 4;
 constexpr double kHigherPeak = 1e-6;
+
+// Against the greatest, a smaller ratio of the data to a penalty is the rounding of a zero.
+constexpr double kRoundedRatio = 1e-26;
 
 // With fewer residual degrees of freedom, the fit interpolates.
 constexpr double kInterpolating = 1e-4;
@@ -69,24 +72,29 @@ class Climber {
     if ((last - first).sum() / kScanStep * surface_.cost > kScanBudget) return {};
     std::optional<Vector> best;
     double highest = here.value + kHigherPeak + rounding();
+    const auto visit = [&](const Vector& trial) {
+      const double value = surface_.at(within_range(trial), Surface::Derivatives::unwanted).value;
+      if (value > highest) std::tie(highest, best) = std::pair{value, trial};
+    };
     for (Index j = 0; j < first.size(); ++j) {
       Vector trial = here.log_alphas;
-      for (trial[j] = std::max(first[j], surface_.low[j]); trial[j] < last[j];
-           trial[j] += kScanStep) {
-        const double value = surface_.at(trial, Surface::Derivatives::unwanted).value;
-        if (value > highest) std::tie(highest, best) = std::pair{value, trial};
-      }
+      for (trial[j] = first[j]; trial[j] < last[j]; trial[j] += kScanStep) visit(trial);
     }
+    for (double down = kScanStep; down <= kScanBelowStart && first.size() > 1; down += kScanStep)
+      visit(surface_.start.array() - down);
     return best;
   }
 
   Point here;
 
  private:
+  Vector within_range(const Vector& log_alphas) const {
+    return log_alphas.cwiseMax(surface_.low).cwiseMin(surface_.high);
+  }
+
   Point at(const Vector& log_alphas) const {
     check_interrupt();
-    return surface_.at(log_alphas.cwiseMax(surface_.low).cwiseMin(surface_.high),
-                       Surface::Derivatives::wanted);
+    return surface_.at(within_range(log_alphas), Surface::Derivatives::wanted);
   }
 
   // Of the value.
@@ -188,8 +196,9 @@ void Surface::set_range(const std::vector<std::vector<double>>& ratios) {
   start = low = high = Vector::Zero(std::ssize(ratios));
   for (Index j = 0; j < start.size(); ++j) {
     double sum = 0, log_sum = 0, least = kInfinity, count = 0;
+    const double greatest = ratios[j].empty() ? 0 : std::ranges::max(ratios[j]);
     for (const double ratio : ratios[j]) {
-      if (!(ratio > 0)) continue;
+      if (!(ratio > kRoundedRatio * greatest)) continue;
       sum += ratio;
       log_sum += std::log(ratio);
       least = std::min(least, ratio);

@@ -5,6 +5,13 @@
 
 namespace ridgekit {
 
+// About this many factorisations with their derivatives reach a peak.
+inline constexpr double kUsualSteps = 10;
+
+// The way out of the dual or of an elimination is far dearer than they are, so they serve up to
+// this amplification, which leaves six digits.
+inline constexpr double kCostlyFallbackLimit = 1e10;
+
 class Surface {
  public:
   enum class Derivatives { unwanted, wanted };
@@ -43,5 +50,10 @@ Matrix staircase_gram(ConstMatrixRef rows);
 
 // Empty if the peak magnifies rounding by more than `limit`.
 std::optional<Peak> climb(const Surface& surface, double limit);
+
+// A climb that stalls on a Gram matrix deserves a second try with more care.
+inline std::optional<Peak> converged(std::optional<Peak> peak) {
+  return peak && peak->is_converged ? std::move(peak) : std::nullopt;
+}
 
 }  // namespace ridgekit

@@ -102,7 +102,7 @@ def maximize_evidence(
     penalties : list of `Penalty` or column names
         The prior precision is Σ αⱼSⱼ, with an alpha for each. They may overlap.
     prior_precision : (p,) or (p, p)
-        In place of `penalties`, the one penalty. It may be singular, and is the identity by default.
+        In place of `penalties`, the one penalty. It may be singular. The identity by default.
     per_target : bool
         Whether each target has its own alphas and variance. Otherwise the targets share the alphas
         and a full G, and so must share their rows and weights and be linearly independent.

@@ -90,7 +90,9 @@ class ColumnFinder:
             link = "which" if self._names else "but"
             raise ValueError(f"{subject} holds {show_label(name)}, {link} {fault}")
         if (span := self._spans[exact_label(name)]) is None:
-            raise ValueError(f"{subject} holds {show_label(name)}, which names several columns of X")
+            raise ValueError(
+                f"{subject} holds {show_label(name)}, which names several columns of X"
+            )
         return span
 
     def _are_names(self, numbers: list[Any]) -> bool:
