@@ -1,3 +1,4 @@
+#include "batch/pool.hpp"
 #include "bindings/register.hpp"
 #include "evidence/evidence.hpp"
 
@@ -29,10 +30,27 @@ void register_evidence(py::module_& module) {
     });
     if (view_of(rows.attr("x")).type == ScalarType::float32)
       require_single_range(best.posterior.solution);
-    return py::dict("alphas"_a = to_array(best.alphas), "penalty_dof"_a = to_array(best.penalty_dof),
-                    "noise_precision"_a = to_array(best.noise_precision),
-                    "ends"_a = to_array(best.ends), "is_converged"_a = best.is_converged, "is_proper"_a = best.is_proper,
-                    "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
+    return py::dict(
+        "alphas"_a = to_array(best.alphas), "penalty_dof"_a = to_array(best.penalty_dof),
+        "noise_precision"_a = to_array(best.noise_precision), "ends"_a = to_array(best.ends),
+        "is_converged"_a = best.is_converged, "is_proper"_a = best.is_proper,
+        "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
+  });
+  module.def("pool_groups", [](const py::tuple& rows, const py::tuple& labels, py::handle varying,
+                               bool fit_intercept) {
+    const Data data = data_from(rows);
+    const auto codes = indices_of(labels[0]), groups = indices_of(labels[1]),
+               columns = indices_of(varying);
+    PooledGroups found = without_gil([&] {
+      return pool_groups(data, Grouping(codes, groups), {columns.begin(), columns.end()},
+                         fit_intercept);
+    });
+    return py::dict("coef"_a = adopt(std::move(found.coef)),
+                    "coef_std"_a = adopt(std::move(found.coef_std)),
+                    "counts"_a = to_array(found.counts),
+                    "between_covariance"_a = to_array(found.between_covariance),
+                    "is_converged"_a = found.is_converged,
+                    "mean"_a = to_record(found.mean, is_vector(rows.attr("y"))));
   });
 }
 

@@ -1,0 +1,220 @@
+#include "batch/pool_likelihood.hpp"
+
+#include "linalg/cholesky.hpp"
+#include "linalg/jacobi.hpp"
+#include "linalg/product.hpp"
+#include "linalg/qr.hpp"
+#include "linalg/triangular.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Of entry (a, b) of a symmetric matrix, in its lower triangle row by row.
+Index packed_place(Index a, Index b) {
+  return std::max(a, b) * (std::max(a, b) + 1) / 2 + std::min(a, b);
+}
+
+template <class Term>
+Strip strip_sum(Index begin, Index end, const Term& term) {
+  Strip sum = Strip::Zero();
+  for (Index c = begin; c < end; ++c) sum += term(c);
+  return sum;
+}
+
+// The Cholesky factor of I + A, with the inverses of its diagonal entries in their place.
+template <class Entry>
+void factorise_strips(Index size, const Entry& entry_of_a, Strips& lower) {
+  for (Index i = 0; i < size; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      const Strip left =
+          entry_of_a(i, j) - strip_sum(0, j, [&](Index c) { return lower(i, c) * lower(j, c); });
+      if (j < i)
+        lower(i, j) = left * lower(j, j);
+      else
+        lower(i, i) = (1 + left.max(0.0)).sqrt().inverse();
+    }
+  }
+}
+
+void solve_strips(const Strips& lower, Index size, Index column, Strips& values) {
+  for (Index i = 0; i < size; ++i)
+    values(i, column) = lower(i, i) * (values(i, column) - strip_sum(0, i, [&](Index c) {
+                                         return lower(i, c) * values(c, column);
+                                       }));
+}
+
+// Sums over the groups, of which `add` adds one strip's after whitening it.
+template <size_t Count>
+std::array<Matrix, Count> sum_over_strips(
+    const PooledRows& rows, const Spread& spread, const std::array<Matrix, Count>& zero,
+    FunctionRef<void(GroupTerms&, double, std::array<Matrix, Count>&)> add) {
+  std::vector parts(threads_for_strips(rows), zero);
+  parallel_ranges(std::ssize(rows.heads), 1, std::ssize(parts),
+                  [&](Index part, Index begin, Index end) {
+                    GroupTerms terms(rows, spread);
+                    for (Index s = begin; s < end; ++s) {
+                      if (s % 16 == 0) check_interrupt();
+                      add(terms, terms.whiten(rows.heads[s]), parts[part]);
+                    }
+                  });
+  for (size_t part = 1; part < parts.size(); ++part)
+    for (size_t i = 0; i < Count; ++i) parts[0][i] += parts[part][i];
+  return std::move(parts[0]);
+}
+
+}  // namespace
+
+Index threads_for_strips(const PooledRows& rows) {
+  const double entries = rows.n_varying * rows.width();
+  return threads_for(rows.heads.size() * kStripGroups * entries * (64 + entries));
+}
+
+Spread Spread::moved_to(const Matrix& root) const {
+  const Index q = scales.size();
+  Matrix rows(q, 2 * q);
+  rows << root, axes;
+  orthogonalise_rows(rows, q);
+  const Vector norms = rows.leftCols(q).rowwise().norm();
+  Indices order = index_range(q);
+  std::ranges::stable_sort(order, {}, [&](Index i) { return -norms[i]; });
+  return {take_rows(rows.rightCols(q), order), take_columns(norms, order)};
+}
+
+GroupTerms::GroupTerms(const PooledRows& rows, const Spread& spread)
+    : whitened(rows.n_varying, rows.width()),
+      precision(rows.n_varying, rows.n_varying),
+      scores(whitened),
+      spread_(spread),
+      q_(rows.n_varying),
+      width_(rows.width()),
+      scaled_(precision),
+      whitened_varying_(precision),
+      lower_(precision) {}
+
+double GroupTerms::whiten(const Strips& head) {
+  for (Index i = 0; i < q_; ++i) {
+    for (Index a = 0; a < q_; ++a) {
+      whitened_varying_(i, a) =
+          strip_sum(i, q_, [&](Index c) { return spread_.axes(a, c) * head(i, c); });
+      scaled_(i, a) = spread_.scales[a] * whitened_varying_(i, a);
+    }
+  }
+  const auto covariance = [&](Index i, Index j) {
+    return strip_sum(0, q_, [&](Index a) { return scaled_(i, a) * scaled_(j, a); });
+  };
+  factorise_strips(q_, covariance, lower_);
+  whitened = head;
+  for (Index j = 0; j < width_; ++j) solve_strips(lower_, q_, j, whitened);
+  return -2 * strip_sum(0, q_, [&](Index i) { return lower_(i, i).log(); }).sum();
+}
+
+void GroupTerms::find_scores(const Matrix& by) {
+  const Strips& z = whitened_varying_;
+  for (Index a = 0; a < q_; ++a) solve_strips(lower_, q_, a, whitened_varying_);
+  for (Index a = 0; a < q_; ++a) {
+    for (Index b = 0; b <= a; ++b)
+      precision(b, a) = precision(a, b) =
+          strip_sum(0, q_, [&](Index i) { return z(i, a) * z(i, b); });
+    for (Index j = 0; j < width_; ++j)
+      scores(a, j) = strip_sum(0, q_, [&](Index i) { return z(i, a) * whitened(i, j); });
+    for (Index j = width_ - 1; j >= 0; --j)
+      scores(a, j) = strip_sum(0, j + 1, [&](Index c) { return by(c, j) * scores(a, c); });
+  }
+}
+
+Strips GroupTerms::effect_variances(const Matrix& loadings) const {
+  const auto information = [&](Index a, Index b) {
+    return strip_sum(0, q_, [&](Index i) { return scaled_(i, a) * scaled_(i, b); });
+  };
+  Strips lower(q_, q_), solved(q_, 1), variances(loadings.rows(), 1);
+  factorise_strips(q_, information, lower);
+  for (Index row = 0; row < loadings.rows(); ++row) {
+    for (Index a = 0; a < q_; ++a) solved(a, 0).setConstant(loadings(row, a));
+    solve_strips(lower, q_, 0, solved);
+    variances(row, 0) = strip_sum(0, q_, [&](Index a) { return solved(a, 0).square(); });
+  }
+  return variances;
+}
+
+PoolPoint::PoolPoint(const PooledRows& rows, Spread at, Index n_free) : spread(std::move(at)) {
+  const Index q = rows.n_varying, width = rows.width();
+  const auto add = [&](GroupTerms& terms, double log_determinant, std::array<Matrix, 2>& sums) {
+    for (Index j = 0; j < width; ++j)
+      for (Index c = j; c < width; ++c)
+        sums[0](j, c) += strip_sum(0, q, [&](Index i) {
+                           return terms.whitened(i, j) * terms.whitened(i, c);
+                         }).sum();
+    sums[1](0, 0) += log_determinant;
+  };
+  auto [products, log_determinant] =
+      sum_over_strips<2>(rows, spread, {Matrix::Zero(width, width), Matrix::Zero(1, 1)}, add);
+  add_product(1, rows.within.transpose(), rows.within, products, Part::upper);
+  if (!products.diagonal().allFinite() || !cholesky(products)) return;
+  zero_below_diagonal(products);
+  triangle = std::move(products);
+  inverse = transpose_of(inverse_transposed(triangle));
+  value = -log_determinant(0, 0) - log_gram_determinant(triangle) -
+          (n_free - 1) * 2 * std::log(triangle(width - 1, width - 1));
+}
+
+// With P the precision, H the scores times `inverse`, and K = H diag(1, ..., 1, n_free) H', the
+// slope along a change E of the covariance is the sum of tr((K - P) E). The curvature along E and F
+// is that of tr((P - 2 K) E P F), plus the products of the sums of H'EH and H'FH, weighted as in K.
+void PoolPoint::differentiate(const PooledRows& rows, Index n_free) {
+  const Index q = rows.n_varying, width = rows.width(), y = width - 1, size = packed_place(q, 0);
+  require_memory(4.0 * (size * size + std::pow(q * width, 2)), "the covariance between groups",
+                 "let fewer columns vary");
+  const auto add = [&](GroupTerms& terms, double, std::array<Matrix, 3>& sums) {
+    terms.find_scores(inverse);
+    const Strips& h = terms.scores;
+    Strips p(size, 1), mixed(size, 1);
+    for (Index a = 0, e = 0; a < q; ++a) {
+      for (Index b = 0; b <= a; ++b, ++e) {
+        p(e, 0) = terms.precision(a, b);
+        mixed(e, 0) = p(e, 0) - 2 * (double(n_free) * h(a, y) * h(b, y) +
+                                     strip_sum(0, y, [&](Index c) { return h(a, c) * h(b, c); }));
+        sums[2](0, e) += p(e, 0).sum();
+      }
+    }
+    add_product(1, p.flat(), mixed.flat().transposed(), sums[0]);
+    add_product(1, h.flat(), h.flat().transposed(), sums[1], Part::upper);
+  };
+  auto sums = sum_over_strips<3>(
+      rows, spread, {zeros(size, size), zeros(q * width, q * width), zeros(1, size)}, add);
+  const Matrix& pairs = sums[0];
+  mirror_upper(sums[1]);
+  Matrix roots = Matrix::Constant(width, width, std::sqrt(n_free));
+  roots.topLeftCorner(y, y).setOnes();
+  Matrix changes(size, width * width);
+  observed = expected = Matrix(q, q);
+  for (Index a = 0, e = 0; a < q; ++a) {
+    for (Index b = 0; b <= a; ++b, ++e) {
+      const auto block = sums[1].block(a * width, b * width, width, width);
+      observed(b, a) = observed(a, b) = n_free * block(y, y);
+      expected(b, a) = expected(a, b) = sums[2](0, e) - block.diagonal().head(y).sum();
+      Matrix::Map(&changes(e, 0), width, width) = roots.cwiseProduct(block + block.transpose());
+    }
+  }
+  const Matrix slopes = observed - expected;
+  const Vector& scales = spread.scales;
+  gradient.resize(size);
+  hessian = product(changes, changes.transpose());
+  const auto pair = [&](Index a, Index b, Index c, Index d) {
+    return pairs(packed_place(b, c), packed_place(d, a));
+  };
+  for (Index i = 0, e = 0; i < q; ++i) {
+    for (Index j = 0; j <= i; ++j, ++e) {
+      gradient[e] = 2 * scales[j] * slopes(i, j);
+      for (Index k = 0, f = 0; k < q; ++k)
+        for (Index l = 0; l <= k; ++l, ++f)
+          hessian(e, f) = scales[j] * scales[l] *
+                              (hessian(e, f) + pair(i, j, k, l) + pair(j, i, k, l) +
+                               pair(i, j, l, k) + pair(j, i, l, k)) +
+                          (j == l ? 2 * slopes(i, k) : 0);
+    }
+  }
+}
+
+}  // namespace ridgekit
