@@ -35,11 +35,10 @@ def fits(rng, n, p, groups, sizes="shuffled"):
 
     (X, y), labels = data.regression(rng, n, p), draw_labels(rng, n, groups, sizes)
     others = {"NumPy": lambda: (by_loop if n > 200 * groups else by_bincount)(X, y, labels)}
-    # The plugins refuse a group with fewer rows than features.
+    # The plugin refuses a group with fewer rows than features. polars-ols takes ten times as long.
     if np.bincount(labels).min() > p:
         table = compiled.as_frame(X, y, group=labels)
         others["polars-ds"] = lambda: compiled.polars_ds_groups(*table)
-        others["polars-ols"] = lambda: compiled.polars_ols_groups(*table)
     return Race(
         lambda: rk.solve_groups(X, y, labels, 1.0).coef,
         others,
