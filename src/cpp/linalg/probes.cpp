@@ -7,7 +7,7 @@
 namespace ridgekit {
 namespace {
 
-constexpr double kMostDoubtfulShare = 0.1;
+constexpr double kMostDoubtfulShare = 0.25;
 
 struct ProbeEntry {
   Index probe;

@@ -93,7 +93,7 @@ class Scratch {
 // One panel of columns. Row i of c is needed from column i + diagonal on.
 template <class Scalar, class Total>
 void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<MatrixOf<Total>> c,
-               Index diagonal, Lookahead* ahead, Index n_fetching) {
+               Index diagonal, Lookahead* ahead, Index n_fetching, Index longest_sum) {
   constexpr Index kCols = kTileColsOf<Scalar>, kSize = sizeof(Scalar);
   Scratch<Scalar> scratch;
   Scalar *packed_b = scratch.data(), *packed_a = packed_b + kDepth * panel_cols<Scalar>();
@@ -129,8 +129,14 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<
       for (Index j = first_needed<Scalar>(i + diagonal); j < c.cols();) {
         const Index strip = j / kCols * kCols, end = std::min(strip + kCols, c.cols());
         factors.b = packed_b + strip * depth + (j - strip);
-        add_tile(scale, factors, std::min<Index>(kTileRows, c.rows() - i), end - j, &c(i, j),
-                 c.outerStride());
+        TileFactors<Scalar> run = factors;
+        for (Index left = depth; left > 0; left -= run.depth) {
+          run.depth = std::min(longest_sum, left);
+          add_tile(scale, run, std::min<Index>(kTileRows, c.rows() - i), end - j, &c(i, j),
+                   c.outerStride());
+          run.a += run.depth * run.a_depth_stride;
+          run.b += run.depth * run.b_stride;
+        }
         j = end;
       }
     }
@@ -139,7 +145,8 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<
 
 template <class Scalar, class Total>
 void add_by_panels(double scale, const ArrayView& a, const ArrayView& b,
-                   Eigen::Ref<MatrixOf<Total>> c, Part part, Lookahead* ahead) {
+                   Eigen::Ref<MatrixOf<Total>> c, Part part, Lookahead* ahead,
+                   Index longest_sum = kDepth) {
   const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
   const Index n_panels = ceil_div(c.cols(), panel_cols<Scalar>());
   const Index width = round_up(ceil_div(c.cols(), n_panels), kTileColsOf<Scalar>);
@@ -159,7 +166,7 @@ void add_by_panels(double scale, const ArrayView& a, const ArrayView& b,
     if (rows <= 0 || cols <= 0) return;
     add_panel<Scalar, Total>(scale, a.middle_rows(i, rows), b.block(0, j, b.rows, cols),
                              c.block(i, j, rows, cols), part == Part::upper ? i - j : -rows, ahead,
-                             n_fetching);
+                             n_fetching, longest_sum);
   });
 }
 
@@ -266,8 +273,9 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
     return add_product(scale, a, b.block(0, whole, b.rows, b.cols - whole),
                        c.rightCols(b.cols - whole));
   }
-  if (precision == Precision::float32)
-    return add_by_panels<float, double>(scale, a, b, c, part, ahead);
+  if (precision != Precision::float64)
+    return add_by_panels<float, double>(scale, a, b, c, part, ahead,
+                                        precision == Precision::float32 ? kDepth : kShortDepth);
   add_by_panels<double, double>(scale, a, b, c, part, ahead);
 }
 

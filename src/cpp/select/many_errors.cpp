@@ -34,7 +34,7 @@ class ErrorPass {
         seen_(expansion.seen(shifts_[0])),
         along_(rule.along[expansion.inverse_at(shifts_[0])]),
         variances_(expansion.variances(shifts_)),
-        fits_(along_, variances_, tolerance(expansion.grid)) {
+        fits_(along_, variances_, tolerance(expansion.grid, sums)) {
     if (!rule.block_gains.empty())
       for (const Index scale : scales_)
         block_gains_.push_back(rule.block_gains[scale - first_scale].cast<Scalar>());
@@ -88,9 +88,12 @@ class ErrorPass {
     return scales;
   }
 
-  static double tolerance(const Grid& grid) {
+  static double tolerance(const Grid& grid, const HeldOut& sums) {
     if (kIsRounded) return kRoundedBandTolerance;
-    return grid.precision == Precision::float32 ? kSingleBandTolerance : kBandTolerance;
+    // A score of the predictions may depend on the last digits of the errors.
+    const bool needs_all_digits = sums.keeps_errors() || sums.metric == Metric::correlation;
+    return grid.precision == Precision::float64 || needs_all_digits ? kBandTolerance
+                                                                    : kSingleBandTolerance;
   }
 
   static Matrix strip_of(const ArrayView& values, Range targets) {

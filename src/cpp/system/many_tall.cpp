@@ -1,7 +1,5 @@
 #include "system/many_tall.hpp"
 
-#include <bit>
-
 #include "data/subset.hpp"
 #include "factor/cholesky_factor.hpp"
 #include "linalg/probes.hpp"
@@ -18,10 +16,11 @@ namespace {
 // Up to this condition, the inverse of float32 sums is within a few percent of the true one, which
 // is enough to measure errors by. It also puts the rank beyond doubt.
 constexpr double kSingleSumsLimit = 1e5;
-// Sums of kNarrowDepth terms keep the promise for any target up to this magnification of their
-// rounding. Shorter sums bear more, down to a length at which they are still quick.
-constexpr double kMostMagnification = 1.6;
-constexpr Index kShortestSum = 64;
+// Up to these magnifications of their rounding, float32 sums and short ones keep the promise even
+// for targets of pure noise.
+constexpr double kMostMagnification = 1.6, kMostShortMagnification = 3.2;
+// Fewer targets are better refined.
+constexpr Index kLeastTallTargets = 24;
 
 // In float32 multiply-adds: converting a value, and its probes.
 constexpr double kConversionCost = 30, kProbeCost = 2 * CoefficientProbes::kCount;
@@ -29,7 +28,7 @@ constexpr double kConversionCost = 30, kProbeCost = 2 * CoefficientProbes::kCoun
 constexpr double kMostCostShare = 0.85;
 
 // The rows of X that are converted together, and the widest strip of targets for a thread.
-constexpr Index kBatchRows = 8 * kNarrowDepth, kTallStrip = 240, kConvertedRows = 64;
+constexpr Index kBatchRows = 8 * kNarrowDepth, kTallStrip = 480, kConvertedRows = 64;
 
 bool suits_tall_route(const DataRows& rows, const Problems& problems) {
   const Data& data = rows.data();
@@ -37,9 +36,9 @@ bool suits_tall_route(const DataRows& rows, const Problems& problems) {
   return data.x.type == ScalarType::float32 && !data.x.lazy && !data.omit_nan &&
          products + (kConversionCost + kProbeCost) * (2 * p + k) <
              kMostCostShare * (2 * products + kConversionCost * (p + k)) &&
-         rows.n_rows > p && rows.targets().empty() && problems.targets.empty() &&
-         problems.rotation.size() == 0 && problems.prior_mean.size() == 0 &&
-         (problems.shifts.array() == problems.shifts[0]).all() &&
+         k >= kLeastTallTargets && rows.n_rows > p && rows.targets().empty() &&
+         problems.targets.empty() && problems.rotation.size() == 0 &&
+         problems.prior_mean.size() == 0 && (problems.shifts.array() == problems.shifts[0]).all() &&
          fits_in_memory(p * (3 * p + 2 * k + kBatchRows));
 }
 
@@ -52,7 +51,7 @@ class CentredBatches {
         x_(rows.data().x),
         mean_(moments.mean().head(x_.cols)),
         // An odd number of cache lines keeps the rows in different cache sets.
-        batch_(std::min(kBatchRows, x_.rows), round_up(x_.cols, 32) + 16) {}
+        batch_(x_.cols, round_up(std::min(kBatchRows, x_.rows), 32) + 16) {}
 
   // Calls see(part, place in the batch, rows) on the threads for the float64 rows of each batch,
   // and then use(first row, batch).
@@ -66,11 +65,11 @@ class CentredBatches {
         for (Index first = begin; first < end; first += kConvertedRows) {
           auto block = buffer.topRows(std::min(kConvertedRows, end - first));
           read(x_, top + first, mean_, block);
-          ArrayView(block).copy_to(&batch_(first, 0), batch_.cols());
+          ArrayView(block).transposed().copy_to(&batch_(0, first), batch_.cols());
           see(part, first, block);
         }
       });
-      use(top, batch_.topLeftCorner(height, x_.cols));
+      use(top, batch_.leftCols(height).transpose());
     }
   }
 
@@ -88,7 +87,7 @@ class CentredBatches {
  private:
   const ArrayView x_;
   const Vector mean_;
-  MatrixOf<float> batch_;
+  MatrixOf<float> batch_;  // a row for each feature
 };
 
 // A point near the mean of Y, which is exact for a constant target.
@@ -107,9 +106,9 @@ struct TargetSums {
   Matrix of_x, of_y;  // the probes of X'X and X'Y, in float64
 };
 
-// `directions` has a column for each probe, and `length` is that of the float32 sums.
+// `directions` has a column for each probe.
 TargetSums sum_targets(const DataRows& rows, CentredBatches& batches, const Matrix& directions,
-                       Index length, bool centre) {
+                       Precision precision, bool centre) {
   const ArrayView& y = rows.data().y;
   const Index p = rows.n_features, k = y.cols, n_probes = directions.cols();
   const Vector origin = centre ? origin_of_targets(y, batches.roots) : Vector::Zero(k);
@@ -128,13 +127,17 @@ TargetSums sum_targets(const DataRows& rows, CentredBatches& batches, const Matr
   batches.for_each(probe_rows, [&](Index top, const ArrayView& batch) {
     parallel_for(ceil_div(k, width), n_threads, [&](Index strip) {
       const Index left = strip * width, count = std::min(width, k - left);
-      Matrix buffer(length, count);
-      for (Index first = 0; first < batch.rows; first += length) {
-        auto block = buffer.topRows(std::min(length, batch.rows - first));
+      Matrix buffer(kNarrowDepth, count);
+      Lookahead ahead;
+      for (Index first = 0; first < batch.rows; first += kNarrowDepth) {
+        auto block = buffer.topRows(std::min(kNarrowDepth, batch.rows - first));
         batches.read(y.block(0, left, y.rows, count), top + first, origin.segment(left, count),
                      block);
+        const Index next = top + first + block.rows();
+        ahead.clear();
+        y.block(next, left, std::min(kNarrowDepth, y.rows - next), count).announce(ahead);
         add_product(1, batch.middle_rows(first, block.rows()).transposed(), block,
-                    sums.cross.middleCols(left, count), Part::whole, nullptr, Precision::float32);
+                    sums.cross.middleCols(left, count), Part::whole, &ahead, precision);
         add_product(1, images.middleRows(first, block.rows()).transpose(), block,
                     sums.of_y.middleCols(left, count));
         for (Index i = 0; centre && i < block.rows(); ++i)
@@ -157,9 +160,10 @@ double magnification(const Moments& moments, ConstMatrixRef directions) {
 
 }  // namespace
 
-std::optional<Solution> fit_many_tall(const DataRows& rows, const Semidefinite& prior,
-                                      const Problems& problems, bool fit_intercept) {
-  if (!suits_tall_route(rows, problems)) return {};
+std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
+                                      const Semidefinite& prior, const Problems& problems,
+                                      bool fit_intercept) {
+  if (route.form != Form::primal || route.rounded || !suits_tall_route(rows, problems)) return {};
   const Data& data = rows.data();
   const Index p = rows.n_features, k = rows.n_targets;
   const double shift = problems.shifts[0];
@@ -169,11 +173,12 @@ std::optional<Solution> fit_many_tall(const DataRows& rows, const Semidefinite& 
   if (moments.n_samples == 0) return {};
   CentredBatches batches(rows, moments);
   moments.products = zeros(p, p);
-  batches.for_each([](Index, Index, ConstMatrixRef) {},
-                   [&](Index, const ArrayView& batch) {
-                     add_product(1, batch.transposed(), batch, moments.products, Part::upper,
-                                 nullptr, Precision::float32);
-                   });
+  // The products of correlated columns do not cancel, so long sums of them round the most.
+  const auto add_batch = [&](Index, const ArrayView& batch) {
+    add_product(1, batch.transposed(), batch, moments.products, Part::upper, nullptr,
+                Precision::short_float32);
+  };
+  batches.for_each([](Index, Index, ConstMatrixRef) {}, add_batch);
   // Where the squares have underflowed or overflowed, the diagonal shows it.
   const Vector squares = moments.centred_squares().head(p);
   if (!((moments.products.diagonal().transpose() - squares).array().abs() <=
@@ -186,14 +191,13 @@ std::optional<Solution> fit_many_tall(const DataRows& rows, const Semidefinite& 
   const CoefficientProbes probes(rows, moments);
   Matrix directions = transpose_of(probes.matrix());
   factor->solve(problems.shifts, directions);
-  const double excess = magnification(moments, directions.rightCols(CoefficientProbes::kOfFitted)) /
-                        kMostMagnification;
+  const double growth = magnification(moments, directions.rightCols(CoefficientProbes::kOfFitted));
   // A target that X explains has fitted values up to sqrt(n / p) times those of noise.
-  if (!(excess * excess < std::max(double(kNarrowDepth) / kShortestSum, 0.4 * rows.n_rows / p)))
+  if (!(growth < kMostShortMagnification * std::max(1.0, 0.3 * std::sqrt(1.0 * rows.n_rows / p))))
     return {};
-  const auto length = std::bit_floor(
-      size_t(std::clamp<double>(kNarrowDepth / (excess * excess), kShortestSum, kNarrowDepth)));
-  TargetSums sums = sum_targets(rows, batches, directions, length, fit_intercept);
+  TargetSums sums = sum_targets(
+      rows, batches, directions,
+      growth < kMostMagnification ? Precision::float32 : Precision::short_float32, fit_intercept);
 
   Solution solution(0, k);
   solution.coef = std::move(sums.cross);

@@ -7,7 +7,8 @@
 namespace ridgekit {
 
 // Empty if that would not pay, or if the condition leaves it little hope.
-std::optional<Solution> fit_many_tall(const DataRows& rows, const Semidefinite& prior,
-                                      const Problems& problems, bool fit_intercept);
+std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
+                                      const Semidefinite& prior, const Problems& problems,
+                                      bool fit_intercept);
 
 }  // namespace ridgekit

@@ -45,10 +45,15 @@ class CoefficientProduct {
       ArrayView(left_.middleRows(first, count)).copy_to(&rounded_left_(first, 0), left_.cols());
     });
     probes_of_left_ = probes.of(left_);
-    if (!round_strip(probes, 0, kTrialTargets)) return kTrialTargets;
+    const Matrix right = right_(0, kTrialTargets);
+    if (!round_strip(probes, right, 0).empty()) {
+      precision_ = Precision::short_float32;
+      if (!fit_strip(probes, right, 0)) return kTrialTargets;
+    }
     is_rounded = true;
-    for_each_strip(kTrialTargets, coef_.cols(), work(),
-                   [&](Index first, Index count) { round_strip(probes, first, count); });
+    for_each_strip(kTrialTargets, coef_.cols(), work(), [&](Index first, Index count) {
+      fit_strip(probes, right_(first, count), first);
+    });
     return coef_.cols();
   }
 
@@ -75,18 +80,23 @@ class CoefficientProduct {
     }
   }
 
-  // False if it had to do the whole strip again.
-  bool round_strip(const CoefficientProbes& probes, Index first, Index count) {
-    const Matrix right = right_(first, count);
-    auto out = coef_.middleCols(first, count);
-    multiply(rounded_left_, right, Precision::float32, out);
+  // Returns the columns in doubt.
+  Indices round_strip(const CoefficientProbes& probes, const Matrix& right, Index first) {
+    auto out = coef_.middleCols(first, right.cols());
+    multiply(rounded_left_, right, precision_, out);
     const Matrix exact = product(probes_of_left_, right);
-    const Indices doubtful = probes.doubtful(probes.of(out) - exact, exact);
-    if (std::ssize(doubtful) == count)
+    return probes.doubtful(probes.of(out) - exact, exact);
+  }
+
+  // False if it had to do the whole strip again.
+  bool fit_strip(const CoefficientProbes& probes, const Matrix& right, Index first) {
+    const Indices doubtful = round_strip(probes, right, first);
+    auto out = coef_.middleCols(first, right.cols());
+    if (std::ssize(doubtful) == out.cols())
       multiply(left_, right, Precision::float64, out);
     else if (!doubtful.empty())
       put_columns(product(left_, take_columns(right, doubtful)), doubtful, out);
-    return std::ssize(doubtful) < count;
+    return std::ssize(doubtful) < out.cols();
   }
 
   const Matrix& left_;
@@ -94,6 +104,7 @@ class CoefficientProduct {
   Matrix& coef_;
   MatrixOf<float> rounded_left_;
   Matrix probes_of_left_;
+  Precision precision_ = Precision::float32;
 };
 
 }  // namespace
@@ -152,7 +163,7 @@ std::optional<Solution> fit_many_targets(const DataRows& rows, const FeatureRows
                                          bool fit_intercept) {
   const double shift = problems.shifts[0];
   if (!suits_many_targets(rows, features, problems) || system.is_negligible(shift) ||
-      (problems.shifts.array() != shift).any())
+      (problems.shifts.array() != shift).any() || system.summary().moments().is_rounded)
     return {};
   const Semidefinite identity(features.n_features);
   const auto factor = CholeskyFactor::of(system.summary().moments(), Penalty(identity), shift,
