@@ -136,3 +136,21 @@ def test_a_fit_on_centres_succeeds_where_its_errors_cannot(rng, parameters, mess
     assert np.isfinite(model.predict(X)).all()
     with pytest.raises(ValueError, match=message):
         model.predict(X, return_std=True)
+
+
+@pytest.mark.parametrize(("fit_intercept", "alpha"), [(False, 0.1), (True, 1e-3)])
+def test_a_low_rank_fit_that_reads_only_some_rows_of_the_kernel(rng, fit_intercept, alpha):
+    n = 4200
+    X, weights = rng.standard_normal((n, 2)), rng.uniform(0.5, 2, n)
+    X[:20] *= 5
+    Y = np.c_[np.sin(X.sum(axis=1)), rng.standard_normal(n)]
+    model = rk.KernelRidge(alpha, kernel="rbf", gamma=0.3, fit_intercept=fit_intercept)
+    assert model.fit(X, Y, weights).solver_ == "low-rank+refinement"
+    K = rk.kernel_matrix(X, gamma=0.3)
+    whole = rk.KernelRidge(alpha, kernel="precomputed", fit_intercept=fit_intercept)
+    expected = whole.fit(K, Y, weights).dual_coef_
+    residuals = Y - K @ expected - whole.intercept_ - alpha * expected / weights[:, None]
+    assert np.linalg.norm(residuals) <= 1e-12 * np.linalg.norm(expected)
+    bound = max(1e-10, 10 * exact.EPSILON * K.sum() / n / alpha)
+    errors = np.linalg.norm(model.dual_coef_ - expected, axis=0)
+    assert (errors <= bound * np.linalg.norm(expected, axis=0)).all()

@@ -3,7 +3,6 @@
 #include "kernel/kernel_rungs.hpp"
 #include "kernel/kernel_system.hpp"
 #include "kernel/low_rank.hpp"
-#include "kernel/rounded_kernel.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "select/leave_one_out.hpp"
@@ -26,18 +25,6 @@ Solution unweighted(const KernelSystem& system, Solution solution) {
   solution.intercept += system.mean;
   solution.n_samples = {system.n_samples};
   return require_finite(std::move(solution));
-}
-
-Solution solve_by_ladder(KernelSystem& system, const Matrix& y) {
-  Solution solution(y.rows(), y.cols());
-  system.climb([&](const Factor& factor, const Indices& part, const Vector& shifts) {
-    Solution own = solution_of(system.solve(factor, shifts, take_columns(y, part)), factor.method);
-    const Matrix spectrum = inverse_spectrum(factor, shifts);
-    for (Index c = 0; c < shifts.size(); ++c)
-      own.is_rank_deficient[c] = (spectrum.col(c).array() == 0).any();
-    solution.put(own, part);
-  });
-  return solution;
 }
 
 // With u = sqrt(M) 1, an intercept takes C u u'C / u'C u from the inverse C. For each shift, that
@@ -77,15 +64,10 @@ DualForm dual_form_of(const KernelSystem& system, const Factor& factor, const Gr
 
 Solution solve_kernel(const Data& data, const Model& model) {
   const Problems problems = problems_for(model, {}, Vector::Ones(1));
-  KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients);
+  KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients, true);
   const Matrix y = problems.from_targets(system.targets);
   auto solution = solve_by_low_rank(data.x, system, problems.shifts, y);
-  if (!solution && y.rows() >= 600 && y.rows() >= 100 * y.cols() && are_even(system.roots) &&
-      problems.shifts.minCoeff() == problems.shifts.maxCoeff())
-    if (const auto factor = RoundedKernel::of(data.x, system.roots, problems.shifts[0]))
-      if (const auto solved = system.refined(*factor, problems.shifts, y))
-        solution = solution_of(*solved, factor->method | kRefinement);
-  if (!solution) solution = solve_by_ladder(system, y);
+  if (!solution) solution = system.fit(y);
   rotate_back(model, *solution);
   return unweighted(system, std::move(*solution));
 }

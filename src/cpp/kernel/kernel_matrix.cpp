@@ -65,25 +65,24 @@ KernelMatrix::KernelMatrix(const ArrayView& x, const ArrayView& z, const KernelF
       least_exponent_(least_exponent_for(floor)) {
   const Data checks{x, {}};
   checks.check_values(x, "X");
-  if (z.lazy || z.data != x.data || z.rows != x.rows || z.row_stride != x.row_stride ||
-      z.col_stride != x.col_stride || z.type != x.type)
-    checks.check_values(z, "Z");
+  const bool is_x = !z.lazy && z.data == x.data && z.rows == x.rows && z.type == x.type &&
+                    z.row_stride == x.row_stride && z.col_stride == x.col_stride &&
+                    z.byte_swapped == x.byte_swapped;
+  if (!is_x) checks.check_values(z, "Z");
   require_memory(2.0 * z.rows * z.cols, "the centres of the kernel", "use fewer of them");
   // An odd number of cache lines keeps the rows in different cache sets.
   z_ = uninitialised(z.cols, round_up(z.rows + kCols, 16) + 8);
   z_.rightCols(z_.cols() - cols).setZero();
-  if (function.kind == Kind::rbf && z.cols >= kWideFeatures && z.rows > 0)
-    centre_on_z(z);
-  else
+  if (function.kind != Kind::rbf || z.cols < kWideFeatures || z.rows == 0) {
     z.transposed().copy_to(z_.data(), z_.cols());
+    return;
+  }
+  centre_on_z(z);
+  z_rows_ = is_x && x.lies_by_rows() ? x : ArrayView(z_copy_ = z.to_matrix());
 }
 
 void KernelMatrix::centre_on_z(const ArrayView& z) {
   constexpr Index kStep = 32;
-  if (z.type == ScalarType::float32)
-    float_rows_.resize(z.rows, z.cols);
-  else
-    double_rows_ = uninitialised(z.rows, z.cols);
   centre_.resize(z.cols);
   Matrix squares(ceil_div(z.cols, kStep), cols);
   parallel_for(squares.rows(), threads_for(32.0 * z.rows * z.cols), [&](Index task) {
@@ -93,17 +92,13 @@ void KernelMatrix::centre_on_z(const ArrayView& z) {
     z.transposed().middle_rows(first, count).copy_to(own.data(), z_.cols());
     for (Index j = 0; j < count; ++j) own.row(j).array() -= centre_[first + j] = own.row(j).mean();
     squares.row(task) = column_sums(own.cwiseAbs2());
-    const Index top = z.rows * task / squares.rows(), end = z.rows * (task + 1) / squares.rows();
-    if (float_rows_.size())
-      z.middle_rows(top, end - top).copy_to(float_rows_.data() + top * z.cols, z.cols);
-    else
-      z.middle_rows(top, end - top).copy_to(double_rows_.data() + top * z.cols, z.cols);
   });
   z_squares_ = column_sums(squares);
 }
 
 void KernelMatrix::distances_by_products(Index row, Index col, MatrixRef out) const {
-  Matrix centred = x_.middle_rows(row, out.rows()).to_matrix(), given;
+  Matrix centred = x_.middle_rows(row, out.rows()).to_matrix();
+  Vector given(x_.cols), other(x_.cols);
   for (Index i = 0; i < out.rows(); ++i) centred.row(i) -= centre_;
   out.setZero();
   ridgekit::add_product(-2, centred, z_.middleCols(col, out.cols()), out);
@@ -112,12 +107,12 @@ void KernelMatrix::distances_by_products(Index row, Index col, MatrixRef out) co
     const auto terms = own + z_squares_.segment(col, out.cols()).array();
     out.row(i).array() += terms;
     if (!((out.row(i).array() - kLeastDistanceShare * terms).minCoeff<Eigen::PropagateNaN>() > 0)) {
-      given = x_.middle_rows(row + i, 1).to_matrix();
-      for (Index j = 0; j < out.cols(); ++j)
-        if (!(out(i, j) > kLeastDistanceShare * terms[j]))
-          out(i, j) = float_rows_.size()
-                          ? (given - float_rows_.row(col + j).cast<double>()).squaredNorm()
-                          : (given - double_rows_.row(col + j)).squaredNorm();
+      x_.middle_rows(row + i, 1).copy_to(given.data(), x_.cols);
+      for (Index j = 0; j < out.cols(); ++j) {
+        if (out(i, j) > kLeastDistanceShare * terms[j]) continue;
+        z_rows_.middle_rows(col + j, 1).copy_to(other.data(), x_.cols);
+        out(i, j) = (given - other).squaredNorm();
+      }
     }
     exponentiate_distances(function_.gamma, least_exponent_, &out(i, 0), out.cols());
   }
@@ -184,6 +179,11 @@ double KernelMatrix::rank_bound() const {
   for (Index i = 1; i <= function_.degree && monomials < rows; ++i)
     monomials *= double(x_.cols + i) / i;
   return monomials;
+}
+
+bool KernelMatrix::is_semidefinite() const {
+  return function_.kind != Kind::polynomial ||
+         (function_.degree == std::floor(function_.degree) && function_.coef0 >= 0);
 }
 
 void fill_kernel(const ArrayView& kernel, MatrixRef out, bool upper_only) {

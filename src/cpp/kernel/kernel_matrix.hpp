@@ -23,6 +23,9 @@ class KernelMatrix final : public LazyMatrix {
   // The kernel of each row of x with itself.
   Vector self_values() const;
   double rank_bound() const;
+  // Whether a lone row costs far more than its share of a block.
+  bool has_dear_rows() const { return centre_.size() > 0; }
+  bool is_semidefinite() const;
 
  private:
   void centre_on_z(const ArrayView& z);
@@ -33,10 +36,11 @@ class KernelMatrix final : public LazyMatrix {
   KernelFunction function_;
   double least_exponent_;
   Matrix z_;  // a row for each feature, padded
-  // Where distances come from products: z_ is taken about a centre, and its rows are kept as given.
+  // Where distances come from products, z_ is taken about a centre, and `z_rows_` is z as it was
+  // given: x itself, or a copy.
   Vector centre_, z_squares_;
-  MatrixOf<float> float_rows_;
-  Matrix double_rows_;
+  Matrix z_copy_;
+  ArrayView z_rows_;
 };
 
 // A squared distance from products is taken again from differences below this share of its terms.

@@ -43,8 +43,12 @@ KernelPosterior::KernelPosterior(const Data& data, const Model& model)
     // The weighted residuals are shift C y.
     put_columns(column_sums(solved.of_targets.cwiseAbs2()).cwiseProduct(shifts.cwiseAbs2()), part,
                 noise_.rss);
-    put_columns(product(counted, system_.slack(factor, shifts, solved)).cwiseProduct(shifts), part,
-                noise_.residual_dof);
+    // In the dual, a fit without a prior would use up every row.
+    Inverse shares{};
+    shares.columns = part;
+    shares.prior_share =
+        product(counted, system_.slack(factor, shifts, solved)).cwiseProduct(shifts);
+    noise_.count_dof(shares, system_.n_samples, system_.n_samples);
   });
   noise_.set_noise(model);
   noise_.require_variances();

@@ -3,6 +3,7 @@
 #include "factor/cholesky_factor.hpp"
 #include "factor/eigen_factor.hpp"
 #include "kernel/kernel_matrix.hpp"
+#include "kernel/rounded_kernel.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
@@ -45,6 +46,7 @@ bool are_even(const Vector& roots) {
 
 std::shared_ptr<const Factor> KernelRungs::cholesky(double shift, double limit) {
   require_kernel_memory(kernel_.rows, 1);
+  if (is_rounded_) return RoundedKernel::of(kernel_, roots_, shift);
   Matrix s = weighted_kernel(kernel_, roots_);
   // The trace bounds the condition, and spares its estimate.
   double condition = s.diagonal().cwiseAbs().sum() / shift;

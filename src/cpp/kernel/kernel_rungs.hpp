@@ -15,11 +15,16 @@ bool are_even(const Vector& roots);
 // eigenvectors serve where it is singular or indefinite.
 class KernelRungs final : public Rungs {
  public:
-  // The kernel must outlive this. `roots` is sqrt(M).
-  KernelRungs(const ArrayView& kernel, Vector roots)
-      : kernel_(kernel), roots_(std::move(roots)), identity_(kernel.rows) {}
+  // The kernel must outlive this. `roots` is sqrt(M). A rounded factor is a RoundedKernel.
+  KernelRungs(const ArrayView& kernel, Vector roots, bool starts_rounded = false)
+      : kernel_(kernel),
+        roots_(std::move(roots)),
+        identity_(kernel.rows),
+        is_rounded_(starts_rounded) {}
 
   Penalty penalty() const override { return Penalty(identity_); }
+  bool is_rounded() const override { return is_rounded_; }
+  void make_exact() override { is_rounded_ = false; }
   std::shared_ptr<const Factor> shared(double, double) override { return eigenvectors(); }
   bool serves(const Factor&, double, double) const override { return true; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
@@ -32,6 +37,7 @@ class KernelRungs final : public Rungs {
   ArrayView kernel_;
   Vector roots_;
   Semidefinite identity_;
+  bool is_rounded_;
   std::shared_ptr<const Factor> eigenvectors_;
 };
 

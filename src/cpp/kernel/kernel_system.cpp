@@ -14,6 +14,11 @@ namespace {
 
 // A tenth of the promise for a well-conditioned kernel.
 constexpr double kRefinedKernelTolerance = 1e-11;
+constexpr double kMostKernelSteps = 10;
+
+// A float32 factor saves more than its refinement costs from this many rows, and this many for each
+// problem that it serves.
+constexpr Index kLeastRoundedKernel = 600, kRowsPerRefinedProblem = 100;
 
 Vector ratios_or_zero(const Vector& above, const Vector& below) {
   return (below.array() != 0).select(above.cwiseQuotient(below), 0);
@@ -21,7 +26,8 @@ Vector ratios_or_zero(const Vector& above, const Vector& below) {
 
 }  // namespace
 
-KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need)
+KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need,
+                           bool may_round)
     : has_intercept(fit_intercept), shifts_(shifts) {
   const Index n = data.n_samples();
   require_kernel_memory(n, 1);
@@ -37,7 +43,33 @@ KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& s
   // Beside the kept factors there must be room to make the last one, and its inverse.
   if (!route.rules.shares_shifts && !fits_in_memory((job.n_shifts + 1.0) * n * n))
     route.rules.keeps_factors = false;
-  ladder_.emplace(std::make_unique<KernelRungs>(data.x, roots), route.rules);
+  const bool rounds = may_round && job.has_even_weights && !route.rules.shares_shifts &&
+                      n >= kLeastRoundedKernel &&
+                      n * job.n_shifts >= kRowsPerRefinedProblem * job.n_problems;
+  ladder_.emplace(std::make_unique<KernelRungs>(data.x, roots, rounds), route.rules);
+}
+
+Solution KernelSystem::fit(const Matrix& y) {
+  Solution solution(y.rows(), y.cols());
+  ladder_->climb(shifts_, [&](const Ladder::Rung& rung) {
+    const Factor& factor = rung.factor;
+    const Vector shifts = take_columns(shifts_, rung.columns);
+    const bool is_rounded = factor.method & kFloat32;
+    Matrix own = take_columns(y, rung.columns);
+    std::optional<Solved> solved =
+        is_rounded ? refined(factor, shifts, own) : solve(factor, shifts, std::move(own));
+    if (!solved) return false;
+    Solution part(0, shifts.size());
+    part.coef = std::move(solved->of_targets);
+    part.intercept = solved->intercepts;
+    part.methods = factor.method | (is_rounded ? kRefinement : 0u);
+    const Matrix spectrum = inverse_spectrum(factor, shifts);
+    for (Index c = 0; c < shifts.size(); ++c)
+      part.is_rank_deficient[c] = (spectrum.col(c).array() == 0).any();
+    solution.put(part, rung.columns);
+    return true;
+  });
+  return solution;
 }
 
 void KernelSystem::climb(FunctionRef<void(const Factor&, const Indices&, const Vector&)> use) {
@@ -82,29 +114,33 @@ KernelSystem::Solved KernelSystem::solve(const Factor& factor, const Vector& shi
   return solved;
 }
 
-std::optional<KernelSystem::Solved> KernelSystem::refined(const RoundedKernel& factor,
+std::optional<KernelSystem::Solved> KernelSystem::refined(const Factor& rounded,
                                                           const Vector& shifts,
                                                           const Matrix& y) const {
+  const auto& factor = static_cast<const RoundedKernel&>(rounded);
   const auto lengths = [&](const Matrix& x) -> Vector {
     return column_squares(Matrix(roots.asDiagonal() * x)).cwiseSqrt();
   };
   // The promise grows with the condition, and so does the rounding of the residuals.
   const double contraction = factor.contraction(),
                tolerance = kRefinedKernelTolerance + 0.1 * kEpsilon * factor.condition(shifts[0]);
-  Solved fit = solve(factor, shifts, y), step;
+  Solved found = solve(factor, shifts, y), step;
   const auto propose = [&] {
-    Matrix residuals = y - factor.times(fit.of_targets);
-    add_product(-1, roots.transpose(), fit.intercepts, residuals);
+    Matrix residuals = y - factor.times(found.of_targets);
+    add_product(-1, roots.transpose(), found.intercepts, residuals);
     step = solve(factor, shifts, std::move(residuals));
-    return ratios_or_zero(lengths(step.of_targets), lengths(fit.of_targets))
+    return ratios_or_zero(lengths(step.of_targets), lengths(found.of_targets))
         .maxCoeff<Eigen::PropagateNaN>();
   };
-  const auto [last_step, has_diverged] = refine(contraction, tolerance, propose, [&](bool) {
-    fit.of_targets += step.of_targets;
-    fit.intercepts += step.intercepts;
-  });
-  if (has_diverged || !(last_step * std::max(contraction, last_step) <= tolerance)) return {};
-  return fit;
+  const Refined outcome = refine(
+      contraction, tolerance, propose,
+      [&](bool) {
+        found.of_targets += step.of_targets;
+        found.intercepts += step.intercepts;
+      },
+      kMostKernelSteps);
+  if (outcome.has_diverged) return {};
+  return found;
 }
 
 Matrix KernelSystem::slack(const Factor& factor, const Vector& shifts, const Solved& solved) const {

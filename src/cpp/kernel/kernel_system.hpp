@@ -5,8 +5,6 @@
 
 namespace ridgekit {
 
-class RoundedKernel;
-
 class KernelSystem {
  public:
   // With u = sqrt(M) 1: C (y - b u) for some columns, and their intercepts b = u'C y / u'C u beyond
@@ -20,15 +18,17 @@ class KernelSystem {
   };
 
   // data.x is the symmetric kernel, and must outlive this. Throws NoData if no row has a weight.
-  KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need);
+  // If it `may_round`, only fit() can use its factors.
+  KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need,
+               bool may_round = false);
+
+  // Column c of y at the system's shift c.
+  Solution fit(const Matrix& y);
 
   // Calls use(factor, columns, their shifts) until every shift has been served.
   void climb(FunctionRef<void(const Factor&, const Indices&, const Vector&)> use);
   // Column c of y at shifts[c].
   Solved solve(const Factor& factor, const Vector& shifts, Matrix y) const;
-  // The same from a rounded factor of one shift. Empty unless refinement keeps the promise.
-  std::optional<Solved> refined(const RoundedKernel& factor, const Vector& shifts,
-                                const Matrix& y) const;
   // The diagonal of C less the intercept's part, which is 1 - leverage over the shift.
   Matrix slack(const Factor& factor, const Vector& shifts, const Solved& solved) const;
 
@@ -39,6 +39,9 @@ class KernelSystem {
   Plan route;
 
  private:
+  // As solve(), from a rounded factor of one shift. Empty unless refinement keeps the promise.
+  std::optional<Solved> refined(const Factor& rounded, const Vector& shifts, const Matrix& y) const;
+
   Vector shifts_;
   std::optional<Ladder> ladder_;
 };

@@ -3,8 +3,8 @@
 #include "factor/refinement.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/kernel_rungs.hpp"
+#include "kernel/pivoted_kernel.hpp"
 #include "linalg/product.hpp"
-#include "linalg/row_operations.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -27,68 +27,30 @@ constexpr double kLowRankTolerance = 1e-11;
 // The ranks at which to ask whether the goal is within reach.
 constexpr Index kFirstLook = 8, kLookInterval = 32;
 
-// Grows rows L with L'L near S, reading one row of the kernel for each.
-class PivotedFactor {
- public:
-  PivotedFactor(const ArrayView& kernel, const Vector& roots, Index most_rows)
-      : remaining(kernel.rows), kernel_(kernel), roots_(roots), rows_(most_rows, kernel.rows) {
-    const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
-    remaining = native ? native->self_values()
-                       : Vector::NullaryExpr(kernel.rows, [&](Index i) { return kernel(i, i); });
-    remaining.array() *= roots.array().square();
-  }
-
-  // False once the largest remaining diagonal entry is at most `tolerance`.
-  bool grow(double tolerance) {
-    Index pivot;
-    const Index rank = std::ssize(pivots), n = kernel_.rows;
-    if (rank == rows_.rows() || !(remaining.maxCoeff(&pivot) > tolerance)) return false;
-    check_interrupt();
-    const double scale = 1 / std::sqrt(remaining[pivot]);
-    const Vector amounts = rows_.col(pivot).head(rank);
-    parallel_ranges(n, 64, threads_for(8.0 * n * (rank + 16)), [&](Index, Index begin, Index end) {
-      auto row = rows_.row(rank).segment(begin, end - begin);
-      kernel_.block(pivot, begin, 1, end - begin).copy_to(row.data(), n);
-      row.array() *= roots_[pivot] * roots_.segment(begin, end - begin).array();
-      for (Index first = 0; first < rank; first += 8)
-        subtract_combination(amounts.data() + first, 1, &rows_(first, begin), n,
-                             std::min<Index>(8, rank - first), end - begin, 1, row.data());
-      row *= scale;
-      remaining.segment(begin, end - begin) -= row.cwiseAbs2();
-    });
-    remaining[pivot] = 0;
-    pivots.push_back(pivot);
-    return true;
-  }
-
-  auto rows() { return rows_.topRows(std::ssize(pivots)); }
-
-  Vector remaining;
-  Indices pivots;
-
- private:
-  ArrayView kernel_;
-  const Vector& roots_;
-  Matrix rows_;
-};
+// From this many rows, a pass over K costs more than a factor that leaves out only this share of
+// the shift. A sample of the rows then shows that what it leaves out does not matter.
+constexpr Index kLeastSampledSize = 4000, kCheckedRows = 128;
+constexpr double kSampledContraction = 1e-8;
 
 // Until the trace of what is left is at most `goal`, or rounding. False if that looks out of reach.
-bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure) {
-  const double rounding = 32 * kEpsilon * factor.remaining.maxCoeff();
-  double trace = factor.remaining.sum(), earlier = trace, early = trace;
-  goal = std::max(goal, kEpsilon * trace);
-  while (trace > goal && factor.grow(rounding)) {
+bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure,
+             bool has_dear_rows = false) {
+  const double rounding = 32 * kEpsilon * factor.largest;
+  double trace = factor.remaining.sum(), earlier = trace, early = 0;
+  goal = std::max(goal, kEpsilon * factor.trace);
+  while (trace > goal &&
+         factor.grow(rounding, kLookInterval - factor.pivots.size() % kLookInterval)) {
     trace = factor.remaining.cwiseAbs().sum();
     const Index rank = std::ssize(factor.pivots);
     if (rank == most_rank) return false;
     if (rank == kFirstLook / 2) early = trace;
-    if (is_sure || (rank != kFirstLook && rank % kLookInterval != 0)) continue;
+    if (is_sure || !((rank == kFirstLook && early > 0) || rank % kLookInterval == 0)) continue;
     // The decay of a smooth kernel only slows, so a straight line gives a rank that is too low. The
     // first few pivots say little, and get more room.
     const double rate = rank == kFirstLook
                             ? std::log(early / trace) / (kFirstLook / 2)
                             : std::log(std::exchange(earlier, trace) / trace) / kLookInterval;
-    const double room = rank == kFirstLook ? 10 : rank == kLookInterval ? 3 : 1;
+    const double room = rank > kLookInterval ? 1 : rank == kFirstLook && !has_dear_rows ? 10 : 3;
     if (!(rate > 0 && rank + std::log(trace / goal) / rate < room * most_rank)) return false;
   }
   return true;
@@ -112,6 +74,15 @@ class Woodbury {
                 std::ssize(group_by_shift(shifts)) * gram_.size() <= low.cols() * low.cols()}) {
     add_product(-1, low_means_, roots_, low);
     add_product(1, low, low.transpose(), gram_, Part::upper);
+  }
+
+  // L'L x, with L as it was given.
+  Matrix times(const Matrix& x) const {
+    Matrix amounts = product(low_, x);
+    add_product(1, low_means_, product(roots_, x), amounts);
+    Matrix found = product(low_.transpose(), amounts);
+    add_product(1, roots_.transpose(), product(low_means_.transpose(), amounts), found);
+    return found;
   }
 
   Solution solve(Matrix b) {
@@ -155,6 +126,31 @@ double greatest_share(const Matrix& part, const Matrix& whole) {
   return (lengths_of(part) / (lengths_of(whole) + kLeastLength)).maxCoeff<Eigen::PropagateNaN>();
 }
 
+// The lengths of (S - L'L) x, from a systematic sample of its rows. That matrix is semi-definite,
+// so a row can be large only where its diagonal is, and half of the sample goes by that.
+Eigen::ArrayXd left_out(const ArrayView& kernel, const Vector& roots, const Vector& remaining,
+                        const Matrix& x, const Matrix& low_times_x) {
+  const Vector diagonal = remaining.cwiseAbs().array() + kLeastLength,
+               chances =
+                   (diagonal.array() / diagonal.sum() + 1.0 / kernel.rows) * (kCheckedRows / 2);
+  Indices sample;
+  double passed = 0.5;
+  for (Index i = 0; i < kernel.rows; ++i) {
+    if ((passed += chances[i]) < 1) continue;
+    sample.push_back(i);
+    passed -= std::floor(passed);
+  }
+  const Matrix weighted = roots.asDiagonal() * x;
+  Matrix misses(std::ssize(sample), x.cols());
+  parallel_for(misses.rows(), threads_for(32.0 * kCheckedRows * kernel.rows), [&](Index s) {
+    const Index i = sample[s];
+    misses.row(s) =
+        (roots[i] * product(kernel.middle_rows(i, 1).to_matrix(), weighted) - low_times_x.row(i)) /
+        std::sqrt(std::min(chances[i], 1.0));
+  });
+  return lengths_of(misses);
+}
+
 }  // namespace
 
 std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelSystem& system,
@@ -165,14 +161,17 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   const double least_shift = shifts.minCoeff();
   const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
   PivotedFactor factor(kernel, roots, most_rank);
-  const double whole_trace = factor.remaining.cwiseAbs().sum();
   const double unweighted_trace =
       (roots.array() > 0).select(factor.remaining.array().abs() / roots.array().square(), 0).sum();
-  if (!grow_to(factor, kWantedContraction * least_shift, most_rank,
-               native && native->rank_bound() < most_rank))
+  const bool is_sure = native && native->rank_bound() < most_rank;
+  if (!grow_to(factor, kWantedContraction * least_shift, most_rank, is_sure,
+               native && native->has_dear_rows()))
     return {};
+  const bool is_sampled = kernel.rows >= kLeastSampledSize && native && native->is_semidefinite() &&
+                          are_even(roots) &&
+                          grow_to(factor, kSampledContraction * least_shift, most_rank, true);
   const double contraction =
-      (factor.remaining.cwiseAbs().sum() + kEpsilon * whole_trace) / least_shift;
+      (factor.remaining.cwiseAbs().sum() + kEpsilon * factor.trace) / least_shift;
   if (!(contraction < kMostContraction)) return {};
 
   // A small share of eps cond(K + shift M^-1). Its least eigenvalue is at most the shift over the
@@ -182,13 +181,18 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   std::nth_element(sorted.begin(), sorted.begin() + rank, sorted.end(), std::greater());
   const double rounding = 0.01 * kEpsilon * unweighted_trace / least_shift,
                tolerance = kLowRankTolerance + rounding * std::pow(sorted[rank], 2);
+  // No row of L is longer than the root of the greatest eigenvalue of S.
+  const double greatest = is_sampled && rank ? factor.rows().rowwise().squaredNorm().maxCoeff() : 0;
   Woodbury woodbury(factor.rows(), system, shifts);
   Solution fit = woodbury.solve(y), step(0, 0);
   double size = kInfinity;
-  bool is_indefinite = false, is_accurate = false;
+  bool is_indefinite = false, is_accurate = false, reads_kernel = !is_sampled;
+  const Vector inverse_roots = (roots.array() > 0).select(roots.cwiseInverse(), 0);
+  Matrix fitted;
   const auto propose = [&] {
-    const Matrix fitted =
-        product(kernel, Matrix(roots.asDiagonal() * fit.coef)).rowwise() + fit.intercept;
+    fitted = reads_kernel ? product(kernel, Matrix(roots.asDiagonal() * fit.coef))
+                          : inverse_roots.asDiagonal() * woodbury.times(fit.coef);
+    fitted.rowwise() += fit.intercept;
     Matrix residuals = y - fit.coef * shifts.asDiagonal() - roots.asDiagonal() * fitted;
     // Woodbury's rounding, eps |residual| / shift, reaches the predictions through all of K. The
     // estimate is generous, so it gets the whole of eps cond.
@@ -202,12 +206,31 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
     const double of_coef = greatest_share(step.coef, roots.asDiagonal() * moved);
     return size = roots.maxCoeff() * std::max(of_coef, of_predictions / contraction);
   };
-  refine(contraction, tolerance, propose, [&](bool) {
-    fit.coef += step.coef;
-    fit.intercept += step.intercept;
-    is_accurate = size * contraction <= tolerance;
-  });
-  if (is_indefinite || !is_accurate) return {};
+  const auto converges = [&] {
+    is_accurate = false;
+    refine(contraction, tolerance, propose, [&](bool) {
+      fit.coef += step.coef;
+      fit.intercept += step.intercept;
+      is_accurate = size * contraction <= tolerance;
+    });
+    return is_accurate && !is_indefinite;
+  };
+  // What is left out moves the fitted values by at most its length, and x by that over the shift.
+  const auto leaves_out_little = [&] {
+    const double spread = roots.maxCoeff() * inverse_roots.maxCoeff(),
+                 share =
+                     3 * kLowRankTolerance + kEpsilon * greatest / (least_shift * spread * spread);
+    const Eigen::ArrayXd misses = left_out(kernel, roots, factor.remaining, fit.coef,
+                                           woodbury.times(fit.coef)),
+                         of_coef = shifts.transpose().array() *
+                                   lengths_of(roots.asDiagonal() * fit.coef) / roots.maxCoeff(),
+                         of_fitted = lengths_of(fitted) / inverse_roots.maxCoeff();
+    return (misses <= share * of_coef.min(of_fitted)).all();
+  };
+  if (!(is_sampled && converges() && leaves_out_little())) {
+    reads_kernel = true;
+    if (!converges()) return {};
+  }
   fit.methods = kLowRank | kRefinement;
   return fit;
 }
@@ -218,7 +241,7 @@ std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {
   const Vector ones = Vector::Ones(kernel.rows);
   PivotedFactor factor(kernel, ones, kernel.rows);
   // Smaller pivots would be known to too few digits to serve as a prior.
-  const double largest = factor.remaining.cwiseAbs().maxCoeff();
+  const double largest = factor.largest;
   while (factor.grow(64 * kEpsilon * largest * (1 + factor.pivots.size()))) continue;
   if (factor.remaining.minCoeff() < -kMostNegativeRemainder * largest || factor.pivots.empty())
     throw BadInput(

@@ -9,7 +9,7 @@
 namespace ridgekit {
 namespace {
 
-constexpr Index kBandRows = 96, kFilledColumns = 480, kSampledRows = 8;
+constexpr Index kBandRows = 144, kFilledColumns = 480, kSampledRows = 8;
 constexpr double kFloatRounding = std::numeric_limits<float>::epsilon() / 2;
 // Up to this condition, each step of refinement gains at least a digit and a half, and usually 3.
 constexpr double kRoundedKernelLimit = 5e5;
