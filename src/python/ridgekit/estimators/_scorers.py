@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import get_config, metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from .._input import Array, Floats
@@ -14,6 +14,28 @@ from ._rules import ARRAY
 
 Metadata = dict[str, Any]
 Score = Callable[[Any, Any, Any], Any]  # of an estimator, X and y
+
+# With their signs. These score each column apart, so one call serves all alphas and targets.
+_BY_COLUMN = {
+    "d2_absolute_error_score": (1, metrics.d2_absolute_error_score),
+    "explained_variance": (1, metrics.explained_variance_score),
+    "neg_mean_absolute_percentage_error": (-1, metrics.mean_absolute_percentage_error),
+    "neg_mean_squared_log_error": (-1, metrics.mean_squared_log_error),
+    "neg_median_absolute_error": (-1, metrics.median_absolute_error),
+    "neg_root_mean_squared_log_error": (-1, metrics.root_mean_squared_log_error),
+}
+# For each class, from the weights of its hits, its rows and its predictions.
+_BY_CLASS: dict[str, Callable[[Floats, Floats, Floats], Floats]] = {
+    "f1": lambda hits, rows, predicted: 2 * hits / (rows + predicted),
+    "jaccard": lambda hits, rows, predicted: hits / (rows + predicted - hits),
+    "precision": lambda hits, rows, predicted: hits / predicted,
+    "recall": lambda hits, rows, predicted: hits / rows,
+}
+
+
+def _with_ties(scores: Floats) -> Floats:
+    """Scores come as ±1 less an error, whose rounding would rank equal rows by their classes."""
+    return np.round(scores, 12)
 
 
 class KnownValues(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -30,7 +52,7 @@ class KnownScores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classifier, self.classes_ = classifier, classifier.classes_
 
     def decision_function(self, X: Floats) -> Floats:
-        return X
+        return _with_ties(X)
 
     def predict(self, X: Floats) -> Any:
         return self.classifier._labels_of(X)
@@ -47,6 +69,63 @@ def _take(values: Any, rows: Array, n: int) -> Any:
     return values.iloc[rows] if hasattr(values, "iloc") else np.asarray(values)[rows]
 
 
+def _column_scores(name: str, y: Array, errors: Floats, weights: Array | None) -> Floats | None:
+    """(n_alphas, k), from y (n, k) and its errors (n, n_alphas, k)."""
+    if name not in _BY_COLUMN or len(y) < 2:
+        return None
+    sign, metric = _BY_COLUMN[name]
+    # Each column is contiguous, for the sums over it.
+    truth = np.tile(y.T.astype(float, order="C"), (errors.shape[1], 1))
+    predicted = np.subtract(truth, errors.reshape(len(y), -1).T, order="C")
+    scores: Floats = metric(truth.T, predicted.T, sample_weight=weights, multioutput="raw_values")
+    return sign * scores.reshape(errors.shape[1:])
+
+
+def _areas_under_roc(is_positive: Array, values: Floats, weights: Array) -> Floats:
+    """For each row of `values`: the share of pairs that are in order, and half of the ties."""
+    areas = np.empty(len(values))
+    for i, row in enumerate(values):
+        order = np.argsort(row)
+        starts = np.flatnonzero(np.diff(row[order], prepend=-np.inf))
+        positive, negative = (
+            np.add.reduceat((weights * side)[order], starts) for side in (is_positive, ~is_positive)
+        )
+        pairs = positive * (np.cumsum(negative) - negative / 2)
+        areas[i] = pairs.sum() / (positive.sum() * negative.sum())
+    return areas
+
+
+def _class_scores(
+    name: str, classes: Array, y: Array, errors: Floats, weights: Array | None
+) -> Floats | None:
+    """(n_alphas,), from the indicators y (n, k) of one class each. NaN where a class is lacking."""
+    metric, _, average = name.replace("balanced_accuracy", "recall_macro").partition("_")
+    is_binary, (n, n_alphas, _) = len(classes) == 2, errors.shape
+    weights = np.ones(n) if weights is None else np.asarray(weights, float)
+    if name == "roc_auc" and is_binary:
+        return _areas_under_roc(y[:, 0] > 0, _with_ties(y - errors[..., 0]).T, weights)
+    has_positive_class = is_binary and classes.dtype.kind in "biuf" and 1 in classes
+    if metric not in _BY_CLASS or average == "samples" or not (average or has_positive_class):
+        return None
+    truth, chosen = (
+        (values[..., 0] > 0).astype(np.intp) if is_binary else values.argmax(axis=-1)
+        for values in (y, y[:, None] - errors)
+    )
+    cells = (chosen + len(classes) * np.arange(n_alphas)).ravel()
+    hits, predicted = (
+        np.bincount(cells, own.ravel(), n_alphas * len(classes)).reshape(n_alphas, -1)
+        for own in (weights[:, None] * (chosen == truth[:, None]), np.repeat(weights, n_alphas))
+    )
+    rows = np.bincount(truth, weights, len(classes))
+    if average == "micro":
+        return _BY_CLASS[metric](hits.sum(axis=1), rows.sum(), rows.sum())
+    each = _BY_CLASS[metric](hits, rows, predicted)
+    if not average:
+        return each[:, classes.tolist().index(1)]
+    means: Floats = np.average(each, axis=1, weights=rows if average == "weighted" else None)
+    return means
+
+
 class Scorer:
     """A scorer with its metadata. Without routing, one that takes no weights goes without."""
 
@@ -59,6 +138,28 @@ class Scorer:
         if rows is not None:
             own = {name: _take(value, rows, self._n) for name, value in own.items()}
         return lambda estimator, X, y: self._score(estimator, X, y, own if self._metadata else {})
+
+    def score_at_once(
+        self, search: Any, rows: Any, y: Array, errors: Floats, per_target: bool
+    ) -> Floats | None:
+        """The named scores of a search at all alphas, from its targets y (n, k) on the test `rows`
+        and their errors (n, n_alphas, k). None where scikit-learn's scorer has to say.
+        """
+        name, weights = search.scoring, self._metadata.get("sample_weight")
+        if not isinstance(name, str) or self._metadata.keys() - {"sample_weight"}:
+            return None
+        if weights is not None:
+            if np.shape(weights) != (self._n,):
+                return None
+            weights = np.asarray(weights)[rows]
+        if not isinstance(search, LinearClassifier):
+            each = _column_scores(name, y, errors, weights)
+            return each if each is None or per_target else each.mean(axis=1)
+        if search._multilabel is not None or len(search.classes_) < 2:
+            return None
+        with np.errstate(invalid="ignore"):
+            scores = _class_scores(name, search.classes_, y, errors, weights)
+        return scores if scores is not None and np.isfinite(scores).all() else None
 
     def _score(self, estimator: Any, X: Any, y: Any, metadata: Metadata) -> Any:
         try:
