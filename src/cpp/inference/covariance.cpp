@@ -12,6 +12,8 @@ namespace {
 
 // A component along an undetermined direction counts from this share of its terms.
 constexpr double kNoticeable = 1e-8;
+// The same for a float32 row, whose rounding alone would pass that.
+constexpr double kNoticeableInSingle = 1e-6;
 
 // `outside` and `whole` are the squared lengths of each vector.
 void add_unseen(const Vector& outside, const Vector& whole, const Vector& prior,
@@ -37,7 +39,7 @@ Matrix dual_part_variances(const CovariancePart& part, const ArrayView& x) {
   return part.dual->of_rows(x, along) + product(Matrix(along.cwiseAbs2()), part.variances);
 }
 
-Matrix part_variances(const CovariancePart& part, const Matrix& x) {
+Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType given_type) {
   const Index p = x.cols();
   Matrix z = with_ones(x, part.origin);
   Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
@@ -50,8 +52,9 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x) {
   const Matrix along = product(z, part.null.transpose());
   z.leftCols(p) = x.cwiseAbs().rowwise() + part.origin.cwiseAbs();
   const Matrix terms = product(z, Matrix(part.null.cwiseAbs()).transpose());
+  const double share = given_type == ScalarType::float32 ? kNoticeableInSingle : kNoticeable;
   for (Index i = 0; i < x.rows(); ++i)
-    if ((along.row(i).array().abs() > kNoticeable * terms.row(i).array()).any())
+    if ((along.row(i).array().abs() > share * terms.row(i).array()).any())
       variances.row(i).setConstant(kInfinity);
   return variances;
 }
@@ -173,7 +176,7 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
     const ArrayView block = x.middle_rows(task * step, std::min(step, x.rows - task * step));
     Matrix rows = is_dual() ? Matrix() : block.to_matrix(), variances(block.rows, scales.size());
     for (const CovariancePart& part : parts)
-      put_columns(part.dual ? dual_part_variances(part, block) : part_variances(part, rows),
+      put_columns(part.dual ? dual_part_variances(part, block) : part_variances(part, rows, x.type),
                   part.columns, variances);
     if (unseen) {
       rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();

@@ -52,7 +52,8 @@ constexpr Index kMostCorrelatedTargets = 1000;
 // Below this many residual degrees of freedom, the residuals are too small to get by subtraction.
 constexpr double kNearInterpolation = 1e-3;
 
-// A difference that leaves fewer residual degrees of freedom than this is rounding.
+// A difference that leaves fewer residual degrees of freedom than this is too rough to estimate
+// the noise from.
 constexpr double kLeastResidualDof = 1e-6;
 
 // With as many rows as coefficients and a faint prior, the residuals follow from the gradient:
@@ -167,8 +168,8 @@ void Posterior::count_dof(const Inverse& inverse, double n_observed, double n_fi
   const Vector left = n_observed - n_fitted + inverse.prior_share.array();
   // Where the rows leave exactly the prior's share, nothing has cancelled.
   const bool is_exact = n_observed == n_fitted && inverse.null.rows() == 0;
-  put_columns((left.array() > (is_exact ? 0 : kLeastResidualDof)).select(left, 0), inverse.columns,
-              residual_dof);
+  put_columns((left.array() > (is_exact || noise_is_given ? 0 : kLeastResidualDof)).select(left, 0),
+              inverse.columns, residual_dof);
 }
 
 void Posterior::add_inverse(const Inverse& inverse, const Moments& moments) {
@@ -211,6 +212,10 @@ void Posterior::set_noise_and_evidence(const Model& model, const Moments& moment
   const double rounding = rank_threshold(1, p);
   if (!model.has_proper_prior())
     why_no_evidence = kImproperPrior;
+  else if (solution.any_rank_deficient())
+    why_no_evidence =
+        "the prior is too faint to register beside X, so the design is rank-deficient; centre or "
+        "scale X, or raise alpha";
   else if (!noise_is_given &&
            (noise_variance.array() <=
             rounding * rounding * moments.raw_squares.segment(p, k).array() / moments.n_samples)
@@ -292,6 +297,7 @@ Posterior primal_posterior(Solution solution, const std::vector<Inverse>& invers
   const Index p = moments.n_features, k = moments.n_targets;
   Posterior result(p, k);
   result.solution = std::move(solution);
+  result.noise_is_given = model.has_noise();
   double log_shrinkage =
       k * model.feature_prior.log_determinant() + p * model.rotation.shifts.array().log().sum();
   for (const Inverse& inverse : inverses) {

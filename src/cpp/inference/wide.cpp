@@ -57,6 +57,20 @@ DualCovariance dual_without_inverse(const Data& data, const FeatureRows& feature
   return dual;
 }
 
+// Without a shift the prior only sets the units in which a direction counts as unseen. The columns'
+// own spreads make that the same whatever their units.
+Model with_natural_units(const Data& data, Model model) {
+  if (model.rotation.shifts.maxCoeff() > 0) return model;
+  const Index p = data.n_features();
+  const DataRows rows({data.x, {}, {}, {}, data.omit_nan});
+  const Moments moments = summarise(rows, model.fit_intercept, Extent::none);
+  const Vector raw = moments.raw_squares.head(p), centred = moments.centred_squares().head(p);
+  const double rounding = std::pow(rank_threshold(moments.n_samples, p), 2);
+  const Vector squares = (centred.array() > rounding * raw.array()).select(centred, raw);
+  model.feature_prior = Semidefinite(p).scaled((squares.array() > kLeastSquare).select(squares, 1));
+  return model;
+}
+
 }  // namespace
 
 FreePart::FreePart(const DataRows& rows, const FeatureRows& features)
@@ -136,7 +150,7 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
 Posterior posterior_in_row_space(Solution solution, const Data& data, const Model& model,
                                  NoiseCorrelation correlation) {
   const Index p = data.n_features();
-  RowSpace space(data, model, RowSpace::Basis::wanted);
+  RowSpace space(data, with_natural_units(data, model), RowSpace::Basis::wanted);
   Posterior result = primal_posterior(space.data, space.model, correlation);
   result.solution = std::move(solution);
   Vector origin = space.origin;
