@@ -10,6 +10,7 @@ from . import _native
 from ._input import Floats, Layout, Model, as_flag, read_only, unknown_prior
 from ._records import PosteriorState
 from ._results import Fit, spread_solution
+from ._sampling import Sampler
 
 
 def prior_variances(model: Model, noise_variance: Floats | None) -> Floats:
@@ -41,7 +42,7 @@ class Posterior(Fit):
     Whatever a rank-deficient design leaves undetermined has an infinite standard error.
     """
 
-    __slots__ = ("_factors", "_statistics")
+    __slots__ = ("_cached_samplers", "_factors", "_statistics")
 
     def __init__(self, state: PosteriorState, layout: Layout) -> None:
         self._factors, statistics = state.factors, state.statistics
@@ -151,15 +152,13 @@ class Posterior(Fit):
         """
         if operator.index(size) < 0:
             raise ValueError(f"size is {size}, but it must not be negative")
-        mean, levels = self._solution.coef, self._solution.intercept
-        if with_intercept := as_flag(intercept, "intercept"):
-            mean = np.concatenate([mean, levels.reshape(1, *mean.shape[1:])])
-        shape = size, _native.core.n_normals(self._factors)
-        normals = np.random.default_rng(rng).standard_normal(shape)
-        draws = _native.core.draw(self._factors, normals, with_intercept)
-        n_rows = draws.shape[1] // len(levels)
-        draws = self._layout.spread(draws.reshape(size, n_rows, *mean.shape[1:]), axis=1)
-        return self._layout.round(mean + draws)
+        flag = as_flag(intercept, "intercept")
+        if not hasattr(self, "_cached_samplers"):
+            self._cached_samplers: dict[bool, Sampler] = {}
+        if (sampler := self._cached_samplers.get(flag)) is None:
+            sampler = Sampler(self._factors, self._solution, self._layout, flag)
+            self._cached_samplers[flag] = sampler
+        return sampler.draw(size, rng)
 
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
         return {**super()._frame_fields(), "std_error": self._errors()}
