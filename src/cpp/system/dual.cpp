@@ -92,8 +92,12 @@ Solution DualSystem::fit_reduced(const DataRows& rows, const Problems& problems,
     solution = reduction.system->solve(reduced, problems.shifts, start);
   } else {
     solution.coef = start.size() ? start : zeros(rows.n_features, problems.size());
+    // The prior alone holds the penalised features, so it must register beside each of them.
+    const Vector floors =
+        rank_threshold(std::ssize(features.samples()), rows.n_features) * features.feature_norms();
+    const double least_shift = floors.cwiseAbs2().cwiseProduct(features.variances()).maxCoeff();
     for (Index c = 0; c < problems.size(); ++c)
-      solution.is_rank_deficient[c] = problems.shifts[c] == 0;
+      solution.is_rank_deficient[c] = problems.shifts[c] <= least_shift;
   }
   fit_free_part(features, targets.x, targets.y, problems.prior_mean, fit_intercept_, solution);
   if (fit_intercept_)
