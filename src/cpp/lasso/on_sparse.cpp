@@ -24,7 +24,7 @@ class OnSparse final : public ResidualQuadratic {
     constant = y_.cwiseAbs2().dot(summary.weights);
   }
 
-  Moments moments() const override { return summary.moments(Extent::none); }
+  Moments moments() const override { return summary.moments(); }
 
   Vector restart(const Vector& d) override {
     residuals_ = y_.cwiseProduct(summary.weights);
