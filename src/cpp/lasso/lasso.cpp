@@ -33,31 +33,13 @@ double whole_inverse_norm(Matrix gram) {
   return cholesky(gram) ? std::max(scaled_inverse_norm(gram, norms, 0), 1.0) : kInfinity;
 }
 
-// The model, with a rounded prior made to annul exactly what it and X both nearly annul.
-Model with_common_null_space(const Data& data, Model model) {
-  const Penalty penalty(model.feature_prior);
-  if (!penalty.has_rounded_null_space()) return model;
-  const Vector no_target = Vector::Zero(data.n_samples());
-  const DataRows rows({data.x,
-                       no_target.transpose(),
-                       data.weights.cols == 1 ? data.weights : ArrayView(),
-                       {},
-                       data.omit_nan});
-  Summary summary(rows, model.fit_intercept);
-  Matrix root = penalty.root();
-  annul_common_null_space(summary, penalty,
-                          rank_threshold(summary.moments().n_samples, penalty.size()), root);
-  model.feature_prior.replace_root(std::move(root));
-  return model;
-}
-
 class Lasso {
  public:
   Lasso(const Data& data, const Model& model, const LassoArguments& arguments,
         const Moments* known = nullptr)
       : data_(data),
         known_(known),
-        model_(with_common_null_space(data, model)),
+        model_(model),
         arguments_(arguments),
         p_(data.n_features()),
         k_(data.n_targets()),
@@ -128,6 +110,16 @@ class Lasso {
     }
   }
 
+  // Makes a rounded prior annul exactly what it and these rows of X both nearly annul.
+  void share_null_space(Summary& summary) {
+    const Penalty penalty(model_.feature_prior);
+    if (!penalty.has_rounded_null_space()) return;
+    Matrix root = penalty.root();
+    annul_common_null_space(summary, penalty, rank_threshold(summary.moments().n_samples, p_),
+                            root);
+    model_.feature_prior.replace_root(std::move(root));
+  }
+
   // Of target t, which is number c in `summary`.
   ExactLoss separate_loss(Summary& summary, Index c, Index t) const {
     return {summary, {c}, one_, model_.feature_prior, nullptr, model_.rotation.shifts[t]};
@@ -174,6 +166,7 @@ class Lasso {
     Summary summary(rows, known_ ? *known_ : summarise(rows, model_.fit_intercept));
     const Moments& moments = summary.moments();
     if (moments.n_samples == 0) return;
+    share_null_space(summary);
     const Matrix gram = whole_gram(moments), means = take_columns(prior_mean_, targets),
                  minus_gradients = moments.cross() - product(gram, means);
     const Vector constants = moments.centred_squares().segment(p_, minus_gradients.cols()) -
@@ -219,12 +212,20 @@ class Lasso {
     const DataRows rows(data_);
     Summary summary(rows, model_.fit_intercept);
     if (summary.moments().n_samples == 0) throw NoData();
+    share_null_space(summary);
     solve_tied(summary, NoiseRoot(model_.noise, model_.noise_is_covariance).root);
     set_intercepts(summary.moments(), index_range(k_));
     path_.solution.methods |= kKronecker;
   }
 
   void solve_coupled() {
+    // The coupled summary is of every coefficient, and not of X's columns.
+    if (model_.feature_prior.has_rounded_null_space()) {
+      const ArrayView weights = data_.weights.cols == 1 ? data_.weights : ArrayView();
+      const DataRows rows({data_.x, {}, weights, {}, data_.omit_nan});
+      Summary of_features(rows, model_.fit_intercept);
+      share_null_space(of_features);
+    }
     CoupledSystem system(data_, model_, arguments_.scales, Need::coefficients);
     solve_tied(system.flat.summary(), one_);
     for (Index s = 0; s < n_fits_; ++s) {
@@ -237,7 +238,7 @@ class Lasso {
 
   const Data& data_;
   const Moments* const known_;
-  const Model model_;
+  Model model_;
   const LassoArguments& arguments_;
   const Index p_, k_, n_fits_;
   const Matrix prior_mean_, one_ = Matrix::Ones(1, 1);
