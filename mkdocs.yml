@@ -57,6 +57,7 @@ nav:
       - tables.md
       - posterior.md
       - choosing-alpha.md
+      - learned-penalties.md
       - many-problems.md
       - streaming.md
       - sparse-and-lasso.md

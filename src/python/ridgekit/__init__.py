@@ -14,6 +14,7 @@ from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
 from ._many import solve_batch, solve_groups, solve_rolling
 from ._path import solve_path
+from ._pooling import PooledFit, pool_groups
 from ._posterior import posterior
 from ._posterior_result import Posterior
 from ._results import ConvergenceWarning, Fit, RankWarning
@@ -57,6 +58,7 @@ __all__ = [
     "LinearRegression",
     "NeweyWest",
     "Penalty",
+    "PooledFit",
     "Posterior",
     "RankWarning",
     "Ridge",
@@ -70,6 +72,7 @@ __all__ = [
     "factorize",
     "kernel_matrix",
     "maximize_evidence",
+    "pool_groups",
     "posterior",
     "show_config",
     "solve",

@@ -27,6 +27,15 @@ class _BestEvidence(TypedDict):
     is_proper: bool
     posterior: PosteriorState
 
+@type_check_only
+class _PooledGroups(TypedDict):
+    coef: Floats
+    coef_std: Floats
+    counts: Array
+    between_covariance: Floats
+    is_converged: bool
+    mean: PosteriorState
+
 def thread_limit() -> int: ...
 def set_rounding(rounds: bool | None, /) -> None: ...
 def set_work_per_thread(work: float, /) -> float: ...
@@ -82,6 +91,9 @@ def posterior(data: Data, model: Model, /) -> PosteriorState: ...
 def maximize_evidence(
     data: Data, model: Model, penalties: list[Term], per_target: bool, /
 ) -> _BestEvidence: ...
+def pool_groups(
+    data: Data, labels: Labels, varying: Array, fit_intercept: bool, /
+) -> _PooledGroups: ...
 def standard_errors(factors: dict[str, Any], /) -> dict[str, Floats]: ...
 def predict_std(
     factors: dict[str, Any], x: Rows, noise: Floats | None, allow_nan: bool, /
