@@ -68,10 +68,12 @@ class Descent {
         curvature_(quadratic.diagonal + ridge),
         norms_(curvature_.cwiseMax(0).cwiseSqrt()),
         units_((curvature_.array() > 0).select(curvature_.array().rsqrt(), 0)),
+        half_l1_(kinks.l1 / 2),
         d_((curvature_.array() > 0).select(coef - kinks.mean, 0).cwiseMax(lower_)) {
     if (trail.ridge.size() == 0 || trail.ridge != ridge) factor_.clear();
     trail.ridge = ridge;
-    if (trail.at_zero.size() == 0) trail.at_zero = quadratic.restart(Vector::Zero(coef.size()));
+    if (trail.at_zero.size() == 0)
+      trail.at_zero = trail.at_latest = quadratic.restart(trail.latest = Vector::Zero(coef.size()));
   }
 
   Vector coef() const { return kinks_.mean + d_; }
@@ -79,10 +81,12 @@ class Descent {
   Progress run() {
     Progress progress;
     std::vector<Trail::Step>& steps = trail_.steps;
-    Vector minus_gradient = !steps.empty() ? pivot(progress)
-                            : d_.isZero(0) ? trail_.at_zero
-                                           : whole_minus_gradient();
+    Vector minus_gradient = trail_.latest == d_ ? Vector(trail_.at_latest - ridge_.cwiseProduct(d_))
+                                                : whole_minus_gradient();
+    if (!steps.empty()) pivot(minus_gradient, progress);
+    progress.gap = kNaN;
     iterate(minus_gradient, progress);
+    if (std::isnan(progress.gap)) progress.gap = duality_gap(minus_gradient);
     if (steps.size() == 2) steps.erase(steps.begin());
     steps.push_back({kinks_.l1.sum(), std::move(minus_gradient)});
     if (!progress.is_converged) steps.clear();
@@ -91,14 +95,10 @@ class Descent {
 
  private:
   void iterate(Vector& minus_gradient, Progress& progress) {
-    const Index p = d_.size();
     for (double goal = kInfinity;; minus_gradient = whole_minus_gradient()) {
-      const Vector violations =
-          Vector::NullaryExpr(p, [&](Index j) { return violation(j, minus_gradient[j]); });
-      const double worst = violations.maxCoeff();
-      const Gap gap = duality_gap(minus_gradient);
-      progress.gap = std::isnan(gap.value) ? violations.squaredNorm() : gap.value;
-      if (!std::isfinite(worst)) return;
+      const Vector slopes = all_downhill(minus_gradient);
+      const double worst = std::max(slopes.maxCoeff(), 0.0);
+      if (!minus_gradient.allFinite() || !std::isfinite(worst)) return;
 
       const Indices face = free_coefficients();
       const Index m = std::ssize(face);
@@ -109,12 +109,13 @@ class Descent {
       progress.is_converged = (has_vanished && m > kLargeFace) || (is_at_floor && interpolates(m));
       if (progress.is_converged) return;
 
-      const bool is_face_settled = std::ranges::all_of(
-          index_range(p), [&](Index j) { return is_free(j) || violations[j] <= floor; });
+      Vector resting = slopes;
+      for (const Index j : face) resting[j] = -kInfinity;
+      const bool is_face_settled = resting.maxCoeff() <= floor;
       if (is_face_settled && m <= kMostNewton &&
           (is_last ||
            factor_.cost(face, quadratic_) <= std::max(spent_since_check_, kCheapNewton))) {
-        const Verdict verdict = check_face(face, minus_gradient, progress.gap);
+        const Verdict verdict = check_face(face, minus_gradient, resting, progress.gap);
         const bool is_costly = double(magnitudes_.n_samples) * m * m > kCostlyFactor;
         progress.is_converged = verdict == Verdict::shown ||
                                 (verdict == Verdict::undecided && has_vanished && is_costly);
@@ -123,16 +124,17 @@ class Descent {
       }
       if (is_last) return;
 
-      const bool is_complete = choose_working_set(minus_gradient, violations, gap);
-      // A set that lacks violators is only solved roughly.
-      goal = std::max(is_complete ? 1e-3 * std::min(worst, goal) : 0.1 * worst, 0.5 * floor);
+      const Index n_violators = (resting.array() > 0).count();
+      // Violators are a poor guess at those that will be active, until some have been fitted.
+      progress.is_outgrown = m > 0 && m + n_violators > stopping_.most_active;
+      if (progress.is_outgrown) return;
+      const bool is_complete = choose_working_set(slopes, n_violators);
+      // A set that lacks violators is only solved roughly, and one that none has challenged finely.
+      const double gain = !is_complete ? 0.1 : n_violators > 0 ? 1e-3 : 1e-7;
+      goal = std::max(gain * (is_complete ? std::min(worst, goal) : worst), 0.5 * floor);
       solve_working_set(goal, progress);
     }
   }
-
-  struct Gap {
-    double value = kNaN, dual_scale = 1, of_lasso = kInfinity;
-  };
 
   enum class Verdict {
     shown,       // d is now the minimiser, within the tolerance
@@ -177,7 +179,8 @@ class Descent {
 
   // One Newton step reaches the minimiser on the face, within an error that the factor bounds. That
   // is the answer if no sign can have changed, and no other slope can have turned downhill.
-  Verdict check_face(const Indices& free, const Vector& minus_gradient, double& gap) {
+  Verdict check_face(const Indices& free, const Vector& minus_gradient, const Vector& resting,
+                     double& gap) {
     const bool is_repeat = free == checked_face_;
     checked_face_ = free;
     spent_since_check_ = 0;
@@ -187,12 +190,17 @@ class Descent {
 
     const Vector at = take_columns(d_, face), norms = take_columns(norms_, face),
                  slope = take_columns(minus_gradient, face) -
-                         take_columns(kinks_.l1, face).cwiseProduct(at.cwiseSign()) / 2,
-                 step = factor_.solve(slope), end = at + step;
+                         take_columns(half_l1_, face).cwiseProduct(at.cwiseSign());
+    // The step is spared where the slope that is left may as well be rounding.
+    const double slope_norm = slope.cwiseQuotient(norms).norm();
+    const bool is_there =
+        kAmpleMargin * slope_norm * magnitudes_.inverse_norm < kDirectError * fixed_size();
+    const Vector step = is_there ? Vector(Vector::Zero(m)) : factor_.solve(slope), end = at + step;
     const double size = fixed_size() +
                         std::max(d_.cwiseProduct(norms_).norm(), end.cwiseProduct(norms).norm()),
-                 rounding = kRounding * magnitudes_.cancellation * size +
-                            factor_.damping() * step.cwiseProduct(norms).norm();
+                 rounding =
+                     kRounding * magnitudes_.cancellation * size +
+                     (is_there ? slope_norm : factor_.damping() * step.cwiseProduct(norms).norm());
     double clearance = kInfinity, least_part = kInfinity;
     for (Index a = 0; a < m; ++a) {
       const Index j = face[a];
@@ -211,10 +219,7 @@ class Descent {
 
     const double blur = kRestingMargin * rounding * (1 + std::sqrt(inverse_norm)),
                  travel = std::sqrt(std::abs(step.dot(slope)));
-    double steepest = -kInfinity;
-    for (Index j = 0; j < d_.size(); ++j)
-      if (!is_free(j) && curvature_[j] > 0)
-        steepest = std::max(steepest, downhill(j, minus_gradient[j]));
+    const double steepest = (curvature_.array() > 0).select(resting, -kInfinity).maxCoeff();
     const bool is_optimal = steepest + travel + blur <= 0;
     if (!is_optimal && (is_repeat || travel <= blur)) return Verdict::undecided;
     put_columns(end, face, d_);
@@ -230,10 +235,10 @@ class Descent {
   }
 
   // The fit before this one on a path has nearly the right face, and its factor. So Newton steps
-  // alternate with admitting the violators. Returns minus the gradient where they end.
-  Vector pivot(Progress& progress) {
+  // alternate with admitting the violators.
+  void pivot(Vector& minus_gradient, Progress& progress) {
     const Trail::Step &last = trail_.steps.back(), &before = trail_.steps.front();
-    Vector minus_gradient = whole_minus_gradient(), expected = minus_gradient;
+    Vector expected = minus_gradient;
     // The lasso's gradient is piecewise linear in l1. Without a slope, nothing enters at first.
     const double ratio = (kinks_.l1.sum() - last.strength) / (last.strength - before.strength);
     if (std::isfinite(ratio))
@@ -247,8 +252,9 @@ class Descent {
       if (n_free > (quadratic_.is_dense() && ridge_.isZero(0) ? kMostNewton : kLargeFace)) break;
       Vector sides = d_.cwiseSign();
       const double floor = slope_floor();
+      const Vector slopes = all_downhill(expected);
       for (Index j = 0; j < d_.size(); ++j) {
-        if (is_free(j) || !(downhill(j, expected[j]) > floor)) continue;
+        if (!(slopes[j] > floor) || is_free(j)) continue;
         face.push_back(j);
         if (sides[j] == 0) sides[j] = std::copysign(1.0, expected[j]);
       }
@@ -263,10 +269,12 @@ class Descent {
       put_columns(end, face, d_);
       expected = minus_gradient = whole_minus_gradient();
     }
-    return minus_gradient;
   }
 
-  Vector whole_minus_gradient() { return quadratic_.restart(d_) - ridge_.cwiseProduct(d_); }
+  Vector whole_minus_gradient() {
+    trail_.at_latest = quadratic_.restart(trail_.latest = d_);
+    return trail_.at_latest - ridge_.cwiseProduct(d_);
+  }
   double pull_at(Index place) const {
     return quadratic_.minus_gradient(place) - ridge_[working_[place]] * d_[working_[place]];
   }
@@ -278,63 +286,69 @@ class Descent {
 
   // The steepest slope downhill along a coordinate, for a unit column. Negative if both ways rise.
   double downhill(Index j, double minus_gradient) const {
-    const double half = kinks_.l1[j] / 2, up = minus_gradient - (d_[j] >= 0 ? half : -half),
+    const double half = half_l1_[j], up = minus_gradient - (d_[j] >= 0 ? half : -half),
                  down = -minus_gradient - (d_[j] <= 0 ? half : -half);
     return (d_[j] > lower_[j] ? std::max(up, down) : up) * units_[j];
+  }
+  // The same for every coordinate. Those at zero, which are most, go by vectors.
+  Vector all_downhill(const Vector& minus_gradient) const {
+    Vector slopes = (minus_gradient.cwiseAbs() - half_l1_).cwiseProduct(units_);
+    for (Index j = 0; j < d_.size(); ++j)
+      if (d_[j] != 0 || kinks_.is_positive) slopes[j] = downhill(j, minus_gradient[j]);
+    return slopes;
   }
   double violation(Index j, double minus_gradient) const {
     return std::max(downhill(j, minus_gradient), 0.0);
   }
 
   // The lesser of two: with the ridge as extra rows and the residual scaled to be feasible, and
-  // with the ridge's own conjugate.
-  Gap duality_gap(const Vector& minus_gradient) const {
-    Gap gap;
+  // with the ridge's own conjugate. Where neither applies, the squared violations stand in.
+  double duality_gap(const Vector& minus_gradient) const {
+    const auto violations = [&] { return all_downhill(minus_gradient).cwiseMax(0).squaredNorm(); };
     if (std::isnan(quadratic_.constant) ||
         !(lower_.array() == 0 || lower_.array() == -kInfinity).all())
-      return gap;
-    double by_ridge = 0;
+      return violations();
+    double by_ridge = 0, s = 1;
     for (Index j = 0; j < d_.size(); ++j) {
       const double half = kinks_.l1[j] / 2, ridge = ridge_[j],
                    of_data = minus_gradient[j] + ridge * d_[j];
       const auto size = [&](double value) { return lower_[j] == 0 ? value : std::abs(value); };
-      if (size(minus_gradient[j]) > half)
-        gap.dual_scale = std::min(gap.dual_scale, half / size(minus_gradient[j]));
+      if (size(minus_gradient[j]) > half) s = std::min(s, half / size(minus_gradient[j]));
       const double excess = std::max(size(of_data) - half, 0.0);
       by_ridge += kinks_.l1[j] * std::abs(d_[j]) + (ridge * d_[j] - 2 * of_data) * d_[j] +
                   (excess > 0 ? excess * excess / ridge : 0);
     }
-    const double squares = std::pow(residual_norm(minus_gradient), 2), s = gap.dual_scale;
-    gap.of_lasso = std::max(0.0, (1 - s) * (1 - s) * squares + kinks_.l1.dot(d_.cwiseAbs()) -
-                                     2 * s * d_.dot(minus_gradient));
-    if (s > 0 || by_ridge < kInfinity) gap.value = std::clamp(by_ridge, 0.0, gap.of_lasso);
-    return gap;
+    const double squares = std::pow(residual_norm(minus_gradient), 2),
+                 of_lasso =
+                     std::max(0.0, (1 - s) * (1 - s) * squares + kinks_.l1.dot(d_.cwiseAbs()) -
+                                       2 * s * d_.dot(minus_gradient));
+    return s > 0 || by_ridge < kInfinity ? std::clamp(by_ridge, 0.0, of_lasso) : violations();
   }
 
-  // The non-zero coefficients, and as many again of those nearest to entering that the gap does not
-  // prove to be zero. Returns whether every violator is in.
-  bool choose_working_set(const Vector& minus_gradient, const Vector& violations, const Gap& gap) {
-    const double radius = std::sqrt(gap.of_lasso);
+  // The non-zero coefficients, and up to as many again of those nearest to entering. Returns
+  // whether every violator is in.
+  bool choose_working_set(const Vector& slopes, Index n_violators) {
+    const Index room = std::max<Index>(kLeastWorkingSet, (d_.array() != 0).count()),
+                n_added = std::min(room, 2 * n_violators + (n_violators > 0 ? room / 8 : 0));
+    std::vector<std::pair<double, Index>> nearest;
+    double least = n_added > 0 ? -kInfinity : kInfinity;
+    const auto prune = [&] {
+      if (std::ssize(nearest) <= n_added) return;
+      std::nth_element(nearest.begin(), nearest.begin() + n_added, nearest.end(), std::greater());
+      least = nearest[n_added].first;
+      nearest.resize(n_added);
+    };
     working_.clear();
-    Indices candidates;
-    Vector nearness(d_.size());
     for (Index j = 0; j < d_.size(); ++j) {
-      const double size = lower_[j] == 0 ? minus_gradient[j] : std::abs(minus_gradient[j]),
-                   half = kinks_.l1[j] / 2;
-      nearness[j] = (size - half) * units_[j];
-      if (curvature_[j] == 0) continue;
-      if (d_[j] != 0)
+      if (d_[j] != 0 && curvature_[j] > 0) {
         working_.push_back(j);
-      else if (violations[j] > 0 || (half - gap.dual_scale * size) * units_[j] <= radius)
-        candidates.push_back(j);
+      } else if (slopes[j] > least && curvature_[j] > 0) {
+        nearest.emplace_back(slopes[j], j);
+        if (std::ssize(nearest) >= 4 * n_added) prune();
+      }
     }
-    const Index n_violators =
-        std::ranges::count_if(candidates, [&](Index j) { return violations[j] > 0; });
-    const Index room = std::max(kLeastWorkingSet, std::ssize(working_));
-    const Index n_added = std::min({std::ssize(candidates), room, 2 * n_violators + room / 8});
-    std::ranges::nth_element(candidates, candidates.begin() + n_added, {},
-                             [&](Index j) { return -nearness[j]; });
-    working_.insert(working_.end(), candidates.begin(), candidates.begin() + n_added);
+    prune();
+    for (const auto& entering : nearest) working_.push_back(entering.second);
     std::ranges::sort(working_);
     return n_violators <= n_added && n_violators <= 1 + room / 16;
   }
@@ -473,7 +487,7 @@ class Descent {
   const Vector& ridge_;
   Trail& trail_;
   FaceCholesky& factor_;
-  const Vector lower_, curvature_, norms_, units_;
+  const Vector lower_, curvature_, norms_, units_, half_l1_;
   Vector d_;         // the coefficients less their prior mean
   Indices working_;  // rising
   int n_newton_steps_ = 0;

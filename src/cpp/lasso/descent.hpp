@@ -24,9 +24,10 @@ struct Trail {
   };
 
   FaceCholesky factor;
-  Vector ridge;             // on the factor's diagonal
-  Vector at_zero;           // minus the gradient there
-  std::vector<Step> steps;  // the last two, as long as they converged
+  Vector ridge;              // on the factor's diagonal
+  Vector at_zero;            // minus the gradient there
+  Vector latest, at_latest;  // the last point of all, and minus the gradient there
+  std::vector<Step> steps;   // the last two, as long as they converged
 };
 
 // Improves `coef` from where it stands, with ridge (w - mean)^2 added for each coefficient. If it

@@ -23,8 +23,16 @@ constexpr Index kMostSparseGramFeatures = 500;
 // as long as 40 multiply-adds.
 constexpr double kPassesCost = 5 * 40;
 
+// With this share of the features active, the whole Gram matrix is cheaper after all.
+constexpr double kMostActiveShare = 0.4;
+
 // Scales beyond this number repay a factor of the whole Gram matrix, which bounds every face's.
 constexpr Index kFewScales = 8;
+
+bool allows_whole_gram(const Data& data) {
+  const double p = data.n_features();
+  return p <= data.n_samples() && fits_in_memory(6 * p * p);
+}
 
 // Of the Gram matrix with unit columns, less those that are constant.
 double whole_inverse_norm(Matrix gram) {
@@ -66,8 +74,8 @@ class Lasso {
  private:
   // Fits each scale, on the coefficients of `targets` flattened by rows. `loss` is that of scale 1.
   // It, `ridge` and the gaps are in units of `variance`. Only a prior that is not in `ridge` may
-  // make the quadratic depend on the scale.
-  void follow_path(const Indices& targets, double variance, const Vector& ridge, ExactLoss loss,
+  // make the quadratic depend on the scale. False if it outgrows `stopping_`.
+  bool follow_path(const Indices& targets, double variance, const Vector& ridge, ExactLoss loss,
                    FunctionRef<Quadratic&(double)> quadratic_at, double inverse_norm = kInfinity) {
     const Index m = std::ssize(targets);
     const auto flat = [&](const Matrix& by_target) {
@@ -75,7 +83,6 @@ class Lasso {
     };
     const Vector mean = flat(prior_mean_),
                  l1 = variance * arguments_.l1.replicate(m, 1).reshaped<Eigen::ColMajor>();
-    const Stopping& stopping = arguments_.stopping;
     const double shift = loss.shift;
     loss.shift *= arguments_.scales.minCoeff();
     const Magnitudes magnitudes{loss.target_norm(), loss.cancellation(),
@@ -93,10 +100,11 @@ class Lasso {
         trail = {};
       }
       Progress progress =
-          descend(*quadratic, scale * ridge, kinks, magnitudes, stopping, trail, coef);
+          descend(*quadratic, scale * ridge, kinks, magnitudes, stopping_, trail, coef);
+      if (progress.is_outgrown) return false;
       path_.solution.methods |= kCoordinateDescent;
-      if (!progress.is_converged && progress.sweeps < stopping.max_sweeps && coef.allFinite()) {
-        finish_by_active_set(loss, kinks, stopping.max_sweeps, coef, progress);
+      if (!progress.is_converged && progress.sweeps < stopping_.max_sweeps && coef.allFinite()) {
+        finish_by_active_set(loss, kinks, stopping_.max_sweeps, coef, progress);
         path_.solution.methods |= kRefinement;
       }
       if (!progress.is_converged) path_.solution.methods |= kUnconverged;
@@ -108,6 +116,7 @@ class Lasso {
         path_.gaps[column] = progress.gap / variance;
       }
     }
+    return true;
   }
 
   // Makes a rounded prior annul exactly what it and these rows of X both nearly annul.
@@ -141,17 +150,21 @@ class Lasso {
     }
   }
 
-  void solve_on_residuals(const DataRows& rows, const Indices& targets, const Vector& precisions) {
+  // False if too many coefficients turn out to be active.
+  bool solve_on_residuals(const DataRows& rows, const Indices& targets, const Vector& precisions) {
     const auto quadratic = quadratic_on_residuals(rows, model_.fit_intercept);
-    if (!quadratic) return;
+    if (!quadratic) return true;
     Summary summary(rows, quadratic->moments());
     for (Index c = 0; c < std::ssize(targets); ++c) {
       const Index t = targets[c];
       quadratic->set_target(c, model_.prior_mean.size() ? Vector(prior_mean_.col(t)) : Vector());
-      follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
-                  separate_loss(summary, c, t), [&](double) -> Quadratic& { return *quadratic; });
+      if (!follow_path({t}, variances_[t], model_.rotation.shifts[t] * precisions,
+                       separate_loss(summary, c, t),
+                       [&](double) -> Quadratic& { return *quadratic; }))
+        return false;
     }
     set_intercepts(summary.moments(), targets);
+    return true;
   }
 
   void solve_separable(const DataRows& rows, const Indices& targets) {
@@ -161,8 +174,13 @@ class Lasso {
     for (Index s = 0; s < n_fits_; ++s)
       put_columns(take_columns(prior_mean_, targets), targets,
                   path_.solution.coef.middleCols(s * k_, k_));
-    if (prior.is_diagonal() && !known_ && !prefers_whole_gram(data_, n_fits_ * rows.n_targets))
-      return solve_on_residuals(rows, targets, precisions);
+    if (prior.is_diagonal() && !known_ && !prefers_whole_gram(data_, n_fits_ * rows.n_targets)) {
+      stopping_ = arguments_.stopping;
+      if (!sparse_of(data_.x) && allows_whole_gram(data_))
+        stopping_.most_active = kMostActiveShare * p_;
+      if (solve_on_residuals(rows, targets, precisions)) return;
+    }
+    stopping_ = arguments_.stopping;
     Summary summary(rows, known_ ? *known_ : summarise(rows, model_.fit_intercept));
     const Moments& moments = summary.moments();
     if (moments.n_samples == 0) return;
@@ -240,6 +258,7 @@ class Lasso {
   const Moments* const known_;
   Model model_;
   const LassoArguments& arguments_;
+  Stopping stopping_ = arguments_.stopping;
   const Index p_, k_, n_fits_;
   const Matrix prior_mean_, one_ = Matrix::Ones(1, 1);
   const Vector variances_;
@@ -250,9 +269,8 @@ class Lasso {
 
 bool prefers_whole_gram(const Data& data, Index n_fits) {
   const double p = data.n_features();
-  if (p > data.n_samples()) return false;
-  if (sparse_of(data.x)) return p <= kMostSparseGramFeatures;
-  return p / 2 <= kPassesCost * n_fits && fits_in_memory(6 * p * p);
+  return (sparse_of(data.x) ? p <= kMostSparseGramFeatures : p / 2 <= kPassesCost * n_fits) &&
+         allows_whole_gram(data);
 }
 
 LassoPath solve_lasso(const Data& data, const Model& model, const LassoArguments& arguments,

@@ -132,8 +132,9 @@ class OnDense final : public ResidualQuadratic {
     require_memory(3.0 * m * m, "the Gram matrix of the active coefficients", "use a larger l1");
     std::ranges::stable_partition(chosen, [&](Index j) { return place_in_gram_[j] >= 0; });
     Matrix gram = zeros(m, m);
-    gram.topLeftCorner(kept, kept) =
-        take_block(gram_, places_in_gram({chosen.begin(), chosen.begin() + kept}), 0);
+    const Indices places = places_in_gram(chosen);
+    for (Index a = 0; a < kept; ++a)
+      for (Index b = a; b < kept; ++b) gram(a, b) = gram_(places[a], places[b]);
     const ListedColumns listed(columns_, chosen, y_.size());
     const ArrayView fresh = ArrayView(listed).middle_rows(kept, added);
     add_product(1, ArrayView(listed).middle_rows(0, kept), fresh.transposed(),

@@ -12,7 +12,8 @@ class OnSparse final : public ResidualQuadratic {
   OnSparse(const DataRows& rows, bool centre)
       : summary(rows, centre),
         columns_(summary.x().by_columns()),
-        targets_(summary.centred_targets()) {
+        targets_(summary.centred_targets()),
+        is_weighted_((summary.weights.array() != 1).any()) {
     diagonal = (summary.squares - total() * summary.offset.cwiseAbs2()).cwiseMax(0);
   }
 
@@ -85,14 +86,20 @@ class OnSparse final : public ResidualQuadratic {
   }
 
   void move_column(Index j, double step) {
-    for (Index e = columns_.starts[j]; e < columns_.starts[j + 1]; ++e)
-      residuals_[columns_.indices[e]] -=
-          step * columns_.values[e] * summary.weights[columns_.indices[e]];
+    const std::int32_t* const rows = columns_.indices;
+    const double *const values = columns_.values, *const weights = summary.weights.data();
+    double* const residuals = residuals_.data();
+    const Index begin = columns_.starts[j], end = columns_.starts[j + 1];
+    if (is_weighted_)
+      for (Index e = begin; e < end; ++e) residuals[rows[e]] -= step * values[e] * weights[rows[e]];
+    else
+      for (Index e = begin; e < end; ++e) residuals[rows[e]] -= step * values[e];
     residual_sum_ -= step * total() * summary.offset[j];
   }
 
   const Compressed& columns_;
   Matrix targets_;
+  const bool is_weighted_;
   Vector y_, residuals_;
   double residual_sum_ = 0;
   Indices working_;

@@ -14,12 +14,15 @@ struct Kinks {
 struct Stopping {
   double tolerance;  // on the relative error of each coefficient
   Index max_sweeps;
+  // Descent gives up once it expects more coefficients than this to be active.
+  Index most_active = std::numeric_limits<Index>::max();
 };
 
 struct Progress {
   Index sweeps = 0;
   double gap = 0;  // bounds how far the objective is above its minimum
   bool is_converged = false;
+  bool is_outgrown = false;  // whether it gave up for `most_active`
   // Whether the prior is too faint to tell apart columns that the rank rule counts as dependent.
   bool is_rank_deficient = false;
 };
