@@ -317,7 +317,7 @@ def test_an_exact_fit_that_cannot_fit_is_refused(estimator):
         KernelRidge(),
         KernelRidge(kernel="rbf", fit_intercept=True),
         KernelRidge(kernel="precomputed"),
-        KernelRidgeCV(alphas=[0.5]),
+        KernelRidgeCV(cv=3, alpha_per_target=True),
     ]
 )
 def test_estimator_checks(estimator, check):

@@ -3,10 +3,11 @@
 import copy
 import os
 import threading
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import kernel_ridge
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 from sklearn.utils import check_random_state
@@ -23,6 +24,7 @@ from .._input import (
     is_single,
     read_alphas,
     read_design,
+    read_problem,
 )
 from .._records import Solution
 from ._base import Estimator, PairedScore
@@ -33,6 +35,7 @@ from ._rules import (
     COUNT,
     FINITE,
     FLAG,
+    FOLDS,
     NON_NEGATIVE,
     NONE,
     POSITIVE,
@@ -41,6 +44,8 @@ from ._rules import (
     instance_of,
     one_of,
 )
+from ._scorers import Metadata
+from ._search import REGRESSION_SCORING, Searching, Trial, best_places, read_positive_alphas
 
 _KERNEL_RULES = {
     "coef0": FINITE,
@@ -48,6 +53,7 @@ _KERNEL_RULES = {
     "fit_intercept": FLAG,
     "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed") | CALLABLE,
     "kernel_params": instance_of(dict, "dict") | NONE,
+    "penalty": one_of("function", "coefficients"),
 }
 
 
@@ -81,7 +87,7 @@ class _Derived:
         return known[2]
 
 
-class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
+class _KernelRegressor(PairedScore, Estimator):
     _sparse_formats = ("csr", "csc")
     # The fields of a `KernelProblem`, or with `n_centers` of a `CentresSummary`.
     _training: dict[str, Any]
@@ -99,7 +105,7 @@ class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator)
         parameters, y, alpha, own = copy.deepcopy(
             (parameters, y, alpha, cast(ModelArguments, arguments))
         )
-        return KernelProblem(self.kernel, parameters, x, y, alpha, own, True)
+        return KernelProblem(self.kernel, parameters, x, y, alpha, own, self.penalty == "function")
 
     def _fit_problem(
         self, problem: KernelProblem, solution: Solution | None = None, hides_part: bool = False
@@ -162,12 +168,11 @@ class _KernelRegressor(PairedScore, MultiOutputMixin, RegressorMixin, Estimator)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
 
-class KernelRidge(_KernelRegressor):
+class KernelRidge(_KernelRegressor, kernel_ridge.KernelRidge):  # type: ignore[misc]
     """Minimise `Σ mᵢ (yᵢ − f(xᵢ))² + alpha · penalty(a)` for `f(x) = Σ aⱼ k(x, xⱼ) + b`.
 
     Parameters
@@ -208,7 +213,6 @@ class KernelRidge(_KernelRegressor):
         "bandwidth": POSITIVE | NONE,
         "gamma": NON_NEGATIVE | NONE,
         "n_centers": COUNT | NONE,
-        "penalty": one_of("function", "coefficients"),
         "random_state": RANDOM_STATE,
         **_KERNEL_RULES,
     }
@@ -230,12 +234,14 @@ class KernelRidge(_KernelRegressor):
         n_centers: int | None = None,
         random_state: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
+        super().__init__(
+            alpha,
+            kernel=kernel,
+            gamma=gamma,
+            degree=degree,
+            coef0=coef0,
+            kernel_params=kernel_params,
+        )
         self.penalty = penalty
         self.bandwidth = bandwidth
         self.fit_intercept = fit_intercept
@@ -276,7 +282,7 @@ class KernelRidge(_KernelRegressor):
             alpha.reshape(()) if alpha.size == 1 else alpha,
             noise_precision=self.noise_precision,
             prior_target_precision=self.prior_target_precision,
-        )._replace(penalises_function=self.penalty == "function")
+        )
         hides_part = False
         if self.n_centers is not None:
             problem = problem._replace(centres=self._pick_centres(len(targets), weights))
@@ -285,10 +291,18 @@ class KernelRidge(_KernelRegressor):
         self._fit_problem(problem, hides_part=hides_part)
 
 
-class KernelRidgeCV(_KernelRegressor):
-    """`KernelRidge` with the function penalty, at the alpha and gamma of least leave-one-out error.
+class _Choice(NamedTuple):
+    """The best alpha for one gamma: a position and a score for each target, or one for all."""
 
-    The errors equal those of explicit refits, from one decomposition for each gamma.
+    problem: KernelProblem
+    gamma: float | None
+    places: Any
+    scores: Any
+    solution: Solution | None
+
+
+class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searching):  # type: ignore[misc]
+    """`KernelRidge` at the best alpha and gamma. The held-out errors equal those of refits.
 
     Parameters
     ----------
@@ -296,22 +310,35 @@ class KernelRidgeCV(_KernelRegressor):
         All positive.
     gammas : (n_gammas,)
         Only the kernel's default, if None.
-    kernel, degree, coef0, kernel_params, fit_intercept
+    cv : None, int, splitter or iterable of (train, test)
+        None is leave-one-out. Under the coefficient penalty, that keeps the held-out row as a
+        centre, as a zero weight does.
+    scoring : str, callable or None
+        As for `RidgeCV`. By default it is the weighted squared error, pooled over any folds.
+    alpha_per_target : bool
+        Whether each target chooses its own alpha. They share the gamma of best mean score.
+    kernel, degree, coef0, kernel_params, penalty, fit_intercept
         As for `KernelRidge`, but the kernel is "rbf" by default.
 
     Attributes
     ----------
-    alpha_, gamma_ : float
-        The first of the best pairs.
+    alpha_, best_score_ : float, or (n_targets,) with `alpha_per_target`
+    gamma_ : float
+        With `alpha_`, the first of the best pairs.
     cv_errors_ : (n_gammas, n_alphas)
-        Σ m e² / Σ m, averaged over the targets. Infinite where alpha is lost in rounding.
-    best_score_ : float
-        Minus the least of them.
+        Minus the score, averaged over the targets: by default Σ m e² / Σ m. Infinite where alpha
+        is lost in rounding.
     dual_coef_, X_fit_, intercept_, solver_
         As for `KernelRidge`.
     """
 
-    _rules: ClassVar[dict[str, Rule]] = _KERNEL_RULES
+    _rules: ClassVar[dict[str, Rule]] = _KERNEL_RULES | {
+        "alpha_per_target": FLAG,
+        "cv": FOLDS,
+        "scoring": REGRESSION_SCORING,
+    }
+    # For the pickles of release 0.1, which lack these.
+    cv, scoring, alpha_per_target, penalty = None, None, False, "function"
 
     def __init__(
         self,
@@ -322,7 +349,11 @@ class KernelRidgeCV(_KernelRegressor):
         degree: float = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
+        penalty: str = "function",
         fit_intercept: bool = False,
+        cv: Any = None,
+        scoring: Any = None,
+        alpha_per_target: bool = False,
     ) -> None:
         self.alphas = alphas
         self.gammas = gammas
@@ -330,33 +361,61 @@ class KernelRidgeCV(_KernelRegressor):
         self.degree = degree
         self.coef0 = coef0
         self.kernel_params = kernel_params
+        self.penalty = penalty
         self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.scoring = scoring
+        self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Choose alpha and gamma, and fit all the rows with them."""
-        self._with_rows(self._fit, X, y, sample_weight)
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+    ) -> Self:
+        """Choose and fit. With metadata routing, `params` go to the splitter and scorer."""
+        self._with_rows(lambda *rows: self._fit(*rows, params), X, y, sample_weight)
         return self
 
-    def _fit(self, x: Any, targets: Array, weights: Array | None) -> None:
-        alphas = read_alphas(np.atleast_1d(self.alphas))
-        if not (alphas > 0).all():
-            raise ValueError(f"alphas holds {alphas[(alphas > 0).argmin()]}; it must be positive")
+    def _fit(self, x: Any, y: Array, weights: Array | None, params: Metadata) -> None:
+        alphas = read_positive_alphas(self.alphas)
         gammas = (
             [None]
             if self.gammas is None
             else read_alphas(np.atleast_1d(self.gammas), "gammas").tolist()
         )
-        if len(targets) == 1:
-            raise ValueError("leaving one row out needs two, but X has 1 sample")
-        problems = [self._problem(x, targets, weights, gamma, 1.0) for gamma in gammas]
-        errors, solutions = zip(*(problem.search(alphas) for problem in problems), strict=True)
-        squares = np.array(errors)
-        if not np.isfinite(squares).any():
+        data = read_problem(x, y.reshape(len(y), -1), 1.0, {"sample_weight": weights})[0]
+        trial = self._trial(x, y, data, weights, params, self.alpha_per_target)
+        errors, best = [], None
+        for gamma in gammas:
+            problem = self._problem(x, y, weights, gamma, 1.0)
+            scores, best = self._try_gamma(problem, gamma, alphas, trial, best)
+            errors.append(-scores.reshape(len(alphas), -1).mean(axis=1))
+        if best is None:
             raise ValueError(
                 "every alpha is lost in the kernel's rounding; scale and centre X, or raise alphas"
             )
-        row, column = np.unravel_index(squares.argmin(), squares.shape)
-        self._fit_problem(problems[row]._replace(alpha=float(alphas[column])), solutions[row])
-        self.cv_errors_ = squares / (len(targets) if weights is None else weights.sum(dtype=float))
-        self.alpha_, self.gamma_ = float(alphas[column]), gammas[row]
-        self.best_score_ = -self.cv_errors_.min()
+        chosen = alphas[best.places] if trial.per_target else float(alphas[best.places])
+        self._fit_problem(best.problem._replace(alpha=copy.copy(chosen)), best.solution)
+        self.alpha_, self.gamma_, self.best_score_ = chosen, best.gamma, best.scores
+        self.cv_errors_ = np.array(errors)
+
+    def _try_gamma(
+        self,
+        problem: KernelProblem,
+        gamma: float | None,
+        alphas: Floats,
+        trial: Trial,
+        best: _Choice | None,
+    ) -> tuple[Floats, _Choice | None]:
+        """Its scores, and the best choice so far. The search's factor is freed on return."""
+        search = problem.search(alphas, trial.splits)
+        scores = self._scores(search, alphas, trial)[0]
+        is_lost = search.is_lost() > 0 if problem.is_exact else np.zeros(len(alphas), bool)
+        scores[is_lost] = -np.inf
+        if is_lost.all():
+            return scores, best
+        usable = np.flatnonzero(~is_lost)
+        places, k = usable[best_places(scores[usable])], trial.data.y.shape[1]
+        own = scores[places, np.arange(k)] if trial.per_target else scores[places]
+        if best is not None and best_places(np.array([best.scores.mean(), own.mean()])) == 0:
+            return scores, best
+        fit = search.fit(np.resize(places, k), trial.y.ndim == 1) if problem.is_exact else None
+        return scores, _Choice(problem, gamma, places, own, fit)

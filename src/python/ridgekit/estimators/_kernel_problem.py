@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from .. import _native
+from .._cross_validation import Splits
 from .._input import Array, Floats, Lazy, ModelArguments, Rows, as_array, is_sparse, read_problem
 from .._kernels import KINDS, KernelFunction
 from .._records import PosteriorState, Solution
@@ -195,10 +196,14 @@ class KernelProblem(NamedTuple):
         kept = CentresSummary(self.metric, self.parameters, self.centres, errors, prior)
         return fit["solution"], kept
 
-    def search(self, alphas: Floats) -> tuple[Floats, Solution | None]:
-        """Each alpha's weighted squared leave-one-out errors, and the exact fit at the best."""
-        found = _native.core.search_kernel(*self._for_core(), alphas)
-        return found["squares"], found["solution"]
+    def search(self, alphas: Floats, splits: Splits) -> Any:
+        """The core's search over alpha, with every training row as a centre."""
+        core, (data, model) = _native.core, self._for_core()
+        if splits and isinstance(data.x, Lazy):  # each fold would compute it again
+            data = data._replace(x=core.fill_kernel(data.x, True))
+        if self.penalises_function:
+            return core.KernelFolds(data, bool(self.arguments["fit_intercept"]), alphas, splits)
+        return (core.search_centres if splits else core.Search)(data, model, alphas, splits)
 
     def deviations(self, centre_rows: Any) -> Deviations:
         """With every row as a centre. The result holds an n × n factor."""
