@@ -75,7 +75,10 @@ RANDOM_STATE = rule(
         or isinstance(v, np.random.RandomState)
     ),
 )
-VERBOSE = rule("an int in the range [0, inf)", lambda v: isinstance(v, _INTEGRAL) and v >= 0) | FLAG
+VERBOSE = Rule(
+    lambda v: FLAG.accepts(v) or (isinstance(v, _INTEGRAL) and v >= 0),
+    ("an int in the range [0, inf)", "an instance of 'bool'", "an instance of 'numpy.bool'"),
+)
 FOLDS = rule(
     "an int in the range [2, inf), an object implementing 'split' and 'get_n_splits', an "
     "iterable or None",
