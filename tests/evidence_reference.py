@@ -47,3 +47,43 @@ def evidence(X, Y, matrices, alphas, sample_weight=None, fit_intercept=False, pr
     dof = np.array([np.sum(inverse * change) for change in changes])
     demand = np.array([np.sum(G * (Y.T @ inverse @ change @ inverse @ Y)) for change in changes])
     return Evidence((k * of_rows + n * np.linalg.slogdet(G)[1]) / 2, (k * dof - demand) / 2, G, dof)
+
+
+class Pooled(NamedTuple):
+    value: float
+    slope: np.ndarray  # in the covariance between groups
+    noise_slope: float  # in the logarithm of the noise
+    mean: np.ndarray
+    mean_std: np.ndarray
+    coef: np.ndarray
+    coef_std: np.ndarray
+
+
+def pooled(X, y, groups, varying, between, noise, weights):
+    """The mixed model at a given covariance and noise. X has a column for any intercept."""
+    members = groups[:, None] == np.unique(groups)
+    Z, placed = X[:, varying], np.eye(X.shape[1])[:, varying]
+    inverse = np.linalg.inv((members @ members.T) * (Z @ between @ Z.T) + np.diag(noise / weights))
+    of_mean = np.linalg.inv(X.T @ inverse @ X)
+    P = inverse - inverse @ X @ of_mean @ X.T @ inverse
+    mean, spread = of_mean @ X.T @ inverse @ y, np.outer(P @ y, P @ y) - P
+    value = np.linalg.slogdet(inverse)[1] + np.linalg.slogdet(of_mean)[1] - y @ P @ y
+    # Henderson's equations, with each group's effects in units of a root of their covariance.
+    values, vectors = np.linalg.eigh(between)
+    root, units = vectors * np.sqrt(values.clip(0)), np.eye(members.shape[1])
+    design = np.hstack([X, *(own[:, None] * Z @ root for own in members.T)])
+    prior = np.diag(np.arange(design.shape[1]) >= X.shape[1])
+    joint = np.linalg.inv(design.T * (weights / noise) @ design + prior)
+    picks = np.array([np.hstack([np.eye(len(mean)), np.kron(own, placed @ root)]) for own in units])
+    coef = picks @ (joint @ (design.T @ (weights / noise * y)))
+    variances = picks @ joint @ picks.swapaxes(1, 2)
+    slope = sum(Z[own].T @ spread[np.ix_(own, own)] @ Z[own] for own in members.T) / 2
+    return Pooled(
+        (value - (len(y) - len(mean)) * np.log(2 * np.pi)) / 2,
+        slope,
+        np.diag(spread) @ (noise / weights) / 2,
+        mean,
+        np.sqrt(np.diag(of_mean)),
+        coef,
+        np.sqrt(np.diagonal(variances, 0, 1, 2)),
+    )

@@ -20,10 +20,16 @@ constexpr int kMostPoolSteps = 200, kMostPoolHalvings = 30;
 // Newton's step from this close, in twice the log likelihood, leaves only rounding.
 constexpr double kLastGain = 1e-9;
 
+// Added to the curvature of a relative change, so that rounding cannot move a variance of which the
+// data say nothing.
+constexpr double kDamping = 1e-7;
+
 // Fixed-point steps go on while they would grow a variance by this factor. They shrink one only at
 // first, and by no more than the second: Newton's method finds a zero faster.
 constexpr double kFarFactor = 3, kMostShrinking = 1e3;
 constexpr int kShrinkingLeaps = 2;
+// They stop with fewer residual degrees of freedom, where the noise is on its way to zero.
+constexpr double kLeastLeapDof = 1e-3;
 
 // On whitened columns, a scale below the first moves no fitted value noticeably, and at the second
 // the noise is the rounding of the groups' differences.
@@ -34,6 +40,12 @@ Matrix symmetric_power(const Matrix& matrix, double power, double least) {
   const auto [values, vectors] = Tridiagonal(matrix).eigensystem();
   const Vector powers = values.cwiseMax(least).array().pow(power);
   return product(Matrix(vectors * powers.asDiagonal()), vectors.transpose());
+}
+
+BadInput no_noise_within_groups() {
+  return BadInput(
+      "X fits y exactly within each group, so the noise cannot be learnt; let fewer columns vary, "
+      "or use solve_groups");
 }
 
 void require_poolable(const Data& data, const PooledRows& rows, Index n_free, bool fit_intercept) {
@@ -53,7 +65,14 @@ void require_poolable(const Data& data, const PooledRows& rows, Index n_free, bo
     return scaled_inverse_norm(rows.total.topLeftCorner(size, size), norms.head(size), singular) <
            singular;
   };
-  if (is_regular(rows.width())) return;
+  if (is_regular(rows.width())) {
+    const Index y = rows.width() - 1;
+    Index n_within = rows.n_varying - y;
+    for (const Index count : rows.counts) n_within += std::max<Index>(count - rows.n_varying, 0);
+    if (n_within > 0 && singular * std::pow(rows.within(y, y) / norms[y], 2) <= 1)
+      throw no_noise_within_groups();
+    return;
+  }
   for (Index j = fit_intercept; j + 1 < rows.width(); ++j)
     if (!is_regular(j + 1))
       throw BadInput("column " + std::to_string(rows.features[j - fit_intercept]) +
@@ -79,7 +98,7 @@ class Pooler {
     for (int n_leaps = 0; n_leaps < kMostPoolSteps && leap(n_leaps < kShrinkingLeaps);) ++n_leaps;
     take_out_mean();
     for (int n_steps = 0; n_steps < kMostPoolSteps; ++n_steps) {
-      const NewtonStep newton(here_.gradient, here_.hessian);
+      const NewtonStep newton(here_.gradient, damped_hessian());
       if (here_.gradient.dot(newton.step) > kLastGain + rounding()) {
         if (!backtrack(newton.step, -rounding())) return false;
       } else if (newton.escape.size() == 0 || !backtrack(newton.escape, kLastGain + rounding())) {
@@ -115,14 +134,28 @@ class Pooler {
     move_to(here_.spread, -kInfinity);
   }
 
-  double rounding() const { return 64 * kEpsilon * (std::abs(here_.value) + n_free_); }
+  // Of the value. Each group adds that of its largest scale.
+  double rounding() const {
+    const double of_groups = std::sqrt(rows_.order.size()) * here_.spread.scales[0];
+    return 16 * kEpsilon * (4 * (std::abs(here_.value) + n_free_) + of_groups);
+  }
+
+  double groups_dof() const {
+    return here_.spread.scales.cwiseAbs2().dot(here_.expected.diagonal());
+  }
+
+  Matrix damped_hessian() const {
+    Matrix hessian = here_.hessian;
+    for (Index i = 0, e = 0; i < q_; e += ++i)
+      hessian.diagonal().segment(e, i + 1).array() -=
+          kDamping / (std::pow(here_.spread.scales[i], 2) + rows_.order.size());
+    return hessian;
+  }
 
   bool move_to(Spread spread, double least_gain) {
     PoolPoint next(rows_, std::move(spread), n_free_);
     if (!(next.value > here_.value + least_gain)) return false;
-    if (next.spread.scales[0] > kEndlessScale)
-      throw BadInput(
-          "X fits y exactly within each group, so there is nothing to pool; use solve_groups");
+    if (next.spread.scales[0] > kEndlessScale) throw no_noise_within_groups();
     here_ = std::move(next);
     here_.differentiate(rows_, n_free_);
     return true;
@@ -142,6 +175,7 @@ class Pooler {
 
   // MacKay's fixed-point step, for a matrix.
   bool leap(bool may_shrink) {
+    if (n_free_ - groups_dof() < kLeastLeapDof) return false;
     const auto scales = here_.spread.scales.asDiagonal();
     const Matrix whitener = symmetric_power(scales * here_.expected * scales, -0.5, kLastGain);
     const Matrix growth =
@@ -211,7 +245,7 @@ PooledGroups Pooler::results(bool fit_intercept, double log_weights, bool is_con
   pooled.noise_covariance = pooled.noise_variance.setConstant(deviation * deviation);
   // The errors are those of a known covariance, and at the peak the chi-square is its expectation.
   pooled.noise_is_given = true;
-  pooled.effective_dof[0] = y_ + spread.scales.cwiseAbs2().dot(here_.expected.diagonal());
+  pooled.effective_dof[0] = y_ + groups_dof();
   pooled.rss[0] = pooled.residual_dof[0] = n_free_ + y_ - pooled.effective_dof[0];
   const double log_units = log_gram_determinant(basis_.topLeftCorner(y_, y_)) +
                            n_free_ * std::log(std::pow(basis_(y_, y_), 2));

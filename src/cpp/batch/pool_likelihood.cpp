@@ -1,12 +1,14 @@
 #include "batch/pool_likelihood.hpp"
 
-#include "linalg/cholesky.hpp"
+#include <array>
+
 #include "linalg/jacobi.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "summary/moments.hpp"
 
 namespace ridgekit {
 namespace {
@@ -23,34 +25,46 @@ Strip strip_sum(Index begin, Index end, const Term& term) {
   return sum;
 }
 
-// The Cholesky factor of I + A, with the inverses of its diagonal entries in their place.
-template <class Entry>
-void factorise_strips(Index size, const Entry& entry_of_a, Strips& lower) {
-  for (Index i = 0; i < size; ++i) {
-    for (Index j = 0; j <= i; ++j) {
-      const Strip left =
-          entry_of_a(i, j) - strip_sum(0, j, [&](Index c) { return lower(i, c) * lower(j, c); });
-      if (j < i)
-        lower(i, j) = left * lower(j, j);
-      else
-        lower(i, i) = (1 + left.max(0.0)).sqrt().inverse();
+// For each group, reflects `count` rows into a square triangle, by Householder's method. The rows
+// are overwritten. Cholesky's would square the ratio of the spread's scales, which may be large.
+void absorb_strips(Strips& rows, Index count, Index width, Strips& triangle) {
+  for (Index j = 0; j < width; ++j) {
+    const Strip squares = strip_sum(0, count, [&](Index i) { return rows(i, j).square(); });
+    // The diagonal is not negative, and stays so: each row of the triangle changes its sign.
+    const Strip norm = (triangle(j, j).square() + squares + kFaintSquare).sqrt();
+    const Strip head = triangle(j, j) + norm, factor = (norm * head).inverse();
+    triangle(j, j) = norm;
+    for (Index c = j + 1; c < width; ++c) {
+      const Strip along = factor * (head * triangle(j, c) + strip_sum(0, count, [&](Index i) {
+                                      return rows(i, j) * rows(i, c);
+                                    }));
+      triangle(j, c) = along * head - triangle(j, c);
+      for (Index i = 0; i < count; ++i) rows(i, c) -= along * rows(i, j);
     }
   }
 }
 
-void solve_strips(const Strips& lower, Index size, Index column, Strips& values) {
+// The triangle of I + rows' rows, with the inverses of its diagonal entries in their place.
+void factorise_strips(Strips& rows, Index size, Strips& triangle) {
   for (Index i = 0; i < size; ++i)
-    values(i, column) = lower(i, i) * (values(i, column) - strip_sum(0, i, [&](Index c) {
-                                         return lower(i, c) * values(c, column);
-                                       }));
+    for (Index j = i; j < size; ++j) triangle(i, j).setConstant(i == j);
+  absorb_strips(rows, size, size, triangle);
+  for (Index i = 0; i < size; ++i) triangle(i, i) = triangle(i, i).inverse();
 }
 
-// Sums over the groups, of which `add` adds one strip's after whitening it.
-template <size_t Count>
-std::array<Matrix, Count> sum_over_strips(
-    const PooledRows& rows, const Spread& spread, const std::array<Matrix, Count>& zero,
-    FunctionRef<void(GroupTerms&, double, std::array<Matrix, Count>&)> add) {
-  std::vector parts(threads_for_strips(rows), zero);
+// With that triangle's transpose, for one column.
+void solve_strips(const Strips& triangle, Index size, Index column, Strips& values) {
+  for (Index i = 0; i < size; ++i)
+    values(i, column) = triangle(i, i) * (values(i, column) - strip_sum(0, i, [&](Index c) {
+                                            return triangle(c, i) * values(c, column);
+                                          }));
+}
+
+// Each thread's sums, to which `add` adds one strip's after it has been whitened.
+template <class Sums, class Add>
+std::vector<Sums> sum_over_strips(const PooledRows& rows, const Spread& spread, const Sums& zero,
+                                  const Add& add) {
+  std::vector<Sums> parts(threads_for_strips(rows), zero);
   parallel_ranges(std::ssize(rows.heads), 1, std::ssize(parts),
                   [&](Index part, Index begin, Index end) {
                     GroupTerms terms(rows, spread);
@@ -59,9 +73,7 @@ std::array<Matrix, Count> sum_over_strips(
                       add(terms, terms.whiten(rows.heads[s]), parts[part]);
                     }
                   });
-  for (size_t part = 1; part < parts.size(); ++part)
-    for (size_t i = 0; i < Count; ++i) parts[0][i] += parts[part][i];
-  return std::move(parts[0]);
+  return parts;
 }
 
 }  // namespace
@@ -89,30 +101,26 @@ GroupTerms::GroupTerms(const PooledRows& rows, const Spread& spread)
       spread_(spread),
       q_(rows.n_varying),
       width_(rows.width()),
-      scaled_(precision),
-      whitened_varying_(precision),
-      lower_(precision) {}
+      varying_(precision),
+      work_(precision),
+      triangle_(precision) {}
 
 double GroupTerms::whiten(const Strips& head) {
   for (Index i = 0; i < q_; ++i) {
     for (Index a = 0; a < q_; ++a) {
-      whitened_varying_(i, a) =
-          strip_sum(i, q_, [&](Index c) { return spread_.axes(a, c) * head(i, c); });
-      scaled_(i, a) = spread_.scales[a] * whitened_varying_(i, a);
+      varying_(i, a) = strip_sum(i, q_, [&](Index c) { return spread_.axes(a, c) * head(i, c); });
+      work_(a, i) = spread_.scales[a] * varying_(i, a);
     }
   }
-  const auto covariance = [&](Index i, Index j) {
-    return strip_sum(0, q_, [&](Index a) { return scaled_(i, a) * scaled_(j, a); });
-  };
-  factorise_strips(q_, covariance, lower_);
+  factorise_strips(work_, q_, triangle_);
   whitened = head;
-  for (Index j = 0; j < width_; ++j) solve_strips(lower_, q_, j, whitened);
-  return -2 * strip_sum(0, q_, [&](Index i) { return lower_(i, i).log(); }).sum();
+  for (Index j = 0; j < width_; ++j) solve_strips(triangle_, q_, j, whitened);
+  return -2 * strip_sum(0, q_, [&](Index i) { return triangle_(i, i).log(); }).sum();
 }
 
 void GroupTerms::find_scores(const Matrix& by) {
-  const Strips& z = whitened_varying_;
-  for (Index a = 0; a < q_; ++a) solve_strips(lower_, q_, a, whitened_varying_);
+  Strips& z = work_ = varying_;
+  for (Index a = 0; a < q_; ++a) solve_strips(triangle_, q_, a, z);
   for (Index a = 0; a < q_; ++a) {
     for (Index b = 0; b <= a; ++b)
       precision(b, a) = precision(a, b) =
@@ -125,14 +133,13 @@ void GroupTerms::find_scores(const Matrix& by) {
 }
 
 Strips GroupTerms::effect_variances(const Matrix& loadings) const {
-  const auto information = [&](Index a, Index b) {
-    return strip_sum(0, q_, [&](Index i) { return scaled_(i, a) * scaled_(i, b); });
-  };
-  Strips lower(q_, q_), solved(q_, 1), variances(loadings.rows(), 1);
-  factorise_strips(q_, information, lower);
+  Strips scaled(q_, q_), information(q_, q_), solved(q_, 1), variances(loadings.rows(), 1);
+  for (Index i = 0; i < q_; ++i)
+    for (Index a = 0; a < q_; ++a) scaled(i, a) = spread_.scales[a] * varying_(i, a);
+  factorise_strips(scaled, q_, information);
   for (Index row = 0; row < loadings.rows(); ++row) {
     for (Index a = 0; a < q_; ++a) solved(a, 0).setConstant(loadings(row, a));
-    solve_strips(lower, q_, 0, solved);
+    solve_strips(information, q_, 0, solved);
     variances(row, 0) = strip_sum(0, q_, [&](Index a) { return solved(a, 0).square(); });
   }
   return variances;
@@ -140,22 +147,24 @@ Strips GroupTerms::effect_variances(const Matrix& loadings) const {
 
 PoolPoint::PoolPoint(const PooledRows& rows, Spread at, Index n_free) : spread(std::move(at)) {
   const Index q = rows.n_varying, width = rows.width();
-  const auto add = [&](GroupTerms& terms, double log_determinant, std::array<Matrix, 2>& sums) {
-    for (Index j = 0; j < width; ++j)
-      for (Index c = j; c < width; ++c)
-        sums[0](j, c) += strip_sum(0, q, [&](Index i) {
-                           return terms.whitened(i, j) * terms.whitened(i, c);
-                         }).sum();
-    sums[1](0, 0) += log_determinant;
+  using Sums = std::pair<Strips, double>;
+  const auto add = [&](GroupTerms& terms, double of_strip, Sums& sums) {
+    absorb_strips(terms.whitened, q, width, sums.first);
+    sums.second += of_strip;
   };
-  auto [products, log_determinant] =
-      sum_over_strips<2>(rows, spread, {Matrix::Zero(width, width), Matrix::Zero(1, 1)}, add);
-  add_product(1, rows.within.transpose(), rows.within, products, Part::upper);
-  if (!products.diagonal().allFinite() || !cholesky(products)) return;
-  zero_below_diagonal(products);
-  triangle = std::move(products);
+  triangle = rows.within;
+  double log_determinant = 0;
+  for (const Sums& sums : sum_over_strips(rows, spread, Sums(Strips(width, width), 0), add)) {
+    // A view has one row of every group's triangle.
+    for (Index i = 0; i < width; ++i)
+      absorb_rows(sums.first.flat().middle_rows(i * width, width).transposed(), triangle);
+    log_determinant += sums.second;
+  }
+  for (Index i = 0; i < width; ++i)
+    if (triangle(i, i) < 0) triangle.row(i) *= -1;
   inverse = transpose_of(inverse_transposed(triangle));
-  value = -log_determinant(0, 0) - log_gram_determinant(triangle) -
+  if (!inverse.allFinite()) return;
+  value = -log_determinant - log_gram_determinant(triangle) -
           (n_free - 1) * 2 * std::log(triangle(width - 1, width - 1));
 }
 
@@ -166,7 +175,7 @@ void PoolPoint::differentiate(const PooledRows& rows, Index n_free) {
   const Index q = rows.n_varying, width = rows.width(), y = width - 1, size = packed_place(q, 0);
   require_memory(4.0 * (size * size + std::pow(q * width, 2)), "the covariance between groups",
                  "let fewer columns vary");
-  const auto add = [&](GroupTerms& terms, double, std::array<Matrix, 3>& sums) {
+  const auto add = [&](GroupTerms& terms, double, std::array<Matrix, 3>& into) {
     terms.find_scores(inverse);
     const Strips& h = terms.scores;
     Strips p(size, 1), mixed(size, 1);
@@ -175,14 +184,18 @@ void PoolPoint::differentiate(const PooledRows& rows, Index n_free) {
         p(e, 0) = terms.precision(a, b);
         mixed(e, 0) = p(e, 0) - 2 * (double(n_free) * h(a, y) * h(b, y) +
                                      strip_sum(0, y, [&](Index c) { return h(a, c) * h(b, c); }));
-        sums[2](0, e) += p(e, 0).sum();
+        into[2](0, e) += p(e, 0).sum();
       }
     }
-    add_product(1, p.flat(), mixed.flat().transposed(), sums[0]);
-    add_product(1, h.flat(), h.flat().transposed(), sums[1], Part::upper);
+    add_product(1, p.flat(), mixed.flat().transposed(), into[0]);
+    add_product(1, h.flat(), h.flat().transposed(), into[1], Part::upper);
   };
-  auto sums = sum_over_strips<3>(
-      rows, spread, {zeros(size, size), zeros(q * width, q * width), zeros(1, size)}, add);
+  auto parts = sum_over_strips(
+      rows, spread, std::array{zeros(size, size), zeros(q * width, q * width), zeros(1, size)},
+      add);
+  std::array<Matrix, 3>& sums = parts[0];
+  for (size_t part = 1; part < parts.size(); ++part)
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += parts[part][i];
   const Matrix& pairs = sums[0];
   mirror_upper(sums[1]);
   Matrix roots = Matrix::Constant(width, width, std::sqrt(n_free));

@@ -36,7 +36,7 @@ class GroupTerms {
  private:
   const Spread& spread_;
   const Index q_, width_;
-  Strips scaled_, whitened_varying_, lower_;
+  Strips varying_, work_, triangle_;  // Z's own rows, scratch, and the root of V
 };
 
 struct PoolPoint {

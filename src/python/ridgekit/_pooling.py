@@ -26,6 +26,9 @@ from ._input.penalties import ColumnFinder
 from ._posterior_result import Posterior
 from ._results import ConvergenceWarning, warn
 
+# With fewer residual degrees of freedom, the groups' fits pass through every row.
+_INTERPOLATING = 1e-4
+
 
 class PooledFit(GroupFit):
     """The result of `pool_groups`: a `GroupFit` whose errors include the mean's uncertainty.
@@ -128,6 +131,9 @@ def pool_groups(
         )
         warn(message, ConvergenceWarning)
     size, mean = len(labels.names), found["mean"]
+    if mean.statistics["residual_dof"] < _INTERPOLATING:
+        message = "the likelihood is greatest with no noise at all; let fewer columns vary"
+        warn(message, RuntimeWarning)
     fields = {
         "coef": np.ascontiguousarray(found["coef"][:, :-1, None]),
         "intercept": np.ascontiguousarray(found["coef"][:, -1:]),
@@ -138,6 +144,7 @@ def pool_groups(
         "status": np.zeros(size, np.int8),
         "groups": labels.names,
         "group_parts": labels.parts,
+        "group_zone": labels.zone,
     }
     fit = PooledFit(fields, layout)
     fit._pooled, fit._between_covariance = Posterior(mean, layout), found["between_covariance"]
