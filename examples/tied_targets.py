@@ -1,48 +1,47 @@
-"""Does tying related targets together help? Forecast a year of Pacific sea temperatures.
+"""Tie related targets together, so that each learns from the rows of the others.
 
-The 12 months of one year predict the 12 of the next. Neighbouring months should have similar
-coefficients, which a chain Laplacian in H expresses while G stays the identity.
+A country's fertility rates up to 1990 predict those of each later year. Suppose that only a dozen
+countries are surveyed in a year: neighbouring years should still have similar coefficients.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
-from statsmodels.datasets import elnino
+from statsmodels.datasets import fertility
 
 import ridgekit as rk
 
-temperatures = elnino.load_pandas().data.drop(columns="YEAR").to_numpy()
-X, Y = temperatures[:-1], temperatures[1:]
-X_train, Y_train, X_test, Y_test = X[:40], Y[:40], X[40:], Y[40:]
+years = np.arange(1991, 2011)
+rates = fertility.load_pandas().data[[str(year) for year in (1970, 1980, 1985, 1990, *years)]]
+rates = rates.dropna().to_numpy()
+X, truth = np.column_stack([rates[:, :4], np.ones(len(rates))]), rates[:, 4:]
+is_surveyed = np.random.default_rng(0).random(truth.shape) < 12 / len(X)
+Y = np.where(is_surveyed, truth, np.nan)
 
-alphas = np.logspace(-3, 4, 29)
-steps = np.diff(np.eye(12), axis=0)
-priors = {tie: np.eye(12) + tie * steps.T @ steps for tie in (0.1, 1, 10, 100, 1000)}
-
-
-def validate(H=None):
-    """Leave-one-out on the training years: the held-out years take no part in any choice."""
-    return rk.cross_validate(X_train, Y_train, alphas, prior_target_precision=H, fit_intercept=True)
+steps = np.diff(np.eye(len(years)), axis=0)
+alphas = np.logspace(-5, 1, 13)
 
 
-def yearly_errors(alpha, H=None):
-    fit = rk.solve(X_train, Y_train, alpha, prior_target_precision=H, fit_intercept=True)
-    return ((Y_test - fit.predict(X_test)) ** 2).mean(axis=1)
+def fit_with(tie):
+    """Its held-out error on the surveys, and its error in each year on what they missed."""
+    model = {"prior_target_precision": np.eye(len(years)) + tie * steps.T @ steps}
+    model["nan_policy"] = "omit"
+    validation = rk.cross_validate(X, Y, alphas, cv=5, **model)
+    errors = rk.solve(X, Y, validation.best_alpha, **model).predict(X) - truth
+    missed = np.sqrt(np.mean(errors**2, axis=0, where=~is_surveyed))
+    return validation.errors.mean(axis=1).min(), missed
 
 
-independent = validate()
-tied = {tie: validate(H) for tie, H in priors.items()}
-tie = min(tied, key=lambda tie: tied[tie].errors.mean(axis=1).min())
-print(f"independent: alpha = {independent.best_alpha:.3g}")
-print(f"tied: alpha = {tied[tie].best_alpha:.3g}, tie = {tie}")
+fits = {tie: fit_with(tie) for tie in (0, 1e3, 1e4, 1e5, 1e6)}
+tie = min(fits, key=lambda tie: fits[tie][0])
 
-tied_errors = yearly_errors(tied[tie].best_alpha, priors[tie])
-rivals = {
-    "monthly means": ((Y_test - Y_train.mean(axis=0)) ** 2).mean(axis=1),
-    "independent, one alpha": yearly_errors(independent.best_alpha),
-    "independent, alpha per month": yearly_errors(independent.best_alpha_per_target),
-}
-print(f"\nmean squared error on {len(Y_test)} held-out years, and its excess over the tied model's")
-print(f"{'tied':28} {tied_errors.mean():.3f}")
-for label, errors in rivals.items():
-    excess = errors - tied_errors
-    std = excess.std(ddof=1) / np.sqrt(len(excess))
-    print(f"{label:28} {errors.mean():.3f}  {excess.mean():+.3f} ± {std:.3f}")
+figure, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
+for own, color, label in [
+    (0, "C1", "each year alone"),
+    (tie, "C0", f"years tied, tie = {tie:,.0f}"),
+]:
+    print(f"{label}: error {fits[own][1].mean():.2f} births per woman")
+    ax.plot(years, fits[own][1], "o-", color=color, label=label)
+ax.set(ylabel="Error (births per woman)", ylim=(0, None), xticks=years[4::5])
+ax.legend(frameon=False)
+ax.spines[["top", "right"]].set_visible(False)
+figure.savefig("tied-targets.png")
