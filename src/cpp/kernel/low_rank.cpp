@@ -30,7 +30,7 @@ constexpr Index kFirstLook = 8, kLookInterval = 32;
 // From this many rows, a pass over K costs more than a factor that leaves out only this share of
 // the shift. A sample of the rows then shows that what it leaves out does not matter.
 constexpr Index kLeastSampledSize = 4000, kCheckedRows = 128;
-constexpr double kSampledContraction = 1e-8;
+constexpr double kSampledContraction = 1e-9;
 
 // Until the trace of what is left is at most `goal`, or rounding. False if that looks out of reach.
 bool grow_to(PivotedFactor& factor, double goal, Index most_rank, bool is_sure,
@@ -181,17 +181,19 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   std::nth_element(sorted.begin(), sorted.begin() + rank, sorted.end(), std::greater());
   const double rounding = 0.01 * kEpsilon * unweighted_trace / least_shift,
                tolerance = kLowRankTolerance + rounding * std::pow(sorted[rank], 2);
-  // No row of L is longer than the root of the greatest eigenvalue of S.
-  const double greatest = is_sampled && rank ? factor.rows().rowwise().squaredNorm().maxCoeff() : 0;
+  // A lower bound on the greatest eigenvalue of S.
+  const double greatest = is_sampled && rank
+                              ? std::max(factor.rows().rowwise().squaredNorm().maxCoeff(),
+                                         factor.rows().rowwise().sum().squaredNorm() / kernel.rows)
+                              : 0;
   Woodbury woodbury(factor.rows(), system, shifts);
   Solution fit = woodbury.solve(y), step(0, 0);
   double size = kInfinity;
   bool is_indefinite = false, is_accurate = false, reads_kernel = !is_sampled;
   const Vector inverse_roots = (roots.array() > 0).select(roots.cwiseInverse(), 0);
-  Matrix fitted;
   const auto propose = [&] {
-    fitted = reads_kernel ? product(kernel, Matrix(roots.asDiagonal() * fit.coef))
-                          : inverse_roots.asDiagonal() * woodbury.times(fit.coef);
+    Matrix fitted = reads_kernel ? product(kernel, Matrix(roots.asDiagonal() * fit.coef))
+                                 : inverse_roots.asDiagonal() * woodbury.times(fit.coef);
     fitted.rowwise() += fit.intercept;
     Matrix residuals = y - fit.coef * shifts.asDiagonal() - roots.asDiagonal() * fitted;
     // Woodbury's rounding, eps |residual| / shift, reaches the predictions through all of K. The
@@ -215,17 +217,15 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
     });
     return is_accurate && !is_indefinite;
   };
-  // What is left out moves the fitted values by at most its length, and x by that over the shift.
+  // What is left out moves x by at most its length over the shift. It may take a third of the
+  // promise.
   const auto leaves_out_little = [&] {
     const double spread = roots.maxCoeff() * inverse_roots.maxCoeff(),
-                 share =
-                     3 * kLowRankTolerance + kEpsilon * greatest / (least_shift * spread * spread);
-    const Eigen::ArrayXd misses = left_out(kernel, roots, factor.remaining, fit.coef,
-                                           woodbury.times(fit.coef)),
-                         of_coef = shifts.transpose().array() *
-                                   lengths_of(roots.asDiagonal() * fit.coef) / roots.maxCoeff(),
-                         of_fitted = lengths_of(fitted) / inverse_roots.maxCoeff();
-    return (misses <= share * of_coef.min(of_fitted)).all();
+                 rounded = kEpsilon * greatest / (least_shift * spread * spread),
+                 share = 3 * std::max(kLowRankTolerance, rounded) / roots.maxCoeff();
+    return (left_out(kernel, roots, factor.remaining, fit.coef, woodbury.times(fit.coef)) <=
+            share * shifts.transpose().array() * lengths_of(roots.asDiagonal() * fit.coef))
+        .all();
   };
   if (!(is_sampled && converges() && leaves_out_little())) {
     reads_kernel = true;
