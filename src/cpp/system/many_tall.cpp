@@ -30,16 +30,27 @@ constexpr double kMostCostShare = 0.85;
 // The rows of X that are converted together, and the widest strip of targets for a thread.
 constexpr Index kBatchRows = 8 * kNarrowDepth, kTallStrip = 480, kConvertedRows = 64;
 
-bool suits_tall_route(const DataRows& rows, const Problems& problems) {
-  const Data& data = rows.data();
-  const double p = rows.n_features, k = problems.size(), products = p * (p / 2 + k);
-  return data.x.type == ScalarType::float32 && !data.x.lazy && !data.omit_nan &&
+// The targets to which the operator is applied at a time, while they are in cache.
+constexpr Index kOperatorStrip = 240;
+
+bool are_plain_and_many(const DataRows& rows, const Problems& problems) {
+  return problems.size() >= kLeastTallTargets && rows.n_rows > rows.n_features &&
+         !rows.data().x.lazy && !rows.data().omit_nan && rows.targets().empty() &&
+         problems.targets.empty() && problems.rotation.size() == 0 &&
+         problems.prior_mean.size() == 0 && (problems.shifts.array() == problems.shifts[0]).all();
+}
+
+bool suits_single_sums(const DataRows& rows) {
+  const double p = rows.n_features, k = rows.n_targets, products = p * (p / 2 + k);
+  return rows.data().x.type == ScalarType::float32 &&
          products + (kConversionCost + kProbeCost) * (2 * p + k) <
              kMostCostShare * (2 * products + kConversionCost * (p + k)) &&
-         k >= kLeastTallTargets && rows.n_rows > p && rows.targets().empty() &&
-         problems.targets.empty() && problems.rotation.size() == 0 &&
-         problems.prior_mean.size() == 0 && (problems.shifts.array() == problems.shifts[0]).all() &&
          fits_in_memory(p * (3 * p + 2 * k + kBatchRows));
+}
+
+Moments moments_of_features(const Data& data, bool centre, Extent extent) {
+  return summarise(DataRows({data.x, data.y.block(0, 0, data.y.rows, 0), data.weights}), centre,
+                   extent);
 }
 
 // The rows sqrt(weight) (x - mean), a batch at a time in float32.
@@ -158,18 +169,62 @@ double magnification(const Moments& moments, ConstMatrixRef directions) {
                    product(gram, directions).cwiseProduct(directions).sum());
 }
 
-}  // namespace
+// Empty unless Cholesky's factor needs no refinement, and the result is finite.
+std::optional<Solution> fit_by_operator(const DataRows& rows, const Semidefinite& prior,
+                                        const Problems& problems, bool fit_intercept) {
+  const Data& data = rows.data();
+  const Index n = rows.n_rows, p = rows.n_features, k = rows.n_targets;
+  if (!fits_in_memory(2.0 * p * (n + k))) return {};
+  const Moments moments = moments_of_features(data, fit_intercept, Extent::features);
+  const auto factor = moments.n_samples ? CholeskyFactor::of(moments, Penalty(prior),
+                                                             problems.shifts[0], kDirectLimit)
+                                        : nullptr;
+  if (!factor) return {};
+  const Vector weights = rows.all_weights(), shares = weights / weights.sum(),
+               mean = moments.mean().head(p);
+  Matrix map = transpose_of(data.x);
+  for (Index j = 0; j < p; ++j)
+    map.row(j) = (map.row(j).array() - moments.origin[j] - moments.offset[j]) * weights.array();
+  factor->solve(problems.shifts, map);
+  // The intercept absorbs any shift of Y, and this one spares a large mean from rounding.
+  Index heaviest;
+  weights.maxCoeff(&heaviest);
+  Solution solution(0, k);
+  solution.coef = uninitialised(p, k);
+  const Index n_threads = threads_for(double(n) * (p + 8) * k);
+  parallel_for(ceil_div(k, kOperatorStrip), n_threads, [&](Index strip) {
+    check_interrupt();
+    const Index first = strip * kOperatorStrip, count = std::min(kOperatorStrip, k - first);
+    const ArrayView y = data.y.block(0, first, n, count);
+    auto coef = solution.coef.middleCols(first, count);
+    coef.setZero();
+    if (!fit_intercept) return add_product(1, map, y, coef);
+    const Vector origin = y.middle_rows(heaviest, 1).to_matrix();
+    Vector offset = Vector::Zero(count);
+    for (Index top = 0; top < n; top += kNarrowDepth) {
+      Matrix block = y.middle_rows(top, std::min(kNarrowDepth, n - top)).to_matrix();
+      for (Index i = 0; i < block.rows(); ++i) {
+        block.row(i) -= origin;
+        offset += shares[top + i] * block.row(i);
+      }
+      add_product(1, map.middleCols(top, block.rows()), block, coef);
+    }
+    solution.intercept.segment(first, count) = (origin - product(mean, coef)) + offset;
+  });
+  if (has_non_finite(solution.coef.data(), solution.coef.size()) || !solution.intercept.allFinite())
+    return {};
+  solution.methods = kCholesky;
+  solution.n_samples = {moments.n_samples};
+  return solution;
+}
 
-std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
-                                      const Semidefinite& prior, const Problems& problems,
-                                      bool fit_intercept) {
-  if (route.form != Form::primal || route.rounded || !suits_tall_route(rows, problems)) return {};
+std::optional<Solution> fit_by_single_sums(const DataRows& rows, const Semidefinite& prior,
+                                           const Problems& problems, bool fit_intercept) {
   const Data& data = rows.data();
   const Index p = rows.n_features, k = rows.n_targets;
   const double shift = problems.shifts[0];
   const Penalty penalty(prior);
-  Moments moments = summarise(DataRows({data.x, data.y.block(0, 0, rows.n_rows, 0), data.weights}),
-                              fit_intercept, Extent::none);
+  Moments moments = moments_of_features(data, fit_intercept, Extent::none);
   if (moments.n_samples == 0) return {};
   CentredBatches batches(rows, moments);
   moments.products = zeros(p, p);
@@ -220,6 +275,17 @@ std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
                               {Vector::Constant(std::ssize(doubtful), shift)}, fit_intercept),
                doubtful);
   return solution;
+}
+
+}  // namespace
+
+std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
+                                      const Semidefinite& prior, const Problems& problems,
+                                      bool fit_intercept) {
+  if (route.form != Form::primal || route.rounded || !are_plain_and_many(rows, problems)) return {};
+  if (suits_single_sums(rows)) return fit_by_single_sums(rows, prior, problems, fit_intercept);
+  if (rows.n_targets < std::max(2 * rows.n_rows, kOperatorStrip)) return {};
+  return fit_by_operator(rows, prior, problems, fit_intercept);
 }
 
 }  // namespace ridgekit

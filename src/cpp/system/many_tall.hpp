@@ -1,5 +1,6 @@
-// Fits of many targets to a tall float32 X, from float32 sums. Too many to refine, they are checked
-// by float64 probes of the normal equations on X itself, and those in doubt are fitted again.
+// Fits of many targets to a tall X. For float32 X they come from float32 sums. Too many to refine,
+// they are checked by float64 probes of the normal equations on X itself, and those in doubt are
+// fitted again. Otherwise, more targets than rows share the operator from Y to the coefficients.
 #pragma once
 
 #include "system/plan.hpp"
