@@ -1,6 +1,7 @@
 // The searches that only the estimators have.
 #include "bindings/register.hpp"
 #include "bindings/splits.hpp"
+#include "evidence/bayesian_ridge.hpp"
 #include "kernel/banded_folds.hpp"
 
 namespace ridgekit {
@@ -81,12 +82,34 @@ void register_banded_folds(py::module_& module) {
       });
 }
 
+GammaPrior gamma_prior_from(py::handle prior) {
+  return {prior.attr("shape").cast<double>(), prior.attr("rate").cast<double>(),
+          prior.attr("start").cast<double>()};
+}
+
+py::dict fit_bayesian_ridge(const py::tuple& rows, const py::tuple& model, py::handle of_noise,
+                            py::handle of_coef, Index max_steps) {
+  const GammaPrior noise = gamma_prior_from(of_noise), coef = gamma_prior_from(of_coef);
+  const BayesianRidge fit =
+      fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+        BayesianRidge found = bayesian_ridge(data, checked, noise, coef, max_steps);
+        if (data.x.type == ScalarType::float32) require_single_range(found.posterior.solution);
+        return found;
+      });
+  return py::dict("posterior"_a = to_record(fit.posterior, false),
+                  "noise_precision"_a = fit.noise_precision,
+                  "coef_precision"_a = fit.coef_precision, "scores"_a = to_array(fit.scores),
+                  "last_change"_a = fit.last_change, "total_weight"_a = fit.total_weight,
+                  "feature_means"_a = to_array(fit.feature_means));
+}
+
 }  // namespace
 
 // After register_validate(), which has the base of KernelFolds.
 void register_estimators(py::module_& module) {
   register_kernel_folds(module);
   register_banded_folds(module);
+  module.def("bayesian_ridge", fit_bayesian_ridge);
 }
 
 }  // namespace ridgekit

@@ -7,6 +7,7 @@ the same reason its top level comes first, which waits for any other thread that
 import sklearn  # noqa: F401
 
 from ._banded import BandedRidgeCV
+from ._bayesian_ridge import BayesianRidge
 from ._elastic_net import ElasticNet, Lasso
 from ._elastic_net_cv import ElasticNetCV, LassoCV
 from ._kernel import KernelRidge, KernelRidgeCV
@@ -16,6 +17,7 @@ from ._ridge_cv import RidgeClassifierCV, RidgeCV
 
 __all__ = [
     "BandedRidgeCV",
+    "BayesianRidge",
     "ElasticNet",
     "ElasticNetCV",
     "KernelRidge",

@@ -1,5 +1,6 @@
 """Ridge regression with a penalty for each band of columns."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -117,7 +118,7 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
         """Choose and fit. With metadata routing, `params` go to the splitter and scorer."""
-        self._with_rows(lambda *rows: self._fit(*rows, params), X, y, sample_weight)
+        self._with_rows(partial(self._fit, params), X, y, sample_weight)
         return self
 
     def _candidates(self, n_bands: int) -> Floats:
@@ -126,7 +127,7 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
             return _draw_candidates(int(given), n_bands, self.random_state)
         return _read_candidates(given, n_bands)
 
-    def _fit(self, x: Any, y: Array, weights: Array | None, params: Metadata) -> None:
+    def _fit(self, params: Metadata, x: Any, y: Array, weights: Array | None) -> None:
         alphas = read_positive_alphas(self.alphas)
         names, codes = _read_bands(self.bands, x.shape[1])
         candidates = self._candidates(len(names))

@@ -1,6 +1,7 @@
 """The lasso and the elastic net with alpha chosen by cross-validation."""
 
 import numbers
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -53,7 +54,7 @@ _RULES = {
 class _ElasticNetSearch(LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
         """Choose alpha and fit one target. With metadata routing, `params` go to the splitter."""
-        self._with_rows(lambda *rows: self._fit(*rows, params), X, y, sample_weight)
+        self._with_rows(partial(self._fit, params), X, y, sample_weight)
         return self
 
     def _read_ratios(self) -> Floats:
@@ -73,7 +74,7 @@ class _ElasticNetSearch(LinearRegressor):
             check_scalar(alpha, f"alphas[{i}]", numbers.Real, min_val=0.0)
         return np.sort(read_alphas(self.alphas))[::-1].copy()
 
-    def _fit(self, x: Any, y: Array, weights: Array | None, params: Metadata) -> None:
+    def _fit(self, params: Metadata, x: Any, y: Array, weights: Array | None) -> None:
         if y.size > len(y):
             raise ValueError(f"For multi-task outputs, use MultiTask{type(self).__name__}")
         y = column_or_1d(y, warn=True) if y.ndim > 1 else y
@@ -101,7 +102,7 @@ class _ElasticNetSearch(LinearRegressor):
         found = search.errors(ratios, grids)
         errors = found["means"].reshape(len(ratios), len(splits), count)
         row, column = np.unravel_index(errors.mean(axis=1).argmin(), grids.shape)
-        path, sweeps, gaps = search.fit(ratios[row], grids[row, column], is_single(x))
+        path, sweeps, gaps = search.fit(float(ratios[row]), float(grids[row, column]), is_single(x))
         warn_if_unconverged(found["is_converged"] and path.is_converged, DESCENT_REMEDY)
         self._set_coefficients(path.coef, path.intercept, 1, is_single(x))
         self.mse_path_ = np.squeeze(errors.swapaxes(1, 2)).astype(self.coef_.dtype)

@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
@@ -208,6 +209,7 @@ class KernelRidge(_KernelRegressor, kernel_ridge.KernelRidge):  # type: ignore[m
         What ran, such as "cholesky" or "low-rank+refinement".
     """
 
+    gamma: float | None
     _rules: ClassVar[dict[str, Rule]] = {
         "alpha": NON_NEGATIVE | ARRAY,
         "bandwidth": POSITIVE | NONE,
@@ -371,10 +373,10 @@ class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searchin
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
     ) -> Self:
         """Choose and fit. With metadata routing, `params` go to the splitter and scorer."""
-        self._with_rows(lambda *rows: self._fit(*rows, params), X, y, sample_weight)
+        self._with_rows(partial(self._fit, params), X, y, sample_weight)
         return self
 
-    def _fit(self, x: Any, y: Array, weights: Array | None, params: Metadata) -> None:
+    def _fit(self, params: Metadata, x: Any, y: Array, weights: Array | None) -> None:
         alphas = read_positive_alphas(self.alphas)
         gammas = (
             [None]
