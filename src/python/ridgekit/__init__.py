@@ -24,6 +24,7 @@ from ._system import System, factorize
 if TYPE_CHECKING:
     from .estimators._all import (
         BandedRidgeCV,
+        BayesianRidge,
         ElasticNet,
         ElasticNetCV,
         KernelRidge,
@@ -43,6 +44,7 @@ __all__ = [
     "Accumulator",
     "BandedRidgeCV",
     "BatchFit",
+    "BayesianRidge",
     "BestPosterior",
     "Clustered",
     "ConvergenceWarning",

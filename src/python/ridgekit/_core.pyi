@@ -211,6 +211,19 @@ class BandedFolds(metaclass=_Bound):
     ) -> None: ...
     def fit(self, is_single: bool, /) -> Solution: ...
 
+@type_check_only
+class _BayesianRidge(TypedDict):
+    posterior: PosteriorState
+    noise_precision: float
+    coef_precision: float
+    scores: Floats
+    last_change: float
+    total_weight: float
+    feature_means: Floats
+
+def bayesian_ridge(
+    data: Data, model: Model, of_noise: object, of_coef: object, max_steps: int, /
+) -> _BayesianRidge: ...
 def search_centres(data: Data, model: Model, alphas: Floats, splits: Splits, /) -> Search: ...
 def kernel(
     x: Array, z: Array, kind: int, gamma: float, degree: float, coef0: float, floor: float, /
@@ -231,10 +244,6 @@ class _CentresFit(TypedDict):
     errors: PosteriorState | str
     prior_variances: Floats
 
-class _KernelSearch(TypedDict):
-    squares: Floats
-    solution: Solution | None
-
 class KernelPosterior(metaclass=_Bound):
     def __init__(self, data: Data, model: Model, /) -> None: ...
     def deviations(self, cross: Rows, self_values: Floats, include_noise: bool, /) -> Floats: ...
@@ -242,7 +251,6 @@ class KernelPosterior(metaclass=_Bound):
 def spanning_centres(kernel: Rows, /) -> _SpanningCentres: ...
 def require_kernel_memory(n: int, n_matrices: float, /) -> None: ...
 def solve_kernel(data: Data, model: Model, /) -> Solution: ...
-def search_kernel(data: Data, model: Model, alphas: Floats, /) -> _KernelSearch: ...
 def fit_centres(
     data: Data, model: Model, penalises_function: bool, may_reread: bool, /
 ) -> _CentresFit: ...
