@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn
-from sklearn import linear_model
+from sklearn import kernel_ridge, linear_model
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
 from sklearn.metrics import get_scorer, make_scorer
@@ -22,6 +22,7 @@ from sklearn.utils import estimator_checks
 
 import ridgekit as rk
 from problems import assert_close, regression
+from ridgekit.estimators import _all
 
 NAMES = [
     "LinearRegression",
@@ -31,6 +32,9 @@ NAMES = [
     "RidgeClassifierCV",
     "Lasso",
     "ElasticNet",
+    "LassoCV",
+    "ElasticNetCV",
+    "BayesianRidge",
 ]
 each_class = pytest.mark.parametrize("name", NAMES)
 
@@ -42,7 +46,7 @@ def problem(rng, name, n=30, p=4):
 
 @pytest.mark.filterwarnings("ignore:The least populated class")
 @estimator_checks.parametrize_with_checks(
-    [getattr(rk, name)() for name in NAMES] + [rk.RidgeCV(cv=3)]
+    [getattr(rk, name)() for name in _all.__all__] + [rk.RidgeCV(cv=3)]
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
@@ -67,6 +71,22 @@ def test_parameters_and_methods_are_scikit_learns(name):
     # `param` is a loop variable that a class body of scikit-learn's leaves behind.
     assert {member for member in dir(theirs) if member[0] != "_"} - {"param"} <= set(dir(ours))
     assert ours.get_params().keys() <= ours._rules.keys()
+
+
+@pytest.mark.parametrize("name", [*NAMES, "KernelRidge"])
+def test_each_is_an_instance_of_its_namesake(name):
+    module = kernel_ridge if name == "KernelRidge" else linear_model
+    assert isinstance(getattr(rk, name)(), getattr(module, name))
+
+
+def test_ransac_knows_how_many_rows_least_squares_needs(rng):
+    X, y = problem(rng, "LinearRegression", 60, 2)
+    y[:5] += 50
+    ours, theirs = (
+        linear_model.RANSACRegressor(lib.LinearRegression(), random_state=0).fit(X, y)
+        for lib in (rk, linear_model)
+    )
+    assert_close(ours.estimator_.coef_, theirs.estimator_.coef_)
 
 
 def test_scikit_learn_is_imported_on_first_use():

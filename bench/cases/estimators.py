@@ -33,6 +33,46 @@ def scoring(rng, n, p):
     return Race(lambda: ours.score(X, y), {"scikit-learn": lambda: theirs.score(X, y)})
 
 
+def bayesian(rng, n, p):
+    """scikit-learn stops at its default tolerance, which leaves a few digits."""
+    problem = data.regression(rng, n, p)
+    ours, theirs = (fitting(library, "BayesianRidge", *problem) for library in (rk, linear_model))
+    return Race(ours, {"scikit-learn": theirs}, 1e-2)
+
+
+def banded(rng, n, p, k):
+    """Three bands, two candidates, 15 alphas and five folds, on float32."""
+    import himalaya.kernel_ridge
+    import himalaya.ridge
+
+    X, Y = data.regression(rng, n, p, k, "float32")
+    bands, alphas = np.arange(p) * 3 // p, np.geomspace(1, 1e7, 15)
+    candidates = rng.dirichlet(np.ones(3), 2)
+    blocks = [np.ascontiguousarray(X[:, bands == band]) for band in range(3)]
+    options = {"n_iter": candidates, "alphas": alphas, "cv": 5, "progress_bar": False}
+    options |= {"fit_intercept": True}
+
+    def on_kernels():
+        kernels = np.stack([block @ block.T for block in blocks])
+        return himalaya.kernel_ridge.solve_multiple_kernel_ridge_random_search(
+            kernels, Y, return_weights="dual", **options
+        )
+
+    def on_features():
+        return himalaya.ridge.solve_group_ridge_random_search(
+            blocks, Y, return_weights=True, **options
+        )
+
+    ours = rk.BandedRidgeCV(bands, alphas, candidates=candidates)
+    theirs = on_kernels if p > n else on_features
+    return Race(
+        # Near ties fall either way in float32, so the choices are compared on average.
+        lambda: np.log(ours.fit(X, Y).alphas_).mean(),
+        {"himalaya": lambda: -theirs()[0].mean()},
+        tolerance=1e-2,
+    )
+
+
 ridge, linear, classifier = map(namesake, ["Ridge", "LinearRegression", "RidgeClassifier"])
 classifier_cv = namesake("RidgeClassifierCV", alphas=np.geomspace(0.1, 1e4, 10))
 CASES = [
@@ -43,6 +83,11 @@ CASES = [
     Case("Ridge", ridge, n=1_000, p=1_000),
     Case("Ridge", ridge, n=300, p=10_000),
     Case("Ridge", ridge, n=2_000, p=3_000, k=5_000, dtype="float32", target=1.2),
+    Case("BandedRidgeCV, float32, 3 bands,", banded, n=2_000, p=3_000, k=1_000, target=3),
+    Case("BandedRidgeCV, float32, 3 bands,", banded, n=2_000, p=150, k=50),
+    Case("BayesianRidge", bayesian, n=5_000, p=400, target=4),
+    Case("BayesianRidge", bayesian, n=200, p=10),
+    Case("BayesianRidge", bayesian, n=200, p=2_000),
     Case("Ridge.score", scoring, n=100_000, p=20),
     Case("LinearRegression", linear, n=100, p=10),
     Case("LinearRegression", linear, n=100_000, p=50),

@@ -66,6 +66,20 @@ def path(rng, n, p):
     )
 
 
+def search(name):
+    """At its default tolerance scikit-learn has a few digits, and only at the larger alphas."""
+
+    def build(rng, n, p):
+        problem = data.regression(rng, n, p)
+        return Race(
+            lambda: getattr(rk, name)().fit(*problem).mse_path_[:50],
+            {"scikit-learn": lambda: getattr(linear_model, name)().fit(*problem).mse_path_[:50]},
+            3e-2,
+        )
+
+    return build
+
+
 lasso, net = descent("Lasso"), descent("ElasticNet")
 CASES = [
     Case("Lasso", lasso, n=100, p=10, alpha=0.05),
@@ -75,6 +89,9 @@ CASES = [
     Case("Lasso", lasso, n=20_000, p=200, alpha=0.02, dtype="float32"),
     Case("Lasso, TF-IDF", sparse, n=20_000, p=50_000, per_row=40),
     Case("Lasso.path, 30 alphas,", path, n=2_000, p=200),
+    Case("LassoCV", search("LassoCV"), n=5_000, p=400, target=8),
+    Case("LassoCV", search("LassoCV"), n=100, p=1_000),
+    Case("ElasticNetCV", search("ElasticNetCV"), n=20_000, p=100),
     Case("ElasticNet", net, n=50_000, p=50, alpha=0.02),
     Case("ElasticNet", net, n=200, p=5_000, alpha=0.2),
     Case("solve_lasso", function, n=600, p=500, alpha=0.02),
