@@ -25,7 +25,7 @@ _BY_COLUMN = {
     "neg_root_mean_squared_log_error": (-1, metrics.root_mean_squared_log_error),
 }
 # For each class, from the weights of its hits, its rows and its predictions.
-_BY_CLASS: dict[str, Callable[[Floats, Floats, Floats], Floats]] = {
+_BY_CLASS: dict[str, Callable[[Any, Any, Any], Floats]] = {
     "f1": lambda hits, rows, predicted: 2 * hits / (rows + predicted),
     "jaccard": lambda hits, rows, predicted: hits / (rows + predicted - hits),
     "precision": lambda hits, rows, predicted: hits / predicted,
