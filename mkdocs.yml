@@ -55,6 +55,7 @@ nav:
       - solve: solve.md
       - factorize: factorize.md
       - tables.md
+      - float32.md
       - posterior.md
       - choosing-alpha.md
       - learned-penalties.md
