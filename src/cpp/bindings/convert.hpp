@@ -25,6 +25,11 @@ ArrayView row_view_of(py::handle array);
 Data data_from(const py::tuple& data);
 ModelArguments model_from(const py::tuple& model);
 ErrorRule error_rule_from(const py::tuple& rule);
+// These two are defined beside the posterior's functions. The second is a field of Data.
+struct ErrorRequest;
+struct RowCovariance;
+ErrorRequest error_request_from(const py::tuple& rule);
+RowCovariance row_covariance_from(const py::tuple& data);
 
 // A read-only float64 array of this shape with a copy of the values.
 py::array to_array(const double* values, std::initializer_list<Index> shape);

@@ -1,6 +1,7 @@
 #include "bindings/register.hpp"
 #include "bindings/stored_covariance.hpp"
-#include "inference/posterior.hpp"
+#include "inference/conditional.hpp"
+#include "inference/robust.hpp"
 #include "model/predict.hpp"
 #include "runtime/errors.hpp"
 
@@ -8,8 +9,8 @@ namespace ridgekit {
 namespace {
 
 py::array evaluate(const py::dict& state, FunctionRef<Matrix(const Covariance&)> function) {
-  const StoredCovariance stored(state);
-  return adopt(without_gil([&] { return function(stored.covariance); }));
+  const Covariance covariance = covariance_from(state);
+  return adopt(without_gil([&] { return function(covariance); }));
 }
 
 py::dict standard_errors(const Covariance& covariance) {
@@ -19,6 +20,18 @@ py::dict standard_errors(const Covariance& covariance) {
 }
 
 }  // namespace
+
+ErrorRequest error_request_from(const py::tuple& rule) {
+  ErrorRequest request{error_rule_from(rule)};
+  for (const py::handle codes : rule.attr("clusters")) request.labels.push_back(indices_of(codes));
+  return request;
+}
+
+RowCovariance row_covariance_from(const py::tuple& data) {
+  const py::object given = data.attr("row_covariance");
+  if (py::isinstance<py::float_>(given)) return {.rho = given.cast<double>()};
+  return {.matrix = view_of(given)};
+}
 
 py::tuple to_record(const Posterior& posterior, bool vector_target) {
   posterior.require_variances();
@@ -38,7 +51,9 @@ py::tuple to_record(const Posterior& posterior, bool vector_target) {
       "rss"_a = statistic(posterior.rss), "effective_dof"_a = statistic(posterior.effective_dof),
       "residual_dof"_a = statistic(posterior.residual_dof), "noise_variance"_a = noise_variance,
       "noise_covariance"_a = noise_covariance, "log_evidence"_a = posterior.log_evidence,
-      "why_no_evidence"_a = posterior.why_no_evidence);
+      "why_no_evidence"_a = posterior.why_no_evidence,
+      "r_squared"_a = to_array(posterior.r_squared()));
+  if (posterior.n_clusters.size()) statistics["n_clusters"] = to_array(posterior.n_clusters);
   if (!posterior.covariance.is_dual())
     statistics.attr("update")(standard_errors(posterior.covariance));
   return record_class("PosteriorState")("solution"_a = to_record(posterior.solution, vector_target),
@@ -46,18 +61,24 @@ py::tuple to_record(const Posterior& posterior, bool vector_target) {
 }
 
 void register_posterior(py::module_& module) {
-  module.def("posterior", [](const py::tuple& rows, const py::tuple& model) {
-    const Posterior result =
-        fit_without_gil(rows, model, [](const Data& data, const Model& checked) {
-          Posterior found = posterior(data, checked, NoiseCorrelation::wanted);
-          if (data.x.type == ScalarType::float32) require_single_range(found.solution);
-          return found;
-        });
-    return to_record(result, is_vector(rows.attr("y")));
-  });
-  module.def("standard_errors", [](const py::dict& state) {
-    return standard_errors(StoredCovariance(state).covariance);
-  });
+  module.def(
+      "posterior",
+      [](const py::tuple& rows, const py::tuple& model, py::handle rule) {
+        const ErrorRequest errors =
+            rule.is_none() ? ErrorRequest() : error_request_from(rule.cast<py::tuple>());
+        const RowCovariance covariance = row_covariance_from(rows);
+        const Posterior result =
+            fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+              Posterior found = posterior(data, covariance, checked, NoiseCorrelation::wanted);
+              make_robust(found, data, checked, errors);
+              if (data.x.type == ScalarType::float32) require_single_range(found.solution);
+              return found;
+            });
+        return to_record(result, is_vector(rows.attr("y")));
+      },
+      "data"_a, "model"_a, "errors"_a = py::none());
+  module.def("standard_errors",
+             [](const py::dict& state) { return standard_errors(covariance_from(state)); });
   module.def("predict_std", [](const py::dict& state, py::handle x, py::handle noise_variance,
                                bool allow_nan) {
     const Data rows{view_of(x), {}, {}, {}, allow_nan};
@@ -68,17 +89,35 @@ void register_posterior(py::module_& module) {
       for (Index i = 0; i < deviations.rows(); ++i)
         for (Index t = 0; t < noise.size(); ++t)
           deviations(i, t) = std::hypot(deviations(i, t), std::sqrt(noise[t]));
-      if (covariance.is_proper() && !deviations.allFinite())
+      const bool may_be_negative = covariance.robust && covariance.robust->subtracts();
+      if (covariance.is_proper() && !may_be_negative && !deviations.allFinite())
         check_predictions(rows.x, allow_nan, covariance.of_intercept(), deviations);
       return deviations;
+    });
+  });
+  module.def("fill_targets", [](py::handle means, py::handle observed, py::handle noise) {
+    return adopt(
+        without_gil([means = view_of(means), y = view_of(observed), noise = view_of(noise)] {
+          return fill_targets(means.to_matrix(), y, noise.to_matrix());
+        }));
+  });
+  module.def("filled_std", [](const py::dict& state, py::handle x, const py::tuple& question,
+                              bool allow_nan) {
+    const Data rows{view_of(x), {}, {}, {}, allow_nan};
+    const Filling filling{
+        view_of(question.attr("observed")), matrix_from(question.attr("noise_covariance")),
+        question.attr("include_noise").cast<bool>(), matrix_from(question.attr("of_new_levels")),
+        matrix_from(question.attr("prior_links"))};
+    return evaluate(state, [&](const Covariance& covariance) {
+      rows.check_values(rows.x, "X");
+      return filled_deviations(covariance, rows.x, filling);
     });
   });
   module.def("covariance", [](const py::dict& state, bool with_intercept) {
     return evaluate(state,
                     [&](const Covariance& covariance) { return covariance.dense(with_intercept); });
   });
-  module.def("n_normals",
-             [](const py::dict& state) { return StoredCovariance(state).covariance.n_normals(); });
+  module.def("n_normals", [](const py::dict& state) { return covariance_from(state).n_normals(); });
   module.def("draw", [](const py::dict& state, py::handle normals, bool with_intercept) {
     const auto values = matrix_map(normals);
     return evaluate(state, [&](const Covariance& covariance) {

@@ -1,5 +1,6 @@
 #include "bindings/register.hpp"
 #include "inference/factorized.hpp"
+#include "system/correlated.hpp"
 
 namespace ridgekit {
 
@@ -7,8 +8,9 @@ void register_system(py::module_& module) {
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<Factorized>(module, "Factorized", py::module_local())
       .def(py::init([](const py::tuple& rows, const py::tuple& model) {
-             return without_gil([data = data_from(rows), arguments = model_from(model)] {
-               return std::make_unique<Factorized>(data, arguments);
+             return without_gil([data = data_from(rows), covariance = row_covariance_from(rows),
+                                 arguments = model_from(model)] {
+               return std::make_unique<Factorized>(data, covariance, arguments);
              });
            }),
            py::keep_alive<1, 2>())
@@ -21,10 +23,12 @@ void register_system(py::module_& module) {
              return to_record(std::move(solution), is_vector(y));
            })
       .def("posterior",
-           [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single) {
+           [](const Factorized& system, py::handle y, py::handle prior_mean, bool is_single,
+              const py::tuple& rule) {
+             const ErrorRequest errors = error_request_from(rule);
              const Posterior found =
                  without_gil([&, targets = view_of(y), mean = view_of(prior_mean)] {
-                   return system.posterior(targets, mean);
+                   return system.posterior(targets, mean, errors);
                  });
              if (is_single) require_single_range(found.solution);
              return to_record(found, is_vector(y));
@@ -32,6 +36,16 @@ void register_system(py::module_& module) {
       .def("leverages", [](const Factorized& system) {
         return to_array(without_gil([&] { return system.leverages(); }));
       });
+  module.def("solve_correlated", [](const py::tuple& rows, const py::tuple& model,
+                                    py::handle alphas) {
+    const Vector scales = read_alphas(row_view_of(alphas), "alphas");
+    const RowCovariance covariance = row_covariance_from(rows);
+    return path_to_record(fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
+      Solution path = solve_correlated(data, covariance, checked, scales);
+      if (data.x.type == ScalarType::float32) require_single_range(path);
+      return path;
+    }));
+  });
   module.def("set_largest_direct_side", set_largest_direct_side);
   module.def(
       "plan",

@@ -63,88 +63,190 @@ std::unique_ptr<SparseMatrix> sparse_from(const py::dict& stored) {
                                         stored["is_by_rows"].cast<bool>());
 }
 
-py::dict to_dict(const DualCovariance& dual) {
-  return py::dict(
-      "samples"_a = to_array(dual.samples), "free_features"_a = to_array(dual.free_features),
-      "origin"_a = to_array(dual.origin), "scales"_a = to_array(dual.scales),
-      "root_weights"_a = to_array(dual.root_weights), "root"_a = to_array(dual.root),
-      "variances"_a = to_array(dual.variances), "shifts"_a = to_array(dual.shifts),
-      "amplification"_a = dual.amplification, "regressions"_a = to_array(dual.regressions));
+// Each record lists its fields once, for both directions.
+template <class Record, class Type>
+concept Is = std::is_same_v<std::remove_const_t<Record>, Type>;
+
+void for_each_field(Is<DualCovariance> auto& dual, auto visit) {
+  visit("samples", dual.samples);
+  visit("free_features", dual.free_features);
+  visit("origin", dual.origin);
+  visit("scales", dual.scales);
+  visit("root_weights", dual.root_weights);
+  visit("root", dual.root);
+  visit("variances", dual.variances);
+  visit("shifts", dual.shifts);
+  visit("amplification", dual.amplification);
+  visit("regressions", dual.regressions);
+  visit("regression_weights", dual.regression_weights);
 }
 
-DualCovariance dual_from(const py::dict& stored, const ArrayView& x) {
-  return {.x = x,
-          .samples = indices_from(stored["samples"]),
-          .free_features = indices_from(stored["free_features"]),
-          .origin = vector_from(stored["origin"]),
-          .scales = vector_from(stored["scales"]),
-          .root_weights = vector_from(stored["root_weights"]),
-          .root = matrix_from(stored["root"]),
-          .variances = matrix_from(stored["variances"]),
-          .shifts = vector_from(stored["shifts"]),
-          .amplification = stored["amplification"].cast<double>(),
-          .regressions = matrix_from(stored["regressions"])};
+void for_each_field(Is<CovariancePart> auto& part, auto visit) {
+  visit("columns", part.columns);
+  visit("origin", part.origin);
+  visit("root", part.root);
+  visit("variances", part.variances);
+  visit("null", part.null);
+  visit("of_data", part.of_data);
+  visit("of_prior", part.of_prior);
+  visit("dual", part.dual);
+  visit("diagonal", part.diagonal);
+  visit("offset", part.offset);
+}
+
+void for_each_field(Is<UnseenDirections> auto& unseen, auto visit) {
+  visit("origin", unseen.origin);
+  visit("scales", unseen.scales);
+  visit("basis", unseen.basis);
+  visit("variances", unseen.variances);
+}
+
+void for_each_field(Is<LevelSums> auto& levels, auto visit) {
+  visit("squares", levels.squares);
+  visit("starts", levels.starts);
+  visit("features", levels.features);
+  visit("values", levels.values);
+  visit("weights", levels.weights);
+}
+
+void for_each_field(Is<Sandwich> auto& sandwich, auto visit) {
+  visit("column", sandwich.column);
+  visit("origin", sandwich.origin);
+  visit("root", sandwich.root);
+  visit("weights", sandwich.weights);
+  visit("partner", sandwich.partner);
+  visit("levels", sandwich.levels);
+  visit("subtracts", sandwich.subtracts);
+}
+
+void for_each_field(Is<ScoreTerm> auto& term, auto visit) {
+  visit("weight", term.weight);
+  visit("lags", term.lags);
+  visit("clusters", term.clusters);
+  visit("n_clusters", term.n_clusters);
+}
+
+void for_each_field(Is<DualSandwich> auto& sandwich, auto visit) {
+  visit("residuals", sandwich.residuals);
+  visit("terms", sandwich.terms);
+}
+
+void for_each_field(Is<RobustCovariance> auto& robust, auto visit) {
+  visit("sandwiches", robust.sandwiches);
+  visit("of_duals", robust.of_duals);
+}
+
+void for_each_field(Is<Covariance> auto& covariance, auto visit) {
+  visit("parts", covariance.parts);
+  visit("unseen", covariance.unseen);
+  visit("scales", covariance.scales);
+  visit("mixing", covariance.mixing);
+  visit("link", covariance.link);
+  visit("noise_covariance", covariance.noise_covariance);
+  visit("shifts", covariance.shifts);
+  visit("places", covariance.places);
+  visit("n_targets", covariance.n_targets);
+  visit("robust", covariance.robust);
+}
+
+template <class Value>
+concept IsArray = Is<Value, Matrix> || Is<Value, Vector> || Is<Value, Indices>;
+template <class Value>
+concept IsOptional = requires(const Value& value) { value.has_value(); };
+
+// A field that is as a new record has it is left out.
+template <class Value>
+py::object to_plain(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return py::int_(static_cast<int>(value));
+  } else if constexpr (std::is_arithmetic_v<Value>) {
+    return py::cast(value);
+  } else if constexpr (std::is_same_v<Value, std::vector<double>>) {
+    return to_array(value.data(), {std::ssize(value)});
+  } else if constexpr (IsArray<Value>) {
+    // The shape of a matrix without rows or columns still matters.
+    if constexpr (std::is_same_v<Value, Matrix>) {
+      if (value.rows() + value.cols() > 0) return to_array(value);
+    }
+    return value.size() ? py::object(to_array(value)) : py::none();
+  } else if constexpr (IsOptional<Value>) {
+    return value ? to_plain(*value) : py::none();
+  } else if constexpr (std::ranges::range<Value>) {
+    py::list items;
+    for (const auto& item : value) items.append(to_plain(item));
+    return items;
+  } else {
+    py::dict fields;
+    for_each_field(value, [&](const char* name, const auto& field) {
+      if (const py::object plain = to_plain(field); !plain.is_none()) fields[name] = plain;
+    });
+    return fields;
+  }
+}
+
+template <class Value>
+void from_plain(py::handle plain, Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    value = static_cast<Value>(plain.cast<int>());
+  } else if constexpr (std::is_arithmetic_v<Value>) {
+    value = plain.cast<Value>();
+  } else if constexpr (std::is_same_v<Value, Matrix>) {
+    value = matrix_from(plain);
+  } else if constexpr (std::is_same_v<Value, Vector>) {
+    value = vector_from(plain);
+  } else if constexpr (std::is_same_v<Value, Indices>) {
+    value = indices_from(plain);
+  } else if constexpr (std::is_same_v<Value, std::vector<double>>) {
+    const Vector values = vector_from(plain);
+    value.assign(values.data(), values.data() + values.size());
+  } else if constexpr (IsOptional<Value>) {
+    from_plain(plain, value.emplace());
+  } else if constexpr (std::ranges::range<Value>) {
+    for (const py::handle item : plain) from_plain(item, value.emplace_back());
+  } else {
+    for_each_field(value, [&](const char* name, auto& field) {
+      if (PyObject* const found = PyDict_GetItemString(plain.ptr(), name)) from_plain(found, field);
+    });
+  }
 }
 
 }  // namespace
 
 py::dict to_dict(const Covariance& covariance) {
-  py::list parts;
-  for (const CovariancePart& part : covariance.parts)
-    parts.append(py::make_tuple(to_array(part.columns), to_array(part.origin), to_array(part.root),
-                                to_array(part.variances), to_array(part.null),
-                                to_array(part.of_data), to_array(part.of_prior),
-                                to_array(part.diagonal), to_array(part.offset)));
-  py::list duals;
-  for (const CovariancePart& part : covariance.parts)
-    if (part.dual) duals.append(to_dict(*part.dual));
-  const py::object x = covariance.is_dual() ? copy_of(covariance.parts[0].dual->x) : py::none();
-  py::object unseen = py::none();
-  if (const auto& directions = covariance.unseen)
-    unseen = py::make_tuple(to_array(directions->origin), to_array(directions->scales),
-                            to_array(directions->basis), to_array(directions->variances));
-  return py::dict("parts"_a = parts, "duals"_a = duals, "x"_a = x, "unseen"_a = unseen,
-                  "scales"_a = to_array(covariance.scales),
-                  "mixing"_a = to_array(covariance.mixing),
-                  "link"_a = static_cast<int>(covariance.link),
-                  "noise_covariance"_a = to_array(covariance.noise_covariance),
-                  "shifts"_a = to_array(covariance.shifts),
-                  "places"_a = to_array(covariance.places), "n_targets"_a = covariance.n_targets);
+  const py::dict state = to_plain(covariance);
+  if (!covariance.is_dual()) return state;
+  // The parts share one X, unless each has whitened its own.
+  py::list designs;
+  for (size_t i = 0; i < covariance.parts.size(); ++i) {
+    const ArrayView& x = covariance.parts[i].dual->x;
+    const ArrayView* const earlier = i > 0 ? &covariance.parts[i - 1].dual->x : nullptr;
+    const bool is_shared = earlier && earlier->data == x.data && earlier->lazy == x.lazy;
+    designs.append(is_shared ? py::object(designs[i - 1]) : copy_of(x));
+  }
+  state["designs"] = designs;
+  return state;
 }
 
-StoredCovariance::StoredCovariance(const py::dict& state) {
-  covariance = {0,
-                {},
-                {},
-                vector_from(state["scales"]),
-                matrix_from(state["mixing"]),
-                static_cast<Covariance::Link>(state["link"].cast<int>()),
-                matrix_from(state["noise_covariance"]),
-                vector_from(state["shifts"]),
-                indices_from(state["places"]),
-                state["n_targets"].cast<Index>()};
-  for (const py::handle item : state["parts"]) {
-    const auto part = item.cast<py::tuple>();
-    covariance.parts.push_back({indices_from(part[0]), vector_from(part[1]), matrix_from(part[2]),
-                                matrix_from(part[3]), matrix_from(part[4]), matrix_from(part[5]),
-                                matrix_from(part[6])});
-    if (part.size() == 7) continue;
-    covariance.parts.back().diagonal = vector_from(part[7]);
-    covariance.parts.back().offset = vector_from(part[8]);
-  }
+Covariance covariance_from(const py::dict& state) {
+  Covariance covariance{};
+  from_plain(state, covariance);
   covariance.n_features = covariance.parts[0].origin.size();
-  if (!state["unseen"].is_none()) {
-    const py::tuple unseen = state["unseen"];
-    covariance.unseen = {vector_from(unseen[0]), vector_from(unseen[1]), matrix_from(unseen[2]),
-                         vector_from(unseen[3])};
+  if (!covariance.is_dual()) return covariance;
+  const py::list designs = state["designs"];
+  for (size_t i = 0; i < designs.size(); ++i) {
+    ArrayView& x = covariance.parts[i].dual->x;
+    if (i > 0 && designs[i].is(designs[i - 1])) {
+      x = covariance.parts[i - 1].dual->x;
+    } else if (py::isinstance<py::dict>(designs[i])) {
+      std::shared_ptr<const SparseMatrix> sparse = sparse_from(designs[i]);
+      x = *sparse;
+      covariance.owners.push_back(std::move(sparse));
+    } else {
+      x = view_of(designs[i]);
+    }
+    covariance.n_features = x.cols;
   }
-  const py::object stored = state["x"];
-  if (stored.is_none()) return;
-  if (py::isinstance<py::dict>(stored)) sparse_ = sparse_from(stored);
-  const ArrayView x = sparse_ ? ArrayView(*sparse_) : view_of(stored);
-  const py::list duals = state["duals"];
-  for (size_t i = 0; i < duals.size(); ++i) covariance.parts[i].dual = dual_from(duals[i], x);
-  covariance.n_features = x.cols;
+  return covariance;
 }
 
 }  // namespace ridgekit

@@ -10,15 +10,7 @@ namespace ridgekit {
 // It copies any X that the covariance refers to.
 py::dict to_dict(const Covariance& covariance);
 
-class StoredCovariance {
- public:
-  // X is read in place, so `state` must outlive this.
-  explicit StoredCovariance(const py::dict& state);
-
-  Covariance covariance{};
-
- private:
-  std::unique_ptr<SparseMatrix> sparse_;
-};
+// X is read in place, so `state` must outlive the result.
+Covariance covariance_from(const py::dict& state);
 
 }  // namespace ridgekit

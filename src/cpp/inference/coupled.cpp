@@ -1,6 +1,7 @@
 #include "inference/coupled.hpp"
 
 #include <numbers>
+#include "inference/squares.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/memory.hpp"
@@ -102,6 +103,7 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
   const Observations observations = count_observations(system.noise);
   result.rss[0] = residual_squares(system.flat.summary(), {Vector::Zero(1)},
                                    Matrix::Map(result.solution.coef.data(), p * k, 1))[0];
+  count_squares(result, data, model);
   result.count_dof(slopes, observations.count, rank);
   if (data.noise.empty()) {
     result.noise_variance = model.noise_variances();

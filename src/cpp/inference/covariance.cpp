@@ -32,10 +32,7 @@ Matrix with_ones(const Matrix& x, const Vector& origin) {
 }
 
 Matrix dual_part_variances(const CovariancePart& part, const ArrayView& x) {
-  const Indices& free = part.dual->free_features;
-  Matrix free_x(x.rows, std::ssize(free));
-  for (Index f = 0; f < free_x.cols(); ++f) x.column(free[f]).copy_to(&free_x(0, f), free_x.cols());
-  const Matrix along = part.along_root(free_x);
+  const Matrix along = part.along_free(x);
   return part.dual->of_rows(x, along) + product(Matrix(along.cwiseAbs2()), part.variances);
 }
 
@@ -86,6 +83,13 @@ Matrix CovariancePart::along_root(const Matrix& x) const {
   return product(with_ones(x, origin), root.transpose());
 }
 
+Matrix CovariancePart::along_free(const ArrayView& x) const {
+  const Indices& free = dual->free_features;
+  Matrix free_x(x.rows, std::ssize(free));
+  for (Index f = 0; f < free_x.cols(); ++f) x.column(free[f]).copy_to(&free_x(0, f), free_x.cols());
+  return along_root(free_x);
+}
+
 void UnseenDirections::project(MatrixRef rows) const {
   add_product(-1, product(rows, basis.transpose()), basis, rows);
 }
@@ -118,7 +122,41 @@ Matrix Covariance::spread(Matrix rows) const {
   return all;
 }
 
+void Covariance::make_robust(RobustCovariance sandwiches) {
+  robust = std::move(sandwiches);
+  if (is_dual()) return;
+  if (unseen && unseen->variances.allFinite()) unseen.reset();
+  for (CovariancePart& part : parts) {
+    part.root.resize(0, part.root.cols());
+    part.variances.resize(0, part.variances.cols());
+    part.of_data = part.of_prior = Matrix();
+    if (part.diagonal.allFinite()) part.diagonal = part.offset = Vector();
+  }
+}
+
 Matrix Covariance::of_coef() const {
+  if (!robust) return deviations(classical_of_coef());
+  Matrix variances = uninitialised(n_features, scales.size());
+  for (const Sandwich& own : robust->sandwiches) variances.col(own.column) = own.of_coef();
+  for (size_t i = 0; i < robust->of_duals.size(); ++i)
+    put_columns(robust->of_duals[i].of_coef(parts[i]), parts[i].columns, variances);
+  if (!is_proper()) variances = classical_of_coef().array().isInf().select(kInfinity, variances);
+  return deviations(std::move(variances));
+}
+
+Matrix Covariance::variances_at(const ArrayView& x) const {
+  if (!robust || x.rows == 0) return classical_at(x);
+  Matrix variances = uninitialised(x.rows, scales.size());
+  for (const Sandwich& own : robust->sandwiches) variances.col(own.column) = own.of_predictions(x);
+  for (size_t i = 0; i < robust->of_duals.size(); ++i)
+    put_columns(robust->of_duals[i].of_predictions(parts[i], x), parts[i].columns, variances);
+  if (!is_proper()) variances = classical_at(x).array().isInf().select(kInfinity, variances);
+  return variances;
+}
+
+Matrix Covariance::of_predictions(const ArrayView& x) const { return deviations(variances_at(x)); }
+
+Matrix Covariance::classical_of_coef() const {
   const Index p = n_features;
   Matrix variances = uninitialised(p, scales.size());
   for (const CovariancePart& part : parts) {
@@ -150,12 +188,12 @@ Matrix Covariance::of_coef() const {
     const Vector whole = unseen->scales.cwiseAbs2();
     add_unseen(outside.cwiseProduct(whole), whole, unseen->variances, variances);
   }
-  return deviations(std::move(variances));
+  return variances;
 }
 
-Matrix Covariance::of_predictions(const ArrayView& x) const {
+Matrix Covariance::classical_at(const ArrayView& x) const {
   constexpr Index kMostRows = 240;
-  Matrix result = uninitialised(x.rows, places.empty() ? scales.size() : n_targets);
+  Matrix result = uninitialised(x.rows, scales.size());
   if (x.rows == 0) return result;
   const auto is_eliminated = [](const CovariancePart& part) {
     return part.diagonal.size() > 0 && part.null.rows() == 0;
@@ -165,7 +203,7 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
     Matrix variances = uninitialised(x.rows, scales.size());
     for (const CovariancePart& part : parts)
       put_columns(sparse_part_variances(part, *sparse), part.columns, variances);
-    return deviations(std::move(variances));
+    return variances;
   }
   const double work_per_row =
       is_dual() ? double(n_features) * parts[0].dual->x.rows : double(parts[0].root.size() + 100);
@@ -184,7 +222,7 @@ Matrix Covariance::of_predictions(const ArrayView& x) const {
       unseen->project(rows);
       add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
     }
-    result.middleRows(task * step, block.rows) = deviations(std::move(variances));
+    result.middleRows(task * step, block.rows) = variances;
   });
   return result;
 }

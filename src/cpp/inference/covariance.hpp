@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inference/dual_covariance.hpp"
+#include "inference/dual_sandwich.hpp"
 
 namespace ridgekit {
 
@@ -23,6 +24,8 @@ struct CovariancePart {
 
   // [x - origin, 1] root', for each row x.
   Matrix along_root(const Matrix& x) const;
+  // The same with a dual, for rows that have all the features.
+  Matrix along_free(const ArrayView& x) const;
   // Takes the intercept out of each null row that has it only by the rounding of the features'
   // means. `terms` holds, for the first rows, the size of the sum that gave the intercept.
   void clear_rounded_intercepts(const Vector& terms);
@@ -39,12 +42,24 @@ struct UnseenDirections {
   void project(MatrixRef rows) const;
 };
 
+// One of the two is empty.
+struct RobustCovariance {
+  bool subtracts() const {
+    return of_duals.empty() ? sandwiches[0].subtracts : of_duals[0].subtracts();
+  }
+
+  std::vector<Sandwich> sandwiches;    // for each column
+  std::vector<DualSandwich> of_duals;  // for each part
+};
+
 struct Covariance {
   // Standard errors. They are infinite where the data and the prior determine nothing.
   Matrix of_coef() const;
   Matrix of_predictions(const ArrayView& x) const;
   Vector of_intercept() const { return of_predictions(Vector(Vector::Zero(n_features))); }
 
+  // Of each column's predictions, for unit noise.
+  Matrix variances_at(const ArrayView& x) const;
   // Those of the targets, from variances of the columns for unit noise.
   Matrix deviations(Matrix variances) const;
   bool is_proper() const;
@@ -58,6 +73,9 @@ struct Covariance {
   // Deviations of W, flattened, from a row of n_normals() standard normal values for each.
   Matrix draw(ConstMatrixRef normals, bool with_intercept) const;
   Index n_normals() const;
+
+  // From then on, the parts serve only to say what is undetermined, and for their duals.
+  void make_robust(RobustCovariance sandwiches);
 
   // How the columns vary together.
   enum class Link {
@@ -80,8 +98,15 @@ struct Covariance {
   // Where targets without data were left out: the place of each of the others among `n_targets`.
   Indices places{};
   Index n_targets = 0;
+  std::optional<RobustCovariance> robust{};
+  // Whatever the duals' X lies in, where that is not the caller's array.
+  std::vector<std::shared_ptr<const void>> owners{};
 
  private:
+  Matrix classical_of_coef() const;
+  Matrix classical_at(const ArrayView& x) const;
+  // The robust covariance of a single target.
+  Sandwich whole_sandwich() const;
   void require_joint() const;
   Index n_normals(const CovariancePart& part) const;
   // A row of coefficients of column c of `part` for each row of normal values, at unit noise.

@@ -115,6 +115,30 @@ Matrix unexplained_variances(const DualCovariance& dual, const ArrayView& x,
   return take_columns(left, distinct.place_of);
 }
 
+void visit_feature_blocks(const DualCovariance& dual, const ArrayView& x,
+                          FunctionRef<void(Index, const ArrayView&)> visit) {
+  const Index width = kLeastBlockWidth;
+  parallel_for(ceil_div(x.cols, width), threads_for(double(x.cols) * dual.root.size()),
+               [&](Index task) {
+                 check_interrupt();
+                 visit(task * width,
+                       x.block(0, task * width, x.rows, std::min(width, x.cols - task * width)));
+               });
+}
+
+// A block of the scaled rows, less what the free part predicts of them.
+void read_scaled(const DualCovariance& dual, const ArrayView& rows, const Matrix& along,
+                 Index first, Index column, MatrixRef block) {
+  const Index count = block.rows(), width = block.cols();
+  rows.block(first, column, count, width).copy_to(block.data(), block.outerStride());
+  if (const auto origin = dual.origin.segment(column, width); !origin.isZero(0))
+    block.rowwise() -= origin;
+  add_product(-1, along.middleRows(first, count), dual.regressions.middleCols(column, width),
+              block);
+  if (const auto scales = dual.scales.segment(column, width); !scales.isOnes(0))
+    block.array().rowwise() *= scales.array();
+}
+
 // For each column b of X, b'Pb at each distinct shift.
 Matrix explained_squares(const DualCovariance& dual, const ArrayView& x, const Matrix& variances) {
   const Index n = x.rows, p = x.cols;
@@ -124,11 +148,8 @@ Matrix explained_squares(const DualCovariance& dual, const ArrayView& x, const M
     triangle =
         triangle_of(Matrix(dual.root * variances.col(0).cwiseSqrt().asDiagonal()).transpose());
   Matrix explained = zeros(p, variances.cols());
-  const Index width = kLeastBlockWidth;
-  parallel_for(ceil_div(p, width), threads_for(double(p) * dual.root.size()), [&](Index task) {
-    check_interrupt();
-    const ArrayView block = x.block(0, task * width, n, std::min(width, p - task * width));
-    auto own = explained.middleRows(task * width, block.cols);
+  visit_feature_blocks(dual, x, [&](Index feature, const ArrayView& block) {
+    auto own = explained.middleRows(feature, block.cols);
     if (triangle.size() == 0) {
       Matrix along = product(block.transposed(), dual.root);
       along = along.cwiseAbs2();
@@ -170,18 +191,16 @@ Matrix DualCovariance::of_coef(ConstMatrixRef free_root) const {
       });
 }
 
-Matrix DualCovariance::of_rows(const ArrayView& rows, const Matrix& along) const {
+void DualCovariance::for_each_feature_block(
+    FunctionRef<void(Index, const ArrayView&)> visit) const {
+  visit_feature_blocks(*this, KeptRows(*this).view, visit);
+}
+
+DualCovariance::Products DualCovariance::products_with(const ArrayView& rows,
+                                                       const Matrix& along) const {
   const KeptRows kept(*this);
   const Index n = kept.view.rows, p = x.cols;
-  const bool is_shifted = !origin.isZero(0), is_scaled = !scales.isOnes(0);
-  // The scaled rows from `first` on, less what the free part predicts of them.
-  const auto read = [&](Index first, Index column, MatrixRef block) {
-    const Index count = block.rows(), width = block.cols();
-    rows.block(first, column, count, width).copy_to(block.data(), block.outerStride());
-    if (is_shifted) block.rowwise() -= origin.segment(column, width);
-    add_product(-1, along.middleRows(first, count), regressions.middleCols(column, width), block);
-    if (is_scaled) block.array().rowwise() *= scales.segment(column, width).array();
-  };
+  const bool is_scaled = !scales.isOnes(0);
   // A sparse product takes all the columns at once.
   const bool is_sparse = sparse_of(kept.view) != nullptr;
   const Index height =
@@ -195,7 +214,7 @@ Matrix DualCovariance::of_rows(const ArrayView& rows, const Matrix& along) const
       check_interrupt();
       auto block =
           buffer.topLeftCorner(std::min(height, rows.rows - first), std::min(width, p - column));
-      read(first, column, block);
+      read_scaled(*this, rows, along, first, column, block);
       whole.segment(first, block.rows()) += block.rowwise().squaredNorm().transpose();
       if (is_scaled) block.array().rowwise() *= scales.segment(column, block.cols()).array();
       // Without an intercept, this is all that its standard error costs.
@@ -204,11 +223,18 @@ Matrix DualCovariance::of_rows(const ArrayView& rows, const Matrix& along) const
                   seen.middleCols(first, block.rows()));
     }
   }
+  return {std::move(seen), std::move(whole)};
+}
+
+Matrix DualCovariance::of_rows(const ArrayView& rows, const Matrix& along) const {
+  const auto [seen, whole] = products_with(rows, along);
+  const KeptRows kept(*this);
   const DistinctShifts distinct(shifts);
   const Matrix squares = product(seen.transpose(), root).cwiseAbs2();
-  return unexplained_variances(*this, kept.view, distinct, whole,
-                               product(squares, take_columns(variances, distinct.columns)),
-                               [&](Index i, MatrixRef row) { read(i, 0, row); });
+  return unexplained_variances(
+      *this, kept.view, distinct, whole,
+      product(squares, take_columns(variances, distinct.columns)),
+      [&](Index i, MatrixRef row) { read_scaled(*this, rows, along, i, 0, row); });
 }
 
 // A draw from the prior, less the fit to the data that it and a draw of the noise would give

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/array_view.hpp"
+#include "runtime/function_ref.hpp"
 
 namespace ridgekit {
 
@@ -18,6 +19,15 @@ struct DualCovariance {
   // `along` has the products of each row with the free part's root.
   Matrix of_rows(const ArrayView& rows, const Matrix& along) const;
 
+  struct Products {
+    Matrix seen;   // with the rows of B, in a column for each
+    Vector whole;  // with themselves
+  };
+  // Of the scaled rows, less what the free part predicts of them.
+  Products products_with(const ArrayView& rows, const Matrix& along) const;
+  // Calls visit(first feature, block) for the samples of X less the origin, on several threads.
+  void for_each_feature_block(FunctionRef<void(Index, const ArrayView&)> visit) const;
+
   Index n_normals() const { return x.cols + std::ssize(samples); }
   // A row of deviations of column c for each row of normal values; zero in the free features.
   Matrix draw(Index c, ConstMatrixRef normals) const;
@@ -32,6 +42,8 @@ struct DualCovariance {
   Vector shifts{};
   double amplification = 1;  // of rounding errors, by the inverse
   Matrix regressions{};
+  // What each sample contributes to them. Robust errors need it.
+  Matrix regression_weights{};
 
   // amounts' (X - origin), for a row of amounts for each sample.
   Matrix combine_rows(const Matrix& amounts) const;

@@ -1,6 +1,8 @@
 #include "inference/factorized.hpp"
 
+#include "inference/row_map.hpp"
 #include "inference/wide.hpp"
+#include "linalg/product.hpp"
 #include "summary/other_targets.hpp"
 #include "system/solve.hpp"
 
@@ -17,8 +19,14 @@ Data with_zero_target(const Data& data) {
 
 }  // namespace
 
-Factorized::Factorized(const Data& data, const ModelArguments& arguments)
-    : model_(arguments, data.n_features(), 1), rows_(with_zero_target(data)) {
+Factorized::Factorized(const Data& data, const RowCovariance& covariance,
+                       const ModelArguments& arguments)
+    : model_(arguments, data.n_features(), 1),
+      given_x_(data.x),
+      whitened_(covariance.empty() ? nullptr
+                                   : std::make_unique<WhitenedData>(
+                                         with_zero_target(data), covariance, model_.fit_intercept)),
+      rows_(with_zero_target(whitened_ ? whitened_->data : data)) {
   Job job = Job::of(rows_, model_.feature_prior, model_.rotation.shifts, Need::coefficients);
   job.n_problems = kExpectedFits;
   const bool iterates = plan(job).form == Form::iterative;
@@ -40,16 +48,70 @@ Model Factorized::target_model(Index n_targets, const ArrayView& prior_mean) con
   return {arguments, rows_.n_features, n_targets};
 }
 
-Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
-  const Problems problems = problems_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
-  return require_finite(system_->fit(DataRows(with_targets(y)), problems));
+Whitening::Mapped Factorized::whiten(const ArrayView& y) const {
+  if (!whitened_) return {};
+  // Whitening passes over the rows of weight zero.
+  Data{}.check_values(y, "Y");
+  return whitened_->whitening->apply(y, "Y");
 }
 
-Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean) const {
+Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
+  const Problems problems = problems_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
+  const auto white = whiten(y);
+  return require_finite(
+      system_->fit(DataRows(with_targets(whitened_ ? white.view() : y)), problems));
+}
+
+Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
+                                const ErrorRequest& errors) const {
   Model model = target_model(y.cols, prior_mean);
   model.feature_prior = model_.feature_prior;
+  const auto white = whiten(y);
+  const DataRows rows(with_targets(whitened_ ? white.view() : y));
+  Posterior result = classical_posterior(rows, model);
+  if (whitened_) result.undo_whitening(*whitened_->whitening);
+  make_robust(result, rows.data(), model, errors);
+  return result;
+}
+
+Vector Factorized::leverages() const {
+  return whitened_ ? correlated_leverages() : system_->leverages(shift());
+}
+
+// Whitening mixes the rows, so these are not the leverages of the whitened ones.
+Vector Factorized::correlated_leverages() const {
+  constexpr Index kStep = 48;
+  const Index n = given_x_.rows;
+  Vector found = Vector::Zero(n);
+  if (n < given_x_.cols) {
+    for (Index first = 0; first < n; first += 10 * kStep) {
+      const Index count = std::min(10 * kStep, n - first);
+      const Solution fits = solve(Matrix(Matrix::Identity(n, n).middleCols(first, count)), {});
+      found.segment(first, count) =
+          product(given_x_.middle_rows(first, count), fits.coef).diagonal().transpose() +
+          fits.intercept;
+    }
+    return found;
+  }
+  const Vector& shifts = model_.rotation.shifts;
+  std::optional<PrimalSystem> own;
+  PrimalSystem& system = form_ == Form::primal
+                             ? static_cast<PrimalSystem&>(*system_)
+                             : own.emplace(Summary(rows_, model_.fit_intercept),
+                                           Penalty(model_.feature_prior), shifts, Need::variances);
+  const CovariancePart part = part_from(system.inverses(shifts)[0], system.summary().moments());
+  const Matrix root = part.variances.col(0).cwiseSqrt().asDiagonal() * part.root;
+  for (Index first = 0; first < root.rows(); first += kStep) {
+    Matrix along(n, std::min(kStep, root.rows() - first));
+    RowMap(given_x_, part.origin, root.middleRows(first, along.cols()))
+        .for_each([&](Index row, MatrixRef block) { along.middleRows(row, block.rows()) = block; });
+    found += whitened_->whitening->precision_times(along).cwiseProduct(along).rowwise().sum();
+  }
+  return found;
+}
+
+Posterior Factorized::classical_posterior(const DataRows& rows, const Model& model) const {
   constexpr auto kWanted = NoiseCorrelation::wanted;
-  const DataRows rows(with_targets(y));
   const Problems problems = problems_for(model, {}, Vector::Ones(1));
   if (form_ == Form::primal || form_ == Form::eliminated) {
     auto& system = static_cast<PrimalSystem&>(*system_);

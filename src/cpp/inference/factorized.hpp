@@ -1,7 +1,7 @@
 // One factorisation for many right sides: what rk.factorize returns.
 #pragma once
 
-#include "inference/posterior.hpp"
+#include "inference/robust.hpp"
 
 namespace ridgekit {
 
@@ -9,20 +9,27 @@ namespace ridgekit {
 class Factorized {
  public:
   // The arrays of `data` must outlive this. Its Y is ignored, and `arguments` are for one target.
-  Factorized(const Data& data, const ModelArguments& arguments);
+  Factorized(const Data& data, const RowCovariance& covariance, const ModelArguments& arguments);
   Factorized(const Factorized&) = delete;
 
   Solution solve(const ArrayView& y, const ArrayView& prior_mean) const;
-  Posterior posterior(const ArrayView& y, const ArrayView& prior_mean) const;
-  Vector leverages() const { return system_->leverages(shift()); }
+  Posterior posterior(const ArrayView& y, const ArrayView& prior_mean,
+                      const ErrorRequest& errors) const;
+  Vector leverages() const;
 
  private:
   double shift() const { return model_.rotation.shifts[0]; }
   Data with_targets(const ArrayView& y) const { return {rows_.data().x, y, rows_.data().weights}; }
+  // Empty for independent rows.
+  Whitening::Mapped whiten(const ArrayView& y) const;
+  Posterior classical_posterior(const DataRows& rows, const Model& model) const;
+  Vector correlated_leverages() const;
   // For these targets, with the identity in place of the feature prior.
   Model target_model(Index n_targets, const ArrayView& prior_mean) const;
 
   const Model model_;
+  const ArrayView given_x_;
+  const std::unique_ptr<WhitenedData> whitened_;  // null for independent rows
   const DataRows rows_;
   Form form_;
   std::unique_ptr<System> system_;

@@ -38,6 +38,10 @@ void Covariance::require_joint() const {
     throw BadInput(
         "the design is rank-deficient, so some coefficients have infinite variance; drop dependent "
         "columns or penalise them");
+  if (robust && std::max(scales.size(), n_targets) > 1)
+    throw BadInput(
+        "robust errors are for each target alone, so there is no covariance of several; fit the "
+        "targets apart");
   if (link == Link::unknown)
     throw BadInput(
         "the noise between targets is estimated only for up to 1,000 targets that share their rows "
@@ -51,8 +55,18 @@ Index Covariance::n_normals(const CovariancePart& part) const {
          (unseen ? n_features : part.diagonal.size());
 }
 
+Sandwich Covariance::whole_sandwich() const {
+  return is_dual() ? robust->of_duals[0].expanded(parts[0]) : robust->sandwiches[0];
+}
+
 Index Covariance::n_normals() const {
   require_joint();
+  if (robust && is_dual())
+    return robust->subtracts() ? n_features + 1 : robust->of_duals[0].n_sums();
+  if (robust) {
+    const Sandwich& own = robust->sandwiches[0];
+    return own.is_square() ? own.root.rows() : n_features + 1;
+  }
   if (link == Link::shared_normals) return n_normals(parts[0]);
   Index count = 0;
   for (const CovariancePart& part : parts) count += n_normals(part) * part.variances.cols();
@@ -101,6 +115,7 @@ Matrix Covariance::loadings(const CovariancePart& part, Index c, bool with_inter
 
 Matrix Covariance::draw(ConstMatrixRef normals, bool with_intercept) const {
   require_joint();
+  if (robust) return scales[0] * whole_sandwich().draw(normals, with_intercept);
   const Index height = n_features + with_intercept, k = scales.size(), size = normals.rows();
   Matrix correlated;
   if (link == Link::estimated_noise) {
@@ -171,6 +186,11 @@ Matrix Covariance::dense_of_independent(Index height, bool with_intercept) const
 
 Matrix Covariance::dense(bool with_intercept) const {
   require_joint();
+  if (robust) {
+    Matrix whole = whole_sandwich().dense(with_intercept);
+    whole *= scales[0] * scales[0];
+    return whole;
+  }
   const Index height = n_features + with_intercept, k = scales.size();
   const double side = double(height) * std::max(k, n_targets), width = n_normals(parts[0]);
   require_memory((places.empty() ? 1 : 2) * side * side + width * (side + 2 * width),

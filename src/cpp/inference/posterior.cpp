@@ -8,6 +8,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "system/correlated.hpp"
 #include "system/eliminated.hpp"
 #include "system/residuals.hpp"
 #include "system/solve.hpp"
@@ -119,10 +120,12 @@ Posterior in_dual(const Data& data, const Model& model, NoiseCorrelation correla
   return dual_posterior(solve(system, model), system, rows, model, correlation);
 }
 
+using OfGroup = std::function<Posterior(const Data&, const Model&, NoiseCorrelation)>;
+
 // If a group has no covariance parts, then neither has the result.
 Posterior posterior_by_groups(const Data& data, const Model& model,
                               const std::vector<Indices>& groups, NoiseCorrelation correlation,
-                              Posterior (*of_group)(const Data&, const Model&, NoiseCorrelation)) {
+                              const OfGroup& of_group) {
   if (groups.size() == 1) return of_group(data, model, correlation);
   Posterior whole(data.n_features(), data.n_targets());
   bool has_all_parts = true;
@@ -147,9 +150,38 @@ Posterior posterior_of_observed(const Data& data, const Model& model,
   if (plan_for(DataRows(data), model, Need::variances).form != Form::dual ||
       prior_mean_swamps(data, model.prior_mean))
     return posterior_by_groups(data, model, groups, correlation, in_primal);
+  if (groups.size() == 1) {
+    const DataRows rows(data);
+    DualSystem system(rows, model.feature_prior, model.fit_intercept,
+                      plan_for(rows, model, Need::variances).rules);
+    return wide_posterior(solve(system, model), system, rows, model, correlation);
+  }
   Posterior result = posterior_by_groups(data, model, groups, correlation, in_dual);
   if (!result.covariance.parts.empty()) return result;
   return posterior_in_row_space(std::move(result.solution), data, model, correlation);
+}
+
+Posterior posterior_of_correlated(const Data& data, const RowCovariance& covariance,
+                                  const Model& model, NoiseCorrelation correlation) {
+  const std::vector<Indices> groups = whitened_groups(data, model);
+  const auto by_groups = [&](const OfGroup& of_whitened) {
+    return posterior_by_groups(
+        data, model, groups, correlation,
+        [&](const Data& rows, const Model& own, NoiseCorrelation own_correlation) {
+          auto whitened = std::make_shared<WhitenedData>(rows, covariance, own.fit_intercept);
+          Posterior found = of_whitened(whitened->data, own, own_correlation);
+          found.undo_whitening(*whitened->whitening);
+          if (!found.covariance.parts.empty() && found.covariance.is_dual())
+            found.covariance.owners.push_back(std::move(whitened));
+          return found;
+        });
+  };
+  if (groups.size() == 1) return by_groups(posterior_of_observed);
+  // The groups have different rows, and so no row space to share.
+  if (plan_for(DataRows(data), model, Need::variances).form == Form::dual &&
+      !prior_mean_swamps(data, model.prior_mean))
+    if (Posterior result = by_groups(in_dual); !result.covariance.parts.empty()) return result;
+  return by_groups(in_primal);
 }
 
 }  // namespace
@@ -160,6 +192,8 @@ Posterior::Posterior(Index p, Index k)
       rss(Vector::Zero(k)),
       effective_dof(rss),
       residual_dof(rss),
+      unexplained_squares(rss),
+      total_squares(rss),
       noise_variance(Vector::Constant(k, kNaN)) {}
 
 void Posterior::count_dof(const Inverse& inverse, double n_observed, double n_fitted) {
@@ -198,6 +232,8 @@ void Posterior::set_noise_and_evidence(const Model& model, const Moments& moment
                                        double log_weights, double log_shrinkage) {
   set_noise(model);
   const Index p = moments.n_features, k = moments.n_targets;
+  total_squares = moments.centred_squares().segment(p, k);
+  if (model.noise.is_diagonal()) unexplained_squares = rss;
   if (noise_is_given && model.noise.is_diagonal()) rss.array() /= noise_variance.array();
   Vector misfit = rss + model.prior_terms(solution.coef);
   if (!noise_is_given) misfit.array() /= noise_variance.array();
@@ -224,6 +260,15 @@ void Posterior::set_noise_and_evidence(const Model& model, const Moments& moment
         "a target is fitted exactly, so its noise variance is zero; give noise_precision";
 }
 
+void Posterior::undo_whitening(const Whitening& whitening) {
+  log_evidence += rss.size() * whitening.log_determinant() / 2;
+}
+
+Vector Posterior::r_squared() const {
+  return (total_squares.array() > 0)
+      .select(1 - unexplained_squares.array() / total_squares.array(), kNaN);
+}
+
 void Posterior::correlate_noise(Matrix products) {
   const Index k = products.rows();
   const Vector squares = products.diagonal(),
@@ -238,19 +283,22 @@ void Posterior::correlate_noise(Matrix products) {
 }
 
 void Posterior::put(Posterior&& part, const Indices& targets) {
-  for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof})
+  for (const auto field : {&Posterior::rss, &Posterior::effective_dof, &Posterior::residual_dof,
+                           &Posterior::unexplained_squares, &Posterior::total_squares})
     put_columns(part.*field, targets, this->*field);
   for (CovariancePart& factor : part.covariance.parts) {
     for (Index& column : factor.columns) column = targets[column];
     covariance.parts.push_back(std::move(factor));
   }
+  std::ranges::move(part.covariance.owners, std::back_inserter(covariance.owners));
   log_evidence += part.log_evidence;
   if (!part.why_no_evidence.empty()) why_no_evidence = part.why_no_evidence;
 }
 
 void Posterior::spread(const ObservedTargets& observed) {
   solution = observed.spread(solution);
-  for (Vector* field : {&rss, &effective_dof, &residual_dof, &noise_variance})
+  for (Vector* field :
+       {&rss, &effective_dof, &residual_dof, &noise_variance, &unexplained_squares, &total_squares})
     *field = observed.spread(*field);
   if (noise_covariance.size() == 0) noise_covariance = covariance.noise_covariance;
   if (noise_covariance.rows() > 1)
@@ -312,6 +360,8 @@ Posterior primal_posterior(Solution solution, const std::vector<Inverse>& invers
   result.rss = products.size() ? Vector(products.diagonal())
                : faint.size()  ? column_sums(faint.cwiseAbs2())
                                : whitened_squares(summary, model, coef);
+  if (!model.noise.is_diagonal())
+    result.unexplained_squares = residual_squares(summary, {Vector::Zero(k)}, coef);
   result.set_noise_and_evidence(model, moments, log_weights, log_shrinkage);
   if (products.size() == 0) return result;
   result.correlate_noise(std::move(products));
@@ -339,6 +389,18 @@ Posterior posterior(const Data& data, const Model& model, NoiseCorrelation corre
   const auto observed = ObservedTargets::of(data, model, min_rows);
   if (!observed) return posterior_of_observed(data, model, correlation);
   Posterior result = posterior_of_observed(observed->data, observed->model, correlation);
+  result.spread(*observed);
+  return result;
+}
+
+Posterior posterior(const Data& data, const RowCovariance& covariance, const Model& model,
+                    NoiseCorrelation correlation) {
+  if (covariance.empty()) return posterior(data, model, correlation);
+  require_estimable_noise(model, !data.noise.empty());
+  const auto observed = ObservedTargets::of(data, model, 1);
+  if (!observed) return posterior_of_correlated(data, covariance, model, correlation);
+  Posterior result =
+      posterior_of_correlated(observed->data, covariance, observed->model, correlation);
   result.spread(*observed);
   return result;
 }

@@ -7,6 +7,7 @@
 #include "model/observed.hpp"
 #include "model/problems.hpp"
 #include "summary/summary.hpp"
+#include "summary/whitened_data.hpp"
 #include "system/primal.hpp"
 
 namespace ridgekit {
@@ -25,6 +26,8 @@ struct Posterior {
   // columns.
   void set_noise_and_evidence(const Model& model, const Moments& moments, double log_weights,
                               double log_shrinkage);
+  // From the evidence of whitened rows to that of the correlated ones.
+  void undo_whitening(const Whitening& whitening);
   // Ties the estimated noise together, by the upper part of the residuals' products.
   void correlate_noise(Matrix products);
   // Takes over the statistics and the covariance of these targets, but not their solution.
@@ -34,11 +37,18 @@ struct Posterior {
   // Throws BadInput if a noise variance had to be estimated from no degrees of freedom.
   void require_variances() const;
 
+  // For each target. NaN for one that does not vary.
+  Vector r_squared() const;
+
   Solution solution;
   Covariance covariance;
   bool noise_is_given = false;
   // For each target if the noise is estimated. Otherwise only their sums have a meaning.
   Vector rss, effective_dof, residual_dof;
+  // Each target's weighted squares, whatever the noise: of its residuals, and of itself about its
+  // mean if it has an intercept.
+  Vector unexplained_squares, total_squares;
+  Vector n_clusters;  // of the way that has fewest; empty unless errors are clustered
   // NaN with noise per row, or with no degrees of freedom to estimate it from.
   Vector noise_variance;
   // Between the targets. One row stands for a diagonal, and it is empty where it is unknown, or is
@@ -63,6 +73,10 @@ bool estimates_correlation(const Model& model, NoiseCorrelation correlation);
 // of a wide fit refers to X.
 Posterior posterior(const Data& data, const Model& model,
                     NoiseCorrelation correlation = NoiseCorrelation::unwanted, Index min_rows = 1);
+
+// The same for rows with this covariance, which may be empty.
+Posterior posterior(const Data& data, const RowCovariance& covariance, const Model& model,
+                    NoiseCorrelation correlation);
 
 // From a summary, and the sum of the logarithms of the positive weights. A full G, and the noise
 // between targets, need a summary of all its columns.

@@ -1,5 +1,6 @@
 #include "inference/wide.hpp"
 
+#include "inference/squares.hpp"
 #include "linalg/product.hpp"
 #include "runtime/memory.hpp"
 #include "system/residuals.hpp"
@@ -53,7 +54,8 @@ DualCovariance dual_without_inverse(const Data& data, const FeatureRows& feature
                       .root_weights = free.weights.cwiseSqrt().transpose()};
   if (fit_intercept && !features.whole())
     dual.origin = data.x.middle_rows(features.samples()[0], 1).to_matrix();
-  dual.regressions = dual.combine_rows(regression_weights(free, of_free));
+  dual.regression_weights = regression_weights(free, of_free);
+  dual.regressions = dual.combine_rows(dual.regression_weights);
   return dual;
 }
 
@@ -138,6 +140,7 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
     dual.amplification = inverse.amplification;
   }
   if (model.rotation.back.size()) residuals = product(residuals, model.rotation.back);
+  result.unexplained_squares = column_sums(residuals.cwiseAbs2());
   if (!model.noise.is_diagonal())
     residuals =
         product(residuals, NoiseRoot(model.noise, model.noise_is_covariance).root.transpose());
@@ -148,11 +151,15 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
 }
 
 Posterior posterior_in_row_space(Solution solution, const Data& data, const Model& model,
-                                 NoiseCorrelation correlation) {
+                                 NoiseCorrelation correlation, DualSystem* solved) {
   const Index p = data.n_features();
-  RowSpace space(data, with_natural_units(data, model), RowSpace::Basis::wanted);
+  // Without a shift the units change, and the dual's summary is in others.
+  RowSpace space(data, with_natural_units(data, model), RowSpace::Basis::wanted,
+                 model.rotation.shifts.maxCoeff() > 0 ? solved : nullptr);
   Posterior result = primal_posterior(space.data, space.model, correlation);
   result.solution = std::move(solution);
+  // The narrow problem's targets have lost what the prior mean predicts.
+  if (model.prior_mean.size()) count_squares(result, data, model);
   Vector origin = space.origin;
   for (CovariancePart& part : result.covariance.parts) {
     const Index rank = space.basis.rows(), width = part.origin.size();
@@ -175,11 +182,11 @@ Posterior posterior_in_row_space(Solution solution, const Data& data, const Mode
 }
 
 Posterior wide_posterior(Solution solution, DualSystem& system, const DataRows& rows,
-                         const Model& model) {
-  constexpr auto kWanted = NoiseCorrelation::wanted;
-  Posterior result = dual_posterior(std::move(solution), system, rows, model, kWanted);
+                         const Model& model, NoiseCorrelation correlation) {
+  Posterior result = dual_posterior(std::move(solution), system, rows, model, correlation);
   if (!result.covariance.parts.empty()) return result;
-  return posterior_in_row_space(std::move(result.solution), rows.data(), model, kWanted);
+  return posterior_in_row_space(std::move(result.solution), rows.data(), model, correlation,
+                                &system);
 }
 
 }  // namespace ridgekit

@@ -14,11 +14,12 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
 // The last resort, for directions that are undetermined or nearly so: the narrow problem in an
 // orthonormal basis of the rows, which takes several float64 matrices of the size of X.
 Posterior posterior_in_row_space(Solution solution, const Data& data, const Model& model,
-                                 NoiseCorrelation correlation);
+                                 NoiseCorrelation correlation, DualSystem* solved = nullptr);
 
-// The first of these two that serves, with the noise between targets.
+// The first of these two that serves.
 Posterior wide_posterior(Solution solution, DualSystem& system, const DataRows& rows,
-                         const Model& model);
+                         const Model& model,
+                         NoiseCorrelation correlation = NoiseCorrelation::wanted);
 
 // The problems' targets in the dual's coordinates, less what their prior mean predicts.
 Matrix reduced_deviations(const DataRows& rows, const FeatureRows& features,

@@ -12,6 +12,7 @@
 #include "runtime/memory.hpp"
 #include "summary/data_rows.hpp"
 #include "summary/summary.hpp"
+#include "system/dual.hpp"
 
 namespace ridgekit {
 namespace {
@@ -19,9 +20,31 @@ namespace {
 // Differences from one row have about n times the condition of centred rows, at no loss.
 constexpr double kRowGramLimit = 100 * kDirectLimit;
 
+// The dual's rows are weighted, and a light one keeps its digits among them up to this ratio.
+constexpr double kMostWeightRatio = 100;
+
+// Whether the dual's reduced rows span just what the row space must.
+bool spans_alike(DualSystem& system, const Model& model) {
+  if (model.feature_prior.rank() < model.feature_prior.size()) return false;
+  const auto& [features, reduced] = system.reduction(true);
+  const Vector& weights = features.sample_weights();
+  return reduced && weights.maxCoeff() <= kMostWeightRatio * weights.minCoeff();
+}
+
+// The dual's reduced rows, with each feature times its scale.
+Matrix reduced_rows(const FeatureRows& features, const Vector& scales) {
+  Matrix rows = uninitialised(features.n_features, features.n_rows);
+  RowBlock block(features, 64);
+  block.for_each(0, features.n_rows, [&](Index first) {
+    ArrayView(block.rows()).transposed().copy_to(&rows(0, first), rows.cols());
+  });
+  rows.array().rowwise() *= scales.array();
+  return rows;
+}
+
 }  // namespace
 
-RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
+RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSystem* solved)
     : data(wide), model(wide_model) {
   const Index n = wide.n_samples(), p = wide.n_features();
   wide.check_all();
@@ -30,6 +53,8 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
   Indices used;
   for (Index i = 0; i < n; ++i)
     if (is_complete[i] > 0 && weights.row(i).maxCoeff() > 0) used.push_back(i);
+  DualSystem* const lender = solved && spans_alike(*solved, model) ? solved : nullptr;
+  if (lender) used = lender->reduction(true).features.samples();
   if (used.empty()) throw NoData();
   origin.setZero(p);
   if (model.fit_intercept) {
@@ -44,8 +69,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
     else
       free_features_.push_back(j);
   }
-  const Subset spanning = Subset::of_rows(wide, used);
-  const Matrix coordinates = find_coordinates(ShiftedRows(spanning.data.x, origin, &scales), need);
+  const Matrix coordinates = find_coordinates(used, wide, need, lender);
 
   const Index rank = coordinates.cols(), n_free = std::ssize(free_features_);
   x_ = zeros(n, rank + n_free);
@@ -70,24 +94,38 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need)
   model.feature_prior = Semidefinite(x_.cols()).scaled(precisions);
 }
 
-Matrix RowSpace::find_coordinates(const ArrayView& rows, Basis need) {
+Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Basis need,
+                                  DualSystem* lender) {
+  const Subset subset = Subset::of_rows(wide, spanning);
+  const ShiftedRows shifted(subset.data.x, origin, &scales);
+  const ArrayView rows = shifted;
   const Index n = rows.rows;
   // Rows that span nothing keep one coordinate of zeros, so that the narrow design is not empty.
   basis = zeros(1, rows.cols);
   if (n == 0) return Matrix(0, 1);
+  DualSystem::Reduction* const dual = lender ? &lender->reduction(true) : nullptr;
   const DataRows features({rows.transposed(), {}});
-  Summary summary(features, false);
+  std::optional<Summary> own;
+  Summary& summary = dual ? dual->system->summary() : own.emplace(features, false);
   const GramRoot root(summary, kRowGramLimit);
   const Matrix& r = root.r;
-  if (need == Basis::unwanted) return transpose_of(r);
+  const auto coordinates_of_root = [&]() -> Matrix {
+    if (!dual) return transpose_of(r);
+    const Matrix of_samples =
+        dual->features.sample_weights().cwiseInverse().asDiagonal() *
+        take_rows(dual->features.expand(r.transpose()), dual->features.samples());
+    if (!model.fit_intercept) return of_samples;
+    return of_samples.bottomRows(n).rowwise() - of_samples.row(0);
+  };
+  if (need == Basis::unwanted) return coordinates_of_root();
 
   require_memory(4.0 * n * rows.cols, "the posterior of this wide problem",
                  "use solve, which needs no basis of the rows");
-  Matrix whole = rows.to_matrix();
+  Matrix whole = dual ? reduced_rows(dual->features, scales) : rows.to_matrix();
   if (root.condition <= kDirectLimit) {
     basis = std::move(whole);
     solve_upper_transposed(r, basis);
-    return transpose_of(r);
+    return coordinates_of_root();
   }
   const ColumnBasis independent(transpose_of(r), summary.moments().raw_squares.head(n).cwiseSqrt(),
                                 rank_threshold(n, rows.cols));
@@ -96,7 +134,7 @@ Matrix RowSpace::find_coordinates(const ArrayView& rows, Basis need) {
   solve_upper_transposed(independent.triangle(), basis);
   // Orthogonal to epsilon times the condition so far, and to epsilon after a second pass.
   solve_upper_transposed(triangle_of(basis.transpose()), basis);
-  return product(whole, basis.transpose());
+  return product(dual ? rows : ArrayView(whole), basis.transpose());
 }
 
 Matrix RowSpace::lift(ConstMatrixRef rows) const {

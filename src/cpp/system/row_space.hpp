@@ -6,6 +6,9 @@
 
 namespace ridgekit {
 
+class DualSystem;
+class Summary;
+
 // With V an orthonormal basis of that span and S the inverse root of a diagonal prior precision, a
 // row x has the coordinates V S (x - origin), followed by its unpenalised features. The narrow
 // problem has the same residuals and evidence for any weights on these rows.
@@ -13,8 +16,8 @@ class RowSpace {
  public:
   enum class Basis { unwanted, wanted };
 
-  // The arrays of `wide` must outlive this.
-  RowSpace(const Data& wide, const Model& wide_model, Basis);
+  // The arrays of `wide` must outlive this. A system on the same rows may lend its summary.
+  RowSpace(const Data& wide, const Model& wide_model, Basis, DualSystem* solved = nullptr);
   RowSpace(const RowSpace&) = delete;
 
   // From rows of coefficients of the coordinates to those of the features. Needs the basis.
@@ -26,7 +29,7 @@ class RowSpace {
   Matrix basis;
 
  private:
-  Matrix find_coordinates(const ArrayView& rows, Basis);
+  Matrix find_coordinates(const Indices& spanning, const Data& wide, Basis, DualSystem* lender);
 
   Indices free_features_;
   Matrix x_, y_;

@@ -11,30 +11,44 @@ from ._input import (
     Floats,
     ModelArguments,
     Problem,
+    SampleCovariance,
     build_problem,
     is_dask,
     read_alphas,
     read_fit_table,
+    refuse_row_covariance,
+    with_row_covariance,
 )
 
 
 def read_path(
-    X: Any, Y: Any, alphas: Floats, model: ModelArguments
+    X: Any, Y: Any, alphas: Floats, model: ModelArguments, covariance: SampleCovariance = None
 ) -> list[tuple[Any, Problem, Floats]]:
     """Selections of the alphas, each with a problem and the scales of its prior.
 
     Categories give up a level where they are unpenalised, so alphas of 0 are a problem apart.
     """
     table = read_fit_table(X, Y, model.get("sample_weight"))
-    problem, is_zero = build_problem(table, 1.0, model)[0], alphas == 0
+
+    def problem_at(alpha: float) -> Problem:
+        return with_row_covariance(build_problem(table, alpha, model)[0], table, covariance)
+
+    problem, is_zero = problem_at(1.0), alphas == 0
     is_valid = (np.isfinite(alphas) & (alphas >= 0)).all()
     if not (problem.layout.categories and is_zero.any() and is_valid):
         return [(slice(None), problem, alphas)]
-    parts = [(is_zero, build_problem(table, 0.0, model)[0], np.ones(is_zero.sum()))]
+    parts = [(is_zero, problem_at(0.0), np.ones(is_zero.sum()))]
     return parts if is_zero.all() else [*parts, (~is_zero, problem, alphas[~is_zero])]
 
 
-def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments]) -> BatchFit:
+def solve_path(
+    X: Any,
+    Y: Any,
+    alphas: ArrayLike,
+    *,
+    sample_covariance: SampleCovariance = None,
+    **model: Unpack[ModelArguments],
+) -> BatchFit:
     """`solve` for each of `alphas` (n_alphas,), which share their passes over X.
 
     The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
@@ -43,10 +57,16 @@ def solve_path(X: Any, Y: Any, alphas: ArrayLike, **model: Unpack[ModelArguments
     if is_dask(X):
         from ._dask import accumulate
 
+        if sample_covariance is not None:
+            raise refuse_row_covariance("a fit to Dask input")
         summary, rest = accumulate(X, Y, 1.0, model)
         return summary.solve_path(scales, **rest)
+    core = _native.core
+    solve = core.solve_path if sample_covariance is None else core.solve_correlated
     paths = [
-        (chosen, layout.call(_native.core.solve_path, data, arguments, own), layout)
-        for chosen, (data, arguments, layout), own in read_path(X, Y, scales, model)
+        (chosen, layout.call(solve, data, arguments, own), layout)
+        for chosen, (data, arguments, layout), own in read_path(
+            X, Y, scales, model, sample_covariance
+        )
     ]
     return path_result(paths, scales)

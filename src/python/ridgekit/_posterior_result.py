@@ -7,10 +7,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._input import Floats, Layout, Model, as_flag, read_only, unknown_prior
-from ._records import PosteriorState
+from ._input import (
+    CLASSICAL,
+    ErrorKind,
+    ErrorRule,
+    Floats,
+    Layout,
+    Model,
+    Rows,
+    as_array,
+    as_flag,
+    check_names,
+    check_rows,
+    column_names,
+    read_only,
+    unknown_prior,
+)
+from ._long_frame import coefficient_frame, coefficient_table
+from ._records import Filling, PosteriorState
 from ._results import Fit, spread_solution
 from ._sampling import Sampler
+from ._significance import Test
+from ._summary import Section, Summary
 
 
 def prior_variances(model: Model, noise_variance: Floats | None) -> Floats:
@@ -31,22 +49,38 @@ def note_prior_variances(state: PosteriorState, model: Model, layout: Layout) ->
         state.statistics["prior_variances"] = prior_variances(
             model, state.statistics["noise_variance"]
         )
+        # Only how it goes together between the targets matters, and not its scale.
+        if model.noise is None:
+            state.statistics["prior_links"] = state.statistics["noise_covariance"]
+        elif (ties := model.prior_target_precision) is not None and ties.ndim == 2:
+            state.statistics["prior_links"] = np.linalg.inv(ties.astype(np.float64))
     return state
 
 
+def _describe_errors(rule: ErrorRule) -> str:
+    if rule.kind == ErrorKind.CLUSTERED:
+        return "clustered" if len(rule.clusters) == 1 else "clustered two ways"
+    if rule.kind == ErrorKind.NEWEY_WEST:
+        return f"Newey-West, {rule.lags} {'lag' if rule.lags == 1 else 'lags'}"
+    return rule.kind.name
+
+
 class Posterior(Fit):
-    """A `Fit` with its Gaussian posterior. Weights are precisions, and errors are classical.
+    """A `Fit` with its Gaussian posterior. Weights are precisions.
 
     With a given noise, `rss`, `effective_dof` and `residual_dof` are totals over the targets.
     Otherwise each target has its own, and its estimated variance scales its noise and prior alike.
     Whatever a rank-deficient design leaves undetermined has an infinite standard error.
+    With `errors`, the standard errors, `covariance`, `predict_std` and `sample` are robust.
     """
 
     __slots__ = ("_cached_samplers", "_factors", "_statistics")
 
-    def __init__(self, state: PosteriorState, layout: Layout) -> None:
+    def __init__(self, state: PosteriorState, layout: Layout, rule: ErrorRule = CLASSICAL) -> None:
         self._factors, statistics = state.factors, state.statistics
         super().__init__(spread_solution(state.solution, layout), layout)
+        if rule.is_robust:
+            statistics["errors"] = _describe_errors(rule)
         self._statistics = statistics
         if "coef_std" in statistics:
             self._keep_errors(statistics)
@@ -62,7 +96,7 @@ class Posterior(Fit):
         return self._statistics["coef_std"], self._statistics["intercept_std"]
 
     def _statistic(self, name: str) -> Any:
-        value = self._statistics[name]
+        value = self._statistics.get(name)
         return self._layout.present(value) if isinstance(value, np.ndarray) else value
 
     @property
@@ -89,6 +123,14 @@ class Posterior(Fit):
     def rss(self) -> Any:
         """The weighted residual sum of squares; with a given noise, the data term of L, a χ²."""
         return self._statistic("rss")
+
+    @property
+    def r_squared(self) -> Any:
+        """For each target, the share of its weighted squares that the fit explains.
+
+        They are about the mean if an intercept is fitted, and otherwise about zero.
+        """
+        return self._statistic("r_squared")
 
     @property
     def noise_variance(self) -> Any:
@@ -130,19 +172,77 @@ class Posterior(Fit):
             whole = blocks.reshape(len(blocks) * k, -1).copy()
         return self._layout.round(whole)
 
-    def predict_std(self, X: ArrayLike, include_noise: bool = False) -> Floats:
-        """The standard error of `predict(X)`, or with `include_noise` of a new row of weight 1."""
-        noise = self._statistics["noise_variance"] if include_noise else None
+    def _read_observed(self, X: Any, observed: Any, x: Rows) -> Floats:
+        layout, k = self._layout, len(self._solution.intercept)
+        if self._statistics["noise_covariance"] is None:
+            reason = (
+                "only one noise for all rows, or an estimate for up to 1,000 targets that share "
+                "their rows and weights, gives it"
+                if "r_squared" in self._statistics
+                else "an earlier release made this fit, so refit it"
+            )
+            raise ValueError(f"observed needs noise_covariance, which this fit lacks: {reason}")
+        y, shape = (
+            as_array(observed, "observed"),
+            (len(x),) if layout.vector_target else (len(x), k),
+        )
+        check_names(column_names(observed), layout.target_names, "observed", "the fit's Y")
+        if y.shape != shape:
+            raise ValueError(
+                f"observed has shape {y.shape}, but it must have that of the predictions, {shape}, "
+                "with NaN for the targets to predict"
+            )
+        check_rows(X=X, observed=observed)
+        return y.reshape(len(x), k)
+
+    def predict(self, X: ArrayLike, *, observed: Any = None) -> Floats:
+        """`X @ coef + intercept`, as in `Fit.predict`.
+
+        `observed` is Y for these rows, with NaN where a target is unknown. It is returned with each
+        NaN filled by its mean given the row's other targets, under `noise_covariance`.
+        """
+        if observed is None:
+            return super().predict(X)
+        layout = self._layout
+        # The residuals must not be rounded to float32.
+        exact = Fit(self._solution, layout._replace(single_precision=False, vector_target=False))
+        means, x = exact.predict(X), layout.read_new_rows(X, len(self._solution.coef)).x
+        y = self._read_observed(X, observed, x)
+        filled = _native.core.fill_targets(means, y, self._statistics["noise_covariance"])
+        return layout.present_predictions(filled, x)
+
+    def predict_std(
+        self, X: ArrayLike, include_noise: bool = False, *, observed: Any = None
+    ) -> Floats:
+        """The standard error of `predict(X)`, or with `include_noise` of a new row of weight 1.
+
+        With `observed`, it is that of `predict(X, observed=observed)`, and 0 for a known target.
+        """
+        own, layout, core = self._statistics, self._layout, _native.core
+        noise = own["noise_variance"] if include_noise else None
         if include_noise and noise is None:
             raise ValueError("include_noise needs one noise for all rows, but each row had its own")
-        layout = self._layout
         x, levels = layout.read_new_rows(X, len(self._solution.coef), for_core=True)
-        deviations = layout.call(_native.core.predict_std, self._factors, x, noise, layout.omit_nan)
+        of_levels = np.zeros((len(x), len(self._solution.intercept))) if levels else None
         for rows, subject, prior in levels:
             if np.isnan(prior.precision).any():
                 raise unknown_prior(subject, "prior_precision")
-            spread = np.sqrt(self._statistics["prior_variances"] / prior.precision)
-            deviations[rows] = np.hypot(deviations[rows], spread)
+            assert of_levels is not None
+            spread = np.sqrt(own["prior_variances"] / prior.precision)
+            of_levels[rows] = np.hypot(of_levels[rows], spread)
+        if observed is None:
+            deviations = layout.call(core.predict_std, self._factors, x, noise, layout.omit_nan)
+            if of_levels is not None:
+                deviations = np.hypot(deviations, of_levels)
+        else:
+            question = Filling(
+                self._read_observed(X, observed, x),
+                own["noise_covariance"],
+                bool(include_noise),
+                of_levels,
+                own.get("prior_links"),
+            )
+            deviations = layout.call(core.filled_std, self._factors, x, question, layout.omit_nan)
         return layout.present_predictions(deviations, x)
 
     def sample(self, size: int, rng: Any = None, *, intercept: bool = False) -> Floats:
@@ -163,19 +263,56 @@ class Posterior(Fit):
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
         return {**super()._frame_fields(), "std_error": self._errors()}
 
+    def _test(self, level: float) -> Test:
+        own = self._statistics
+        if not isinstance(own["residual_dof"], np.ndarray):
+            return Test(np.full(1, np.inf), level)
+        return Test(own["n_clusters"] - 1 if "n_clusters" in own else own["residual_dof"], level)
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """As in `Fit`, with `std_error`, `statistic`, `p_value`, and the interval `lower`, `upper`.
+
+        They are two-sided, from Student's t with `residual_dof`, or with one less than the least
+        number of clusters, or from the normal distribution if the noise was given.
+        """
+        return coefficient_frame(None, self._frame_fields(), self._layout, self._test(level))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The table of `to_frame` with the fit's statistics, to print or to show in a notebook."""
+        own, layout, test = self._statistics, self._layout, self._test(level)
+        terms, columns = coefficient_table(self._frame_fields(), layout, test)
+        k, is_given = len(self._solution.intercept), bool(np.isinf(test.dof).all())
+        noise, counts = own["noise_variance"], self._solution.n_samples
+        facts = {
+            "Rows": counts,
+            "Clusters": own.get("n_clusters"),
+            "R²": own.get("r_squared"),
+            "Noise std": None if noise is None else np.sqrt(noise),
+            "χ² of the fit": own["rss"] if is_given else None,
+            "Residual dof": own["residual_dof"],
+        }
+        facts = {name: np.broadcast_to(v, k) for name, v in facts.items() if v is not None}
+        targets = layout.target_names or [None if layout.vector_target else t for t in range(k)]
+        sections = (
+            Section(
+                name,
+                {fact: values[t] for fact, values in facts.items()},
+                {column: values[:, t] for column, values in columns.items()},
+            )
+            for t, name in enumerate(targets)
+        )
+        errors = own.get("errors", "from the given noise" if is_given else "classical")
+        return Summary(errors, "z" if is_given else "t", level, terms.values, layout, sections, k)
+
     @classmethod
     def _from_format_1(cls, state: dict[str, Any]) -> dict[str, Any]:
-        factors, nothing = dict(state["_factors"]), np.empty((0, 0))
-        factors |= {
-            "parts": [(*part, nothing, nothing) for part in factors["parts"]],
-            "duals": [],
-            "x": None,
-            "link": int(factors.pop("is_coupled")),
-            "noise_covariance": nothing,
-            "shifts": np.empty(0),
-            "places": np.empty(0, np.intp),
-            "n_targets": 0,
-        }
+        factors = dict(state["_factors"])
+        fields = "columns", "origin", "root", "variances", "null"
+        factors["parts"] = [dict(zip(fields, part, strict=True)) for part in factors["parts"]]
+        if unseen := factors.pop("unseen"):
+            fields_of_unseen = "origin", "scales", "basis", "variances"
+            factors["unseen"] = dict(zip(fields_of_unseen, unseen, strict=True))
+        factors["link"] = int(factors.pop("is_coupled"))
         statistics = {**state["_statistics"], "noise_covariance": None}
         return {**super()._from_format_1(state), "_factors": factors, "_statistics": statistics}
 

@@ -34,3 +34,13 @@ class FactoredFit(NamedTuple):
     solution: Solution
     factor: NDArray[Any]  # with the singular values of the centred X
     rank: int
+
+
+class Filling(NamedTuple):
+    """What the standard errors of filled targets depend on, beside the fit and X."""
+
+    observed: NDArray[Any]
+    noise_covariance: NDArray[Any]  # one row stands for a diagonal
+    include_noise: bool
+    of_new_levels: NDArray[Any] | None  # standard deviations, for each row and target
+    prior_links: NDArray[Any] | None  # a covariance with the correlations of those

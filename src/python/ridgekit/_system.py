@@ -8,14 +8,20 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import (
+    AR1,
     ColumnNames,
+    Errors,
     Features,
     Floats,
     ModelArguments,
+    SampleCovariance,
     as_array,
     as_flag,
+    check_errors_fit,
+    cluster_labels,
     is_sparse,
     library_of,
+    read_errors,
     read_only,
     without_nan_policy,
 )
@@ -24,8 +30,8 @@ from ._results import PICKLE_FORMAT, Fit, check_pickle_format, spread_solution, 
 
 
 def _own_copy(value: Any, name: str) -> Any:
-    if value is None:
-        return None
+    if value is None or isinstance(value, AR1):
+        return value
     if library_of(value):
         # The copy of a polars or Arrow frame would still share a NumPy array that it was made of.
         return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
@@ -40,10 +46,12 @@ class System:
 
     __slots__ = ("_arguments", "_factorized", "_features", "_leverage")
 
-    def __init__(self, X: Any, alpha: Any, arguments: ModelArguments) -> None:
-        self._arguments = {"X": X, "alpha": alpha, **arguments}
+    def __init__(
+        self, X: Any, alpha: Any, arguments: ModelArguments, covariance: SampleCovariance = None
+    ) -> None:
+        self._arguments = {"X": X, "alpha": alpha, "sample_covariance": covariance, **arguments}
         with without_nan_policy():
-            self._features = Features(X, alpha, arguments)
+            self._features = Features(X, alpha, arguments, covariance)
             data, model, layout = self._features.problem
             self._factorized = layout.call(_native.core.Factorized, data, model)
         self._leverage: Floats | None = None
@@ -76,14 +84,18 @@ class System:
         warn_about(solution.rank_deficient, solution.is_converged)
         return fit
 
-    def posterior(self, Y: Any, *, prior_mean: ArrayLike | None = None) -> Posterior:
+    def posterior(
+        self, Y: Any, *, prior_mean: ArrayLike | None = None, errors: Errors = None
+    ) -> Posterior:
         """What `rk.posterior` gives for Y, with each target's noise estimated."""
-        data, model, layout = self._features.with_targets(Y, prior_mean)
+        data, model, layout = self._features.with_targets(Y, prior_mean, **cluster_labels(errors))
+        rule = read_errors(errors, len(data.y))
+        check_errors_fit(rule, model, False, sample_covariance=data.row_covariance)
         with without_nan_policy():
             state = layout.call(
-                self._factorized.posterior, data.y, model.prior_mean, layout.single_precision
+                self._factorized.posterior, data.y, model.prior_mean, layout.single_precision, rule
             )
-        result = Posterior(note_prior_variances(state, model, layout), layout)
+        result = Posterior(note_prior_variances(state, model, layout), layout, rule)
         warn_about(result.rank_deficient)
         return result
 
@@ -96,7 +108,8 @@ class System:
     def __setstate__(self, state: dict[str, Any]) -> None:
         arguments: Any = dict(state)
         check_pickle_format(arguments.pop("format"), "System")
-        System.__init__(self, arguments.pop("X"), arguments.pop("alpha"), arguments)
+        X, alpha, covariance = map(arguments.pop, ("X", "alpha", "sample_covariance"))
+        System.__init__(self, X, alpha, arguments, covariance)
 
 
 def factorize(
@@ -104,6 +117,7 @@ def factorize(
     alpha: float,
     *,
     sample_weight: ArrayLike | None = None,
+    sample_covariance: SampleCovariance = None,
     prior_precision: ArrayLike | None = None,
     fit_intercept: bool = False,
     copy: bool = True,
@@ -117,9 +131,10 @@ def factorize(
     alpha : scalar
         The strength of the prior, at least 0.
     sample_weight : scalar or (n,)
+    sample_covariance : (n, n) or AR1
     prior_precision : (p,) or (p, p)
     fit_intercept : bool
-        These three are as in `solve`.
+        These four are as in `solve`.
     copy : bool
         With False the system reads X in place, which saves its memory. X must then not change.
 
@@ -133,4 +148,5 @@ def factorize(
         "fit_intercept": fit_intercept,
     }
     own_x = _own_copy(X, "X") if as_flag(copy, "copy") else X
-    return System(own_x, _own_copy(alpha, "alpha"), arguments)
+    covariance = _own_copy(sample_covariance, "sample_covariance")
+    return System(own_x, _own_copy(alpha, "alpha"), arguments, covariance)

@@ -24,6 +24,7 @@ from .errors import (
     Errors,
     NeweyWest,
     check_errors_fit,
+    cluster_labels,
     read_errors,
 )
 from .frames import column_names, dataset_as_array, is_polars, row_index
@@ -47,8 +48,10 @@ from .problem import (
     layout_of,
     read_fit_table,
     read_problem,
+    with_row_covariance,
     without_nan_policy,
 )
+from .row_covariance import AR1, SampleCovariance, refuse_row_covariance
 from .rows import (
     Data,
     Table,
@@ -65,6 +68,7 @@ from .times import ENDLESS, read_times
 from .values import as_array, refuse_dates, with_shape
 
 __all__ = [
+    "AR1",
     "CLASSICAL",
     "ENDLESS",
     "Array",
@@ -91,6 +95,7 @@ __all__ = [
     "Problem",
     "RowAxis",
     "Rows",
+    "SampleCovariance",
     "Shape",
     "Table",
     "argument_shapes",
@@ -103,6 +108,7 @@ __all__ = [
     "check_rows",
     "check_stacks",
     "check_targets",
+    "cluster_labels",
     "column_names",
     "dataset_as_array",
     "dense_features",
@@ -135,9 +141,11 @@ __all__ = [
     "read_table",
     "read_times",
     "refuse_dates",
+    "refuse_row_covariance",
     "row_index",
     "text_labels",
     "unknown_prior",
+    "with_row_covariance",
     "with_shape",
     "without_nan_policy",
 ]

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .labels import Labels, read_labels
+from .arrays import Array
+from .labels import read_labels
 from .model import Model
 from .scalars import read_count
 
@@ -61,7 +62,7 @@ class ErrorRule(NamedTuple):
 
     kind: ErrorKind = ErrorKind.CLASSICAL
     lags: int = 0
-    clusters: tuple[Labels, ...] = ()
+    clusters: tuple[Array, ...] = ()  # a code for each row, for each way of clustering
 
     @property
     def is_robust(self) -> bool:
@@ -83,7 +84,8 @@ def read_errors(errors: Errors, n_rows: int | None = None) -> ErrorRule:
                 'errors is Clustered, which only posterior takes; here it may be "HC0" to "HC3" '
                 "or NeweyWest(lags)"
             )
-        ways = tuple(read_labels(own, n_rows, name) for name, own in errors.ways().items())
+        codes = (read_labels(own, n_rows, name).codes for name, own in errors.ways().items())
+        ways = tuple(np.ascontiguousarray(own, np.intp) for own in codes)
         return ErrorRule(ErrorKind.CLUSTERED, clusters=ways)
     if isinstance(errors, str) and errors in ("HC0", "HC1", "HC2", "HC3"):
         return ErrorRule(ErrorKind[errors])
@@ -115,3 +117,8 @@ def check_errors_fit(rule: ErrorRule, model: Model, has_row_noise: bool, **other
             f"errors cannot be combined with {given[0]}, since robust errors take each target's "
             "noise from its own residuals; leave out one of the two"
         )
+
+
+def cluster_labels(errors: Errors) -> dict[str, Any]:
+    """Those that must pair with the rows of X."""
+    return errors.ways() if isinstance(errors, Clustered) else {}

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from .alignment import Axes, align
 from .arrays import Array, Floats, Shape
+from .row_covariance import refuse_row_covariance
 from .scalars import as_flag
 from .values import as_array, with_shape
 
@@ -69,6 +70,8 @@ def read_model(
 ) -> Model:
     """Labelled arguments are matched to `axes`, and without them by position."""
     if unknown := arguments.keys() - ModelArguments.__optional_keys__:
+        if "sample_covariance" in unknown:
+            raise refuse_row_covariance()
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     arrays = {
         name: with_shape(align(value, name, axes), name, shapes[name])

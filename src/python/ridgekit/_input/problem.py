@@ -15,7 +15,16 @@ from .frames import column_names, dimensions_of, row_index
 from .layout import Layout
 from .level_priors import Prior, fix_first_levels, new_level_priors
 from .model import Model, ModelArguments, argument_shapes, read_model
-from .rows import Data, Table, check_dimensions, check_indexes, check_target_shape, read_table
+from .row_covariance import SampleCovariance, read_row_covariance
+from .rows import (
+    Data,
+    Table,
+    check_dimensions,
+    check_indexes,
+    check_rows,
+    check_target_shape,
+    read_table,
+)
 from .scalars import omits_nan
 from .values import as_array, with_shape
 
@@ -33,9 +42,9 @@ class Lasso(NamedTuple):
     positive: bool
 
 
-def read_fit_table(X: Any, Y: Any, sample_weight: Any) -> Table:
+def read_fit_table(X: Any, Y: Any, sample_weight: Any, **more: Any) -> Table:
     """For a single fit, whose X may have categories."""
-    return read_table(read_features(X), X, Y, sample_weight)
+    return read_table(read_features(X), X, Y, sample_weight, **more)
 
 
 def layout_of(table: Table, omit_nan: bool, has_intercept: bool) -> Layout:
@@ -130,9 +139,18 @@ def build_problem(
     return Problem(Data(x, y, weights, row_noise, omit_nan), model, layout), l1
 
 
-def read_problem(X: Any, Y: Any, alpha: Any, arguments: ModelArguments) -> Problem:
+def with_row_covariance(problem: Problem, table: Table, covariance: SampleCovariance) -> Problem:
+    if covariance is None:
+        return problem
+    found = read_row_covariance(covariance, len(table.y), table.row_index)
+    return problem._replace(data=problem.data._replace(row_covariance=found))
+
+
+def read_problem(
+    X: Any, Y: Any, alpha: Any, arguments: ModelArguments, covariance: SampleCovariance = None
+) -> Problem:
     table = read_fit_table(X, Y, arguments.get("sample_weight"))
-    return build_problem(table, alpha, arguments)[0]
+    return with_row_covariance(build_problem(table, alpha, arguments)[0], table, covariance)
 
 
 @contextlib.contextmanager
@@ -149,26 +167,33 @@ def without_nan_policy() -> Iterator[None]:
 class Features:
     """A problem without its targets, which come later and any number of times."""
 
-    def __init__(self, X: Any, alpha: Any, arguments: ModelArguments) -> None:
+    def __init__(
+        self, X: Any, alpha: Any, arguments: ModelArguments, covariance: SampleCovariance
+    ) -> None:
         x, weights = read_features(X), arguments.get("sample_weight")
         n = x.shape[0]
         self._alpha = with_shape(alpha, "alpha", {"a scalar": ()})
         if weights is not None:
             with_shape(weights, "sample_weight", {"a scalar": (), "(n_samples,)": (n,)})
         table = read_table(x, X, np.broadcast_to(0.0, n), weights)
-        self.problem = build_problem(table, self._alpha, arguments)[0]
+        problem = build_problem(table, self._alpha, arguments)[0]
+        self.problem = with_row_covariance(problem, table, covariance)
         self.shape = n, len(self.problem.layout.feature_names or range(x.shape[1]))
         self._precision = arguments.get("prior_precision")
         self._index, self._dimensions = table.row_index, dimensions_of(X)
         self._index_owner = "sample_weight" if row_index(X) is None else "X"
 
-    def with_targets(self, Y: Any, prior_mean: Any) -> Problem:
+    def with_targets(self, Y: Any, prior_mean: Any, **more: Any) -> Problem:
+        """`more` are the other arguments that follow the rows."""
         data, model, layout = self.problem
         n, p = self.shape
         y = as_array(Y, "Y")
-        check_dimensions(self._dimensions, "Y", Y)
-        if self._index is not None and (index := row_index(Y)) is not None:
-            check_indexes(self._index_owner, self._index, "Y", index)
+        for name, value in {"Y": Y, **more}.items():
+            check_dimensions(self._dimensions, name, value)
+            if self._index is not None and (index := row_index(value)) is not None:
+                check_indexes(self._index_owner, self._index, name, index)
+        if more:
+            check_rows(Y=Y, **more)
         check_target_shape(y, n)
         layout = layout._replace(vector_target=y.ndim == 1, target_names=column_names(Y))
         categories, k = layout.categories, y.size // n

@@ -22,6 +22,7 @@ class Data(NamedTuple):
     weights: Array | None
     row_noise: Array | None
     omit_nan: bool
+    row_covariance: Array | float | None = None  # a matrix, or the rho of AR1
 
 
 class Table(NamedTuple):

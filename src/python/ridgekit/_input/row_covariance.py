@@ -1,0 +1,54 @@
+"""The `sample_covariance` argument: how the noise of one row goes with that of another."""
+
+import dataclasses
+import numbers
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from .alignment import read_labelled
+from .arrays import Array
+from .kinds import library_of
+from .rows import check_indexes
+from .values import with_shape
+
+
+@dataclasses.dataclass(frozen=True)
+class AR1:
+    """The `sample_covariance` with entries `rho ** abs(i - j)`, which is never formed.
+
+    The rows must be in the order of time and evenly spaced, and -1 < `rho` < 1.
+    """
+
+    rho: float
+
+    def __post_init__(self) -> None:
+        if isinstance(self.rho, bool) or not isinstance(self.rho, numbers.Real):
+            raise TypeError(f"rho must be a number, not {self.rho!r}")
+        if not (-1 < self.rho < 1 and abs(float(self.rho)) < 1):
+            raise ValueError(f"rho is {self.rho}, but it must lie strictly between -1 and 1")
+
+
+SampleCovariance: TypeAlias = ArrayLike | AR1 | None
+
+
+def read_row_covariance(value: SampleCovariance, n_rows: int, index: Any) -> Array | float | None:
+    """The matrix, or rho. `index` is that of the rows, if they have one."""
+    if value is None:
+        return None
+    if isinstance(value, AR1):
+        return float(value.rho)
+    name = "sample_covariance"
+    matrix = with_shape(value, name, {"(n_samples, n_samples)": (n_rows, n_rows)})
+    if library_of(value) and index is not None:
+        for labels in read_labelled(value, name).labels:
+            if labels is not None:
+                check_indexes("X", index, name, labels)
+    return matrix
+
+
+def refuse_row_covariance(subject: str = "this function") -> TypeError:
+    return TypeError(
+        f"{subject} does not take sample_covariance; solve, posterior, solve_path, factorize and "
+        "maximize_evidence do, for rows in memory"
+    )
