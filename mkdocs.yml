@@ -57,6 +57,7 @@ nav:
       - tables.md
       - float32.md
       - posterior.md
+      - robust-errors.md
       - choosing-alpha.md
       - learned-penalties.md
       - many-problems.md

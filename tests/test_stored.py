@@ -60,4 +60,6 @@ def test_every_public_class_has_a_fixture():
     classes = {value for name in rk.__all__ if isinstance(value := getattr(rk, name), type)}
     unreleased = {rk.System, rk.Clustered, rk.NeweyWest, rk.Penalty, rk.PooledFit}
     unreleased |= {rk.BandedRidgeCV, rk.BayesianRidge, rk.ElasticNetCV, rk.LassoCV}
+    unreleased = {rk.System, rk.AR1, rk.Clustered, rk.NeweyWest, rk.Penalty, rk.PooledFit}
+    unreleased |= {rk.BandedRidgeCV, rk.ElasticNetCV, rk.LassoCV}
     assert classes - covered == {rk.Status, rk.RankWarning, rk.ConvergenceWarning, *unreleased}

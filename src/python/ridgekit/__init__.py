@@ -8,7 +8,7 @@ from ._config import show_config
 from ._cross_validation import CrossValidation, cross_validate
 from ._evidence import BestPosterior, maximize_evidence
 from ._fits import BatchFit, GroupFit, RollingFit, Status
-from ._input import Clustered, NeweyWest
+from ._input import AR1, Clustered, NeweyWest
 from ._input.penalties import Penalty
 from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AR1",
     "Accumulator",
     "BandedRidgeCV",
     "BatchFit",
