@@ -88,6 +88,11 @@ def option(rng, problems, n, p, change, k=1):
     elif change == "a constant column at alpha 0":
         own_X, alpha, model = X.copy(), 0.0, {"fit_intercept": True}
         own_X[..., -1] = 1
+    elif change == "a repeated column at alpha 0":
+        own_X, alpha = X.copy(), 0.0
+        own_X[..., -1] = X[..., 0]
+    elif change == "HC3 errors":
+        model = {"errors": "HC3"}
     else:
         model = {"return_std": True}
     return against_itself(
@@ -119,4 +124,5 @@ CASES = [
     Case("solve_batch", option, **TYPICAL, k=3, change="NaN in Y", at_most=3),
     Case("solve_batch", option, **TYPICAL, change="a constant column at alpha 0", at_most=4),
     Case("solve_batch", option, **TYPICAL, change="return_std"),
+    Case("solve_batch", option, **TYPICAL, change="a repeated column at alpha 0"),
 ]

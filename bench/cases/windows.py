@@ -69,6 +69,23 @@ def panel(rng, n, p, window, groups):
     )
 
 
+def option(rng, n, p, window, change):
+    X, y = data.regression(rng, n, p)
+    own_window, model = {
+        "halflife": (None, {"halflife": window / 2}),
+        "halflife in the window": (window, {"halflife": window / 2}),
+        "return_std": (window, {"return_std": True}),
+        "halflife, return_std": (None, {"halflife": window / 2, "return_std": True}),
+        "Newey-West errors": (window, {"errors": rk.NeweyWest(5)}),
+    }[change]
+    return against_itself(
+        lambda: rk.solve_rolling(X, y, own_window, 1.0, fit_intercept=True, **model),
+        "a plain window",
+        lambda: rk.solve_rolling(X, y, window, 1.0, fit_intercept=True),
+    )
+
+
+TYPICAL = {"n": 500_000, "p": 8, "window": 250}
 AT_0, LONGER = "solve_rolling at alpha 0", "prices and timestamps in 100 times the window"
 CASES = [
     Case("solve_rolling", rolling, n=500_000, p=8, window=250, target=10, headline="Rolling fits"),
@@ -82,4 +99,8 @@ CASES = [
     Case(AT_0, awkward, n=100_000, p=4, window=250, columns="nearly collinear", at_most=4),
     Case("solve_rolling", awkward, n=500_000, p=8, window=250, columns=LONGER, at_most=1.3),
     Case("solve_rolling with times", panel, n=300_000, p=4, window=60, groups=300),
+    Case("solve_rolling", option, **TYPICAL, change="halflife", at_most=1.3),
+    Case("solve_rolling", option, **TYPICAL, change="halflife in the window", at_most=1.3),
+    Case("solve_rolling", option, **TYPICAL, change="return_std"),
+    Case("solve_rolling", option, **TYPICAL, change="halflife, return_std"),
 ]

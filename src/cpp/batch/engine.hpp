@@ -1,7 +1,7 @@
 // Many problems: in SIMD lanes where that is safe, and otherwise by the single solver.
 #pragma once
 
-#include "batch/lane_sums.hpp"
+#include "batch/lane_rows.hpp"
 #include "batch/members.hpp"
 #include "data/subset.hpp"
 
@@ -18,13 +18,15 @@ class ProblemSource {
   virtual Index n_rows(Index position) const = 0;
   virtual Subset data(Index position) const = 0;
 
-  struct Chunk {
-    Index position, n_lanes, first_row, n_rows;
+  struct Part {
+    std::span<const Index> positions;  // one for each lane in use, rising
+    Index first_row, n_rows, first_target = 0;
   };
-  // Fills the rows of `lanes` from consecutive positions. Returns whether it wrote the weights.
-  virtual bool read(const Chunk& chunk, LaneSums& lanes) const = 0;
-  // These rows are next. Adds their memory, or requests it at once.
-  virtual void announce(const Chunk& chunk, Lookahead& ahead) const = 0;
+  // Fills the rows of `chunk`, with as many targets as it has. Returns whether it wrote the
+  // weights. Where those differ between targets, they are the first target's.
+  virtual bool read(const Part& part, LaneChunk& chunk) const = 0;
+  // These rows, of consecutive positions, are next. Adds their memory, or requests it at once.
+  virtual void announce(const Part& part, Lookahead& ahead) const = 0;
 };
 
 void solve_problems(const ProblemSource& source, const MemberSolver& members);

@@ -1,348 +1,464 @@
 #include "batch/lane_solver.hpp"
 
-#include <bit>
-
-#include "factor/ladder.hpp"
-
 namespace ridgekit {
 namespace {
 
-using simd::kLanes;
+using simd::Vec;
 
-// For bounds that lie well above the condition.
-constexpr double kLaneLimit = 10 * kDirectLimit;
+// How much more cancellation the numbers bear than doubles do, with a digit to spare.
+template <class Number>
+constexpr double kExtraRoom = kIsWide<Number> ? 1e15 : 1;
 
-// into[j] -= the sum over i < count of factors[i] rows[i * stride + j], for j < width.
-RIDGEKIT_INLINE void subtract_rows(const simd::Vec* factors, const simd::Vec* rows, Index stride,
-                                   Index count, Index width, simd::Vec* into) {
-  constexpr int kMost = 8;
-  for (Index first = 0; first < width; first += kMost) {
-    simd::with_constant<kMost>(width - first, [&](auto size) __attribute__((always_inline)) {
-      constexpr int kSize = size;
-      simd::Vec sums[kSize];
-      RIDGEKIT_UNROLL
-      for (int j = 0; j < kSize; ++j) sums[j] = into[first + j];
-      for (Index i = 0; i < count; ++i) {
-        RIDGEKIT_UNROLL
-        for (int j = 0; j < kSize; ++j)
-          sums[j] = simd::fma(-factors[i], rows[i * stride + first + j], sums[j]);
-      }
-      RIDGEKIT_UNROLL
-      for (int j = 0; j < kSize; ++j) into[first + j] = sums[j];
-    });
-  }
-}
+// A dependent column is left out in its turn, without pivoting. The fit then loses the root of the
+// ratio between the squares of the dependence's terms and its own, which must not exceed this.
+constexpr double kMostGrowth = 1e8;
 
-Model lane_model(const MemberSolver& members) {
-  if (!members.model.alpha.step) return members.first_model;
-  ModelArguments arguments = members.model[0];
-  const Vector one = Vector::Ones(1);
-  arguments.alpha = one;
-  return {arguments, members.outputs.n_features, members.outputs.n_targets};
-}
+// Above this many residual degrees of freedom, doubles get them and the residuals by subtraction.
+constexpr double kAmpleDof = 1e-2;
+
+Vec squared(Vec value) { return value * value; }
 
 }  // namespace
 
-bool LaneSolver::serves(const MemberSolver& members) {
-  const Model& model = members.first_model;
-  const Index p = members.outputs.n_features, k = members.outputs.n_targets;
-  const bool is_diagonal = model.has_separate_targets();
-  return p <= 64 && k <= 256 && members.model.shares_matrices() &&
-         (is_diagonal || !members.model.alpha.step || members.model.alpha.first.cols == 1) &&
-         (model.noise.is_diagonal() || !members.outputs.coef_std);
-}
-
-LaneSolver::LaneSolver(const MemberSolver& members)
-    : layout(members.outputs.n_features, members.outputs.n_targets),
+template <class Number>
+LaneSolver<Number>::LaneSolver(const MemberSolver& members, Index n_targets)
+    : layout(members.outputs.n_features, n_targets),
       members_(members),
-      model_(lane_model(members)),
-      prior_(model_.feature_prior.dense()),
-      squared_back_(model_.rotation.back.cwiseAbs2()),
-      noise_variances_(model_.noise_variances()) {
+      model_(members, n_targets),
+      results_(members, model_),
+      is_dropped_(layout.p),
+      coef_(layout.p * layout.k),
+      pull_(model_.mean.size()),
+      offset_(layout.width),
+      spare_(layout.width + layout.p),
+      summed_(layout.width),
+      raw_(layout.width),
+      variances_(layout.p + 1) {
+  if (members.errors.is_robust()) sandwich_.emplace(members.errors, layout.p, layout.k);
+}
+
+template <class Number>
+void LaneSolver<Number>::expect_decay(std::vector<char> may_fade) {
+  least_square_ = kFadedSquare;
+  may_fade_ = std::move(may_fade);
+}
+
+template <class Number>
+void LaneSolver<Number>::find_pull() {
   const Index p = layout.p, k = layout.k;
-  const Stack& alpha = members.model.alpha;
-  groups_ = group_by_shift(alpha.step && alpha.first.cols > 1 ? Vector::LinSpaced(k, 1, k).eval()
-                                                              : model_.rotation.shifts);
-  for (LaneVector* lanes : {&coef_, &variances_, &prior_mean_, &minus_gradient_})
-    lanes->resize((p + 1) * k);
-  for (LaneVector* lanes : {&alphas_, &offset_, &scales_, &pivot_, &diagonal_, &column_, &spreads_,
-                            &row_, &rss_, &dof_, &noise_})
-    lanes->resize(layout.width);
-  work_.resize(p * (p + k));
-  inverse_.resize(p * p);
-  if (model_.prior_mean.size() == 0) return;
-  for (Index i = 0; i < p * k; ++i) prior_mean_[i] = simd::splat(model_.prior_mean(i));
-  find_pull();
-}
-
-void LaneSolver::load(const Stack& stack, std::span<const Index> problems, LaneVector& into) {
-  for (Index i = 0; i < stack.first.rows; ++i) {
-    ArrayView by_problem = stack.first.middle_rows(i, 1);
-    by_problem.row_stride = stack.step;
-    by_problem.copy_rows_to(problems, doubles_of(&into[i * by_problem.cols]), 1, kLanes);
-  }
-}
-
-// Each row times a k x k matrix, or as it is if that is empty. `into` has rows of k, and may be
-// `rows`.
-void LaneSolver::multiply(const Vec* rows, Index stride, Index n_rows, const Matrix& by,
-                          Vec* into) {
-  const Index k = layout.k;
-  for (Index i = 0; i < n_rows; ++i, rows += stride, into += k) {
-    if (by.size() == 0) {
-      for (Index t = 0; t < k; ++t) into[t] = rows[t];
-      continue;
-    }
-    std::copy_n(rows, k, row_.begin());
-    std::fill_n(into, k, Vec{});
-    for (Index s = 0; s < k; ++s)
-      for (Index t = 0; t < k; ++t) into[t] = simd::fma(row_[s], simd::splat(by(s, t)), into[t]);
-  }
-}
-
-// Lambda W0, rotated.
-void LaneSolver::find_pull() {
-  const Index p = layout.p, k = layout.k;
-  const bool is_diagonal = model_.feature_prior.is_diagonal();
   for (Index i = 0; i < p; ++i) {
     for (Index t = 0; t < k; ++t) {
-      Vec sum{};
-      for (Index j = is_diagonal ? i : 0; j < (is_diagonal ? i + 1 : p); ++j)
-        sum += prior_(i, j) * prior_mean_[j * k + t];
-      minus_gradient_[i * k + t] = sum;
+      Number sum = Number(model_.diagonal[i]) * model_.mean[i * k + t];
+      for (Index j = 0; j < p && !model_.has_diagonal_prior; ++j)
+        if (j != i) sum = fused(Number(model_.prior(i, j)), model_.mean[j * k + t], sum);
+      pull_[i * k + t] = sum;
     }
   }
-  multiply(minus_gradient_.data(), k, p, model_.rotation.into, minus_gradient_.data());
+  multiply_rows(pull_.data(), p, model_.shared.rotation.into, spare_.data());
 }
 
-// Moves the sums from the origin to the mean, and keeps the scales of their rounding.
-void LaneSolver::centre(Vec* sums) {
-  const Index p = layout.p, width = layout.width, stride = layout.stride;
-  Vec* const squares = sums + layout.squares_row() * stride;
-  const Vec* const origin = sums + layout.origin_row() * stride;
-  const Vec total = sums[0];
-  is_safe_ &= (total > kLeastSquare) & (total < kGreatestSquare);
-  for (Index j = 1; j <= p; ++j) scales_[j] = sums[j * stride + j];
-  for (Index j = p + 1; j < width; ++j) {
-    scales_[j] = squares[j];
-    // Squares of zero may have underflowed, which their products with the features then show.
-    Mask is_zero = squares[j] == 0;
-    for (Index i = 1; i <= p; ++i) is_zero &= sums[i * stride + j] == 0;
-    is_safe_ &= (squares[j] < kGreatestSquare) & ((squares[j] > kLeastSquare) | is_zero);
+// Squares of zero may have underflowed, which the column's other sums then show.
+template <class Number>
+LaneMask LaneSolver<Number>::is_constant(Index j) const {
+  LaneMask is_zero = (summed_[j] == 0) & (rounded(offset_[j]) == 0);
+  for (Index i = 1; i < j && i <= layout.p; ++i) is_zero &= rounded(row(i)[j]) == 0;
+  for (Index i = j + 1; i < layout.width && j <= layout.p; ++i) is_zero &= rounded(row(j)[i]) == 0;
+  return is_zero;
+}
+
+// Moves the sums to the mean, and keeps the scales of their rounding. Returns the lanes that have
+// met no bad value.
+template <class Number>
+LaneMask LaneSolver<Number>::centre() {
+  const Index p = layout.p, width = layout.width;
+  Number *const first = row(0), *const squares = row(layout.squares_row());
+  const Vec total = rounded(first[0]);
+  Vec everything = total;
+  for (Index j = 1; j < width; ++j)
+    everything += summed_[j] = rounded(j <= p ? row(j)[j] : squares[j]);
+  is_safe_ &= total > kLeastSquare;
+  if (model_.shared.fit_intercept && moments_.is_about_mean) {
+    std::copy_n(first, width, offset_.begin());
+  } else if (model_.shared.fit_intercept) {
+    const Number inverse = reciprocal(first[0]);
+    for (Index j = 1; j < width; ++j) offset_[j] = first[j] * inverse;
+    for (Index i = 1; i <= p; ++i) {
+      Number* const own = row(i);
+      for (Index j = i; j < width; ++j) own[j] = fused(-first[i], offset_[j], own[j]);
+    }
+    for (Index j = p + 1; j < width; ++j) {
+      squares[j] = fused(-first[j], offset_[j], squares[j]);
+      // An origin far from the mean, as in a light outlier, has cost the target its digits.
+      is_safe_ &= rounded(squares[j]) * (kLaneLimit * kExtraRoom<Number>) >= summed_[j];
+    }
   }
-  if (!model_.fit_intercept) return;
-  // A column that varies only at the level of its rounding must fail the check too.
+  for (Index j = 1; j <= p; ++j) raw_[j] = rounded(row(j)[j]) + total * squared(mean(j));
+  for (Index j = p + 1; j < width; ++j)
+    if (const LaneMask is_faint = summed_[j] <= least_square_; any_lane(is_faint))
+      is_safe_ &= ~is_faint | is_constant(j) | may_fade(j);
+  return everything < kGreatestSquare;
+}
+
+// Whether column i depends on the earlier ones, by the rank rule. Row i of the inverse of L is the
+// combination that leaves `pivot`, and becomes the null vector.
+template <class Number>
+LaneMask LaneSolver<Number>::is_dependent(Index i, Vec pivot, Vec shift) {
+  Number* const null = factor_.invert_row(i);
+  const auto centred = [&](Index j) {
+    return rounded(row(1 + j)[1 + j]) + shift * model_.diagonal[j];
+  };
+  const auto raw = [&](Index j) { return raw_[1 + j] + shift * model_.diagonal[j]; };
+  Vec raw_terms{}, summed_terms{};
+  for (Index j = 0; j <= i; ++j) {
+    raw_terms += squared(rounded(null[j])) * raw(j);
+    summed_terms += squared(rounded(null[j])) * factor_.scales[j];
+  }
+  const Vec of_rows = kEpsilon * kEpsilon * count(),
+            of_features = squared(simd::splat(rank_threshold(0, layout.p))),
+            noise = (of_rows > of_features ? of_rows : of_features) * raw_terms;
+  const LaneMask is_faint = factor_.scales[i] <= least_square_,
+                 is_found = (pivot <= noise) | is_faint;
+  if (!any_lane(is_found)) return is_found;
+  LaneMask is_clear = (pivot >= -noise) & (summed_terms <= kMostCancellation * raw_terms) &
+                      (raw_terms <= kMostGrowth * raw(i)) & (raw_terms < kGreatestSquare);
+  Vec terms{};
+  for (Index j = 0; j < i; ++j) {
+    // A column takes no part if its term is rounding, and surely does if no refit replaces it.
+    const Vec square = squared(rounded(null[j]));
+    const LaneMask is_idle = (square * centred(j) <= noise) | is_faint;
+    is_clear &= is_idle | (square > noise * factor_.spreads[j]);
+    terms += is_idle ? Vec{} : square * centred(j);
+    null[j] = choose(is_found & is_idle, Number{}, null[j]);
+  }
+  is_clear &= terms <= kMostGrowth * simd::abs(centred(i));
+  is_safe_ &= ~is_found | (is_faint ? is_constant(1 + i) | may_fade(1 + i) : is_clear);
+  return is_found;
+}
+
+// Factorises A + shift Lambda and solves for these columns.
+template <class Number>
+void LaneSolver<Number>::eliminate(const Indices& columns, Vec shift) {
+  const Index p = layout.p, k = layout.k, m = std::ssize(columns);
+  const bool is_diagonal = model_.has_diagonal_prior, is_rotated = model_.is_rotated();
+  // A column that varies only at the level of its rounding must fail the check of the condition.
   const double margin = 8 * rank_threshold(0, p);
-  const Vec rounding = kLaneLimit * margin * margin * (1 + squares[0] / 256) * total,
-            inverse = 1 / total;
-  for (Index j = 1; j < width; ++j) offset_[j] = sums[j] * inverse;
-  for (Index i = 1; i <= p; ++i) {
-    scales_[i] += rounding * origin[i] * origin[i];
-    for (Index j = i; j < width; ++j)
-      sums[i * stride + j] = simd::fma(-sums[i], offset_[j], sums[i * stride + j]);
-  }
-  for (Index j = p + 1; j < width; ++j) {
-    squares[j] -= sums[j] * offset_[j];
-    // An origin far from the mean, as in a light outlier, has cost the target its digits.
-    is_safe_ &= squares[j] * kLaneLimit >= scales_[j];
-  }
-}
-
-// Factorises A + shift Lambda = L D L' and solves for these columns. It leaves L below the diagonal
-// of `work_`, D L' above it and the inverse of D in `pivot_`.
-void LaneSolver::eliminate(const Vec* sums, const Indices& columns, Vec shift) {
-  const Index p = layout.p, k = layout.k, m = std::ssize(columns), width = p + m;
-  const bool is_diagonal = model_.feature_prior.is_diagonal();
-  Vec *const work = work_.data(), *const pivot = pivot_.data();
-  Mask is_safe = is_safe_;
+  const Vec rounding = kIsWide<Number> ? Vec{} : kLaneLimit * margin * margin * (1 + count() / 256);
+  factor_.start(p, m);
+  is_deficient_ = LaneMask{};
   for (Index i = 0; i < p; ++i) {
-    const Vec* const gram = sums + (i + 1) * layout.stride + 1;
-    Vec* const row = work + i * width;
-    for (Index j = i; j < p; ++j)
-      row[j] =
-          is_diagonal && j > i ? gram[j] : simd::fma(shift, simd::splat(prior_(i, j)), gram[j]);
+    const Number *const gram = row(i + 1) + 1, *const cross = is_rotated ? &coef_[i * k] : gram + p;
+    Number* const own = factor_.row(i);
+    own[i] = fused(Number(shift), model_.diagonal[i], gram[i]);
+    if (is_diagonal)
+      for (Index j = i + 1; j < p; ++j) own[j] = gram[j];
+    else
+      for (Index j = i + 1; j < p; ++j) own[j] = fused(Number(shift), model_.prior(i, j), gram[j]);
     for (Index c = 0; c < m; ++c)
-      row[p + c] = simd::fma(shift, minus_gradient_[i * k + columns[c]], coef_[i * k + columns[c]]);
-    for (Index s = 0; s < i; ++s) row[s] = work[s * width + i] * pivot[s];
-    subtract_rows(row, work + i, width, i, width - i, row + i);
-    pivot[i] = 1 / row[i];
-    diagonal_[i] = scales_[1 + i] + shift * prior_(i, i);
-    is_safe &= (row[i] > kLeastSquare) & (diagonal_[i] < kGreatestSquare);
+      own[p + c] = model_.has_mean
+                       ? fused(Number(shift), pull_[i * k + columns[c]], cross[columns[c]])
+                       : cross[columns[c]];
   }
-  for (Index c = 0; c < m; ++c) {
-    Vec* const coef = &coef_[columns[c]];
-    for (Index i = p - 1; i >= 0; --i) {
-      const Vec* const row = work + i * width;
-      Vec value = row[p + c];
-      for (Index j = p - 1; j > i; --j) value = simd::fma(-row[j], coef[j * k], value);
-      coef[i * k] = value * pivot[i];
+  for (Index i = 0; i < p; ++i) {
+    fetch_ahead();
+    const Number pivot = factor_.reduce(i);
+    const Vec scale = summed_[1 + i] + shift * model_.diagonal[i];
+    factor_.scales[i] = scale + rounding * raw_[1 + i];
+    factor_.pivots[i] = reciprocal(pivot);
+    LaneMask is_dropped{},
+        is_in_range = rounded(pivot) > (kIsWide<Number> ? kLeastSquare : least_square_);
+    if constexpr (kIsWide<Number>)
+      is_dropped = is_dependent(i, rounded(pivot), shift);
+    else if (any_lane(scale == 0))
+      is_dropped = (scale == 0) & is_constant(1 + i);
+    if (any_lane(is_dropped_[i] = is_dropped)) {
+      factor_.pivots[i] = choose(is_dropped, Number{}, factor_.pivots[i]);
+      is_deficient_ |= is_dropped;
     }
+    if constexpr (kIsWide<Number>) factor_.add_spreads(i);
+    is_safe_ &= (is_in_range | is_dropped) & (scale + raw_[1 + i] < kGreatestSquare);
   }
-  // The inverse only ever adds to a lane's verdict, so its neighbours cannot change its result.
-  Mask is_conditioned = bound_condition(width) < kLaneLimit;
-  if (members_.outputs.coef_std ||
-      simd::sum(is_safe & ~is_conditioned ? simd::splat(1) : Vec{}) > 0)
-    is_conditioned |= invert(width) < kLaneLimit;
-  is_safe_ = is_safe & is_conditioned;
+  factor_.substitute();
+  for (Index i = 0; i < p; ++i)
+    for (Index c = 0; c < m; ++c) coef_[i * k + columns[c]] = factor_.solution(i, c);
 }
 
-// The inverse of L with minus its absolute values below the diagonal dominates that of L. Any
-// positive vector then bounds the largest eigenvalue, and one near the inverse scales does so well.
-simd::Vec LaneSolver::bound_condition(Index width) {
-  const Index p = layout.p;
-  const auto rough_inverse_root = [](Vec value) {
-    return std::bit_cast<Vec>(0x5FE6EB50C7B537A9 -
-                              (std::bit_cast<Mask>(value) >> 1 & 0x3FFFFFFFFFFFFFFF));
+template <class Number>
+void LaneSolver<Number>::check_accuracy(Vec shift) {
+  if constexpr (kIsWide<Number>) {
+    // Sums that have not cancelled resolve everything that the rank rule keeps.
+    LaneMask is_centred = kAllLanes;
+    Vec of_prior{};
+    for (Index j = 0; j < layout.p; ++j) {
+      const Vec penalty = shift * model_.diagonal[j];
+      is_centred &= summed_[1 + j] <= kMostCancellation * (rounded(row(1 + j)[1 + j]) + penalty);
+      of_prior += penalty * factor_.spreads[j];
+    }
+    is_safe_ &= is_centred | (factor_.trace() < kLaneLimit * kExtraRoom<Number>);
+    // The entries of a full prior are rounded, and do not hold its null space.
+    is_safe_ &= model_.is_diagonal | (of_prior < kLaneLimit);
+  } else {
+    const bool has_errors = members_.outputs.coef_std;
+    if (has_errors) factor_.invert();
+    is_safe_ &= factor_.is_conditioned(kLaneLimit, is_safe_, has_errors);
+  }
+}
+
+// From the minimiser with zeros in the dropped columns to the one nearest the prior mean.
+template <class Number>
+void LaneSolver<Number>::shorten(const Indices& columns) {
+  const Index p = layout.p, k = layout.k;
+  const auto prior_mean = [&](Index i, Index c) {
+    return Number(model_.has_mean ? model_.mean[i * k + c] : Vec{});
   };
-  Vec* const x = column_.data();
-  for (Index i = 0; i < p; ++i) {
-    Vec value = diagonal_[i] * rough_inverse_root(diagonal_[i]);
-    for (Index s = 0; s < i; ++s) value = simd::fma(simd::abs(work_[i * width + s]), x[s], value);
-    x[i] = value;
-  }
-  Vec largest{};
-  for (Index i = p - 1; i >= 0; --i) {
-    Vec value = x[i];
-    for (Index j = p - 1; j > i; --j)
-      value = simd::fma(simd::abs(work_[i * width + j]), x[j], value);
-    x[i] = value * pivot_[i];
-    const Vec ratio = x[i] * diagonal_[i] * rough_inverse_root(diagonal_[i]);
-    largest = ratio <= largest ? largest : largest * 0.0 + ratio;  // keeps NaN
-  }
-  return 1.1 * p * largest;
-}
-
-// Leaves the inverse of L in `inverse_` and the diagonal of the whole inverse in `spreads_`.
-// Returns p times its scaled trace.
-simd::Vec LaneSolver::invert(Index width) {
-  constexpr Index kStrip = 8;
-  const Index p = layout.p;
-  for (Index i = 0; i < p; ++i) {
-    Vec* const row = &inverse_[i * p];
-    std::fill_n(row, i, Vec{});
-    row[i] = simd::splat(1);
-    for (Index j = 0; j < i; j += kStrip)
-      subtract_rows(&work_[i * width + j], &inverse_[j * p + j], p, i - j, std::min(kStrip, i - j),
-                    row + j);
-    spreads_[i] = Vec{};
-    for (Index j = 0; j <= i; ++j) spreads_[j] = simd::fma(row[j] * pivot_[i], row[j], spreads_[j]);
-  }
-  Vec trace{};
-  for (Index j = 0; j < p; ++j) trace = simd::fma(diagonal_[j], spreads_[j], trace);
-  return double(p) * trace;
-}
-
-// From what invert() has left: variances for unit noise, and residual degrees of freedom.
-void LaneSolver::note_variances(const Vec* sums, const Indices& columns, Vec shift) {
-  const Index p = layout.p, k = layout.k;
-  const Vec* const origin = sums + layout.origin_row() * layout.stride;
-  Vec intercept_variance = 1 / sums[0], share{};
-  for (Index i = 0; i < p; ++i) {
-    const Vec* const row = &inverse_[i * p];
-    Vec along{}, across{};
-    for (Index j = 0; j <= i; ++j) {
-      along = simd::fma(row[j], origin[1 + j] + offset_[1 + j], along);
-      for (Index s = 0; s < j && !model_.feature_prior.is_diagonal(); ++s)
-        across += 2 * prior_(s, j) * row[s] * row[j];
-    }
-    intercept_variance += along * along * pivot_[i];
-    share += across * pivot_[i] + prior_(i, i) * spreads_[i];
-  }
-  for (const Index c : columns) {
-    for (Index i = 0; i < p; ++i) variances_[i * k + c] = spreads_[i];
-    variances_[p * k + c] = model_.fit_intercept ? intercept_variance : Vec{};
-    dof_[c] = sums[layout.squares_row() * layout.stride] - double(p + model_.fit_intercept) +
-              shift * share;
-    is_safe_ &= dof_[c] > 1e-2;
-  }
-}
-
-// Turns the variances into standard errors.
-void LaneSolver::find_errors(const Vec* sums) {
-  const Index p = layout.p, k = layout.k;
-  const bool is_given = model_.has_noise(), is_rotated = squared_back_.size() > 0;
-  multiply(variances_.data(), k, p + 1, squared_back_, variances_.data());
-  for (Index t = 0; t < k; ++t) {
-    Vec rss = sums[layout.squares_row() * layout.stride + 1 + p + t], scale = scales_[1 + p + t];
+  if (model_.is_rotated()) is_safe_ &= ~is_deficient_;
+  if constexpr (!kIsWide<Number>) {
+    for (Index i = 0; i < p && model_.has_mean; ++i)
+      for (const Index c : columns)
+        coef_[i * k + c] = choose(is_dropped_[i], prior_mean(i, c), coef_[i * k + c]);
+  } else {
+    // Gram-Schmidt. A lane that keeps a column has a row of zeros for it.
+    square_.resize(p * p);
+    Number* const inverse_lengths = spare_.data();
     for (Index i = 0; i < p; ++i) {
-      const Vec *const gram = sums + (i + 1) * layout.stride + 1, coef = coef_[i * k + t];
-      Vec half = 0.5 * gram[i] * coef - gram[p + t];
-      for (Index j = i + 1; j < p; ++j) half = simd::fma(gram[j], coef_[j * k + t], half);
-      rss += 2 * coef * half;
-      scale += coef * coef * scales_[1 + i];
+      if (!any_lane(is_dropped_[i])) continue;
+      Number* const null = &square_[i * p];
+      Vec before{};
+      for (Index j = 0; j <= i; ++j) {
+        null[j] = choose(is_dropped_[i], factor_.inverse_row(i)[j], Number{});
+        before += squared(rounded(null[j]));
+      }
+      const auto remove = [&](Index s, Number* values, Index step, const auto& deviation) {
+        Number along{};
+        for (Index j = 0; j <= s; ++j) along = fused(square_[s * p + j], deviation(j), along);
+        along = along * inverse_lengths[s];
+        for (Index j = 0; j <= s; ++j)
+          values[j * step] = fused(-along, square_[s * p + j], values[j * step]);
+      };
+      for (Index s = 0; s < i; ++s)
+        if (any_lane(is_dropped_[s])) remove(s, null, 1, [&](Index j) { return null[j]; });
+      Number length{};
+      for (Index j = 0; j <= i; ++j) length = fused(null[j], null[j], length);
+      is_safe_ &= before <= kExtraRoom<Number> * rounded(length);
+      inverse_lengths[i] = choose(is_dropped_[i], reciprocal(length), Number{});
+      for (const Index c : columns)
+        remove(i, &coef_[c], k, [&](Index j) { return coef_[j * k + c] - prior_mean(j, c); });
     }
-    is_safe_ &= rss >= kLeastResidualShare * scale;
-    noise_[t] = is_given ? simd::splat(noise_variances_[t]) : rss / dof_[t];
-    rss_[t] = is_given ? rss / noise_[t] : rss;
-    const Vec deviation = is_rotated ? simd::splat(1) : simd::sqrt(noise_[t]);
-    for (Index i = 0; i <= p; ++i)
-      variances_[i * k + t] = simd::sqrt(variances_[i * k + t]) * deviation;
   }
 }
 
-unsigned LaneSolver::solve(LaneVector& lanes, std::span<const Index> problems) {
-  const Index p = layout.p, k = layout.k, stride = layout.stride;
-  const StackedModel& stacked = members_.model;
-  const Outputs& out = members_.outputs;
-  Vec* const sums = lanes.data();
-  is_safe_ = Vec{} == Vec{};
-  if (stacked.alpha.step) load(stacked.alpha, problems, alphas_);
-  if (stacked.prior_mean.step) {
-    load(stacked.prior_mean, problems, prior_mean_);
-    find_pull();
+// The trace of Lambda times the inverse.
+template <class Number>
+Vec LaneSolver<Number>::penalty_share() const {
+  Vec share{};
+  for (Index i = 0; i < layout.p; ++i) {
+    share += model_.diagonal[i] * factor_.spreads[i];
+    if (model_.has_diagonal_prior) continue;
+    const Number* const own = factor_.inverse_row(i);
+    Vec across{};
+    for (Index j = 1; j <= i; ++j)
+      for (Index s = 0; s < j; ++s)
+        across += model_.prior(s, j) * rounded(own[s]) * rounded(own[j]);
+    share += 2 * across * rounded(factor_.pivots[i]);
   }
-  const Vec counts = sums[layout.squares_row() * stride];
-  is_safe_ &= counts >= double(members_.min_rows);
-  centre(sums);
-  multiply(sums + stride + 1 + p, stride, p, model_.rotation.into, coef_.data());
-  for (const Indices& columns : groups_) {
-    Vec shift = simd::splat(model_.rotation.shifts[columns[0]]);
-    if (stacked.alpha.step) {
-      const Vec alpha = alphas_[stacked.alpha.first.cols > 1 ? columns[0] : 0];
-      is_safe_ &= alpha >= 0;
-      shift *= alpha;
+  return share;
+}
+
+// This and the next set `variances_` for unit noise, and return the residual degrees of freedom.
+template <class Number>
+Vec LaneSolver<Number>::classical_variances(Vec shift) {
+  const Index p = layout.p;
+  const bool has_intercept = model_.shared.fit_intercept;
+  Vec of_intercept = has_intercept ? 1 / rounded(row(0)[0]) : Vec{},
+      dof = count() - double(has_intercept);
+  for (Index i = 0; i < p; ++i) {
+    variances_[i] = factor_.spreads[i];
+    dof = is_dropped_[i] ? dof : dof - 1;
+    if (!has_intercept) continue;
+    spare_[i] = offset_[1 + i] + origin(1 + i);
+    Number along{};
+    for (Index j = 0; j <= i; ++j) along = fused(factor_.inverse_row(i)[j], spare_[j], along);
+    of_intercept += squared(rounded(along)) * rounded(factor_.pivots[i]);
+  }
+  variances_[p] = of_intercept;
+  const Vec share = shift * penalty_share();
+  is_safe_ &= (dof + share > kAmpleDof) | ((share == 0) & (dof == 0));
+  return dof + share;
+}
+
+// The diagonal of C (A2 + shift Lambda) C, where A2 has the decay squared. Each estimate is a
+// combination of the mean and of the slopes, and A2 has a mean of its own at a distance `gap`.
+template <class Number>
+Vec LaneSolver<Number>::decayed_variances(Vec shift) {
+  const Index p = layout.p, stride = layout.stride;
+  const Number* const second = moments_.twice_decayed;
+  const bool has_intercept = model_.shared.fit_intercept;
+  const Vec weight = rounded(second[0]),
+            inverse_weight = has_intercept ? 1 / rounded(row(0)[0]) : Vec{};
+  // Minus the rows of C, then its product with the mean, and then A2 about its own mean.
+  square_.assign((2 * p + 1) * p, Number{});
+  Number *const slopes = square_.data(), *const meat = slopes + (p + 1) * p,
+                *const gap = spare_.data(), *const image = gap + p;
+  for (Index i = 0; i < p; ++i) {
+    for (Index s = i; s < p; ++s) image[s] = factor_.inverse_row(s)[i] * factor_.pivots[s];
+    subtract_rows(image + i, factor_.inverse_row(i), p, p - i, i + 1, slopes + i * p);
+    for (Index j = 0; j <= i; ++j) {
+      slopes[j * p + i] = slopes[i * p + j];
+      meat[i * p + j] = meat[j * p + i] = second[(1 + j) * stride + 1 + i];
     }
-    eliminate(sums, columns, shift);
-    if (out.coef_std) note_variances(sums, columns, shift);
+    gap[i] = has_intercept ? (second[layout.origin_row() * stride + 1 + i] - origin(1 + i)) +
+                                 (second[1 + i] - offset_[1 + i])
+                           : Number{};
   }
-  if (model_.rotation.back.size()) multiply(coef_.data(), k, p, model_.rotation.back, coef_.data());
-  const Vec* const origin = sums + layout.origin_row() * stride;
-  for (Index t = 0; t < k; ++t) {
-    Vec near = offset_[1 + p + t], far = origin[1 + p + t];
+  for (Index i = 0; i < p; ++i) image[i] = offset_[1 + i] + origin(1 + i);
+  subtract_rows(image, slopes, p, p, p, slopes + p * p);
+  Number used = Number(weight * inverse_weight);
+  for (Index i = 0; i <= p; ++i) {
+    const Number* const own = slopes + i * p;
+    std::fill_n(image, p, Number{});
+    subtract_rows(own, meat, p, p, p, image);
+    Number of_data{}, along = i == p ? Number(-inverse_weight) : Number{};
+    Vec of_prior{};
     for (Index j = 0; j < p; ++j) {
-      near = simd::fma(-offset_[1 + j], coef_[j * k + t], near);
-      far = simd::fma(-origin[1 + j], coef_[j * k + t], far);
+      of_data = fused(-own[j], image[j], of_data);
+      along = fused(own[j], gap[j], along);
+      for (Index s = 0; s < p && !model_.has_diagonal_prior; ++s)
+        if (s != j) of_prior += model_.prior(s, j) * rounded(own[s]) * rounded(own[j]);
+      of_prior += model_.diagonal[j] * rounded(own[j]) * rounded(own[j]);
+      if (i < p) used = fused(-own[j], meat[i * p + j], used);
     }
-    coef_[p * k + t] = far + near;
-    is_safe_ &= simd::abs(far + near) < kInfinity;
+    if (i < p) used = fused(-along * gap[i], second[0], used);
+    variances_[i] = rounded(of_data) + weight * squared(rounded(along)) + shift * of_prior;
   }
-  if (out.coef_std) find_errors(sums);
-
-  unsigned failed = 0;
-  for (size_t lane = 0; lane < problems.size(); ++lane) failed |= unsigned{!is_safe_[lane]} << lane;
-  // What a failed lane writes, the single solver overwrites.
-  const auto write = [&](Vec* values, Index n_rows, double* field) {
-    for (size_t lane = 0; lane < problems.size(); ++lane) {
-      double* const own = field + problems[lane] * n_rows * out.stride;
-      const double* const from = doubles_of(values) + lane;
-      if (k == out.stride)
-        for (Index i = 0; i < n_rows * k; ++i) own[i] = from[i * kLanes];
-      else
-        for (Index i = 0; i < n_rows; ++i) own[i * out.stride] = from[i * kLanes];
-    }
-  };
-  for (size_t lane = 0; lane < problems.size(); ++lane)
-    for (Index t = 0; t < k; ++t)
-      out.n_samples[problems[lane] * out.stride + t] = static_cast<Index>(counts[lane]);
-  write(coef_.data(), p, out.coef);
-  write(&coef_[p * k], 1, out.intercept);
-  if (!out.coef_std) return failed;
-  write(variances_.data(), p, out.coef_std);
-  write(&variances_[p * k], 1, out.intercept_std);
-  write(noise_.data(), 1, out.noise_variance);
-  write(rss_.data(), 1, out.rss);
-  write(dof_.data(), 1, out.residual_dof);
-  return failed;
+  const Vec dof = rounded(count() - used);
+  // The sum of the decays is a double, and leaves no more digits than this.
+  constexpr double kLeastShare = 1e-10;
+  if constexpr (!kIsWide<Number>) is_safe_ &= dof > kAmpleDof * count();
+  return dof > kLeastShare * count() ? dof : Vec{};
 }
+
+template <class Number>
+void LaneSolver<Number>::robust_variances(const Indices& columns, LaneRows* rows) {
+  const Index p = layout.p, k = layout.k;
+  LaneSandwich& sandwich = *sandwich_;
+  for (Index i = 0; i < p; ++i) {
+    sandwich.pivots[i] = rounded(factor_.pivots[i]);
+    for (Index s = 0; s < i; ++s)
+      sandwich.triangle[i * p + s] = sandwich.triangle[s * p + i] = rounded(factor_.row(i)[s]);
+    for (const Index c : columns) results_.coef[i * k + c] = rounded(coef_[i * k + c]);
+  }
+  for (Index j = 0; j < p + k; ++j) {
+    sandwich.origin[j] = origin(1 + j);
+    sandwich.offset[j] = rounded(offset_[1 + j]);
+  }
+  if (model_.shared.fit_intercept) sandwich.inverse_weight = 1 / rounded(row(0)[0]);
+  sandwich.find(*rows, columns, count(), results_);
+}
+
+// What a null vector moves has an infinite variance.
+template <class Number>
+void LaneSolver<Number>::mark_undetermined(const Indices& columns) {
+  // The intercept moves if the null vector's value at the mean is this share of its terms.
+  constexpr double kNoticeableShare = 1e-8;
+  const Index p = layout.p, k = layout.k;
+  const auto mark = [&](Index j, LaneMask is_open) {
+    for (const Index c : columns)
+      if (Vec& variance = results_.variances[j * k + c]; any_lane(is_open))
+        variance = is_open ? simd::splat(kInfinity) : variance;
+  };
+  for (Index i = 0; i < p; ++i) {
+    if (!any_lane(is_dropped_[i])) continue;
+    Vec at_mean{}, terms{};
+    for (Index j = 0; j <= i; ++j) {
+      const Vec entry = rounded(factor_.inverse_row(i)[j]);
+      mark(j, is_dropped_[i] & (entry != 0));
+      at_mean += entry * mean(1 + j);
+      terms += simd::abs(entry) * simd::sqrt(raw_[1 + j] / rounded(row(0)[0]));
+    }
+    mark(p, is_dropped_[i] & (simd::abs(at_mean) > kNoticeableShare * terms));
+  }
+}
+
+template <class Number>
+void LaneSolver<Number>::note_variances(const Indices& columns, Vec shift, LaneRows* rows) {
+  const Vec dof = moments_.twice_decayed ? decayed_variances(shift) : classical_variances(shift);
+  for (const Index c : columns) {
+    results_.dof[c] = dof;
+    for (Index i = 0; i <= layout.p; ++i) results_.variances[i * layout.k + c] = variances_[i];
+  }
+  if (sandwich_ && any_lane(is_safe_)) robust_variances(columns, rows);
+  if (any_lane(is_deficient_)) mark_undetermined(columns);
+}
+
+// The residual and the total sums of squares.
+template <class Number>
+void LaneSolver<Number>::find_squares() {
+  const Index p = layout.p, k = layout.k;
+  for (Index t = 0; t < k; ++t) {
+    Number rss = row(layout.squares_row())[1 + p + t];
+    Vec scale = summed_[1 + p + t];
+    results_.total_squares[t] = rounded(rss);
+    for (Index i = 0; i < p; ++i) {
+      const Number *const gram = row(i + 1) + 1, coef = coef_[i * k + t];
+      Number half = fused(simd::splat(0.5) * gram[i], coef, -gram[p + t]);
+      for (Index j = i + 1; j < p; ++j) half = fused(gram[j], coef_[j * k + t], half);
+      rss = fused(coef + coef, half, rss);
+      scale += squared(rounded(coef)) * summed_[1 + i];
+    }
+    // In double-doubles, what is lost lies below the rounding of the residuals themselves.
+    if constexpr (!kIsWide<Number>) is_safe_ &= rounded(rss) >= kLeastResidualShare * scale;
+    results_.rss[t] = rounded(rss) < 0 ? Vec{} : rounded(rss);
+  }
+}
+
+template <class Number>
+unsigned LaneSolver<Number>::solve(const LaneMoments<Number>& moments, const LaneJob& job,
+                                   LaneRows* rows) {
+  const Index p = layout.p, k = layout.k;
+  const Rotation& rotation = model_.shared.rotation;
+  const bool has_errors = members_.outputs.coef_std;
+  moments_ = moments;
+  LaneMask is_valid = model_.load(job), is_deficient{};
+  if (std::exchange(model_.has_new_mean, false)) find_pull();
+  const LaneMask is_short = moments.n_samples < double(members_.min_rows);
+  is_safe_ = ~is_short;
+  upcoming_ = job.upcoming;
+  fetch_ahead();
+  is_valid &= centre();
+  fetch_ahead();
+  if (model_.is_rotated()) {
+    for (Index i = 0; i < p; ++i) std::copy_n(row(i + 1) + 1 + p, k, &coef_[i * k]);
+    multiply_rows(coef_.data(), p, rotation.into, spare_.data());
+  }
+  for (const Indices& columns : model_.groups) {
+    const Vec shift = model_.shifts[columns[0]];
+    eliminate(columns, shift);
+    fetch_ahead();
+    check_accuracy(shift);
+    fetch_ahead();
+    if (any_lane(is_deficient_)) shorten(columns);
+    if (has_errors) note_variances(columns, shift, rows);
+    if (job.wants_any(columns)) is_deficient |= is_deficient_;
+  }
+  if (model_.is_rotated()) multiply_rows(coef_.data(), p, rotation.back, spare_.data());
+  for (Index t = 0; t < k; ++t) {
+    Number near = offset_[1 + p + t], far = origin(1 + p + t);
+    for (Index j = 0; j < p; ++j) {
+      const Number coef = coef_[j * k + t];
+      near = fused(-offset_[1 + j], coef, near);
+      far = fused(Number(-origin(1 + j)), coef, far);
+      results_.coef[j * k + t] = rounded(coef);
+    }
+    is_safe_ &= simd::abs(results_.coef[p * k + t] = rounded(far + near)) < kInfinity;
+  }
+  if (has_errors) {
+    find_squares();
+    results_.find_errors();
+  }
+  fetch_ahead();
+  return results_.write(job, moments.n_samples, is_valid & (is_safe_ | is_short), is_deficient);
+}
+
+template class LaneSolver<Vec>;
+template class LaneSolver<WideVec>;
 
 }  // namespace ridgekit

@@ -18,9 +18,16 @@ Model first_model_of(const StackedModel& model, const Outputs& outputs) {
   }
 }
 
-void write(ConstMatrixRef values, double* into, Index problem, Index stride) {
-  ArrayView(values).copy_to(into + problem * values.rows() * stride, stride);
+// Each `n_targets` columns go to a problem of their own.
+void write(ConstMatrixRef values, double* into, Index problem, const Outputs& outputs) {
+  const Index k = outputs.n_targets, size = values.rows() * outputs.stride;
+  if (outputs.stride == 1)
+    return ArrayView(values).transposed().copy_to(into + problem * size, size);
+  for (Index first = 0; first < values.cols(); first += k, ++problem)
+    ArrayView(values.middleCols(first, k)).copy_to(into + problem * size, outputs.stride);
 }
+
+bool may_be_full(const Stack& stack) { return stack.step && stack.first.rows > 1; }
 
 }  // namespace
 
@@ -34,27 +41,29 @@ ModelArguments StackedModel::operator[](Index i) const {
           fit_intercept};
 }
 
-StackedModel StackedModel::for_target(Index t) const {
+StackedModel StackedModel::for_targets(Index first, Index count) const {
   StackedModel part = *this;
   for (ArrayView* view : {&part.alpha.first, &part.noise.first, &part.prior_target_precision.first})
-    if (view->cols > 1) *view = view->block(view->rows > 1 ? t : 0, t, 1, 1);
-  if (!prior_mean.first.empty()) part.prior_mean.first = prior_mean.first.column(t);
+    if (view->cols > 1)
+      *view = view->rows > 1 ? view->block(first, first, count, count)
+                             : view->block(0, first, 1, count);
+  if (ArrayView& mean = part.prior_mean.first; !mean.empty())
+    mean = mean.block(0, first, mean.rows, count);
   return part;
 }
 
-Outputs Outputs::for_target(Index t) const {
+Outputs Outputs::for_targets(Index first, Index size) const {
   Outputs part = *this;
-  part.n_targets = 1;
-  part.n_samples += t;
+  part.n_targets = size;
+  part.n_samples = &count(0, first);
   for (double** field : {&part.coef, &part.intercept, &part.coef_std, &part.intercept_std,
-                         &part.noise_variance, &part.rss, &part.residual_dof})
-    if (*field) *field += t;
+                         &part.noise_variance, &part.rss, &part.residual_dof, &part.r_squared})
+    if (*field) *field += first;
   return part;
 }
 
 void Outputs::put_counts(Index problem, std::span<const Index> counts) const {
-  for (Index t = 0; t < n_targets; ++t)
-    n_samples[problem * stride + t] = counts[counts.size() > 1 ? t : 0];
+  for (Index t = 0; t < n_targets; ++t) count(problem, t) = counts[counts.size() > 1 ? t : 0];
 }
 
 void Outputs::put_no_data(Index problem, std::span<const Index> counts) const {
@@ -62,33 +71,53 @@ void Outputs::put_no_data(Index problem, std::span<const Index> counts) const {
   for (double* field : {coef, coef_std})
     for (Index j = 0; field && j < n_features; ++j)
       std::fill_n(field + (problem * n_features + j) * stride, n_targets, kNaN);
-  for (double* field : {intercept, intercept_std, noise_variance, rss, residual_dof})
+  for (double* field : {intercept, intercept_std, noise_variance, rss, residual_dof, r_squared})
     if (field) std::fill_n(field + problem * stride, n_targets, kNaN);
 }
 
 void Outputs::put(Index problem, const Solution& solution) const {
-  if (solution.any_rank_deficient()) is_rank_deficient[problem] = true;
-  put_counts(problem, solution.n_samples);
-  write(solution.coef, coef, problem, stride);
-  write(solution.intercept, intercept, problem, stride);
+  const Indices& counts = solution.n_samples;
+  for (Index c = 0; c < solution.coef.cols(); ++c) {
+    const Index own = problem + c / n_targets;
+    if (solution.is_rank_deficient[c]) is_rank_deficient[own] = true;
+    count(own, c % n_targets) = counts[counts.size() > 1 ? c : 0];
+  }
+  write(solution.coef, coef, problem, *this);
+  write(solution.intercept, intercept, problem, *this);
 }
 
 void Outputs::put(Index problem, const Posterior& posterior) const {
   put(problem, posterior.solution);
-  write(posterior.covariance.of_coef(), coef_std, problem, stride);
-  write(posterior.covariance.of_intercept(), intercept_std, problem, stride);
-  write(posterior.noise_variance, noise_variance, problem, stride);
-  write(posterior.rss, rss, problem, stride);
-  write(posterior.residual_dof, residual_dof, problem, stride);
+  write(posterior.covariance.of_coef(), coef_std, problem, *this);
+  write(posterior.covariance.of_intercept(), intercept_std, problem, *this);
+  write(posterior.noise_variance, noise_variance, problem, *this);
+  write(posterior.rss, rss, problem, *this);
+  write(posterior.residual_dof, residual_dof, problem, *this);
 }
 
 MemberSolver::MemberSolver(const StackedModel& stacked, const Outputs& results, Index min_periods,
-                           bool has_row_noise)
+                           bool has_row_noise, const ErrorRule& rule)
     : model(stacked),
       outputs(results),
       min_rows(min_periods),
-      first_model(first_model_of(model, outputs)) {
+      errors(rule),
+      first_model(first_model_of(model, outputs)),
+      has_separate_targets(first_model.has_separate_targets() && !may_be_full(model.noise) &&
+                           !may_be_full(model.prior_target_precision)) {
   if (outputs.coef_std) require_estimable_noise(first_model, has_row_noise);
+}
+
+MemberSolver MemberSolver::for_targets(Index first, Index count) const {
+  return {model.for_targets(first, count), outputs.for_targets(first, count), min_rows, false,
+          errors};
+}
+
+MemberSolver MemberSolver::for_estimates(Index min_periods) const {
+  return {model,
+          {outputs.n_features, outputs.n_targets, outputs.stride, outputs.is_rank_deficient,
+           outputs.n_samples, outputs.shares_counts, outputs.coef, outputs.intercept},
+          min_periods,
+          false};
 }
 
 bool MemberSolver::is_large(Index n_rows) const {
@@ -107,16 +136,25 @@ void MemberSolver::with_model(Index problem, FunctionRef<void(const Model&)> use
   }
 }
 
+void MemberSolver::fit(Index problem, const Data& data, const Model& own) const {
+  if (outputs.coef_std)
+    outputs.put(problem, posterior(data, own, NoiseCorrelation::unwanted, min_rows));
+  else
+    outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_rows));
+}
+
+void MemberSolver::solve_side_by_side(const Data& data, const Model& whole) const {
+  const FixedSplitScope fixed;
+  fit(0, data, whole);
+}
+
 void MemberSolver::solve(Index problem, const Data& data) const {
   const FixedSplitScope fixed;
   std::optional<SerialScope> serial;
   if (!is_large(data.n_samples())) serial.emplace();
   with_model(problem, [&](const Model& own) {
     try {
-      if (outputs.coef_std)
-        outputs.put(problem, posterior(data, own, NoiseCorrelation::unwanted, min_rows));
-      else
-        outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_rows));
+      fit(problem, data, own);
     } catch (const NoData&) {
       outputs.put_no_data(problem, usable_counts(data, own));
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/data.hpp"
+#include "inference/error_kind.hpp"
 #include "inference/posterior.hpp"
 #include "model/model.hpp"
 
@@ -19,6 +20,7 @@ struct Stack {
   }
 };
 
+// G and H are diagonal in every problem only if they are shared, or come as one row.
 struct StackedModel {
   Stack alpha, noise, prior_mean, prior_precision, prior_target_precision;
   bool noise_is_covariance, fit_intercept;
@@ -28,8 +30,8 @@ struct StackedModel {
     return !noise.step && !prior_precision.step && !prior_target_precision.step;
   }
   bool is_shared() const { return shares_matrices() && !alpha.step && !prior_mean.step; }
-  // For one target alone, where G and H are diagonal.
-  StackedModel for_target(Index t) const;
+  // For some of the targets alone, where G and H are diagonal.
+  StackedModel for_targets(Index first, Index count) const;
 };
 
 // The caller's arrays, C-contiguous, with an axis of `stride` targets last. Those from `coef_std`
@@ -38,12 +40,19 @@ struct Outputs {
   Index n_features, n_targets, stride;
   bool* is_rank_deficient;  // one for each problem; starts as false
   Index* n_samples;
-  double *coef, *intercept, *coef_std, *intercept_std, *noise_variance, *rss, *residual_dof;
+  bool shares_counts;  // then `n_samples` has one for each problem
+  // The intercept starts as zero. Its memory costs nothing for as long as it stays so.
+  double *coef, *intercept;
+  double *coef_std{}, *intercept_std{}, *noise_variance{}, *rss{}, *residual_dof{}, *r_squared{};
 
-  Outputs for_target(Index t) const;
+  Outputs for_targets(Index first, Index size) const;
+  Index& count(Index problem, Index target) const {
+    return n_samples[shares_counts ? problem : problem * stride + target];
+  }
   // `counts` has the usable rows of each target, or one count for all.
   void put_counts(Index problem, std::span<const Index> counts) const;
   void put_no_data(Index problem, std::span<const Index> counts) const;
+  // A fit with more columns than there are targets also holds the problems that follow.
   void put(Index problem, const Solution& solution) const;
   void put(Index problem, const Posterior& posterior) const;
 };
@@ -53,11 +62,17 @@ class MemberSolver {
  public:
   // Throws BadInput for a fault in the first problem's model.
   MemberSolver(const StackedModel& model, const Outputs& outputs, Index min_periods,
-               bool has_row_noise);
+               bool has_row_noise, const ErrorRule& errors = {});
+
+  MemberSolver for_targets(Index first, Index count) const;
+  // Without standard errors.
+  MemberSolver for_estimates(Index min_periods) const;
 
   // Neither splits its sums by the number of threads. Errors name the problem.
   void solve(Index problem, const Data& data) const;
   void solve(Index problem, Summary summary) const;
+  // All the problems, as the targets of one.
+  void solve_side_by_side(const Data& data, const Model& whole) const;
 
   // Whether a member of this many rows is worth all the threads, and so must not run in a task.
   bool is_large(Index n_rows) const;
@@ -65,9 +80,12 @@ class MemberSolver {
   const StackedModel model;
   const Outputs outputs;
   const Index min_rows;  // a target with fewer usable rows gets NaN
+  const ErrorRule errors;
   const Model first_model;
+  const bool has_separate_targets;  // in every problem
 
  private:
+  void fit(Index problem, const Data& data, const Model& own) const;
   void with_model(Index problem, FunctionRef<void(const Model&)> use) const;
 };
 

@@ -8,29 +8,61 @@
 namespace ridgekit {
 namespace {
 
+// For one target, from contiguous rows. Several rows share the summing of their lanes.
+template <class Choose>
+void predict_one_target(const double* rows, Index p, Index first, const ManyFits& fits,
+                        const Choose& choose, MatrixRef out) {
+  using simd::kLanes;
+  const Index n = out.rows(), whole = (p - 1) / kLanes * kLanes;
+  const double *const coefs = fits.coef.data(), *const intercepts = fits.intercept.data();
+  for (Index i = 0; i < n; i += kLanes) {
+    simd::Vec sums[kLanes], total;
+    RIDGEKIT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Index at = std::min(i + lane, n - 1), fit = choose(first + at);
+      const double *const row = rows + at * p, *const coef = coefs + std::max<Index>(fit, 0) * p;
+      simd::Vec sum =
+          simd::load_first(row + whole, p - whole) * simd::load_first(coef + whole, p - whole);
+      for (Index j = 0; j < whole; j += kLanes)
+        sum = simd::fma(simd::load(row + j), simd::load(coef + j), sum);
+      sums[lane] = sum;
+      total[lane] = fit < 0 ? kNaN : intercepts[fit];
+    }
+    simd::transpose(sums);
+    RIDGEKIT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) sums[0] += sums[lane];
+    simd::store_first(out.data() + i, total + sums[0], std::min<Index>(kLanes, n - i));
+  }
+}
+
 // Rows from `first` on, each by the fit that `choose` names for it.
 template <class Choose>
 void predict_block(const ArrayView& x, Index first, const ManyFits& fits, const Choose& choose,
                    Matrix& buffer, MatrixRef out) {
   const Index p = x.cols, k = out.cols();
-  x.middle_rows(first, out.rows()).copy_to(buffer.data(), p);
+  const ArrayView rows = x.middle_rows(first, out.rows());
+  const bool is_in_place = k == 1 && rows.is_dense_rows();
+  if (!is_in_place) rows.copy_to(buffer.data(), p);
+  if (k == 1) {
+    predict_one_target(is_in_place ? reinterpret_cast<const double*>(rows.data) : buffer.data(), p,
+                       first, fits, choose, out);
+    // A value of X that is not finite shows in its prediction.
+    if (!has_non_finite(out.data(), out.size())) return;
+    if (is_in_place) rows.copy_to(buffer.data(), p);
+  }
   const Data checked{x, {}, {}, {}, fits.allow_nan};
   if (has_non_finite(buffer.data(), out.rows() * p) &&
       (!fits.allow_nan || buffer.topRows(out.rows()).array().isInf().any()))
     checked.check_values(x, "X");
-  for (Index i = 0; i < out.rows(); ++i) {
+  for (Index i = 0; k > 1 && i < out.rows(); ++i) {
     const Index fit = choose(first + i);
     if (fit < 0) {
       out.row(i).setConstant(kNaN);
       continue;
     }
     const double *const row = &buffer(i, 0), *const coef = fits.coef.data() + fit * p * k;
-    if (k == 1) {
-      out(i, 0) = fits.intercept(fit, 0) + dot(row, coef, p);
-    } else {
-      out.row(i) = -fits.intercept.row(fit);
-      subtract_combination(row, 1, coef, k, p, k, -1, &out(i, 0));
-    }
+    out.row(i) = -fits.intercept.row(fit);
+    subtract_combination(row, 1, coef, k, p, k, -1, &out(i, 0));
   }
   if (!has_non_finite(out.data(), out.size())) return;
   for (Index i = 0; i < out.rows(); ++i)

@@ -1,213 +1,286 @@
 #include "batch/rolling.hpp"
 
-#include "batch/lane_solver.hpp"
+#include "batch/narrow_windows.hpp"
 #include "batch/slider.hpp"
+#include "batch/window_sums.hpp"
 #include "data/subset.hpp"
+#include "model/observed.hpp"
 #include "runtime/errors.hpp"
+#include "runtime/parallel.hpp"
 #include "summary/stream_summary.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
 
-using simd::kLanes;
-using simd::Vec;
+// A window that is fitted from its rows leaves out those that are this many halflives older than
+// its last. They have faded as the sums' squares do.
+const double kHorizon = -std::log2(kFadedSquare);
 
-// Rows as [weight, x, y].
-void read_rows(const Data& data, std::span<const Index> rows, MatrixRef block) {
-  data.x.copy_rows_to(rows, &block(0, 1), block.outerStride(), 1);
-  data.y.copy_rows_to(rows, &block(0, 1 + data.n_features()), block.outerStride(), 1);
-  if (data.weights.empty())
-    block.col(0).head(rows.size()).setOnes();
-  else
-    data.weights.copy_rows_to(rows, block.data(), block.outerStride(), 1);
-}
-
-// Products about the pivot row, which lies in every window that uses it: a trend never carries the
-// rows far from it, and a row that has left has no part in it.
-class GramSums {
- public:
-  using Sum = LaneVector;  // one problem's SumsLayout, with vectors along its rows
-
-  GramSums(const Data& data, const MemberSolver& members)
-      : data_(data),
-        centre_(members.model.fit_intercept),
-        solver_(members),
-        layout_(solver_.layout),
-        n_vectors_(layout_.stride / kLanes),
-        origin_(Vector::Zero(layout_.stride)),
-        staged_(layout_.size()),
-        lanes_(layout_.size()) {}
-
-  Index row_width() const { return layout_.stride; }
-  Sum empty() const { return Sum(layout_.origin_row() * n_vectors_); }
-  void clear(Sum& sum) const { std::ranges::fill(sum, Vec{}); }
-  void merge(Sum& into, const Sum& other) const {
-    for (size_t i = 0; i < into.size(); ++i) into[i] += other[i];
-  }
-
-  void set_pivot(Index row) {
-    if (!centre_) return;
-    read_rows(data_, {&row, 1}, origin_);
-    origin_[0] = 0;
-  }
-
-  void read(std::span<const Index> rows, Matrix& block) const {
-    for (size_t i = 0; i < rows.size(); ++i) simd::store(&block(i, layout_.stride - kLanes), Vec{});
-    read_rows(data_, rows, block);
-    if (centre_) block.topRows(rows.size()).rowwise() -= origin_;
-  }
-
-  void add_row(const Sum& from, const double* row, Sum& into) const {
-    const Index p = layout_.p, n_vectors = n_vectors_;
-    const double weight = row[0];
-    for (Index v = 0; v < n_vectors; ++v) {
-      const Vec* const old = from.data() + v;
-      Vec *const sums = into.data() + v, value = simd::load(row + v * kLanes);
-      if (v == 0) value[0] = 1;
-      const Vec weighted = weight * value;
-      Vec square = weighted * value;
-      if (v == 0) square[0] = 1;
-      sums[0] = old[0] + weighted;
-      for (Index i = 1, last = std::min(p, (v + 1) * kLanes - 1); i <= last; ++i)
-        sums[i * n_vectors] = simd::fma(simd::splat(row[i]), weighted, old[i * n_vectors]);
-      sums[(p + 1) * n_vectors] = old[(p + 1) * n_vectors] + square;
-    }
-  }
-
-  void finish(const Window& window, const Sum& before, const Sum& after) {
-    Vec* const staged = &staged_[count_ * layout_.size() / kLanes];
-    const Index size = std::ssize(before);
-    for (Index i = 0; i < size; ++i) staged[i] = before[i] + after[i];
-    for (Index v = 0; v < n_vectors_; ++v) staged[size + v] = simd::load(&origin_[v * kLanes]);
-    windows_[count_] = &window;
-    problems_[count_] = window.problem;
-    if (++count_ == kLanes) flush();
-  }
-
-  void flush() {
-    if (count_ == 0) return;
-    ArrayView(doubles_of(staged_.data()), layout_.size(), kLanes, 1, layout_.size())
-        .copy_to(doubles_of(lanes_.data()), kLanes);
-    const unsigned failed =
-        solver_.solve(lanes_, {problems_, problems_ + std::exchange(count_, 0)});
-    for (Index lane = 0; failed >> lane; ++lane)
-      if (failed >> lane & 1) unsafe.push_back(*windows_[lane]);
-  }
-
-  std::vector<Window> unsafe;
-
- private:
-  const Data& data_;
-  bool centre_;
-  LaneSolver solver_;
-  SumsLayout layout_;
-  Index n_vectors_, count_ = 0;
-  Vector origin_;
-  LaneVector staged_, lanes_;
-  const Window* windows_[kLanes];
-  Index problems_[kLanes];
-};
+// Of a block of targets. Each block is a pass over the results, so they are large.
+constexpr Index kMostSums = 4096;
 
 // Triangular factors, which need no second look at the rows however ill-conditioned they are.
 class TriangleSums {
  public:
   using Sum = StreamSummary;
 
-  TriangleSums(const Data& data, const MemberSolver& members) : data_(data), members_(members) {}
+  explicit TriangleSums(const MemberSolver& members) : members_(members) {}
 
-  Index row_width() const { return 1 + data_.n_features() + data_.n_targets(); }
-  Sum empty() const { return {data_.n_features(), data_.n_targets()}; }
+  Sum empty() const { return {members_.outputs.n_features, members_.outputs.n_targets}; }
+  Index size() const {
+    const Index side = members_.outputs.n_features + members_.outputs.n_targets;
+    return side * side;
+  }
   void clear(Sum& sum) const { sum.clear(); }
-  void merge(Sum& into, const Sum& other) const { into.merge(other); }
-  void set_pivot(Index) const {}
-  void read(std::span<const Index> rows, Matrix& block) const { read_rows(data_, rows, block); }
-
-  void add_row(const Sum& from, const double* row, Sum& into) const {
-    if (&from != &into) into = from;
-    into.add_row(row + 1, row[0]);
+  void append(const Sum& earlier, const SeriesRows::Row& row, Sum& into) const {
+    if (&earlier != &into) into = earlier;
+    if (row.weight > 0) into.add_row(row.values, row.weight);
+  }
+  void prepend(const SeriesRows::Row& row, const Sum& later, Sum& into) const {
+    append(later, row, into);
+  }
+  void join(const Sum& earlier, Sum later, Sum& into) const {
+    later.merge(earlier);
+    into = std::move(later);
   }
 
-  void finish(const Window& window, const Sum& before, Sum after) const {
-    after.merge(before);
-    members_.solve(window.problem, after.summary(members_.model.fit_intercept));
+  void finish(const Window& window, const Sum& earlier, Sum later) const {
+    check_interrupt();
+    later.merge(earlier);
+    if (const Index count = later.moments.n_samples; count < members_.min_rows)
+      return members_.outputs.put_no_data(window.problem, {&count, 1});
+    members_.solve(window.problem, later.summary(members_.model.fit_intercept));
   }
 
  private:
-  const Data& data_;
   const MemberSolver& members_;
 };
 
-// For targets that share their weights and their missing rows.
-void slide(const Data& data, const Windows& all, const MemberSolver& members) {
-  const Index p = data.n_features(), q = p + data.n_targets();
-  std::span<const Window> left = all.windows;
-  std::vector<Window> unsafe;
-  if (LaneSolver::serves(members)) {
-    std::vector<std::vector<Window>> parts(threads_for(double(left.size()) * (2000 + p * p * q)));
-    parallel_ranges(
-        std::ssize(left), kLanes, std::ssize(parts), [&](Index part, Index begin, Index end) {
-          GramSums sums(data, members);
-          Slider(sums, all.rows, (p + 2) * sums.row_width()).run(left.subspan(begin, end - begin));
-          sums.flush();
-          parts[part] = std::move(sums.unsafe);
-        });
-    for (const auto& part : parts) unsafe.insert(unsafe.end(), part.begin(), part.end());
-    left = unsafe;
+Subset rows_between(const Data& data, const Series& series, Index begin, Index end, Indices& rows) {
+  rows.resize(end - begin);
+  for (Index place = begin; place < end; ++place) rows[place - begin] = series.row(place);
+  return Subset::of_rows(data, rows);
+}
+
+// These two use the single solver, at a cost that grows with the window.
+void refit(const Data& data, const Series& series, const Window& window,
+           const MemberSolver& members) {
+  Indices rows;
+  members.solve(window.problem, rows_between(data, series, window.begin, window.end, rows).data);
+}
+
+// Finds only the estimates. `counts` has the usable rows of each target in the whole window.
+void refit_decayed(const Data& data, const Series& series, const Window& window,
+                   const Indices& counts, const MemberSolver& members) {
+  if (std::ranges::max(counts) < members.min_rows)
+    return members.outputs.put_no_data(window.problem, counts);
+  Indices rows;
+  const auto is_usable = [&](Index place) {
+    const Subset row = rows_between(data, series, place, place + 1, rows);
+    return std::ranges::max(usable_counts(row.data, members.first_model)) > 0;
+  };
+  Index last = window.end - 1;
+  while (!is_usable(last)) --last;
+  Index first = last;
+  while (first > window.begin && series.age(first - 1, last) < kHorizon) --first;
+  Subset own = rows_between(data, series, first, last + 1, rows);
+  Matrix weights =
+      data.weights.empty() ? Matrix::Ones(std::ssize(rows), 1) : own.data.weights.to_matrix();
+  const double idle = std::max(std::exp2(-series.age(last, window.end - 1)), kMostIdle);
+  for (Index i = 0; i < weights.rows(); ++i)
+    weights.row(i) *= idle * std::exp2(-series.age(first + i, last));
+  own.data.weights = weights;
+  members.for_estimates(first > window.begin ? 1 : members.min_rows)
+      .solve(window.problem, own.data);
+  members.outputs.put_counts(window.problem, counts);
+}
+
+// For each column of [X, Y], whether its squares are so large that only decay makes them faint.
+std::vector<char> columns_that_may_fade(const Data& data) {
+  constexpr double kLeastDecay = 1e30;
+  const Series series(data.n_samples(), nullptr, {});
+  SeriesRows rows(data, series);
+  std::vector<char> may_fade(data.n_features() + data.n_targets());
+  for (Index i = 0, left = std::ssize(may_fade); i < series.size() && left > 0; ++i) {
+    const SeriesRows::Row row = rows[i];
+    for (size_t j = 0; j < may_fade.size(); ++j)
+      if (row.weight * row.values[j] * row.values[j] > kLeastDecay * kFadedSquare)
+        left -= !std::exchange(may_fade[j], true);
   }
-  if (left.empty()) return;
-  const Index n_threads = threads_for(double(left.size()) * (1e5 + q * q * q));
-  require_memory(24.0 * n_threads * q * q, "the factors of one window",
-                 "use fewer features or targets");
-  parallel_ranges(std::ssize(left), 1, n_threads, [&](Index, Index begin, Index end) {
+  return may_fade;
+}
+
+// Slides sums in doubles, then in double-doubles for the windows that those cannot serve, and then
+// hands the rest to the single solver. For targets that share their weights and their missing rows.
+class RollingWorker {
+ public:
+  RollingWorker(const Data& data, const Series& series, const MemberSolver& members)
+      : series_(series), members_(members), rows_(data, series) {}
+
+  void run(std::span<const Window> windows) {
+    if (LaneModel::serves(members_)) {
+      windows = in_doubles(windows);
+      if (!windows.empty()) windows = in_double_doubles(windows);
+      if (windows.empty()) return;
+    }
+    if (!series_.forgets() && !members_.errors.is_robust()) {
+      if (!triangles_) triangles_.emplace(rows_, members_);
+      return triangles_->slider.run(windows);
+    }
+    // The lanes have counted the rows, and under forgetting their standard errors stand.
+    for (const Window& window : windows) {
+      check_interrupt();
+      if (series_.forgets())
+        refit_decayed(rows_.data, series_, window, {members_.outputs.count(window.problem, 0)},
+                      members_);
+      else
+        refit(rows_.data, series_, window, members_);
+    }
+  }
+
+ private:
+  template <class Kind>
+  struct Stage {
+    template <class... Arguments>
+    Stage(SeriesRows& rows, Arguments&&... arguments) : kind(arguments...), slider(kind, rows) {}
+
+    std::span<const Window> solve(std::span<const Window> windows) {
+      slider.run(windows);
+      kind.flush();
+      return kind.failed;
+    }
+
+    Kind kind;
+    Slider<Kind> slider;
+  };
+
+  // These two return the windows that they could not serve.
+  std::span<const Window> in_doubles(std::span<const Window> windows) {
+    if (NarrowWindows::serves(series_, members_)) {
+      if (!narrow_) narrow_.emplace(rows_, members_, series_.fixed_length());
+      return narrow_->solve(windows);
+    }
+    if (!quick_) quick_.emplace(rows_, rows_, members_, series_.forgets());
+    // Neighbouring windows are alike, so if the first few all fail, the others are not tried.
+    const size_t n_probes = std::min<size_t>(windows.size(), 2 * simd::kLanes);
+    quick_->kind.failed.clear();
+    if (quick_->solve(windows.first(n_probes)).size() == n_probes) return windows;
+    return quick_->solve(windows.subspan(n_probes));
+  }
+
+  std::span<const Window> in_double_doubles(std::span<const Window> windows) {
+    if (!careful_) {
+      careful_.emplace(rows_, rows_, members_, series_.forgets());
+      if (series_.forgets()) careful_->kind.solver.expect_decay(columns_that_may_fade(rows_.data));
+    }
+    careful_->kind.failed.clear();
+    return careful_->solve(windows);
+  }
+
+  const Series& series_;
+  const MemberSolver& members_;
+  SeriesRows rows_;
+  std::optional<NarrowWindows> narrow_;
+  std::optional<Stage<WindowSums<simd::Vec>>> quick_;
+  std::optional<Stage<WindowSums<WideVec>>> careful_;
+  std::optional<Stage<TriangleSums>> triangles_;
+};
+
+// Threads take whole batches of windows, so that no result depends on their number.
+void for_each_part(const Series& series, double work_per_window, Index step,
+                   FunctionRef<void(FunctionRef<std::span<const Window>()>)> use) {
+  const Index n = series.size(),
+              batch = round_up(std::clamp<Index>(4e6 / work_per_window, 1, 512), step);
+  parallel_ranges(n, batch, threads_for(n * work_per_window), [&](Index, Index begin, Index end) {
+    if (begin >= end) return;
     const SerialScope serial;
-    TriangleSums sums(data, members);
-    Slider(sums, all.rows, q * q).run(left.subspan(begin, end - begin));
+    Series::Cursor cursor(series, begin);
+    std::vector<Window> windows;
+    use([&] {
+      check_interrupt();
+      windows.resize(std::min(batch, end - begin));
+      begin += std::ssize(windows);
+      cursor.next(windows);
+      return std::span<const Window>(windows);
+    });
   });
 }
 
-void refit_each(const Data& data, const Windows& all, const MemberSolver& members) {
+void slide(const Data& data, const Series& series, const MemberSolver& members) {
+  const double p = data.n_features(), q = p + data.n_targets(),
+               work = (members.errors.is_robust() ? 20'000 : 1000) + (p + 50) * p * q;
+  require_memory(100 * threads_for(series.size() * work) * (LaneModel::serves(members) ? p : q) * q,
+                 "the sums of one window", "use fewer features or targets");
+  const Index stretch = NarrowWindows::serves(series, members) ? series.fixed_length() : 1;
+  for_each_part(series, work, simd::kLanes * stretch,
+                [&](FunctionRef<std::span<const Window>()> next) {
+                  RollingWorker worker(data, series, members);
+                  for (auto windows = next(); !windows.empty(); windows = next())
+                    worker.run(windows);
+                });
+}
+
+void refit_each(const Data& data, const Series& series, const MemberSolver& members) {
   check_whole(data, members.first_model);
-  parallel_for(std::ssize(all.windows), threads_for(1e6 * all.windows.size()), [&](Index i) {
-    check_interrupt();
-    const SerialScope serial;
-    const Window& window = all.windows[i];
-    members.solve(
-        window.problem,
-        Subset::of_rows(data, std::span(all.rows).subspan(window.begin, window.end - window.begin))
-            .data);
+  for_each_part(series, 1e6, 1, [&](FunctionRef<std::span<const Window>()> next) {
+    Indices rows;
+    for (auto windows = next(); !windows.empty(); windows = next()) {
+      for (const Window& window : windows) {
+        if (series.forgets()) {
+          const Subset all = rows_between(data, series, window.begin, window.end, rows);
+          refit_decayed(data, series, window, usable_counts(all.data, members.first_model),
+                        members);
+        } else {
+          refit(data, series, window, members);
+        }
+      }
+    }
   });
+}
+
+// The edges of blocks of neighbouring targets that share their rows.
+Indices target_blocks(const std::vector<Indices>& groups, Index k, Index most) {
+  Indices group_of(k), edges{0};
+  for (Index g = 0; g < std::ssize(groups); ++g)
+    for (const Index t : groups[g]) group_of[t] = g;
+  for (Index t = 1; t <= k; ++t)
+    if (t == k || group_of[t] != group_of[t - 1] || t - edges.back() == most) edges.push_back(t);
+  return edges;
 }
 
 }  // namespace
 
-void solve_rolling(const Data& data, const Grouping& grouping, const WindowRule& rule,
-                   const MemberSolver& members) {
-  // The windows with at least this many usable rows. The others have no data.
-  const auto windows_of = [&](const Data& rows, const Outputs& outputs, Index min_rows) {
-    return Windows(grouping, rule, usable_rows(rows), [&](Index row, Index n_usable) {
-      if (n_usable < min_rows) outputs.put_no_data(row, {&n_usable, 1});
-      return n_usable >= min_rows;
-    });
-  };
-  const Model& model = members.first_model;
-  if (separable_groups(data, model).size() == 1 && data.weights.cols <= 1)
-    return slide(data, windows_of(data, members.outputs, members.min_rows), members);
-  const bool is_diagonal = model.has_separate_targets() && !members.model.noise.step &&
-                           !members.model.prior_target_precision.step;
-  if (!is_diagonal || !data.noise.empty())
-    return refit_each(data, windows_of(data, members.outputs, 1), members);
-  // An error in one target's view would give the wrong column.
-  data.check_all();
-  for (Index t = 0; t < data.n_targets(); ++t) {
-    const Data own{data.x,
-                   data.y.column(t),
-                   data.weights.cols > 1 ? data.weights.column(t) : data.weights,
-                   {},
-                   data.omit_nan};
-    const MemberSolver alone(members.model.for_target(t), members.outputs.for_target(t),
-                             members.min_rows, false);
-    slide(own, windows_of(own, alone.outputs, alone.min_rows), alone);
+void solve_rolling(const Data& data, const Series& series, const MemberSolver& members) {
+  const Index k = data.n_targets();
+  const std::vector<Indices> groups = separable_groups(data, members.first_model);
+  const bool shares_rows = groups.size() == 1 && data.weights.cols <= 1,
+             is_coupled = !data.noise.empty() || !(shares_rows || members.has_separate_targets),
+             needs_refits = is_coupled || (series.forgets() && !LaneModel::serves(members));
+  if (needs_refits && series.forgets() && members.outputs.coef_std)
+    throw BadInput(
+        "with halflife, standard errors need a model that does not couple the targets or the rows' "
+        "noise; give a diagonal noise and sample_weight, or leave out return_std");
+  if (needs_refits) return refit_each(data, series, members);
+  const Index most = data.weights.cols > 1
+                         ? 1
+                         : LaneModel::block_size(members, kMostSums / (data.n_features() + 3));
+  const Indices edges = target_blocks(groups, k, most);
+  if (edges.size() == 2) return slide(data, series, members);
+  try {
+    for (size_t b = 1; b < edges.size(); ++b) {
+      const Index first = edges[b - 1], count = edges[b] - first;
+      slide({data.x,
+             data.y.block(0, first, data.n_samples(), count),
+             data.weights.cols > 1 ? data.weights.column(first) : data.weights,
+             {},
+             data.omit_nan},
+            series, members.for_targets(first, count));
+    }
+  } catch (const BadInput&) {
+    // An error in a block's view gives the wrong column.
+    data.check_all();
+    throw;
   }
 }
 

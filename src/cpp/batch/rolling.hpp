@@ -6,7 +6,7 @@
 
 namespace ridgekit {
 
-void solve_rolling(const Data& data, const Grouping& grouping, const WindowRule& rule,
-                   const MemberSolver& members);
+// The times of the series must be sorted.
+void solve_rolling(const Data& data, const Series& series, const MemberSolver& members);
 
 }  // namespace ridgekit

@@ -1,108 +1,99 @@
 // Sums over sliding windows at a cost that does not grow with them, and with no subtraction.
 #pragma once
 
-#include "batch/windows.hpp"
+#include "batch/series_rows.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 
-// A window is the rows before its pivot, summed backwards, and those from it on, summed forwards.
-// Backward sums are kept only at the edges of blocks and within the current block, which bounds
-// both memory and rounding. `Kind` says what a sum is:
-//   Sum empty() const;  void clear(Sum&);  void merge(Sum& into, const Sum&);
-//   void read(rows, Matrix& block);  void add_row(const Sum& from, const double* row, Sum& into);
-//   Index row_width();  void set_pivot(row);
-//  void finish(const Window&, const Sum& before, const Sum& after);
+// Two-stack aggregation: a window is the rows before its pivot, summed backwards, and those from it
+// on, summed forwards. Both go by blocks, which bounds memory and rounding. `Kind` says what a sum
+// is, and `into` may be any of the other arguments:
+//   Sum empty() const;  void clear(Sum&);  Index size() const, in doubles;
+//   void append(const Sum& earlier, const Row&, Sum& into);
+//   void prepend(const Row&, const Sum& later, Sum& into);
+//   void join(const Sum& earlier, const Sum& later, Sum& into);
+//   void finish(const Window&, const Sum& earlier, const Sum& later);
 template <class Kind>
 class Slider {
  public:
-  Slider(Kind& kind, std::span<const Index> rows, Index doubles_per_sum)
+  // Both must outlive this.
+  Slider(Kind& kind, SeriesRows& rows)
       : kind_(kind),
         rows_(rows),
-        size_(doubles_per_sum),
-        step_(std::clamp<Index>(100'000 / size_, 16, 128)),
-        stack_(step_, kind.empty()),
+        step_(std::clamp<Index>(kStackDoubles / kind.size(), 16, 256)),
         edges_(1, kind.empty()),
-        done_(kind.empty()),
+        done_(edges_[0]),
         running_(done_),
-        block_sum_(done_) {}
+        spare_(done_) {}
 
+  // The windows of all calls must come in the order of their places. Any may be left out.
   void run(std::span<const Window> windows) {
-    for (size_t first = 0, end; first < windows.size(); first = end) {
-      for (end = first + 1; end < windows.size() && windows[end].pivot == windows[first].pivot;)
-        ++end;
-      if (windows[first].pivot >= 0)
-        run_shared_pivot(windows.subspan(first, end - first));
-      else
-        for (size_t i = first; i < end; ++i) kind_.finish(windows[i], edges_[0], edges_[0]);
+    for (const Window& window : windows) {
+      if (window.pivot != pivot_) start(window);
+      for (; reached_ < window.end; ++reached_) {
+        if (reached_ == block_end_) close_block();
+        kind_.append(running_, rows_[reached_], running_);
+      }
+      // The sum from place pivot - 1 - depth to the end of `done_` is stack_[depth - stack_start_].
+      const Index depth = pivot_ - 1 - window.begin;
+      if (depth < 0) {
+        kind_.finish(window, done_, running_);
+        continue;
+      }
+      if (depth < stack_start_) fill_stack(depth);
+      kind_.finish(window, stack_[depth - stack_start_], running_);
     }
   }
 
  private:
   using Sum = typename Kind::Sum;
 
-  void read(Index begin, Index end, Matrix& block) {
-    if ((unchecked_ += (end - begin) * size_) > 100'000) {
-      check_interrupt();
-      unchecked_ = 0;
-    }
-    block.resize(step_, kind_.row_width());
-    kind_.read(rows_.subspan(begin, end - begin), block);
-  }
+  // The stack stays in the second cache. Forward blocks are long, since each outdates the stack.
+  static constexpr Index kStackDoubles = 100'000, kForwardRows = 2048;
+  static constexpr Index kNone = std::numeric_limits<Index>::max();
 
-  void add_whole_block(const Matrix& block, Sum& into) {
-    kind_.clear(block_sum_);
-    for (Index i = 0; i < step_; ++i) kind_.add_row(block_sum_, block.row(i).data(), block_sum_);
-    kind_.merge(into, block_sum_);
-  }
-
-  void run_shared_pivot(std::span<const Window> windows) {
-    const Index pivot = windows[0].pivot, oldest = windows[0].begin,
-                n_blocks = ceil_div(pivot - oldest, step_);
-    kind_.set_pivot(rows_[pivot]);
+  void start(const Window& window) {
+    reached_ = pivot_ = window.pivot;
+    block_end_ = pivot_ + kForwardRows;
+    stack_start_ = kNone;
+    kind_.clear(done_);
+    kind_.clear(running_);
+    const Index n_blocks = ceil_div(pivot_ - window.begin, step_);
     if (n_blocks > std::ssize(edges_)) {
-      require_memory(double(n_blocks) * size_, "the sums of one window",
+      require_memory(double(n_blocks) * kind_.size(), "the sums of one window",
                      "use a shorter window or fewer features");
       edges_.resize(n_blocks, done_);
     }
-    for (Index b = 1; b < n_blocks; ++b) {
-      read(pivot - b * step_, pivot - (b - 1) * step_, before_);
-      edges_[b] = edges_[b - 1];
-      add_whole_block(before_, edges_[b]);
-    }
-    kind_.clear(done_);
-    Index stack_start = kNone, block_start = pivot - step_, reached = pivot;
-    for (const Window& window : windows) {
-      // The sum from row pivot - 1 - depth on is stack_[depth - stack_start].
-      const Index depth = pivot - 1 - window.begin;
-      if (depth >= 0 && depth < stack_start) {
-        stack_start = depth / step_ * step_;
-        read(window.begin, pivot - stack_start, before_);
-        for (Index i = 0, last = depth - stack_start; i <= last; ++i)
-          kind_.add_row(i ? stack_[i - 1] : edges_[stack_start / step_],
-                        before_.row(last - i).data(), stack_[i]);
-      }
-      while (window.end > block_start + step_) {
-        if (block_start >= pivot) add_whole_block(after_, done_);
-        reached = block_start += step_;
-        read(reached, std::min(reached + step_, windows.back().end), after_);
-      }
-      for (; reached < window.end; ++reached)
-        kind_.add_row(reached == block_start ? done_ : running_,
-                      after_.row(reached - block_start).data(), running_);
-      kind_.finish(window, depth >= 0 ? stack_[depth - stack_start] : edges_[0], running_);
+    for (Index b = 1, place = pivot_; b < n_blocks; ++b) {
+      kind_.clear(spare_);
+      while (place > pivot_ - b * step_) kind_.prepend(rows_[--place], spare_, spare_);
+      kind_.join(spare_, edges_[b - 1], edges_[b]);
     }
   }
 
-  static constexpr Index kNone = std::numeric_limits<Index>::max();
+  void close_block() {
+    kind_.join(done_, running_, done_);
+    kind_.clear(running_);
+    block_end_ += kForwardRows;
+    stack_start_ = kNone;
+  }
+
+  void fill_stack(Index depth) {
+    stack_start_ = depth / step_ * step_;
+    const Index count = depth - stack_start_ + 1;
+    if (count > std::ssize(stack_)) stack_.resize(count, done_);
+    kind_.join(edges_[stack_start_ / step_], done_, spare_);
+    for (Index i = 0; i < count; ++i)
+      kind_.prepend(rows_[pivot_ - 1 - stack_start_ - i], i ? stack_[i - 1] : spare_, stack_[i]);
+  }
 
   Kind& kind_;
-  std::span<const Index> rows_;
-  Index size_, step_, unchecked_ = 0;
+  SeriesRows& rows_;
+  const Index step_;
+  Index pivot_ = -1, reached_ = 0, block_end_ = 0, stack_start_ = 0;
   std::vector<Sum> stack_, edges_;  // edges_[b] is the sum of the b blocks before the pivot
-  Sum done_, running_, block_sum_;
-  Matrix before_, after_;
+  Sum done_, running_, spare_;      // the whole blocks from the pivot on, and the rest
 };
 
 }  // namespace ridgekit

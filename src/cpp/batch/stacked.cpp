@@ -1,6 +1,7 @@
 #include "batch/stacked.hpp"
 
 #include "batch/engine.hpp"
+#include "batch/shared_design.hpp"
 
 namespace ridgekit {
 namespace {
@@ -8,11 +9,14 @@ namespace {
 using simd::kLanes;
 using simd::Vec;
 
-// From contiguous arrays `step` bytes apart, one for each lane, to rows of `stride` vectors.
+// From contiguous arrays in the shape of `first`, one for each lane, to rows of `stride` vectors.
 template <class Scalar>
-void interleave(const ArrayView& first, Index step, Vec* into, Index stride, LaneSums& lanes) {
+void interleave(const ArrayView& first, const Index (&shifts)[kLanes], Vec* into, Index stride,
+                LaneChunk& lanes) {
   const Index cols = first.cols, size = first.rows * cols;
   const char* from = first.data;
+  Index offsets[kLanes];
+  std::ranges::copy(shifts, offsets);
   Lookahead::Cursor cursor = lanes.upcoming.cursor;
   const Lookahead::Pace pace(lanes.reading_share * kLanes * kLanes * sizeof(Scalar));
   Index col = 0;
@@ -25,7 +29,8 @@ void interleave(const ArrayView& first, Index step, Vec* into, Index stride, Lan
   Vec square[kLanes];
   for (Index i = kLanes; i <= size; i += kLanes, from += kLanes * sizeof(Scalar)) {
     RIDGEKIT_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) square[lane] = simd::load<Scalar>(from + lane * step);
+    for (int lane = 0; lane < kLanes; ++lane)
+      square[lane] = simd::load<Scalar>(from + offsets[lane]);
     cursor.fetch(pace);
     simd::transpose(square);
     RIDGEKIT_UNROLL
@@ -35,7 +40,7 @@ void interleave(const ArrayView& first, Index step, Vec* into, Index stride, Lan
   if (size % kLanes == 0) return;
   Vec rest[kLanes];
   for (int lane = 0; lane < kLanes; ++lane)
-    rest[lane] = simd::load_first<Scalar>(from + lane * step, size % kLanes);
+    rest[lane] = simd::load_first<Scalar>(from + offsets[lane], size % kLanes);
   simd::transpose(rest);
   for (Index entry = 0; entry < size % kLanes; ++entry) put(rest[entry]);
 }
@@ -59,44 +64,71 @@ class StackedSource final : public ProblemSource {
     return member;
   }
 
-  bool read(const Chunk& chunk, LaneSums& lanes) const override {
-    copy(x_, chunk, &lanes.rows[1], lanes.layout.width, lanes);
-    copy(y_, chunk, &lanes.rows[1 + lanes.layout.p], lanes.layout.width, lanes);
-    copy(weights_, chunk, lanes.weights.data(), 1, lanes);
-    return !weights_.first.empty();
+  bool read(const Part& part, LaneChunk& chunk) const override {
+    copy(x_, part, 0, chunk.p, &chunk.rows[1], chunk.width, chunk);
+    copy(y_, part, part.first_target, chunk.k, &chunk.rows[1 + chunk.p], chunk.width, chunk);
+    if (weights_.first.empty()) return false;
+    copy(weights_, part, weights_.first.cols > 1 ? part.first_target : 0, 1, chunk.weights.data(),
+         1, chunk);
+    return true;
   }
 
-  void announce(const Chunk& chunk, Lookahead& ahead) const override {
+  void announce(const Part& part, Lookahead& ahead) const override {
     for (const Stack* stack : {&x_, &y_, &weights_}) {
-      ArrayView rows = (*stack)[chunk.position].middle_rows(chunk.first_row, chunk.n_rows);
+      ArrayView rows = (*stack)[part.positions[0]].middle_rows(part.first_row, part.n_rows);
       if (stack->step > 0 && stack->step == rows.rows * rows.row_stride)
-        ahead.add(rows.data, stack->step * chunk.n_lanes);
+        ahead.add(rows.data, stack->step * part.positions.size());
       else if (stack->step > Lookahead::kLine)
-        for (Index lane = 0; lane < chunk.n_lanes; ++lane, rows.data += stack->step)
+        for (size_t lane = 0; lane < part.positions.size(); ++lane, rows.data += stack->step)
           rows.announce(ahead);
     }
   }
 
  private:
-  static void copy(const Stack& stack, const Chunk& chunk, Vec* into, Index stride,
-                   LaneSums& lanes) {
-    if (stack.first.empty()) return;
-    const ArrayView rows = stack[chunk.position].middle_rows(chunk.first_row, chunk.n_rows);
+  // Lanes that are not in use repeat the last.
+  static void copy(const Stack& stack, const Part& part, Index first_col, Index n_cols, Vec* into,
+                   Index stride, LaneChunk& chunk) {
+    const ArrayView rows = stack.first.block(part.first_row, first_col, part.n_rows, n_cols);
+    const auto positions = part.positions;
+    Index offsets[kLanes];
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      offsets[lane] = stack.step * positions[std::min(lane, positions.size() - 1)];
     const Index size = rows.type == ScalarType::float64   ? 8
                        : rows.type == ScalarType::float32 ? 4
                                                           : -1;
-    if (size > 0 && !rows.byte_swapped && chunk.n_lanes == kLanes &&
-        rows.row_stride == rows.cols * size && (rows.cols == 1 || rows.col_stride == size))
-      return (size == 8 ? interleave<double> : interleave<float>)(rows, stack.step, into, stride,
-                                                                  lanes);
+    if (size > 0 && !rows.byte_swapped && (rows.cols == 1 || rows.col_stride == size)) {
+      const auto copy_run = size == 8 ? interleave<double> : interleave<float>;
+      if (rows.row_stride == rows.cols * size) return copy_run(rows, offsets, into, stride, chunk);
+      if (const Index all = stack.first.cols;
+          all <= kLanes && rows.row_stride == all * size && stack.first.col_stride == size) {
+        // Whole rows are quicker to read than a column of them.
+        chunk.spare.resize(chunk.capacity * all);
+        copy_run(stack.first.middle_rows(part.first_row, part.n_rows), offsets, chunk.spare.data(),
+                 all, chunk);
+        for (Index j = 0; j < n_cols; ++j)
+          for (Index i = 0; i < rows.rows; ++i)
+            into[i * stride + j] = chunk.spare[i * all + first_col + j];
+        return;
+      }
+      if (rows.cols >= kLanes) {
+        for (Index i = 0; i < rows.rows; ++i)
+          copy_run(rows.middle_rows(i, 1), offsets, into + i * stride, stride, chunk);
+        return;
+      }
+    }
     // Otherwise as arrays with a column for each lane, along whichever axis lies closer.
     const bool by_rows =
         rows.cols >= kLanes && std::abs(rows.col_stride) < std::abs(rows.row_stride);
+    const bool is_run = positions.back() - positions[0] == kLanes - 1 && positions.size() == kLanes;
     for (Index i = 0; i < (by_rows ? rows.rows : rows.cols); ++i) {
-      ArrayView run = by_rows ? rows.middle_rows(i, 1).transposed() : rows.column(i);
-      run.cols = chunk.n_lanes;
-      run.col_stride = stack.step;
-      run.copy_to(doubles_of(into + i * (by_rows ? stride : 1)), (by_rows ? 1 : stride) * kLanes);
+      for (Index lane = 0; lane < (is_run ? 1 : kLanes); ++lane) {
+        ArrayView run = by_rows ? rows.middle_rows(i, 1).transposed() : rows.column(i);
+        run.data += offsets[lane];
+        run.cols = is_run ? kLanes : 1;
+        run.col_stride = stack.step;
+        run.copy_to(doubles_of(into + i * (by_rows ? stride : 1)) + lane,
+                    (by_rows ? 1 : stride) * kLanes);
+      }
     }
   }
 
@@ -107,7 +139,7 @@ class StackedSource final : public ProblemSource {
 }  // namespace
 
 void solve_stacked(const StackedData& data, const MemberSolver& members) {
-  solve_problems(StackedSource(data), members);
+  if (!solve_on_shared_design(data, members)) solve_problems(StackedSource(data), members);
 }
 
 }  // namespace ridgekit

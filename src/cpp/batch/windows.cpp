@@ -1,79 +1,90 @@
 #include "batch/windows.hpp"
 
 #include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 
-Windows::Windows(const Grouping& grouping, const WindowRule& rule,
-                 const std::vector<char>& is_usable, FunctionRef<bool(Index, Index)> is_wanted) {
-  reserve_huge(rows, is_usable.size());
-  reserve_huge(windows, is_usable.size());
-  for (Index g = 0; g < grouping.size(); ++g) {
-    const auto own = grouping[g];
-    const auto falls = [&](Index earlier, Index later) {
-      return rule.real_times
-                 ? rule.real_times[later] < rule.real_times[earlier]
-                 : rule.whole_times && rule.whole_times[later] < rule.whole_times[earlier];
-    };
-    const auto has_left = [&](Index j, Index i) {
-      if (rule.real_times)
-        return !(rule.real_times[own[j]] > rule.real_times[own[i]] - rule.real_span) &&
-               rule.real_times[own[j]] < rule.real_times[own[i]];
-      if (!rule.whole_times) return std::uint64_t(i - j) >= rule.whole_span;
-      return std::uint64_t(rule.whole_times[own[i]]) - std::uint64_t(rule.whole_times[own[j]]) >=
-             rule.whole_span;
-    };
-    Index begin = std::ssize(rows), pivot = -1;
-    for (Index i = 0, oldest = 0; i < std::ssize(own); ++i) {
-      if (i > 0 && falls(own[i - 1], own[i]))
-        throw BadInput("times must be sorted" +
-                       std::string(grouping.size() > 1 ? " within each group" : "") + ", but row " +
-                       std::to_string(own[i]) + " is earlier than row " +
-                       std::to_string(own[i - 1]));
-      if (is_usable[own[i]]) rows.push_back(own[i]);
-      while (has_left(oldest, i)) begin += is_usable[own[oldest++]];
-      const Index end = std::ssize(rows);
-      if (!is_wanted(own[i], end - begin)) continue;
-      if (pivot < begin && begin < end) pivot = end - 1;
-      windows.push_back({own[i], begin, begin < end ? pivot : -1, end});
-    }
+Series::Series(Index n_rows, const Grouping* grouping, const WindowRule& rule)
+    : size_(n_rows),
+      rows_(grouping ? grouping->rows.get() : nullptr),
+      starts_(grouping ? grouping->starts : Indices{0, n_rows}),
+      rule_(rule) {}
+
+double Series::age(Index earlier, Index later) const {
+  if (!has_times()) return (later - earlier) / rule_.halflife;
+  const Index j = row(earlier), i = row(later);
+  if (rule_.real_times) return (rule_.real_times[i] - rule_.real_times[j]) / rule_.halflife;
+  return (std::uint64_t(rule_.whole_times[i]) - std::uint64_t(rule_.whole_times[j])) /
+         rule_.halflife;
+}
+
+void Series::find_decays(Index first, std::span<double> decays) const {
+  double last_age = 0, decay = 1;
+  for (Index place = first; double& own : decays) {
+    // No window reaches past the first row of a group, so any value serves there.
+    const double step = place > 0 || !has_times() ? std::max(age(place - 1, place), 0.0) : 0;
+    if (step != std::exchange(last_age, step)) decay = std::exp2(-step);
+    own = decay;
+    ++place;
   }
 }
 
-void mark_ties(const Grouping& grouping, const WindowRule& rule, bool* is_tied) {
-  for (Index g = 0; g < grouping.size(); ++g) {
-    const auto own = grouping[g];
-    for (size_t i = 1; i < own.size(); ++i)
-      is_tied[own[i]] = rule.real_times ? rule.real_times[own[i]] == rule.real_times[own[i - 1]]
-                                        : rule.whole_times[own[i]] == rule.whole_times[own[i - 1]];
-  }
+inline bool Series::has_left(Index earlier, Index later) const {
+  const Index j = row(earlier), i = row(later);
+  if (const double* const times = rule_.real_times)
+    return !(times[j] > times[i] - rule_.real_span) && times[j] < times[i];
+  return std::uint64_t(rule_.whole_times[i]) - std::uint64_t(rule_.whole_times[j]) >=
+         rule_.whole_span;
 }
 
-std::vector<char> usable_rows(const Data& data) {
-  const Index n = data.n_samples(), p = data.n_features(), k = data.n_targets(),
-              step = ceil_div(4096, p + k);
-  std::vector<char> is_usable(n, true);
-  parallel_ranges(n, step, threads_for(16.0 * n * (p + k)), [&](Index, Index begin, Index end) {
-    for (Index first = begin; first < end; first += step) {
-      check_interrupt();
-      const Index count = std::min(step, end - first);
-      const Matrix x = data.x.middle_rows(first, count).to_matrix(),
-                   y = data.y.middle_rows(first, count).to_matrix();
-      const bool has_gaps =
-          has_non_finite(x.data(), x.size()) || has_non_finite(y.data(), y.size());
-      if (!has_gaps && data.weights.empty()) continue;
-      const Matrix weights = data.entry_weights(first, count);
-      if (!(weights.array() >= 0 && weights.array() < kInfinity).all() ||
-          (has_gaps && (!data.omit_nan || x.array().isInf().any() || y.array().isInf().any())))
-        data.check_all();
-      for (Index i = 0; i < count; ++i)
-        is_usable[first + i] = !(has_gaps && x.row(i).hasNaN()) &&
-                               (weights.row(i).array() > 0 && !y.row(i).array().isNaN()).any();
+void Series::mark_ties(bool* is_tied) const {
+  const auto mark = [&](const auto* times) {
+    for (size_t g = 0; g + 1 < starts_.size(); ++g) {
+      for (Index place = starts_[g] + 1; place < starts_[g + 1]; ++place) {
+        const Index earlier = row(place - 1), later = row(place);
+        if (times[later] < times[earlier])
+          throw BadInput("times must be sorted" +
+                         std::string(starts_.size() > 2 ? " within each group" : "") +
+                         ", but row " + std::to_string(later) + " is earlier than row " +
+                         std::to_string(earlier));
+        is_tied[later] = times[later] == times[earlier];
+      }
     }
-  });
-  return is_usable;
+  };
+  rule_.real_times ? mark(rule_.real_times) : mark(rule_.whole_times);
+}
+
+Series::Cursor::Cursor(const Series& series, Index place)
+    : series_(series),
+      next_start_(&*std::ranges::upper_bound(series.starts_, place)),
+      place_(next_start_[-1]),
+      begin_(place_),
+      pivot_(place_) {
+  if (const Index length = series.fixed_length()) {
+    // A pivot lasts for one window's length.
+    pivot_ = place - (place - place_) % length;
+    place_ = place;
+    return;
+  }
+  constexpr Index kRun = 64;
+  for (Window skipped[kRun]; place_ < place;)
+    next(std::span(skipped).first(std::min(kRun, place - place_)));
+}
+
+void Series::Cursor::next(std::span<Window> windows) {
+  Index place = place_, begin = begin_, pivot = pivot_;
+  const Index length = series_.fixed_length(), *const rows = series_.rows_;
+  for (Window& window : windows) {
+    for (; place == *next_start_; ++next_start_) begin = place;
+    if (length)
+      begin = std::max(begin, place + 1 - length);
+    else
+      while (series_.has_left(begin, place)) ++begin;
+    if (pivot < begin) pivot = place;
+    window = {rows ? rows[place] : place, begin, pivot, place + 1};
+    ++place;
+  }
+  place_ = place, begin_ = begin, pivot_ = pivot;
 }
 
 }  // namespace ridgekit

@@ -25,7 +25,7 @@ Value* pointer_to(py::handle array) {
 
 // Every array of `model` has three axes, and `fields` is the dictionary that Fits keeps.
 void with_members(const Data& data, const py::tuple& model, const py::dict& fields,
-                  Index min_periods, FunctionRef<void(const MemberSolver&)> solve) {
+                  const py::tuple& request, FunctionRef<void(const MemberSolver&)> solve) {
   const StackedModel stacked{stack_of(model.attr("alpha")),
                              stack_of(model.attr("noise")),
                              stack_of(model.attr("prior_mean")),
@@ -41,14 +41,19 @@ void with_members(const Data& data, const py::tuple& model, const py::dict& fiel
                         data.n_targets(),
                         pointer_to<bool>(fields["is_deficient"]),
                         pointer_to<Index>(fields["n_samples"]),
+                        py::array(fields["n_samples"]).shape(1) == 1,
                         field("coef"),
                         field("intercept"),
                         field("coef_std"),
                         field("intercept_std"),
                         field("noise_variance"),
                         field("rss"),
-                        field("residual_dof")};
-  without_gil([&] { solve(MemberSolver(stacked, outputs, min_periods, !data.noise.empty())); });
+                        field("residual_dof"),
+                        field("r_squared")};
+  const auto min_periods = request.attr("min_periods").cast<Index>();
+  const ErrorRule errors = error_rule_from(request.attr("errors"));
+  without_gil(
+      [&] { solve(MemberSolver(stacked, outputs, min_periods, !data.noise.empty(), errors)); });
 }
 
 // From the (codes, ranks) of _labels.py.
@@ -56,6 +61,14 @@ auto grouping_from(const py::tuple& labels) {
   return [codes = indices_of(labels[0]), groups = indices_of(labels[1])] {
     return Grouping(codes, groups);
   };
+}
+
+WindowRule window_rule_from(const py::tuple& windows) {
+  const py::object times = windows.attr("times"), span = windows.attr("span");
+  const auto halflife = windows.attr("halflife").cast<double>();
+  if (PyFloat_Check(span.ptr()))
+    return {nullptr, pointer_to<double>(times), 0, span.cast<double>(), halflife};
+  return {pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0, halflife};
 }
 
 ManyFits fits_from(py::handle coef, py::handle intercept, bool allow_nan) {
@@ -82,40 +95,40 @@ py::array number_objects(const py::array& labels, Index* codes) {
 
 void register_batch(py::module_& module) {
   module.def("solve_batch", [](const py::tuple& rows, const py::tuple& model,
-                               const py::dict& fields, Index min_periods) {
+                               const py::dict& fields, const py::tuple& request) {
     const StackedData data{py::ssize_t(py::len(fields["is_deficient"])),
                            data_from(rows),
                            step_of(rows.attr("x"), 3),
                            step_of(rows.attr("y"), 3),
                            step_of(rows.attr("weights"), 3),
                            step_of(rows.attr("row_noise"), 4)};
-    with_members(data.first, model, fields, min_periods,
+    with_members(data.first, model, fields, request,
                  [&](const MemberSolver& members) { solve_stacked(data, members); });
   });
   module.def("solve_groups", [](const py::tuple& rows, const py::tuple& model,
-                                const py::dict& fields, Index min_periods,
+                                const py::dict& fields, const py::tuple& request,
                                 const py::tuple& labels) {
     const Data data = data_from(rows);
     const auto grouping = grouping_from(labels);
-    with_members(data, model, fields, min_periods,
+    with_members(data, model, fields, request,
                  [&](const MemberSolver& members) { solve_grouped(data, grouping(), members); });
   });
-  module.def("solve_rolling", [](const py::tuple& rows, const py::tuple& model,
-                                 const py::dict& fields, Index min_periods, const py::tuple& labels,
-                                 py::handle times, py::handle span) {
-    const Data data = data_from(rows);
-    const auto grouping = grouping_from(labels);
-    const WindowRule rule =
-        PyFloat_Check(span.ptr())
-            ? WindowRule{nullptr, pointer_to<double>(times), 0, span.cast<double>()}
-            : WindowRule{pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0};
-    bool* const is_tied = times.is_none() ? nullptr : pointer_to<bool>(fields["is_tied"]);
-    with_members(data, model, fields, min_periods, [&](const MemberSolver& members) {
-      const Grouping groups = grouping();
-      if (is_tied) mark_ties(groups, rule, is_tied);
-      solve_rolling(data, groups, rule, members);
-    });
-  });
+  module.def(
+      "solve_rolling", [](const py::tuple& rows, const py::tuple& model, const py::dict& fields,
+                          const py::tuple& request, const py::tuple& windows) {
+        const Data data = data_from(rows);
+        const WindowRule rule = window_rule_from(windows);
+        std::function<Grouping()> grouping;
+        if (const py::object labels = windows.attr("labels"); !labels.is_none())
+          grouping = grouping_from(labels);
+        bool* const is_tied = rule.has_times() ? pointer_to<bool>(fields["is_tied"]) : nullptr;
+        with_members(data, model, fields, request, [&](const MemberSolver& members) {
+          const auto groups = grouping ? std::optional(grouping()) : std::nullopt;
+          const Series series(data.n_samples(), groups ? &*groups : nullptr, rule);
+          if (is_tied) series.mark_ties(is_tied);
+          solve_rolling(data, series, members);
+        });
+      });
   module.def("number_labels", [](const py::array& labels, py::handle out) {
     Index* const codes = pointer_to<Index>(out);
     if (labels.dtype().kind() == 'O') return number_objects(labels, codes);

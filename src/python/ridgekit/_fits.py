@@ -27,6 +27,7 @@ from ._input import (
 from ._long_frame import Key, coefficient_frame
 from ._records import Solution
 from ._results import Result, warn_about
+from ._significance import Test
 
 
 class Status(enum.IntEnum):
@@ -45,8 +46,8 @@ class Status(enum.IntEnum):
 class Fits(Result):
     """What the results of many fits share. The first axis of each field runs over the problems.
 
-    The standard errors and the statistics are None unless `return_std=True`. They mean what they
-    do in `Posterior`, and are NaN where no residual degrees of freedom are left.
+    The standard errors and the statistics are None without `return_std` or `errors`. They mean
+    what they do in `Posterior`, and are NaN where no residual degrees of freedom are left.
     """
 
     __slots__ = ("_fields",)
@@ -121,17 +122,23 @@ class Fits(Result):
             return [Key("alpha", self._fields["alphas"])]
         return [Key("problem", np.arange(len(self)))]
 
-    def to_frame(self) -> Any:
+    def to_frame(self, level: float = 0.95) -> Any:
         """A row for each estimate of each problem, as in `Fit.to_frame`.
 
         The problem is given by `alpha` on a path, `problem` in a batch, `group` for groups, and
-        `row`, with any `group` and `time`, for windows. `return_std` adds `std_error`.
+        `row`, with any `group` and `time`, for windows. Standard errors add `std_error`,
+        `statistic`, `p_value`, and the interval from `lower` to `upper` at this `level`.
         """
         own = self._fields
         fields = {"estimate": (own["coef"], own["intercept"])}
+        test = None
         if "coef_std" in own:
             fields["std_error"] = own["coef_std"], own["intercept_std"]
-        return coefficient_frame(self._problem_keys(), fields, self._layout)
+            # Only a noise estimated from a problem's own residuals has a count for each target.
+            dof = own.get("residual_dof")
+            is_own = dof is not None and dof.ndim > 1
+            test = Test(own["residual_dof"] if is_own else np.full((len(self), 1), np.inf), level)
+        return coefficient_frame(self._problem_keys(), fields, self._layout, test)
 
     def __len__(self) -> int:
         return len(self.status)
@@ -240,12 +247,13 @@ def report_status(
     subject = f"{count} of {len(is_deficient)} {noun} {'is' if count == 1 else 'are'}"
     warn_about(bool(count), is_converged, subject)
     status = is_deficient.astype(np.int8)
-    if n_samples.min(initial=min_periods) < min_periods:
-        short = np.flatnonzero(n_samples < min_periods) // n_samples.shape[1]
-        problems, n_short = np.unique(short, return_counts=True)
-        status[problems] = np.where(
-            n_short == n_samples.shape[1], Status.NO_DATA, Status.MISSING_TARGET
-        )
+    is_short = n_samples < min_periods
+    if is_short.shape[1] == 1:
+        status[is_short[:, 0]] = Status.NO_DATA
+    elif is_short.any():
+        n_short = is_short.view(np.int8).sum(axis=1)
+        status[n_short > 0] = Status.MISSING_TARGET
+        status[n_short == is_short.shape[1]] = Status.NO_DATA
     return status
 
 

@@ -1,7 +1,8 @@
 """Many small problems in one call: stacked, grouped or rolling."""
 
+import math
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,10 @@ from ._input import (
     Axes,
     Axis,
     Data,
+    ErrorRule,
+    Errors,
     GroupAxis,
+    Labels,
     Layout,
     Model,
     ModelArguments,
@@ -25,6 +29,7 @@ from ._input import (
     argument_shapes,
     as_array,
     as_flag,
+    check_errors_fit,
     check_stacks,
     column_names,
     dense_features,
@@ -32,18 +37,36 @@ from ._input import (
     is_sparse,
     layout_of,
     omits_nan,
-    one_group,
     read_count,
     read_dense_design,
     read_design,
+    read_errors,
     read_labels,
     read_model,
     read_table,
     read_times,
     with_shape,
 )
+from ._input.times import read_amount
 
-_STATISTICS = ("intercept_std", "noise_variance", "rss", "residual_dof")
+_STATISTICS = ("intercept_std", "noise_variance", "rss", "residual_dof", "r_squared")
+
+
+class Request(NamedTuple):
+    """What is wanted of each problem."""
+
+    min_periods: int
+    errors: ErrorRule
+    has_std: bool
+
+
+class Windows(NamedTuple):
+    """What the core reads of a rolling fit's windows. Lengths are in rows, or else in `times`."""
+
+    labels: Labels | None
+    times: Array | None
+    span: float
+    halflife: float
 
 
 def _shapes_per_problem(
@@ -64,6 +87,15 @@ def _shapes_per_problem(
     shapes = argument_shapes(coef_shape, n)
     shapes["prior_mean"] = {"the shape of one problem's coef": coef_shape}
     return {name: {**shapes[name], **more[name]} for name in shapes}
+
+
+def _diagonals_if_plain(matrices: Array | None) -> Array | None:
+    """A row for each problem where all its matrices are diagonal, which keeps targets separate."""
+    if matrices is None or matrices.ndim < 3:
+        return matrices
+    diagonals = np.diagonal(matrices, 0, 1, 2)
+    is_plain = np.count_nonzero(matrices) == np.count_nonzero(diagonals)
+    return diagonals[:, None] if is_plain else matrices
 
 
 def _read_stacked_model(
@@ -88,17 +120,19 @@ def _read_stacked_model(
         mean = mean[..., None]
     arrays = (
         model.alpha[..., None, :],
-        noise,
+        _diagonals_if_plain(noise),
         mean,
         model.prior_precision,
-        model.prior_target_precision,
+        _diagonals_if_plain(model.prior_target_precision),
     )
     stacks: list[Any] = [None if a is None else a[(None,) * (3 - a.ndim)] for a in arrays]
     return Model._make([*stacks, model.noise_is_covariance, model.fit_intercept]), row_noise
 
 
-def _read_min_periods(min_periods: Any) -> int:
-    return max(read_count(min_periods, "min_periods", 0), 1)
+def _read_request(min_periods: Any, return_std: Any, errors: Errors) -> Request:
+    rule = read_errors(errors)
+    least = max(read_count(min_periods, "min_periods", 0), 1)
+    return Request(least, rule, as_flag(return_std, "return_std") or rule.is_robust)
 
 
 def _fill(
@@ -106,22 +140,31 @@ def _fill(
     data: Data,
     model: Model,
     shape: Shape,
-    return_std: bool,
-    min_periods: int,
+    request: Request,
     noun: str,
 ) -> dict[str, Array]:
     """Has `solve` fill the fields of a result whose `coef` has this shape."""
+    check_errors_fit(request.errors, model, data.row_noise is not None)
     size, p, k = shape
-    shapes = {"coef": shape, "intercept": (size, k)}
-    if as_flag(return_std, "return_std"):
+    shapes = {"coef": shape}
+    if request.has_std:
         shapes |= {"coef_std": shape} | dict.fromkeys(_STATISTICS, (size, k))
-    n_doubles = size * k * (2 * p + 6 if return_std else p + 2)
+    n_doubles = size * k * (2 * p + 7 if request.has_std else p + 2)
     _native.core.require_memory(n_doubles, "the results", "solve fewer problems at a time")
     fields: dict[str, Array] = {name: np.empty(own) for name, own in shapes.items()}
-    fields |= {"is_deficient": np.zeros(size, bool), "n_samples": np.empty((size, k), np.intp)}
+    has_entry_weights = (
+        data.weights is not None and data.weights.ndim > 1 and data.weights.shape[-1] > 1
+    )
+    counts_differ = data.omit_nan or has_entry_weights or data.row_noise is not None
+    fields["n_samples"] = np.empty((size, k if counts_differ else 1), np.intp)
+    fields |= {"intercept": np.zeros((size, k)), "is_deficient": np.zeros(size, bool)}
     solve(fields)
-    status = report_status(fields.pop("is_deficient"), fields["n_samples"], min_periods, noun)
-    if return_std and (model.noise is not None or data.row_noise is not None):
+    status = report_status(
+        fields.pop("is_deficient"), fields["n_samples"], request.min_periods, noun
+    )
+    if fields["n_samples"].shape[1] < k:
+        fields["n_samples"] = np.broadcast_to(fields["n_samples"], (size, k))
+    if request.has_std and (model.noise is not None or data.row_noise is not None):
         for name in ("rss", "residual_dof"):
             fields[name] = np.where(
                 status == Status.NO_DATA, np.nan, np.nansum(fields[name], axis=1)
@@ -219,16 +262,15 @@ def solve_batch(
         weights = with_shape(given, "sample_weight", shapes)
         weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
     data = Data(x, targets, weights, row_noise, layout.omit_nan)
-    least = _read_min_periods(min_periods)
+    request = _read_request(min_periods, return_std, None)
     fields = _fill(
         lambda out: (
-            layout.call(_native.core.solve_batch, data, stacked, out, least) if size else None
+            layout.call(_native.core.solve_batch, data, stacked, out, request) if size else None
         ),
         data,
         stacked,
         (size, p, k),
-        return_std,
-        least,
+        request,
         "problems",
     )
     return BatchFit(fields, layout)
@@ -273,14 +315,13 @@ def solve_groups(
     data, stacked, layout, shape = _read_long_table(
         x, table, alpha, model, len(labels.names), GroupAxis(labels.names, labels.parts)
     )
-    least = _read_min_periods(min_periods)
+    request = _read_request(min_periods, return_std, None)
     fields = _fill(
-        lambda out: layout.call(_native.core.solve_groups, data, stacked, out, least, labels),
+        lambda out: layout.call(_native.core.solve_groups, data, stacked, out, request, labels),
         data,
         stacked,
         shape,
-        return_std,
-        least,
+        request,
         "groups",
     )
     shown = {"groups": labels.names, "group_parts": labels.parts, "group_zone": labels.zone}
@@ -295,6 +336,7 @@ def solve_rolling(
     *,
     times: Any = None,
     groups: Any = None,
+    halflife: Any = None,
     min_periods: int | None = None,
     return_std: bool = False,
     **model: Unpack[ModelArguments],
@@ -313,6 +355,9 @@ def solve_rolling(
         timedelta or a string such as "30D", and that of periods a count.
     groups : (n,), or a frame of several columns
         Labels. A window holds only rows of its own group.
+    halflife : number or span
+        A row's weight halves whenever its age grows by this: in rows of its group, or with `times`
+        in time, like `window`. The prior does not decay.
     min_periods : int
         A target with fewer usable rows in a window gets NaN there. By default `window` for a
         number of rows, and otherwise 1.
@@ -325,37 +370,43 @@ def solve_rolling(
     table = read_table(x, X, Y, model.get("sample_weight"), times=times, groups=groups)
     n = len(x)
     shown: dict[str, Any] = {}
-    labels = one_group(n) if groups is None else read_labels(groups, n)
+    labels = None if groups is None else read_labels(groups, n)
     span: float
     keys, least = None, 1
     if times is not None:
-        keys, span, shown["times"], shown["time_zone"] = read_times(times, window, n)
+        keys, span, half, shown["times"], shown["time_zone"] = read_times(
+            times, window, halflife, n
+        )
     else:
+        half = float(read_amount(halflife, "halflife", "there are no times", "a number of rows"))
         span = (
             ENDLESS if window is None else (least := read_count(window, "window without times", 1))
         )
-    if min_periods is not None:
-        least = _read_min_periods(min_periods)
-        if times is None and least > span:
-            raise ValueError(f"min_periods is {least}, but a window holds only {window} rows")
+    request = _read_request(least if min_periods is None else min_periods, return_std, None)
+    if times is None and request.min_periods > span:
+        raise ValueError(
+            f"min_periods is {request.min_periods}, but a window holds only {window} rows"
+        )
     data, stacked, layout, shape = _read_long_table(
         x, table, alpha, model, n, RowAxis(table.row_index)
     )
-    if groups is not None:
+    check_errors_fit(request.errors, stacked, data.row_noise is not None, halflife=halflife)
+    order = {}
+    if labels is not None:
         shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
         shown["group_zone"] = labels.zone
-    order = {} if groups is None else {"codes": labels.codes}
+        order["codes"] = labels.codes
     if times is not None:
         order["is_tied"] = np.zeros(n, bool)
+    windows = Windows(labels, keys, span, max(half, math.ulp(0)))
     fields = _fill(
         lambda out: layout.call(
-            _native.core.solve_rolling, data, stacked, out | order, least, labels, keys, span
+            _native.core.solve_rolling, data, stacked, out | order, request, windows
         ),
         data,
         stacked,
         shape,
-        return_std,
-        least,
+        request,
         "windows",
     )
     return RollingFit(fields | order | shown, layout)

@@ -80,26 +80,26 @@ def in_one_unit(items: Sequence[Any], name: str) -> Any:
     return array
 
 
-def _parse(span: str) -> Length:
+def _parse(span: str, name: str) -> Length:
     text = f"1{span}" if span in _UNITS else re.sub(r"(\d+):(\d+):([\d.]+)", r"\1h\2m\3s", span)
     terms = [(Fraction(count), _UNITS.get(word, "")) for count, word in re.findall(_TERM, text)]
     kinds = {unit in MONTHS for _, unit in terms}
     if re.sub(_TERM, "", text) or len(kinds) != 1 or not all(unit for _, unit in terms):
-        raise ValueError(f'window is {span!r}, but a span must read like "30D", "12h" or "1h30min"')
+        raise ValueError(f'{name} is {span!r}, but a span must read like "30D", "12h" or "1h30min"')
     amount = sum(count * (_ATTOSECONDS | MONTHS)[unit] for count, unit in terms)
     return Length(math.ceil(amount), kinds.pop())
 
 
-def length_of(span: Any) -> Length:
+def length_of(span: Any, name: str) -> Length:
     if isinstance(span, str):
-        return _parse(span)
+        return _parse(span, name)
     if type(span) is datetime.timedelta:
         # The longest do not fit NumPy's microseconds.
         return Length(span // datetime.timedelta(microseconds=1) * _ATTOSECONDS["us"], False)
     if not isinstance(span, datetime.timedelta | np.timedelta64):
         raise TypeError(
-            f'times are dates, so window must be a timedelta or a span such as "30D", not {span!r}'
+            f'times are dates, so {name} must be a timedelta or a span such as "30D", not {span!r}'
         )
     if np.datetime_data(numpy_time(span).dtype)[0] == "generic":
-        raise ValueError(f"window is {span!r}, which has no unit")
+        raise ValueError(f"{name} is {span!r}, which has no unit")
     return exact_time(numpy_time(span))[1]
