@@ -58,8 +58,6 @@ def assert_frame(result):
 def test_every_public_class_has_a_fixture():
     covered = {type(pickle.loads(pickle.loads(path.read_bytes())[0])) for path in FIXTURES}
     classes = {value for name in rk.__all__ if isinstance(value := getattr(rk, name), type)}
-    unreleased = {rk.System, rk.Clustered, rk.NeweyWest, rk.Penalty, rk.PooledFit}
-    unreleased |= {rk.BandedRidgeCV, rk.BayesianRidge, rk.ElasticNetCV, rk.LassoCV}
     unreleased = {rk.System, rk.AR1, rk.Clustered, rk.NeweyWest, rk.Penalty, rk.PooledFit}
-    unreleased |= {rk.BandedRidgeCV, rk.ElasticNetCV, rk.LassoCV}
+    unreleased |= {rk.BandedRidgeCV, rk.BayesianRidge, rk.ElasticNetCV, rk.LassoCV}
     assert classes - covered == {rk.Status, rk.RankWarning, rk.ConvergenceWarning, *unreleased}
