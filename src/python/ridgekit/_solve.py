@@ -3,10 +3,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _native
+from ._correlated import solve_correlated
 from ._input import (
     Layout,
     ModelArguments,
     NanPolicy,
+    SampleCovariance,
     build_problem,
     is_dask,
     layout_of,
@@ -32,6 +34,7 @@ def solve(
     alpha: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
+    sample_covariance: SampleCovariance = None,
     noise_precision: ArrayLike | None = None,
     noise_covariance: ArrayLike | None = None,
     prior_mean: ArrayLike | None = None,
@@ -55,6 +58,8 @@ def solve(
         The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`.
     sample_weight : scalar, (n,) or (n, k)
         M, at least 0 and never normalised. A weight for each entry needs a diagonal G.
+    sample_covariance : (n, n) or AR1
+        Σ, positive definite, for correlated rows. M is then `diag(√m) Σ⁻¹ diag(√m)` for weights m.
     noise_precision : scalar, (k,), (k, k) or (n, k, k)
         G, positive definite, or a positive semi-definite matrix for each row.
     noise_covariance : scalar, (k,), (k, k) or (n, k, k)
@@ -76,7 +81,8 @@ def solve(
         Where the minimiser is not unique, the one nearest W₀, with a `RankWarning`.
     """
     is_plain = (
-        noise_precision is None
+        sample_covariance is None
+        and noise_precision is None
         and noise_covariance is None
         and prior_mean is None
         and prior_precision is None
@@ -100,6 +106,8 @@ def solve(
         "fit_intercept": fit_intercept,
         "nan_policy": nan_policy,
     }
+    if sample_covariance is not None:
+        return solve_correlated(X, Y, alpha, arguments, sample_covariance)
     if is_dask(X):
         from ._dask import accumulate
 
