@@ -1,7 +1,7 @@
 """Standard errors and samples."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 import data
 import peers
@@ -82,6 +82,68 @@ def errors_beside_solve(rng, n, p):
     )
 
 
+def panel(rng, n, firms, years):
+    import pandas as pd
+    import pyfixest
+
+    X, y = data.regression(rng, n, 5)
+    firm, year = rng.permutation(n) % firms, rng.permutation(n) % years
+    y = y + rng.standard_normal(firms)[firm] + rng.standard_normal(years)[year]
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    frame = frame.assign(firm=pd.Categorical(firm), year=pd.Categorical(year))
+    whole, counting = frame.assign(y=y), pyfixest.ssc(k_fixef="full")
+
+    def ours():
+        fit = rk.posterior(frame, y, 0, fit_intercept=True, errors=rk.Clustered(frame.firm))
+        return fit.coef[:5], fit.coef_std[:5]
+
+    def peer():
+        model = "y ~ a + b + c + d + e | firm + year"
+        fit = pyfixest.feols(
+            model, whole, vcov={"CRV1": "firm"}, ssc=counting, lean=True, copy_data=False
+        )
+        return fit.coef().to_numpy(), fit.se().to_numpy()
+
+    # pyfixest removes the effects by an iteration.
+    return Race(ours, {"pyfixest": peer}, tolerance=1e-5)
+
+
+def robust(rng, n, p, errors, k=1, dtype="float64"):
+    X, Y = data.regression(rng, n, p, k, dtype)
+    kinds = {
+        "clustered": rk.Clustered(np.arange(n) % max(n // 100, 2)),
+        "20 lags": rk.NeweyWest(20),
+    }
+    errors = kinds.get(errors, errors)
+    return against_itself(
+        lambda: rk.posterior(X, Y, 1.0, fit_intercept=True, errors=errors).coef_std,
+        "classical",
+        lambda: rk.posterior(X, Y, 1.0, fit_intercept=True).coef_std,
+    )
+
+
+def autoregression(rng, n, p, dtype="float64"):
+    X, y = data.regression(rng, n, p, 1, dtype)
+    return against_itself(
+        lambda: rk.solve(X, y, 1.0, fit_intercept=True, sample_covariance=rk.AR1(0.7)).coef,
+        "independent rows",
+        lambda: rk.solve(X, y, 1.0, fit_intercept=True).coef,
+    )
+
+
+def correlated(rng, n, p):
+    X, y = data.regression(rng, n, p)
+    places = rng.random(n)
+    covariance = np.exp(-10 * abs(places[:, None] - places)) + np.eye(n)
+
+    def scipy():
+        white = solve_triangular(cholesky(covariance, lower=True), np.c_[X, y], lower=True)
+        products = white.T @ white
+        return np.linalg.solve(peers.add_to_diagonal(products[:p, :p], 1.0), products[:p, p])
+
+    return Race(lambda: rk.solve(X, y, 1.0, sample_covariance=covariance).coef, {"SciPy": scipy})
+
+
 ERRORS = "posterior with coef_std"
 CASES = [
     Case(ERRORS, tall, n=100, p=10),
@@ -97,4 +159,13 @@ CASES = [
     Case("Posterior.sample", sample, p=10, draws=1),
     Case("Posterior.sample", sample, p=200, draws=5_000),
     Case(ERRORS, errors_beside_solve, n=20_000, p=300, at_most=1.5),
+    Case("panel with clustered errors", panel, n=200_000, firms=5_000, years=20, target=2),
+    Case("robust errors", robust, n=1_000_000, p=20, errors="HC1", at_most=3),
+    Case("robust errors", robust, n=500_000, p=20, errors="clustered"),
+    Case("robust errors", robust, n=500_000, p=20, errors="20 lags"),
+    Case("robust errors", robust, n=20_000, p=300, errors="HC3", dtype="float32"),
+    Case("robust errors", robust, n=300, p=10_000, errors="HC1"),
+    Case("AR1 rows", autoregression, n=1_000_000, p=20, at_most=2),
+    Case("AR1 rows", autoregression, n=20_000, p=300, dtype="float32"),
+    Case("sample_covariance", correlated, n=2_000, p=20),
 ]
