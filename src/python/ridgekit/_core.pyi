@@ -5,6 +5,7 @@ from typing import Any, TypedDict, type_check_only
 from ._cross_validation import Splits
 from ._input import Array, Data, ErrorRule, Floats, Labels, Model, Rows
 from ._input.penalties import Term
+from ._many import Request, Windows
 from ._records import FactoredFit, Filling, LassoPath, PosteriorState, Solution
 from ._storage import State
 
@@ -129,19 +130,17 @@ def predict_batch(
 ) -> None: ...
 def require_memory(n_doubles: float, job: str, way_out: str, /) -> None: ...
 def solve_batch(
-    data: Data, model: Model, fields: dict[str, Array], min_periods: int, /
+    data: Data, model: Model, fields: dict[str, Array], request: Request, /
 ) -> None: ...
 def solve_groups(
-    data: Data, model: Model, fields: dict[str, Array], min_periods: int, labels: Labels, /
+    data: Data, model: Model, fields: dict[str, Array], request: Request, labels: Labels, /
 ) -> None: ...
 def solve_rolling(
     data: Data,
     model: Model,
     fields: dict[str, Array],
-    min_periods: int,
-    labels: Labels,
-    times: Array | None,
-    span: float,
+    request: Request,
+    windows: Windows,
     /,
 ) -> None: ...
 def join_columns(vectors: list[Array], out: Array, /) -> None: ...
