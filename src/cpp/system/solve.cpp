@@ -6,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "system/coupled.hpp"
+#include "system/many_tall.hpp"
 #include "system/own_rows.hpp"
 #include "system/primal.hpp"
 
@@ -52,6 +53,8 @@ Solution solve_observed(const Data& data, const Model& model, const Vector& scal
   const DataRows rows(data);
   const Problems problems = problems_for(model, {}, scales);
   const Plan route = plan(Job::of(rows, model.feature_prior, problems.shifts, Need::coefficients));
+  if (auto many = fit_many_tall(route, rows, model.feature_prior, problems, model.fit_intercept))
+    return require_finite(std::move(*many));
   return solve(*System::of(rows, model.feature_prior, model.fit_intercept, route), model, problems,
                scales);
 }
