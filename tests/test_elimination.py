@@ -174,3 +174,13 @@ def test_a_column_of_zeros_among_many_is_a_deficiency(rng):
     X = np.column_stack([rng.standard_normal((200, 40)), np.zeros(200)])
     with one_rank_warning():
         assert rk.solve(X, X[:, 0], 0).rank_deficient
+
+
+def test_a_tiny_column_does_not_spoil_the_shortest_fit(rng):
+    blocks = dummies(rng.integers(0, 40, 60), 40), scattered(rng, 60, 80, 0.05)
+    X, y = joined(1e-6 * rng.standard_normal(60), *blocks), rng.standard_normal(60)
+    with one_rank_warning():
+        fit = rk.solve(X, y, 0, fit_intercept=True)
+    centred = X.toarray() - X.mean(axis=0)
+    assert "elimination" in fit.method
+    assert_close(fit.coef, np.linalg.lstsq(centred, y - y.mean(), 1e-11)[0], 1e-7)

@@ -1,6 +1,7 @@
 """Sparse and categorical X."""
 
 import numpy as np
+import pandas as pd
 from sklearn import linear_model
 
 import data
@@ -60,6 +61,35 @@ def few_columns(rng, n, p, per_row):
     return Race(lambda: rk.solve(X, y, 1.0).coef, others, 1e-6)
 
 
+def with_category(rng, n, p, levels):
+    """The peer sums each level's rows, and makes no dummies."""
+    X = pd.DataFrame(rng.standard_normal((n, p))).add_prefix("x")
+    X["firm"] = pd.Categorical(rng.permutation(np.arange(n) % levels))
+    y = rng.standard_normal(n)
+
+    def by_level():
+        Z, codes = X.iloc[:, :p].to_numpy(), X["firm"].cat.codes.to_numpy(np.intp)
+        sums = np.column_stack([np.bincount(codes, column) for column in (*Z.T, y)])
+        means = sums / (np.bincount(codes) + 1.0)[:, None]
+        within = np.column_stack([Z.T @ Z + np.eye(p), y @ Z]) - sums[:, :p].T @ means
+        slopes = np.linalg.solve(within[:, :p], within[:, p])
+        return np.append(slopes, means[:, p] - means[:, :p] @ slopes)
+
+    return Race(lambda: rk.solve(X, y, 1.0).coef, {"NumPy": by_level}, 1e-8)
+
+
+def path(rng, n, p, per_row, alphas):
+    X, grid = data.tf_idf(rng, n, p, per_row), np.logspace(-1, 2, alphas)
+    y = data.sparse_targets(rng, X)
+
+    def one_by_one():
+        models = (linear_model.Ridge(alpha, solver="sparse_cg", tol=1e-10) for alpha in grid)
+        return np.array([model.fit(X, y).coef_ for model in models])
+
+    theirs = {"scikit-learn, sparse_cg": one_by_one}
+    return Race(lambda: rk.solve_path(X, y, grid, fit_intercept=True).coef, theirs, 1e-6)
+
+
 scattered, words, dummies = map(ridge, [data.scattered, data.tf_idf, data.one_hot])
 TEXT = {"n": 50_000, "p": 100_000, "per_row": 60}
 CASES = [
@@ -76,4 +106,7 @@ CASES = [
     Case("LinearRegression, one-hot", dummies_at_alpha_0, n=50_000, p=500, blocks=3, target=1),
     Case("solve, sparse", few_columns, n=1_000, p=50, per_row=5),
     Case("solve, sparse", few_columns, n=300_000, p=100, per_row=5),
+    Case("solve, a frame with a category", with_category, n=200_000, p=30, levels=100),
+    Case("solve, a frame with a category", with_category, n=100, p=10, levels=4),
+    Case("solve_path, TF-IDF", path, n=10_000, p=30_000, per_row=60, alphas=8),
 ]

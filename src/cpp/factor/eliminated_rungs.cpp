@@ -98,9 +98,7 @@ class Elimination {
     const auto factor =
         std::make_shared<EliminatedFactor>(kCholesky, gram_, pivots_, std::move(*complement));
     Matrix rows = factor->null_rows_from(null);
-    for (Index first = 0; first < rows.rows(); first += kNullBlock)
-      if (!confirm(*factor, rows.middleRows(first, std::min(kNullBlock, rows.rows() - first))))
-        return nullptr;
+    if (!confirm(*factor, rows)) return nullptr;
     return with_null_space(factor, std::move(rows));
   }
 
@@ -196,7 +194,14 @@ class Elimination {
   }
 
   // Whether X and the prior annul these rows by the rank rule, once they have been corrected.
-  bool confirm(const EliminatedFactor& factor, MatrixRef rows) const {
+  bool confirm(const EliminatedFactor& factor, Matrix& rows) const {
+    for (Index first = 0; first < rows.rows(); first += kNullBlock)
+      if (!confirm_block(factor, rows.middleRows(first, std::min(kNullBlock, rows.rows() - first))))
+        return false;
+    return true;
+  }
+
+  bool confirm_block(const EliminatedFactor& factor, MatrixRef rows) const {
     const SplitSummary& split = gram_->split;
     const Vector raw_squares = moments_.raw_squares.head(rows.cols()) + pivots_.precisions;
     Matrix columns = zeros(rows.cols(), block_width(rows.rows()));
@@ -222,10 +227,11 @@ class Elimination {
                                                 Matrix rows) const {
     NullSpace null(std::move(rows));
     if (null.condition() > kDirectLimit) {
-      Matrix columns = transpose_of(null.rows());
-      columns *= (norms_.asDiagonal() * columns).colwise().norm().cwiseInverse().asDiagonal();
-      Matrix reduced = reduced_null_rows(std::move(columns), norms_, noise(*factor));
-      if (reduced.rows() == null.rows().rows()) null = NullSpace(std::move(reduced));
+      const Vector lengths = (null.rows() * norms_.asDiagonal()).rowwise().norm();
+      Matrix reduced = reduced_null_rows(
+          transpose_of(null.rows()) * lengths.cwiseInverse().asDiagonal(), norms_, noise(*factor));
+      if (reduced.rows() == lengths.size() && confirm(*factor, reduced))
+        null = NullSpace(std::move(reduced));
     }
     factor->set_null_space(std::move(null));
     return factor;
