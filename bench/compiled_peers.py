@@ -36,14 +36,6 @@ def polars_ds_groups(frame, names):
     return lists_to_array(frame.group_by("group").agg(fit).sort("group")["coef"])
 
 
-def polars_ols_groups(frame, names):
-    fit = polars_ols.compute_least_squares(
-        "y", *names, mode="coefficients", ols_kwargs=polars_ols.OLSKwargs(alpha=1.0)
-    )
-    fits = frame.group_by("group").agg(fit.alias("coef")).sort("group")
-    return fits["coef"].struct.unnest().to_numpy()
-
-
 def polars_ds_rolling(frame, names, window):
     fit = polars_ds.rolling_lin_reg(*names, target="y", window_size=window, l2_reg=1.0)
     return lists_to_array(frame.select(fit).to_series().struct.field("coeffs")[window - 1 :])

@@ -66,10 +66,11 @@ def headline(run):
     races, machine = report.against_peers(run), run["machine"]
     ratios = [ratio(case) for case in races]
     return textwrap.fill(
-        f"Over {len(races)} workloads, each against the fastest peer found, the geometric mean is "
-        f"{mean_ratio(races)} on {machine['threads']} cores with {machine['instruction_set']}. "
-        f"ridgekit is at least twice as fast in {sum(r >= 2 for r in ratios)} and slower in "
-        f"{sum(r < 1 for r in ratios)}; its worst ratio is {times(ratios[0])}.",
+        f"Over {len(races)} workloads, ridgekit is {mean_ratio(races)} as fast as its peer in the "
+        f"geometric mean, on {machine['threads']} cores with {machine['instruction_set'].upper()}. "
+        f"It is at least twice as fast in {sum(r >= 2 for r in ratios)} and slower in "
+        f"{sum(r < 1 for r in ratios)}, at worst {times(ratios[0])}. An estimator's peer is "
+        "mostly scikit-learn, and a function's the fastest NumPy or other library that we found.",
         100,
     )
 
@@ -77,10 +78,10 @@ def headline(run):
 def draw_chart(run, path):
     cases = [case for case in report.against_peers(run) if case["headline"]]
     ratios = [ratio(case) for case in cases]
-    figure = Figure((9, 0.8 + 0.48 * len(cases)), layout="constrained")
+    figure = Figure((9, 0.8 + 0.56 * len(cases)), layout="constrained")
     ax = figure.subplots()
     bars = ax.barh(
-        [f"{case['headline']}\n{case['label']}" for case in cases],
+        [f"{case['headline']}\n{textwrap.fill(case['label'], 46)}" for case in cases],
         [r - 1 for r in ratios],
         left=1,
         height=0.6,
@@ -88,10 +89,10 @@ def draw_chart(run, path):
     )
     notes = [f"{times(ratio(case))} {fastest_peer(case).split(',')[0]}" for case in cases]
     ax.bar_label(bars, notes, padding=4)
-    ax.set(xscale="log", xlabel="times as fast as the fastest peer")
+    ax.set(xscale="log", xlabel="times as fast as the peer")
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200) if tick < 2 * max(ratios)]
     ax.set_xticks(ticks, [f"{tick}×" for tick in ticks])
-    ax.set_xlim(1 if min(ratios) >= 1 else min(ratios) / 3, 3 * max(ratios))
+    ax.set_xlim(1 if min(ratios) >= 1 else min(ratios) / 3, 4 * max(ratios))
     ax.minorticks_off()
     ax.tick_params(axis="y", labelsize=9, length=0)
     ax.spines[["top", "right"]].set_visible(False)
