@@ -216,7 +216,8 @@ RIDGEKIT_INLINE Lanes<std::uint32_t> nearest_integers(Vec value) {
 #elif defined(__AVX2__)
   return Lanes<std::uint32_t>(_mm256_cvtpd_epi32(value));
 #else
-  return {std::uint32_t(std::lrint(value[0])), std::uint32_t(std::lrint(value[1]))};
+  return Lanes<std::uint32_t>{std::uint32_t(std::lrint(value[0])),
+                              std::uint32_t(std::lrint(value[1]))};
 #endif
 }
 
