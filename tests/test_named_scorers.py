@@ -1,0 +1,68 @@
+"""Scorers that are worked out for all alphas at once, against scikit-learn's own calls."""
+
+import numpy as np
+import pytest
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import get_scorer
+
+import ridgekit as rk
+from problems import assert_close, regression
+
+ALPHAS = np.geomspace(0.1, 300, 5)
+AVERAGED = [
+    f"{metric}_{average}"
+    for metric in ("f1", "jaccard", "precision", "recall")
+    for average in ("macro", "micro", "weighted")
+]
+
+
+def assert_same_search(estimator, name, *data, **parameters):
+    named, called = (
+        estimator(ALPHAS, scoring=scoring, **parameters).fit(*data)
+        for scoring in (name, get_scorer(name))
+    )
+    assert_close(named.best_score_, called.best_score_)
+    np.testing.assert_array_equal(named.alpha_, called.alpha_)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "d2_absolute_error_score",
+        "explained_variance",
+        "neg_mean_absolute_percentage_error",
+        "neg_mean_squared_log_error",
+        "neg_median_absolute_error",
+        "neg_root_mean_squared_log_error",
+    ],
+)
+@pytest.mark.parametrize(("cv", "each"), [(None, False), (2, True)])
+def test_regression(rng, name, cv, each):
+    X, Y = regression(rng, 40, 5, 3)
+    weights = rng.uniform(0.5, 2, 40) if each else None
+    assert_same_search(rk.RidgeCV, name, X, Y + 100, weights, cv=cv, alpha_per_target=each)
+
+
+@pytest.mark.parametrize("name", ["balanced_accuracy", *AVERAGED])
+def test_several_classes(rng, name):
+    X = rng.standard_normal((150, 3))
+    labels = np.array(["a", "b", "c"])[(X + rng.standard_normal(X.shape)).argmax(axis=1)]
+    assert_same_search(rk.RidgeClassifierCV, name, X, labels, rng.uniform(0.5, 2, 150), cv=2)
+
+
+@pytest.mark.parametrize(
+    "name", ["f1", "jaccard", "precision", "recall", "roc_auc", "average_precision", "f1_macro"]
+)
+@pytest.mark.parametrize(("classes", "cv"), [((0, 1), None), ((1, 2), 2)])
+def test_two_classes(rng, name, classes, cv):
+    X = rng.integers(3, size=(200, 2)).astype(float)  # whose scores tie
+    labels = np.take(classes, X.sum(axis=1) + rng.standard_normal(200) > 2)
+    assert_same_search(rk.RidgeClassifierCV, name, X, labels, cv=cv)
+
+
+def test_a_class_that_is_never_predicted_is_left_to_scikit_learn(rng):
+    X, labels = rng.standard_normal((60, 2)), np.arange(60) % 10 == 0
+    with pytest.warns(UndefinedMetricWarning):
+        assert rk.RidgeClassifierCV([1e4], scoring="precision").fit(X, labels).best_score_ == 0
+    with pytest.raises(ValueError, match="pos_label"):
+        rk.RidgeClassifierCV(scoring="f1").fit(X, np.where(labels, "a", "b"))
