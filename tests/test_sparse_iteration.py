@@ -203,3 +203,17 @@ def test_alphas_share_an_iteration(rng, backend, shape):
     X, Y = words(rng, *shape, 15), rng.standard_normal((shape[0], 40))
     alphas, weights = np.logspace(5, -7, 40), rng.integers(0, 3, shape[0])
     check_against_direct(X, Y, alphas, fit_intercept=True, sample_weight=weights)
+
+
+@pytest.mark.parametrize("shape", [(9000, 1500), (1500, 9000)])
+@pytest.mark.parametrize("alpha", [1e-3, 1])
+def test_a_short_side_keeps_the_digits_of_a_factorisation(rng, shape, alpha):
+    X, y = scattered(rng, *shape, 0.004), rng.standard_normal(shape[0])
+    with iterating():
+        fit = rk.solve(X, y, alpha)
+    assert "conjugate-gradient" in fit.method
+    gram = (X.T @ X if shape[0] > shape[1] else X @ X.T).toarray() + alpha * np.eye(1500)
+    coef = np.linalg.solve(gram, y @ X) if shape[0] > shape[1] else np.linalg.solve(gram, y) @ X
+    norms = np.sqrt((X * X).sum(axis=0))
+    bound = 1e-10 * (np.linalg.norm(norms * coef) + np.linalg.norm(y))
+    assert np.linalg.norm(norms * (fit.coef - coef)) <= bound

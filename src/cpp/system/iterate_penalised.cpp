@@ -11,6 +11,8 @@ namespace {
 constexpr Index kLeastHeavy = 8, kMostHeavy = 2048;
 // Conjugate gradients gain ten digits in this many steps times the root of the condition.
 constexpr double kStepsPerRoot = 12;
+// Below this, the prior is too weak a bound for the true residual to show the answer.
+constexpr double kLeastDualEigenvalue = 1e-5;
 // Runs of equal length follow each other up to this length, which spares mispredicted branches.
 constexpr Index kLongestSortedRun = 64;
 
@@ -116,7 +118,9 @@ void PenalisedIteration::prepare_dual(const Vector& spreads, const Vector& shift
 
 bool PenalisedIteration::serves(double shift) const {
   const double rounding = std::pow(system_.threshold(), 2);
-  return matrix_.runs && matrix_.least_eigenvalue(shift) * kHarmlessGrowth >= 1 &&
+  return matrix_.runs &&
+         matrix_.least_eigenvalue(shift) >=
+             (is_dual_ ? kLeastDualEigenvalue : 1 / system_.harmless_growth()) &&
          (shift * system_.precisions.array() > rounding * system_.raw_squares.array()).all();
 }
 
@@ -137,7 +141,9 @@ Iterate PenalisedIteration::solve(const SparseProblem& problem, Index& steps_lef
 
 Iterate PenalisedIteration::in_primal(const SparseProblem& problem, Index& steps_left) const {
   const Vector misfits = column_norms(problem.misfit);
-  if (!(misfits.array() <= kHarmlessGrowth * least_.array() * problem.target_norms.array()).all())
+  if (!(misfits.array() <=
+        system_.harmless_growth() * least_.array() * problem.target_norms.array())
+           .all())
     return {problem.start};
   Matrix residuals = problem.misfit, gradient;
   system_.transposed_times(residuals, gradient);

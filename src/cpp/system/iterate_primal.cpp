@@ -103,7 +103,8 @@ class PrimalIteration {
     const double growth = amplification * std::max(stretch, 1.0);
     found.meets_promise =
         !krylov_.is_spent() &&
-        (growth * misfits.array() <= kHarmlessGrowth * problem_.target_norms.array()).all();
+        (growth * misfits.array() <= system_.harmless_growth() * problem_.target_norms.array())
+            .all();
     if (found.meets_promise || krylov_.is_spent()) return found;
 
     // Each correction measures the error that was left before it, as a share of the promise.

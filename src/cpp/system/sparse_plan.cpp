@@ -42,10 +42,17 @@ double iteration_cost(const Job& job) {
                               ? step_cost(job, job.n_problems)
                               : kUnpenalisedStepRatio * job.n_shifts *
                                     step_cost(job, ceil_div(job.n_problems, job.n_shifts));
-  return kPreparationSteps * step_cost(job, 1) + steps * of_steps;
+  // Those steps are for ten digits, of which the bound on the error takes two.
+  const double digits = 2 - std::log10(promised_error(job.n_rows, job.n_features));
+  return kPreparationSteps * step_cost(job, 1) + digits / 10 * steps * of_steps;
 }
 
 }  // namespace
+
+double promised_error(Index n_rows, Index n_features) {
+  constexpr Index kLongSide = 3000;
+  return std::min(n_rows, n_features) > kLongSide ? 1e-8 : 1e-10;
+}
 
 double entry_cost_of_block(Index n_columns) {
   return n_columns == 1 ? 0.75 * kEntryCost : kEntryCost / 6 * round_up(n_columns, 8);

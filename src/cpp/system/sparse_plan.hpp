@@ -8,6 +8,9 @@ namespace ridgekit {
 // What each entry of a Gram matrix costs to clear, centre, copy and check, in multiply-adds.
 inline constexpr double kGramEntryCost = 60;
 
+// The error that an iteration must show: a factorisation's, unless both sides are long.
+double promised_error(Index n_rows, Index n_features);
+
 // The cheapest of `direct`, which was costed as if X were dense, elimination and iteration. The
 // cost of an iteration is the most that it may spend: that of the factorisation which follows a
 // failure. Unless it is negative, `largest_direct_side` decides on iteration in place of the cost.

@@ -4,11 +4,11 @@
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "system/sparse_plan.hpp"
 
 namespace ridgekit {
 namespace {
 
-constexpr double kPromisedError = 1e-8;
 // The aim is this share of the noise, but no less than this share of the targets.
 constexpr double kShareOfNoise = 1e-6, kShareOfTargets = 1e-13;
 
@@ -72,6 +72,10 @@ double SparseSystem::threshold() const {
   return rank_threshold(summary.moments().n_samples, squares.size());
 }
 
+double SparseSystem::promised_error() const {
+  return ridgekit::promised_error(roots.size(), squares.size());
+}
+
 Vector SparseSystem::lost_features(double shift) const {
   return ((squares + shift * precisions).array() <= threshold() * threshold() * raw_squares.array())
       .cast<double>();
@@ -105,13 +109,13 @@ SparseProblem::SparseProblem(const SparseSystem& sparse_system, Problems some)
 Vector SparseProblem::promise(const Matrix& coef) const {
   Matrix scaled;
   scale_rows(norms, coef, scaled);
-  return kPromisedError * (column_norms(scaled) + target_norms);
+  return system.promised_error() * (column_norms(scaled) + target_norms);
 }
 
 Vector SparseProblem::aim(const Vector& root_objectives) const {
   return (kShareOfNoise * root_objectives)
       .cwiseMax(kShareOfTargets * target_norms)
-      .cwiseMin(kPromisedError / 2 * target_norms);
+      .cwiseMin(system.promised_error() / 2 * target_norms);
 }
 
 double typical_of(const Vector& values) {

@@ -26,6 +26,9 @@ class SparseSystem {
   // How many more features this shift leaves unpenalised than the rows could determine.
   Index surplus_features(double shift) const;
   double threshold() const;
+  double promised_error() const;
+  // Rounding errors that grow less than this stay far below the promise, with no refinement.
+  double harmless_growth() const { return 1e13 * promised_error(); }
 
   const SparseSummary sparse;
   const Semidefinite& prior;
@@ -59,9 +62,6 @@ struct SparseProblem {
 // The promise is relative to the targets, and allows zeros where the prior dominates. So each
 // iteration also lowers its residual by this much.
 inline constexpr double kLeastReduction = 1e-6;
-
-// Rounding errors that grow less than this stay far below the promise, with no refinement.
-inline constexpr double kHarmlessGrowth = 1e5;
 
 // The coefficients of an iteration, as a block.
 struct Iterate {
