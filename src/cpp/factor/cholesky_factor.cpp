@@ -7,6 +7,23 @@
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
+namespace {
+
+// With more, an estimate of the condition costs little beside the factor, and is much closer.
+constexpr Index kMostBoundedFeatures = 64;
+
+// A bound that needs no factor: the scaled matrix has a trace of at most p, and no eigenvalue below
+// the least share that a diagonal prior has of its column.
+double condition_by_prior(const Moments& moments, const Penalty& penalty, double shift) {
+  if (moments.n_features > kMostBoundedFeatures || moments.is_rounded || !penalty.is_diagonal())
+    return kInfinity;
+  double most = 0;
+  for (Index j = 0; j < moments.n_features; ++j)
+    most = std::max(most, moments.summed_squares[j] / (shift * penalty.diagonal(j)));
+  return moments.n_features * (most + 1);
+}
+
+}  // namespace
 
 double rank_limit(const Moments& moments, const Penalty& penalty, double shift) {
   double least_share = 1;
@@ -30,10 +47,13 @@ std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const
   Matrix r = uninitialised(p, p);
   ArrayView(moments.gram()).copy_to(r.data(), p);
   penalty.add_to(shift, r);
+  const double harmless = std::min(limit, kDirectLimit);
+  if (const double bound = condition_by_prior(moments, penalty, shift); bound <= harmless)
+    return cholesky(MatrixRef(r)) ? std::make_unique<CholeskyFactor>(std::move(r), bound) : nullptr;
   Vector scales(p);
   for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
   scales = scales.cwiseSqrt();
-  const double condition = cholesky_with_condition(r, scales, std::min(limit, kDirectLimit));
+  const double condition = cholesky_with_condition(r, scales, harmless);
   if (!(condition <= limit)) return {};
   return std::make_unique<CholeskyFactor>(std::move(r), condition);
 }
