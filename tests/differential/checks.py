@@ -57,8 +57,10 @@ def check_flag(flagged, is_deficient):
 def check_fitted_values(part, coef, floor, rounding):
     """Of a rank-deficient fit, on the rows of the data and of the prior."""
     expected, slack = part.exact_coef, rounding * norm(root(part.system.diagonal()) * coef)
-    if not part.has_one_answer:
-        # A penalty between the lost and the kept singular values drops the former.
+    error = expected - coef
+    allowed = np.sqrt(len(coef)) * (part.tolerance(floor) + slack)
+    if not part.has_one_answer and root(error @ part.system @ error) > allowed:
+        # The rule may drop the lost directions, as a penalty between them and the kept ones does.
         kept, before = np.append(part.spectrum[0], 1)[part.n_lost], part.uncentred_norms
         expected = part.minimiser(part.threshold * kept * before**2 + TIE_BREAK)
         terms = sum(norm(before * w.astype(float)) for w in (coef, expected, part.mean))
@@ -117,7 +119,8 @@ def variance_tolerance(part, dtype):
 def check_deviations(found, variances, scale, tolerance, what):
     """`variances` are for a noise variance of 1, and `scale` is the reported one."""
     variances = variances.astype(float)
-    is_open = variances > 1e-40 / TIE_BREAK
+    # No determined variance comes near this, so above it the tie-break's share is all there is.
+    is_open = variances > 1e-70 / TIE_BREAK
     require(np.isfinite(found[~is_open]).all(), f"{what} is not finite, but is determined")
     expected = root(variances * scale)[~is_open]
     require_within(found[~is_open] - expected, tolerance * expected, what)

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
@@ -265,20 +266,26 @@ def maximize_evidence(draw):
         require_within(max(values) - values[0], 1e-5 * n, "evidence at the end of the search")
         return
     except ValueError:
-        # It may refuse an X that does not vary, and targets whose squares are nearly collinear.
-        centred = Y - Y.mean(axis=0) * model["fit_intercept"]
-        if np.ptp(X, axis=0).any() and np.linalg.cond(centred / norm(centred, axis=0)) < 1e6:
+        # It may refuse an X that does not vary, and targets whose residuals are nearly collinear.
+        exact_fit = Oracle(X, Y, 0.0, model).parts
+        left = Y - np.column_stack([X @ part.coef for part in exact_fit])
+        left -= left.mean(axis=0) * model["fit_intercept"]
+        if np.ptp(X, axis=0).any() and np.linalg.cond(left / norm(left, axis=0)) < 1e6:
             raise
         return
     factors = np.array([1, 0.9, 1.1, 1e-2, 1e2, 1e-4, 1e4])
     (value, covariance), *others = profile_evidence(X, Y, best.alpha * factors, model)
     oracle = Oracle(X, Y, best.alpha, model)
-    check_fit(oracle, best.coef, best.intercept)
+    check_fit(oracle, best.coef, best.intercept, best.rank_deficient)
     tolerance = max(variance_tolerance(part, float) for part in oracle.parts)
     gain = max(other for other, _ in others) - value
     require_within(max(gain, 0), n * tolerance, "evidence at another alpha")
     tolerance *= np.linalg.cond(covariance)
-    require_within(best.log_evidence - value, n * tolerance, "log_evidence")
+    if best.rank_deficient:
+        with pytest.raises(ValueError, match="too faint"):
+            _ = best.log_evidence
+    else:
+        require_within(best.log_evidence - value, n * tolerance, "log_evidence")
     require_within(best.noise_precision @ covariance - np.eye(k), tolerance, "noise_precision")
 
 

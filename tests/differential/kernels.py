@@ -81,7 +81,15 @@ def kernel_ridge_on_centres(draw):
     n_centers = draw.choose("centres", 2, 5, *[None] * (penalty == "coefficients"))
     estimator = rk.KernelRidge(alpha, penalty=penalty, n_centers=n_centers, random_state=0)
     estimator.set_params(fit_intercept=model["fit_intercept"], **kernel)
-    _, warned = observe(estimator.fit, X, Y, model.get("sample_weight"))
+    try:
+        _, warned = observe(estimator.fit, X, Y, model.get("sample_weight"))
+    except ValueError as error:
+        # Centres on which the kernel is zero span no function.
+        rows = np.flatnonzero(model.get("sample_weight", np.ones(len(X))))
+        n_zero = (rk.kernel_matrix(X[rows], **kernel).diagonal() == 0).sum()
+        if "not zero" not in str(error) or n_zero < min(n_centers, len(rows)):
+            raise
+        return
     draw.notes.append(estimator.solver_)
     centres = estimator.X_fit_
     if penalty == "function":

@@ -192,7 +192,23 @@ class Exact:
             > 1
         ):
             return False
+        if self._has_rounded_pair():
+            return False
         return self.n_lost == nullity(self.covariance[: self.n_slopes, : self.n_slopes])
+
+    def _has_rounded_pair(self):
+        """Whether one or two columns are dependent by the rank rule, but not exactly.
+
+        With few rows the others can make up the difference, so that the nullity does not show it.
+        """
+        gram, squares = self._designs()[0]
+        seen = np.flatnonzero(squares.astype(float) > 0)
+        gram, squares = gram[np.ix_(seen, seen)], squares[seen]
+        own = gram.diagonal() / squares
+        determinants = np.outer(own, own) - gram * gram / np.outer(squares, squares)
+        own = own.astype(float)
+        least = np.append(determinants.astype(float) / (np.add.outer(own, own) + 1e-60), own)
+        return ((least > 1e-50) & (least < self.threshold**2)).any()
 
     def size(self, coef):
         return norm(self.norms * coef.astype(float)) + self.target_norm
