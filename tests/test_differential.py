@@ -75,6 +75,26 @@ def test_trials(trial, request):
         pytest.fail("\n".join([f"{len(failures)} of {n_trials} failed", *failures]), pytrace=False)
 
 
+# Trials of seed 5 that once found a fault.
+FOUND = {
+    functions.posterior: [616],
+    functions.accumulator: [785, 1308],
+    functions.solve_path: [709],
+    functions.maximize_evidence: [674, 1597, 2158],
+    many.solve_batch: [235],
+    many.solve_groups: [877, 1477],
+    many.solve_rolling: [207, 209, 451, 518],
+    estimators.ridge: [751, 2528],
+}
+
+
+@pytest.mark.parametrize(
+    ("trial", "number"), [(trial, number) for trial in FOUND for number in FOUND[trial]]
+)
+def test_past_faults(trial, number):
+    trial(Draw([5, zlib.crc32(trial.__name__.encode()), number]))
+
+
 @pytest.mark.parametrize(
     ("alpha", "step", "shift", "flagged", "message"),
     [
