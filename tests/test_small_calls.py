@@ -135,3 +135,40 @@ def test_threads_lose_no_short_chunk_while_others_fit():
         thread.join()
     assert rows.n_samples == 4500
     assert_allclose(rows.solve(0.0).coef, 3, 1e-12)
+
+
+@pytest.mark.parametrize("targets", [(), (1,), (2,)])
+@pytest.mark.parametrize("p", [1, 3])
+def test_priors_as_arrays_equal_priors_as_lists(rng, p, targets):
+    X, Y = rng.standard_normal((20, p)), rng.standard_normal((20, *targets))
+    for precision in (1 + rng.random(p), np.eye(p) + 0.5):
+        model = {"prior_precision": precision, "prior_mean": rng.random((p, *targets))}
+        listed = {name: values.tolist() for name, values in model.items()}
+        assert np.array_equal(rk.solve(X, Y, 2, **model).coef, rk.solve(X, Y, 2, **listed).coef)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("prior_mean", shape) for shape in [(3,), (3, 1), (2, 3), (3, 2, 1)]]
+    + [("prior_precision", shape) for shape in [(2,), (1, 3), (3, 1), (3, 2), (3, 3, 3)]],
+)
+def test_a_prior_of_the_wrong_shape_is_named(rng, name, shape):
+    with pytest.raises(ValueError, match=f"{name} has shape"):
+        rk.solve(rng.random((9, 3)), rng.random((9, 2)), 1.0, **{name: np.ones(shape)})
+
+
+@pytest.mark.parametrize("p", [70, 250, 300])
+def test_predictions_from_longer_rows_and_more_columns(rng, backend, p):
+    fit = rk.solve(rng.random((50, p)), rng.random(50), 1.0, fit_intercept=True)
+    X = rng.random((1101, p))
+    for rows in (X, np.asfortranarray(X)):
+        assert_allclose(fit.predict(rows), X @ fit.coef + fit.intercept, atol=1e-13)
+
+
+def test_drawing_leaves_a_pickle_and_later_draws_as_they_were(rng):
+    fit = rk.posterior(rng.random((30, 4)), rng.random(30), 1.0, fit_intercept=True)
+    before = pickle.dumps(fit)
+    first = fit.sample(3, 7, intercept=True)
+    assert fit.sample(2, 7).shape == (2, 4)
+    assert pickle.dumps(fit) == before
+    assert np.array_equal(pickle.loads(before).sample(3, 7, intercept=True), first)

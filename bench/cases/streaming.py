@@ -41,6 +41,21 @@ def accumulate(rng, n, p, chunk, k=1, dtype="float64"):
     )
 
 
+def with_target_products(rng, n, p, k, chunk):
+    """The peer also keeps Y'Y, which a posterior needs and an accumulator always has."""
+    chunks = split(chunk, *data.regression(rng, n, p, k))
+
+    def gram_sums():
+        gram, cross, targets = np.eye(p), np.zeros((p, k)), np.zeros((k, k))
+        for X, Y in chunks:
+            gram += X.T @ X
+            cross += X.T @ Y
+            targets += Y.T @ Y
+        return np.linalg.solve(gram, cross)
+
+    return Race(lambda: streamed(chunks), {"NumPy Gram sums": gram_sums})
+
+
 def beside_solve(rng, n, p, chunk):
     (X, y), weights = data.regression(rng, n, p), data.weights(rng, n)
     chunks = split(chunk, X, y, weights)
@@ -94,6 +109,14 @@ CASES = [
     Case("Accumulator", accumulate, n=100_000, p=20, chunk=100, target=1),
     Case("Accumulator", accumulate, n=20_000, p=200, chunk=100, target=1),
     Case("Accumulator", accumulate, n=20_000, p=50, k=500, chunk=1_000, target=0.9),
+    Case(
+        "Accumulator, against sums with Y'Y,",
+        with_target_products,
+        n=20_000,
+        p=50,
+        k=500,
+        chunk=1_000,
+    ),
     Case("Accumulator", accumulate, n=500_000, p=30, chunk=10_000, dtype="float32"),
     Case("Accumulator", accumulate, n=20_000, p=500, chunk=5_000),
     Case("Accumulator", beside_solve, n=1_000_000, p=50, chunk=100_000, at_most=1.43),

@@ -30,10 +30,10 @@ py::tuple solve_views_resumably(const Data& data, const ModelArguments& argument
                         fit.rows ? py::cast(Stream(std::move(*fit.rows))) : py::none());
 }
 
-// None for arguments that are not plain.
+// None for arguments that are not plain. `arguments` has the rest of the model.
 template <auto SolveViews>
-py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle weights,
-                       py::handle fit_intercept) {
+py::object solve_plain_with(ModelArguments&& arguments, py::handle x, py::handle y,
+                            py::handle alpha, py::handle weights, py::handle fit_intercept) {
   const auto data = plain_data(x, y, weights);
   if (!data || !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) ||
       !PyBool_Check(fit_intercept.ptr()))
@@ -43,9 +43,30 @@ py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle 
     PyErr_Clear();
     return py::none();
   }
-  ModelArguments arguments{ArrayView(&value, 1, 1, 1, 1)};
+  arguments.alpha = ArrayView(&value, 1, 1, 1, 1);
   arguments.fit_intercept = fit_intercept.ptr() == Py_True;
   return SolveViews(*data, arguments, is_vector(y));
+}
+
+template <auto SolveViews>
+py::object solve_plain(py::handle x, py::handle y, py::handle alpha, py::handle weights,
+                       py::handle fit_intercept) {
+  return solve_plain_with<SolveViews>({}, x, y, alpha, weights, fit_intercept);
+}
+
+py::object solve_plain_with_prior(py::handle x, py::handle y, py::handle alpha, py::handle weights,
+                                  py::handle fit_intercept, py::handle mean, py::handle precision) {
+  if (plain_rows(x, 2, 2) == 0 || plain_rows(y, 1, 2) == 0) return py::none();
+  const Index p = view_of(x).cols, y_axes = is_vector(y) ? 1 : 2;
+  if (!mean.is_none() &&
+      (plain_rows(mean, y_axes, y_axes) != p || view_of(mean).cols != view_of(y).cols))
+    return py::none();
+  if (!precision.is_none() &&
+      (plain_rows(precision, 1, 2) != p || row_view_of(precision).cols != p))
+    return py::none();
+  return solve_plain_with<solve_views>(
+      {.alpha = {}, .prior_mean = view_of(mean), .prior_precision = row_view_of(precision)}, x, y,
+      alpha, weights, fit_intercept);
 }
 
 template <auto SolveViews>
@@ -78,6 +99,7 @@ py::array predictions(py::handle x, py::handle coef, py::handle intercept, bool 
 
 void register_solve(py::module_& module) {
   module.def("solve_plain", solve_plain<solve_views>);
+  module.def("solve_plain_with_prior", solve_plain_with_prior);
   module.def("solve", solve_tuples<solve_views>);
   module.def("solve_plain_resumably", solve_plain<solve_views_resumably>);
   module.def("solve_resumably", solve_tuples<solve_views_resumably>);

@@ -16,7 +16,11 @@ Matrix full_times(const Semidefinite& matrix, ConstMatrixRef columns) {
 }  // namespace
 
 void Penalty::add_to(double shift, MatrixRef matrix) const {
-  if (!targets_ && !is_diagonal()) {
+  if (!targets_ && is_diagonal()) {
+    for (Index i = 0, p = size(); i < p; ++i) matrix(i, i) += shift * features_.diagonal(i);
+    return;
+  }
+  if (!targets_) {
     for (Index i = 0, p = size(); i < p; ++i)
       matrix.row(i).segment(i, p - i) += shift * features_.full().row(i).tail(p - i);
     return;

@@ -17,8 +17,12 @@ using simd::Vec;
 // Up to these, a register tile would be mostly empty, or packing the coefficients would cost more
 // than using them.
 constexpr Index kFewTargets = 2, kFewRows = 3;
-// More columns than this are too many streams for the processor to fetch ahead.
-constexpr Index kMostColumnStreams = 16, kColumnBytesAhead = 2048;
+// Columns that are read together, and how far ahead each is requested.
+constexpr Index kColumnStreams = 8, kColumnBytesAhead = 1024;
+// With more, a task has too few rows for long runs down its columns.
+constexpr Index kMostColumns = 256;
+// Up to this many bytes, a row ends before the processor has seen that it is read in order.
+constexpr Index kLongestUnseenRow = 8192;
 // The results of a block stay in the first cache level while they are checked and rounded.
 constexpr Index kBlockResults = 1024;
 
@@ -43,12 +47,22 @@ template <class Scalar>
 void predict_by_rows(const ArrayView x, const double* slopes, double intercept, double* out) {
   const Index whole = (x.cols - 1) / kLanes * kLanes, rest = x.cols - whole;
   const Vec last = simd::load_first(slopes + whole, rest);
+  constexpr int kStepBytes = kLanes * kLanes * sizeof(Scalar);
+  const bool fetches_next_rows = x.row_stride > kLongestShortRow &&
+                                 x.row_stride <= kLongestUnseenRow &&
+                                 x.row_stride == x.cols * Index{sizeof(Scalar)};
   const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
     const char* const rows = x.data + i * x.row_stride;
     fetch_short_rows(rows, x.row_stride);
     Vec sums[kLanes] = {};
     for (Index j = 0; j < whole; j += kLanes) {
       const Vec slope = simd::load(slopes + j);
+      if (fetches_next_rows) {
+        const char* const next = rows + kLanes * (x.row_stride + j * Index{sizeof(Scalar)});
+        RIDGEKIT_UNROLL
+        for (int byte = 0; byte < kStepBytes; byte += Lookahead::kLine)
+          __builtin_prefetch(next + byte);
+      }
       RIDGEKIT_UNROLL
       for (int r = 0; r < kLanes; ++r)
         if (r < count)
@@ -122,21 +136,31 @@ void predict_packed(const ArrayView x, const double* slopes, double intercept, d
   if (i < x.rows) step(i, x.rows - i);
 }
 
-// The same for contiguous columns.
+// The same for contiguous columns, a few at a time.
 template <class Scalar>
 void predict_by_columns(const ArrayView x, const double* slopes, double intercept, double* out) {
-  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
-    const char* column = x.data + i * sizeof(Scalar);
-    Vec sum{};
-    for (Index j = 0; j < x.cols; ++j, column += x.col_stride) {
-      __builtin_prefetch(column + kColumnBytesAhead);
-      sum = simd::fma(simd::load_first<Scalar>(column, count), simd::splat(slopes[j]), sum);
-    }
-    simd::store_first(out + i, sum + intercept, count);
-  };
-  Index i = 0;
-  for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
-  if (i < x.rows) step(i, x.rows - i);
+  for (Index first = 0; first < x.cols; first += kColumnStreams) {
+    const Index end = std::min(first + kColumnStreams, x.cols);
+    const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+      const char* column = x.data + i * sizeof(Scalar) + first * x.col_stride;
+      // Near the end of these columns, it is the next ones that will be needed.
+      const Index ahead = kColumnBytesAhead, left = (x.rows - i) * Index{sizeof(Scalar)};
+      const Index turn =
+          left > ahead
+              ? 0
+              : (end < x.cols ? kColumnStreams * x.col_stride - x.rows * Index{sizeof(Scalar)}
+                              : -first * x.col_stride);
+      Vec sum = first > 0 ? simd::load_first(out + i, count) : Vec{};
+      for (Index j = first; j < end; ++j, column += x.col_stride) {
+        __builtin_prefetch(column + ahead + turn);
+        sum = simd::fma(simd::load_first<Scalar>(column, count), simd::splat(slopes[j]), sum);
+      }
+      simd::store_first(out + i, end < x.cols ? sum : sum + intercept, count);
+    };
+    Index i = 0;
+    for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
+    if (i < x.rows) step(i, x.rows - i);
+  }
 }
 
 using TargetKernel = void (*)(ArrayView, const double*, double, double*);
@@ -150,8 +174,7 @@ TargetKernel kernel_for_strides(const ArrayView& x) {
   if (x.cols <= std::ssize(kPacked) && x.row_stride == x.cols * kSize &&
       (x.cols == 1 || x.col_stride == kSize))
     return kPacked[x.cols - 1];
-  if (x.row_stride == sizeof(Scalar) && x.cols <= kMostColumnStreams)
-    return predict_by_columns<Scalar>;
+  if (x.row_stride == sizeof(Scalar) && x.cols <= kMostColumns) return predict_by_columns<Scalar>;
   return x.col_stride == sizeof(Scalar) || x.cols == 1 ? predict_by_rows<Scalar> : nullptr;
 }
 

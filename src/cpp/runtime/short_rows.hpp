@@ -6,11 +6,13 @@
 
 namespace ridgekit {
 
+inline constexpr Index kLongestShortRow = 512;  // bytes
+
 // Requests as much memory as these rows cover, some way ahead of them. The processor does not see
 // one stream in their interleaved loads, and would wait for every line.
 RIDGEKIT_INLINE void fetch_short_rows(const char* rows, Index row_stride) {
-  constexpr Index kLongestRow = 512, kBytesAhead = 8192;
-  if (row_stride > kLongestRow) return;
+  constexpr Index kBytesAhead = 8192;
+  if (row_stride > kLongestShortRow) return;
   for (Index byte = 0; byte < simd::kLanes * row_stride; byte += Lookahead::kLine)
     __builtin_prefetch(rows + kBytesAhead + byte);
 }

@@ -40,6 +40,7 @@ void find_columns(const ArrayView& part, double* buffer, const double** columns)
     columns[j] = in_place ? reinterpret_cast<const double*>(part.data + j * part.col_stride)
                           : buffer + j * kNarrowRows;
   if (in_place) return;
+  if (part.lazy) return part.transposed().copy_to(buffer, kNarrowRows);
   Index done = 0;
   if (part.cols > 1 && part.cols < kLanes && !part.byte_swapped) {
     if (part.type == ScalarType::float64 && part.col_stride == sizeof(double))
@@ -115,9 +116,7 @@ void add_narrow_weights(const double* weights, Index count, ColumnSums& sums) {
 }  // namespace
 
 bool is_narrow(const RowSource& source) {
-  if (source.n_columns() > kMostNarrowColumns) return false;
-  const auto stored = source.stored();
-  return stored && !stored->x.lazy && !stored->y.lazy;
+  return source.n_columns() <= kMostNarrowColumns && source.stored();
 }
 
 void add_narrow_sums(const RowSource& source, const Vector& origin, Index begin, Index end,

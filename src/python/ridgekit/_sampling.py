@@ -8,8 +8,8 @@ from . import _native
 from ._input import Floats, Layout
 from ._records import Solution
 
-# Up to these numbers of coefficients, a draw is one product with a kept matrix. With several targets
-# that matrix is mostly zeros, which costs less than the call only while it is small.
+# Up to these numbers of coefficients, a draw is one product with a kept matrix. With several
+# targets that matrix is mostly zeros, which cost less than the call only while it is small.
 _MOST_OF_ONE_TARGET, _MOST_OF_SEVERAL = 256, 48
 
 

@@ -26,6 +26,7 @@ PLAIN_LAYOUTS = {
     }
     for ndim in (1, 2)
 }
+_new = object.__new__
 
 
 def solve(
@@ -80,22 +81,32 @@ def solve(
     Fit
         Where the minimiser is not unique, the one nearest W₀, with a `RankWarning`.
     """
-    is_plain = (
+    is_plain = prior_mean is None and prior_precision is None
+    if (
         sample_covariance is None
         and noise_precision is None
         and noise_covariance is None
-        and prior_mean is None
-        and prior_precision is None
         and prior_target_precision is None
         and type(nan_policy) is str
         and nan_policy == "raise"
-    )
-    if is_plain and (
-        solution := _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
     ):
-        if solution.rank_deficient:
-            warn_about(rank_deficient=True)
-        return Fit(solution, PLAIN_LAYOUTS[Y.ndim][X.itemsize == 4][fit_intercept])
+        solution = (
+            _native.core.solve_plain(X, Y, alpha, sample_weight, fit_intercept)
+            if is_plain
+            else _native.core.solve_plain_with_prior(
+                X, Y, alpha, sample_weight, fit_intercept, prior_mean, prior_precision
+            )
+        )
+        if solution:
+            if solution.rank_deficient:
+                warn_about(rank_deficient=True)
+            # Calling the class would add a twentieth to a small fit.
+            fit = _new(Fit)
+            fit._solution = solution
+            fit._layout = PLAIN_LAYOUTS[Y.ndim][X.itemsize == 4][fit_intercept]
+            return fit
+    else:
+        is_plain = False
     arguments: ModelArguments = {
         "sample_weight": sample_weight,
         "noise_precision": noise_precision,
