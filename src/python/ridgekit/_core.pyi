@@ -48,6 +48,16 @@ def tridiagonal_eigensystem(diagonal: Floats, off_diagonal: Floats, /) -> tuple[
 def solve_plain(
     x: object, y: object, alpha: object, weights: object, fit_intercept: object, /
 ) -> Solution | None: ...
+def solve_plain_with_prior(
+    x: object,
+    y: object,
+    alpha: object,
+    weights: object,
+    fit_intercept: object,
+    prior_mean: object,
+    prior_precision: object,
+    /,
+) -> Solution | None: ...
 def solve(data: Data, model: Model, /) -> Solution: ...
 def solve_plain_resumably(
     x: object, y: object, alpha: object, weights: object, fit_intercept: object, /
