@@ -175,10 +175,16 @@ class Searching(Estimator):
         tests: list[Any] = [test for _, test in trial.splits] or [slice(None)]
         for split, test in enumerate(tests):
             held_out, truth = trial.data.y[test], trial.y[test]
-            own, scores = scorer.on_rows(test if trial.splits else None), []
+            own = scorer.on_rows(test if trial.splits else None)
+            scores: list[Any] = []
             for chunk in _chunks(len(alphas), held_out.size):
                 found = search.errors(split, *chunk)
                 warn_if_unconverged(found["is_converged"])
+                by_alpha = found["errors"].reshape(len(held_out), chunk[1], -1)
+                at_once = scorer.score_at_once(self, test, held_out, by_alpha, trial.per_target)
+                if at_once is not None:
+                    scores.extend(at_once)
+                    continue
                 for errors in np.hsplit(found["errors"], chunk[1]):
                     scores.append(
                         self._score_predictions(own, held_out - errors, truth, trial.per_target)
