@@ -91,7 +91,7 @@ def panel(rng, n, firms, years):
     y = y + rng.standard_normal(firms)[firm] + rng.standard_normal(years)[year]
     frame = pd.DataFrame(X, columns=list("abcde"))
     frame = frame.assign(firm=pd.Categorical(firm), year=pd.Categorical(year))
-    whole, counting = frame.assign(y=y), pyfixest.ssc(k_fixef="full")
+    whole, counting = frame.assign(y=y, firm=firm, year=year), pyfixest.ssc(k_fixef="full")
 
     def ours():
         fit = rk.posterior(frame, y, 0, fit_intercept=True, errors=rk.Clustered(frame.firm))
@@ -104,6 +104,7 @@ def panel(rng, n, firms, years):
         )
         return fit.coef().to_numpy(), fit.se().to_numpy()
 
+    peer()  # its first call takes seconds
     # pyfixest removes the effects by an iteration.
     return Race(ours, {"pyfixest": peer}, tolerance=1e-5)
 
