@@ -13,17 +13,6 @@ void register_exact_fits(py::module_& module) {
   module.def("solve_kernel", [](const py::tuple& rows, const py::tuple& model) {
     return to_record(fit_without_gil(rows, model, solve_kernel), is_vector(rows.attr("y")));
   });
-  module.def("search_kernel", [](const py::tuple& rows, const py::tuple& model, py::handle alphas) {
-    const Vector shifts = read_alphas(row_view_of(alphas), "alphas");
-    const KernelSearch search =
-        fit_without_gil(rows, model, [&](const Data& data, const Model& checked) {
-          return search_kernel(data, checked.fit_intercept, shifts);
-        });
-    return py::dict(
-        "squares"_a = to_array(search.squares),
-        "solution"_a = search.fit ? py::object(to_record(*search.fit, is_vector(rows.attr("y"))))
-                                  : py::none());
-  });
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<KernelPosterior>(module, "KernelPosterior", py::module_local())
       .def(py::init([](const py::tuple& rows, const py::tuple& model) {

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "bindings/register.hpp"
+#include "bindings/splits.hpp"
 #include "model/observed.hpp"
 #include "select/search.hpp"
 
@@ -22,9 +23,7 @@ Metric metric_named(const std::string& name) {
 std::unique_ptr<Search> make_search(const py::tuple& rows, const py::tuple& model,
                                     py::handle alphas, const py::list& pairs) {
   const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-  std::vector<Split> splits;
-  for (const py::handle pair : pairs)
-    splits.push_back({indices_of(pair[py::int_(0)]), indices_of(pair[py::int_(1)])});
+  const std::vector<Split> splits = splits_from(pairs);
   return fit_without_gil(rows, model, [&](const Data& data, Model checked) {
     return std::make_unique<Search>(data, std::move(checked), scales, splits);
   });
