@@ -55,10 +55,10 @@ def test_against_the_dense_formulas(rng, backend, fit_intercept, window, p, has_
                 np.append(fits.coef_std[i, :, t], fits.intercept_std[i, t])[:size],
                 *(
                     field[i, t]
-                    for field in (fits.noise_variance, fits.residual_dof)
+                    for field in (fits.noise_variance, fits.residual_dof, fits.r_squared)
                 ),
             ]
-            for actual, wanted in zip(found, expected[:4], strict=True):
+            for actual, wanted in zip(found, expected, strict=True):
                 assert_close(actual, wanted, 1e-9)
 
 
@@ -213,6 +213,7 @@ DATES = np.arange(4).astype("datetime64[D]")
         ({"times": DATES, "halflife": "1M"}, ValueError, "halflife is '1M', which has no fixed"),
         ({"times": DATES, "halflife": "soon"}, ValueError, "halflife is 'soon'"),
         ({"times": DATES, "halflife": datetime.timedelta(-1)}, ValueError, "must be positive"),
+        ({"errors": "HC1"}, ValueError, "errors cannot be combined with halflife"),
         ({"noise_precision": np.ones((4, 1, 1)), "return_std": True}, ValueError, "with halflife"),
         ({"Y": [1, np.nan, 1, 1]}, ValueError, "Y holds NaN at row 1"),
         ({"Y": [1e200, 1, 1, 1]}, ValueError, "too large"),

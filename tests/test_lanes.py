@@ -21,7 +21,7 @@ def assert_as_alone(fits, i, X, Y, alpha, tolerance=1e-9, **model):
         tolerance,
     )
     if fits.coef_std is not None:
-        for name in ("coef_std", "intercept_std", "rss", "residual_dof"):
+        for name in ("coef_std", "intercept_std", "rss", "residual_dof", "r_squared"):
             np.testing.assert_allclose(
                 getattr(fits, name)[i], getattr(alone, name), rtol=10 * tolerance, err_msg=name
             )

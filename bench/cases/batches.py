@@ -125,4 +125,5 @@ CASES = [
     Case("solve_batch", option, **TYPICAL, change="a constant column at alpha 0", at_most=4),
     Case("solve_batch", option, **TYPICAL, change="return_std"),
     Case("solve_batch", option, **TYPICAL, change="a repeated column at alpha 0"),
+    Case("solve_batch", option, **TYPICAL, change="HC3 errors"),
 ]

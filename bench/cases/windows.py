@@ -103,4 +103,5 @@ CASES = [
     Case("solve_rolling", option, **TYPICAL, change="halflife in the window", at_most=1.3),
     Case("solve_rolling", option, **TYPICAL, change="return_std"),
     Case("solve_rolling", option, **TYPICAL, change="halflife, return_std"),
+    Case("solve_rolling", option, n=100_000, p=4, window=60, change="Newey-West errors"),
 ]

@@ -1,5 +1,6 @@
 #include "batch/members.hpp"
 
+#include "inference/robust.hpp"
 #include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
@@ -93,6 +94,7 @@ void Outputs::put(Index problem, const Posterior& posterior) const {
   write(posterior.noise_variance, noise_variance, problem, *this);
   write(posterior.rss, rss, problem, *this);
   write(posterior.residual_dof, residual_dof, problem, *this);
+  write(posterior.r_squared(), r_squared, problem, *this);
 }
 
 MemberSolver::MemberSolver(const StackedModel& stacked, const Outputs& results, Index min_periods,
@@ -137,10 +139,11 @@ void MemberSolver::with_model(Index problem, FunctionRef<void(const Model&)> use
 }
 
 void MemberSolver::fit(Index problem, const Data& data, const Model& own) const {
-  if (outputs.coef_std)
-    outputs.put(problem, posterior(data, own, NoiseCorrelation::unwanted, min_rows));
-  else
-    outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_rows));
+  if (!outputs.coef_std)
+    return outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_rows));
+  Posterior result = posterior(data, own, NoiseCorrelation::unwanted, min_rows);
+  if (errors.is_robust()) make_robust(result, data, own, {.rule = errors, .gives_nan = true});
+  outputs.put(problem, result);
 }
 
 void MemberSolver::solve_side_by_side(const Data& data, const Model& whole) const {

@@ -106,6 +106,11 @@ class Fits(Result):
         """In the shape of `rss`."""
         return self._field("residual_dof")
 
+    @property
+    def r_squared(self) -> Any:
+        """Weighted, and about the mean if there is an intercept. In the shape of `intercept`."""
+        return self._field("r_squared")
+
     def _read_new_rows(self, X: ArrayLike) -> Rows:
         return self._layout.read_new_rows(X, self._fields["coef"].shape[1]).x
 

@@ -197,6 +197,7 @@ def solve_batch(
     *,
     min_periods: int = 1,
     return_std: bool = False,
+    errors: Errors = None,
     **model: Unpack[ModelArguments],
 ) -> BatchFit:
     """`solve` for each of B problems of one size.
@@ -211,6 +212,8 @@ def solve_batch(
         A target with fewer usable rows in a problem gets NaN there.
     return_std : bool
         Whether to add standard errors and residual statistics, as in `posterior`.
+    errors : None, "HC0" to "HC3", or NeweyWest
+        Robust standard errors in place of the classical ones. It implies `return_std`.
     **model
         As for `solve`, and shared in any shape that it takes. Values for each problem are
         `sample_weight` (B, n) or (B, n, k), `prior_mean` in the shape of `coef`, `prior_precision`
@@ -262,7 +265,7 @@ def solve_batch(
         weights = with_shape(given, "sample_weight", shapes)
         weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
     data = Data(x, targets, weights, row_noise, layout.omit_nan)
-    request = _read_request(min_periods, return_std, None)
+    request = _read_request(min_periods, return_std, errors)
     fields = _fill(
         lambda out: (
             layout.call(_native.core.solve_batch, data, stacked, out, request) if size else None
@@ -295,6 +298,7 @@ def solve_groups(
     *,
     min_periods: int = 1,
     return_std: bool = False,
+    errors: Errors = None,
     **model: Unpack[ModelArguments],
 ) -> GroupFit:
     """`solve` for each group of the rows of a long table.
@@ -305,7 +309,7 @@ def solve_groups(
     Y : (n,) or (n, k)
     groups : (n,), or a frame of several columns
         Labels of any sortable type, in any order. Problems follow the sorted labels.
-    alpha, min_periods, return_std, **model
+    alpha, min_periods, return_std, errors, **model
         As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
         A frame indexed by group gives a value for each group.
     """
@@ -315,7 +319,7 @@ def solve_groups(
     data, stacked, layout, shape = _read_long_table(
         x, table, alpha, model, len(labels.names), GroupAxis(labels.names, labels.parts)
     )
-    request = _read_request(min_periods, return_std, None)
+    request = _read_request(min_periods, return_std, errors)
     fields = _fill(
         lambda out: layout.call(_native.core.solve_groups, data, stacked, out, request, labels),
         data,
@@ -339,6 +343,7 @@ def solve_rolling(
     halflife: Any = None,
     min_periods: int | None = None,
     return_std: bool = False,
+    errors: Errors = None,
     **model: Unpack[ModelArguments],
 ) -> RollingFit:
     """`solve` for each row, on the window that ends with it.
@@ -357,11 +362,11 @@ def solve_rolling(
         Labels. A window holds only rows of its own group.
     halflife : number or span
         A row's weight halves whenever its age grows by this: in rows of its group, or with `times`
-        in time, like `window`. The prior does not decay.
+        in time, like `window`. The prior does not decay. It cannot be combined with `errors`.
     min_periods : int
         A target with fewer usable rows in a window gets NaN there. By default `window` for a
         number of rows, and otherwise 1.
-    alpha, return_std, **model
+    alpha, return_std, errors, **model
         As for `solve_groups`, with one problem for each row.
     """
     if is_sparse(X):
@@ -382,7 +387,7 @@ def solve_rolling(
         span = (
             ENDLESS if window is None else (least := read_count(window, "window without times", 1))
         )
-    request = _read_request(least if min_periods is None else min_periods, return_std, None)
+    request = _read_request(least if min_periods is None else min_periods, return_std, errors)
     if times is None and request.min_periods > span:
         raise ValueError(
             f"min_periods is {request.min_periods}, but a window holds only {window} rows"
