@@ -54,6 +54,8 @@ class QrSpectrum {
   explicit QrSpectrum(const SearchForm& form) : form_(form) {
     const Index p = form.penalty.size(), k = form.targets.n_targets;
     Matrix& rows = projected_.rows;
+    const bool defers_mean =
+        !form.is_dual() && form.prior_mean.size() && form.penalty.is_diagonal();
     if (form.is_dual()) {
       rows.resize(p, p + k);
       rows << transpose_of(form.summary.triangle().r.topLeftCorner(p, p)), form.dual_targets;
@@ -61,13 +63,17 @@ class QrSpectrum {
       projected_.log_unpenalised = form.log_unpenalised;
     } else {
       const PenaltySum penalties({{index_range(p), form.penalty}}, p);
-      projected_ = Projected::of(form.summary, penalties, form.prior_mean);
+      projected_ = Projected::of(form.summary, penalties, defers_mean ? Matrix() : form.prior_mean);
       rows.leftCols(rows.rows()) *=
           projected_.weights.row(0).cwiseSqrt().cwiseInverse().asDiagonal();
     }
     nearly_orthogonalise_rows(rows, rows.rows(), kInfinity);
     orthogonalise_rows(rows, rows.rows());
     eigenvalues_ = rows.leftCols(rows.rows()).rowwise().squaredNorm();
+    // Only now, so that what it predicts along a large direction does not round away a small one.
+    if (defers_mean)
+      add_product(-1, rows.leftCols(rows.rows()), product(form.penalty.root(), form.prior_mean),
+                  rows.rightCols(k));
   }
 
   SpectralTargets targets(TargetRange range) const {
