@@ -357,6 +357,56 @@ def test_a_new_level_has_the_learned_variance(rng, per_target, library):
     assert_close(best.predict_std(new) ** 2, variances, 1e-10)
 
 
+@pytest.mark.parametrize("names", [["a"], []])
+@pytest.mark.parametrize("has_constant", [False, True])
+@pytest.mark.parametrize("per_target", [False, True])
+def test_a_smooth_beside_a_large_category(rng, names, has_constant, per_target):
+    frame, Y = panel(rng, 1500, (160,))
+    first = int(not has_constant)
+    splines = SplineTransformer(n_knots=8).fit_transform(frame[["x"]])[:, first:]
+    Y += np.sin(3 * frame[["x"]].to_numpy())
+    X = pd.DataFrame(splines).add_prefix("s").assign(a=frame["a"])
+    smooth = rk.Penalty(slice(0, 10 - first), differences(10)[first:, first:])
+    dummies = np.hstack([splines, pd.get_dummies(frame["a"], drop_first=not names)])
+    arguments = {"fit_intercept": True, "per_target": per_target}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore" if has_constant else "error", rk.RankWarning)
+        best = rk.maximize_evidence(X, Y, penalties=[smooth, *names], **arguments)
+        penalties = [smooth, slice(10 - first, None)][: 1 + len(names)]
+        expected = rk.maximize_evidence(dummies, Y, penalties=penalties, **arguments)
+    is_kept = best.coef_std[:, 0] > 0
+    assert best.rank_deficient == has_constant
+    assert_close(best.alpha, expected.alpha, 1e-7)
+    assert_close(best.coef[is_kept], expected.coef, 1e-7)
+    assert_close(best.intercept, expected.intercept, 1e-7)
+    assert_close(best.predict_std(X), expected.predict_std(dummies), 1e-7)
+    np.testing.assert_allclose(best.coef_std[is_kept], expected.coef_std, 1e-6)
+    np.testing.assert_allclose(best.intercept_std, expected.intercept_std, 1e-6)
+
+
+@pytest.mark.parametrize("layout", [None, "one smooth", "bands", "bands and covariates"])
+@pytest.mark.parametrize(("n", "p"), [(120, 18), (50, 150)])
+@pytest.mark.parametrize("per_target", [False, True])
+def test_correlated_rows(rng, layout, n, p, per_target):
+    penalties = layout and LAYOUTS[layout](p)
+    X, Y, _ = drawn(rng, n, p, 2, penalties or [rk.Penalty(slice(None))])
+    X[-15:], Y[-15:] = X[:15], Y[:15] + 5 * rng.standard_normal((15, 2))
+    covariance = 0.3 ** np.abs(np.subtract.outer(range(n), range(n)))
+    whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+    own = [rk.Penalty(np.arange(p)[q.columns], q.matrix) for q in penalties or [rk.Penalty(range(p))]]
+    rows = whitener @ np.column_stack([X, np.ones(n)])
+    expected = rk.maximize_evidence(rows, whitener @ Y, penalties=own, per_target=per_target)
+    for given in (rk.AR1(0.3), covariance):
+        best = rk.maximize_evidence(
+            X, Y, penalties=penalties, per_target=per_target, sample_covariance=given, fit_intercept=True
+        )
+        assert_close(np.ravel(best.alpha), expected.alpha.ravel(), 1e-6)
+        assert_close(np.vstack([best.coef, best.intercept]), expected.coef, 1e-6)
+        assert_close(np.vstack([best.coef_std, best.intercept_std]), expected.coef_std, 1e-6)
+        jacobian = 2 * np.linalg.slogdet(whitener)[1]
+        assert best.log_evidence == pytest.approx(expected.log_evidence + jacobian, abs=1e-6)
+
+
 def test_columns_by_name_position_slice_and_mask(rng):
     X, Y, _ = drawn(rng, 60, 6, 1, LAYOUTS["bands"](6))
     frame, S = pd.DataFrame(X, columns=list("abcdef")), differences(3, 1) + np.diag([1, 2, 3])

@@ -97,6 +97,7 @@ def test_random_intercepts_are_a_learned_category(rng):
     assert_close(fit.between_covariance[0], best.noise_variance / best.alpha, 1e-8)
     assert_close(fit.predict(X, groups), best.predict(frame), 1e-9)
     assert fit.pooled.log_evidence == pytest.approx(best.log_evidence, abs=1e-8)
+    assert fit.pooled.r_squared == pytest.approx(best.r_squared, rel=1e-8)
     assert fit.pooled.effective_dof == pytest.approx(best.effective_dof, rel=1e-8)
 
 

@@ -247,6 +247,7 @@ PooledGroups Pooler::results(bool fit_intercept, double log_weights, bool is_con
   pooled.noise_is_given = true;
   pooled.effective_dof[0] = y_ + groups_dof();
   pooled.rss[0] = pooled.residual_dof[0] = n_free_ + y_ - pooled.effective_dof[0];
+  pooled.unexplained_squares = pooled.rss.cwiseProduct(pooled.noise_variance);
   const double log_units = log_gram_determinant(basis_.topLeftCorner(y_, y_)) +
                            n_free_ * std::log(std::pow(basis_(y_, y_), 2));
   pooled.log_evidence = (log_weights + here_.value + log_units -
@@ -294,9 +295,13 @@ PooledGroups pool_groups(const Data& data, const Grouping& grouping, const Indic
   PooledRows rows(data, grouping, varying, fit_intercept);
   const Index n_free = std::reduce(rows.counts.begin(), rows.counts.end()) - (rows.width() - 1);
   require_poolable(data, rows, n_free, fit_intercept);
+  const double total_squares =
+      rows.total.rightCols(1).bottomRows(rows.width() - fit_intercept).squaredNorm();
   Pooler pooler(rows, n_free);
   const bool is_converged = pooler.climb();
-  return pooler.results(fit_intercept, DataRows(data).log_weights(), is_converged);
+  PooledGroups result = pooler.results(fit_intercept, DataRows(data).log_weights(), is_converged);
+  result.mean.total_squares[0] = total_squares;
+  return result;
 }
 
 }  // namespace ridgekit

@@ -21,12 +21,13 @@ void register_evidence(py::module_& module) {
     for (const py::handle term : penalties)
       views.push_back({indices_of(term.attr("columns")), row_view_of(term.attr("matrix")),
                        term.attr("name").cast<std::string>()});
+    const RowCovariance covariance = row_covariance_from(rows);
     const BestEvidence best = fit_without_gil(rows, arguments, [&](const Data& data, Model model) {
       std::vector<PenaltyTerm> terms;
       for (const auto& [columns, matrix, name] : views)
         terms.push_back(
             {{columns.begin(), columns.end()}, Semidefinite(matrix, std::ssize(columns), name)});
-      return maximize_evidence(data, std::move(model), terms, is_per_target);
+      return maximize_evidence(data, covariance, std::move(model), terms, is_per_target);
     });
     if (view_of(rows.attr("x")).type == ScalarType::float32)
       require_single_range(best.posterior.solution);

@@ -6,6 +6,7 @@
 #include "data/subset.hpp"
 #include "evidence/eliminated_search.hpp"
 #include "evidence/final_fit.hpp"
+#include "evidence/in_coordinates.hpp"
 #include "evidence/one_penalty.hpp"
 #include "evidence/several_penalties.hpp"
 #include "linalg/qr.hpp"
@@ -55,36 +56,46 @@ struct Piece {
   Posterior posterior;
 };
 
+// What is to be learnt.
+struct Task {
+  const RowCovariance& covariance;
+  const PenaltySum* penalties;  // null only if the feature prior is the one penalty
+  bool is_sum;                  // whether they stand for the feature prior
+  bool is_per_target;
+};
+
 // Every target has data.
 class Learner {
  public:
   // `columns` names the targets in errors.
-  Learner(const Data& data, const Model& model, const PenaltySum* penalties, bool is_per_target,
-          Indices columns)
+  Learner(const Data& data, const Model& model, const Task& task, Indices columns)
       : data_(data),
         model_(model),
-        penalties_(penalties),
-        is_per_target_(is_per_target),
+        covariance_(task.covariance),
+        penalties_(task.penalties),
+        is_sum_(task.is_sum),
+        is_per_target_(task.is_per_target),
         columns_(std::move(columns)),
-        best_{Matrix(penalties ? penalties->size() : 1, is_per_target ? data.n_targets() : 1),
+        best_{Matrix(is_sum_ ? penalties_->size() : 1, is_per_target_ ? data.n_targets() : 1),
               {},
               Matrix(1, data.n_targets()),
               {},
               true,
-              penalties ? penalties->unpenalised.empty() : model.has_proper_prior(),
+              penalties_ ? penalties_->unpenalised.empty() : model.has_proper_prior(),
               Posterior(0, 0)} {
     best_.penalty_dof = best_.alphas;
   }
 
   BestEvidence run() && {
     if (!is_per_target_) require_whole_rows(data_);
-    const std::vector<Indices> groups =
-        is_per_target_ ? separable_groups(data_, model_) : std::vector<Indices>(1);
+    std::vector<Indices> groups(1);
+    if (is_per_target_) groups = separable_groups(data_, model_);
     if (groups.size() == 1) {
-      learn(data_, model_, index_range(data_.n_targets()));
+      learn_whitened(data_, model_, index_range(data_.n_targets()));
     } else {
+      data_.check_all();  // the errors of a group would count its own columns
       for (const Indices& group : groups)
-        learn(Subset::of_targets(data_, group).data, model_.pick(group), group);
+        learn_whitened(Subset::of_targets(data_, group).data, model_.pick(group), group);
     }
     Posterior& result = best_.posterior =
         pieces_.size() == 1 ? std::move(pieces_[0].posterior) : joined();
@@ -98,31 +109,41 @@ class Learner {
   }
 
  private:
-  bool is_sum() const { return best_.alphas.rows() > 1; }
+  // These two take targets that share their rows.
+  void learn_whitened(const Data& data, const Model& model, const Indices& targets) {
+    if (covariance_.empty()) return learn(data, model, targets);
+    const auto whitened = std::make_shared<WhitenedData>(data, covariance_, model.fit_intercept);
+    const size_t first = pieces_.size();
+    learn(whitened->data, model, targets);
+    restricted_evidence_ += targets.size() * whitened->whitening->log_determinant() / 2;
+    for (Piece& piece : std::span(pieces_).subspan(first)) {
+      Posterior& found = piece.posterior;
+      found.undo_whitening(*whitened->whitening);
+      if (found.covariance.is_dual()) found.covariance.owners.push_back(whitened);
+    }
+  }
 
-  // For targets that share their rows.
   void learn(const Data& data, const Model& model, const Indices& targets) {
     const DataRows rows(data);
     if (!is_per_target_ && rows.n_targets > rows.n_rows)
       require_enough_rows(rows.n_targets, rows.n_rows - model.fit_intercept);
     Searches searches(take(columns_, targets), is_per_target_);
-    const auto note_and_model = [&](const Searches&) {
-      note(rows, searches, targets);
-      return model_of(targets);
-    };
     if (penalties_) search_eliminated(rows, model, *penalties_, searches);
-    if (!is_sum() && !searches.is_done())
+    if (!is_sum_ && !searches.is_done()) {
+      const auto note_and_model = [&](const Searches&) {
+        note(rows, searches, targets);
+        return model_of(targets);
+      };
       return pieces_.push_back({targets, search_spectrum(rows, model, searches, note_and_model)});
+    }
     std::optional<Summary> summary =
         searches.is_done() ? std::nullopt : search_surface(rows, model, *penalties_, searches);
-    if (searches.size() == 1 || !is_sum()) {
-      const Model best = note_and_model(searches);
-      return pieces_.push_back(
-          {targets, summary ? posterior_on(std::move(*summary), best, rows.log_weights())
-                            : posterior(data, best)});
-    }
     note(rows, searches, targets);
     const double log_weights = rows.log_weights(), side = std::min(rows.n_rows, rows.n_features);
+    if (searches.size() == 1 || !is_sum_)
+      return pieces_.push_back(
+          {targets, summary ? posterior_on(std::move(*summary), model_of(targets), log_weights)
+                            : fit_anew(data, targets)});
     if (summary || !sparse_of(data.x))
       require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
                      "fit fewer targets at a time");
@@ -130,11 +151,11 @@ class Learner {
     for (const Index t : targets) pieces_.push_back({{t}, Posterior(0, 0)});
     parallel_for(rows.n_targets, threads_for(std::pow(side, 3) * rows.n_targets), [&](Index t) {
       check_interrupt();
-      const Model best = model_of({targets[t]});
       const DataRows own(data, {t});
       pieces_[first + t].posterior =
-          summary ? posterior_on({own, moments_of_target(summary->moments(), t)}, best, log_weights)
-                  : posterior(Subset::of_targets(data, {t}).data, best);
+          summary ? posterior_on({own, moments_of_target(summary->moments(), t)},
+                                 model_of({targets[t]}), log_weights)
+                  : fit_anew(Subset::of_targets(data, {t}).data, {targets[t]});
     });
   }
 
@@ -162,34 +183,61 @@ class Learner {
     }
   }
 
-  // Where each has its own sum of penalties, the feature prior is that of the first.
-  Model model_of(const Indices& targets) const {
+  // Of the first, where each target has its own.
+  Vector alphas_of(const Indices& targets) const {
+    return best_.alphas.col(is_per_target_ ? targets[0] : 0).transpose();
+  }
+
+  // All but the feature prior.
+  Model noise_model_of(const Indices& targets) const {
     const Matrix noise =
         is_per_target_ ? take_columns(best_.noise_precision, targets) : best_.noise_precision;
-    const Matrix alphas = is_per_target_ ? take_columns(best_.alphas, targets) : best_.alphas;
-    const Matrix scales = is_sum() ? Matrix::Ones(1, 1) : alphas;
-    Model best({.alpha = scales,
+    const Matrix alphas = is_sum_          ? Matrix(Matrix::Ones(1, 1))
+                          : is_per_target_ ? take_columns(best_.alphas, targets)
+                                           : best_.alphas;
+    Model best({.alpha = alphas,
                 .noise = noise,
                 .prior_target_precision = noise,
                 .fit_intercept = model_.fit_intercept},
                data_.n_features(), std::ssize(targets));
     if (model_.prior_mean.size()) best.prior_mean = take_columns(model_.prior_mean, targets);
-    best.feature_prior =
-        is_sum() ? penalties_->at(alphas.col(0).transpose()) : model_.feature_prior;
     return best;
   }
 
+  Model model_of(const Indices& targets) const {
+    Model best = noise_model_of(targets);
+    best.feature_prior = is_sum_ ? penalties_->at(alphas_of(targets)) : model_.feature_prior;
+    return best;
+  }
+
+  Posterior fit_anew(const Data& data, const Indices& targets) const {
+    if (is_sum_ && pays_to_change_coordinates(data, model_, *penalties_))
+      if (auto found = posterior_in_coordinates(data, noise_model_of(targets), *penalties_,
+                                                alphas_of(targets)))
+        return std::move(*found);
+    return posterior(data, model_of(targets));
+  }
+
+  Posterior fit_in_primal_form(const Indices& targets) const {
+    const Subset own = Subset::of_targets(data_, targets);
+    if (covariance_.empty())
+      return primal_posterior(own.data, model_of(targets), NoiseCorrelation::unwanted);
+    const WhitenedData whitened(own.data, covariance_, model_.fit_intercept);
+    Posterior found =
+        primal_posterior(whitened.data, model_of(targets), NoiseCorrelation::unwanted);
+    found.undo_whitening(*whitened.whitening);
+    return found;
+  }
+
   Posterior joined() {
-    const Model whole = model_of(index_range(data_.n_targets()));
+    const Indices all = index_range(data_.n_targets());
     const bool is_dual = pieces_[0].posterior.covariance.is_dual();
     const auto stands_apart = [&](const Piece& piece) {
       return piece.posterior.covariance.unseen || piece.posterior.covariance.is_dual() != is_dual;
     };
     if (std::ranges::any_of(pieces_, stands_apart)) {
-      if (!is_sum()) return posterior(data_, whole);
-      for (auto& [targets, own] : pieces_)
-        own = primal_posterior(Subset::of_targets(data_, targets).data, model_of(targets),
-                               NoiseCorrelation::unwanted);
+      if (!is_sum_) return posterior(data_, covariance_, model_of(all), NoiseCorrelation::unwanted);
+      for (Piece& piece : pieces_) piece.posterior = fit_in_primal_form(piece.targets);
     }
     Posterior result(data_.n_features(), data_.n_targets());
     result.solution.n_samples.resize(data_.n_targets());
@@ -198,14 +246,15 @@ class Learner {
       for (const Index t : targets) result.solution.n_samples[t] = own.solution.n_samples[0];
       result.put(std::move(own), targets);
     }
-    result.set_noise(whole);
+    result.set_noise(noise_model_of(all));
     return result;
   }
 
   const Data& data_;
   const Model& model_;
+  const RowCovariance& covariance_;
   const PenaltySum* const penalties_;
-  const bool is_per_target_;
+  const bool is_sum_, is_per_target_;
   const Indices columns_;
   BestEvidence best_;
   std::vector<Piece> pieces_;
@@ -214,26 +263,25 @@ class Learner {
 
 }  // namespace
 
-BestEvidence maximize_evidence(const Data& data, Model model, const std::vector<PenaltyTerm>& terms,
-                               bool is_per_target) {
+BestEvidence maximize_evidence(const Data& data, const RowCovariance& covariance, Model model,
+                               const std::vector<PenaltyTerm>& terms, bool is_per_target) {
   if (data.weights.cols > 1 && !is_per_target)
     throw BadInput(
         "sample_weight must have one weight per row to learn a full noise precision; or use "
         "per_target=True");
   std::optional<PenaltySum> sum;
   if (!terms.empty()) sum.emplace(terms, data.n_features());
-  if (terms.size() == 1) model.feature_prior = sum->at(Vector::Ones(1));
+  const bool is_sum = terms.size() > 1 || (sum && pays_to_change_coordinates(data, model, *sum));
+  if (sum && !is_sum) model.feature_prior = sum->at(Vector::Ones(1));
   if (model.feature_prior.rank() == 0)
     throw BadInput("prior_precision is zero, so there is no alpha to learn");
   if (!sum && sparse_of(data.x) && model.feature_prior.is_diagonal())
     sum.emplace(std::vector{PenaltyTerm{index_range(data.n_features()), model.feature_prior}},
                 data.n_features());
-  const PenaltySum* const penalties = sum ? &*sum : nullptr;
+  const Task task{covariance, sum ? &*sum : nullptr, is_sum, is_per_target};
   const auto observed = ObservedTargets::of(data, model, 1);
-  if (!observed)
-    return Learner(data, model, penalties, is_per_target, index_range(data.n_targets())).run();
-  BestEvidence best =
-      Learner(observed->data, observed->model, penalties, is_per_target, observed->kept).run();
+  if (!observed) return Learner(data, model, task, index_range(data.n_targets())).run();
+  BestEvidence best = Learner(observed->data, observed->model, task, observed->kept).run();
   best.noise_precision = observed->spread(best.noise_precision);
   if (is_per_target) {
     best.alphas = observed->spread(best.alphas);

@@ -20,7 +20,7 @@ struct BestEvidence {
 
 // Only the feature prior, the prior mean and the intercept of `model` count. Without `penalties`,
 // its feature prior is the one penalty.
-BestEvidence maximize_evidence(const Data& data, Model model,
+BestEvidence maximize_evidence(const Data& data, const RowCovariance& covariance, Model model,
                                const std::vector<PenaltyTerm>& penalties, bool is_per_target);
 
 }  // namespace ridgekit

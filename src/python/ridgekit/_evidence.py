@@ -13,10 +13,12 @@ from ._input import (
     Layout,
     ModelArguments,
     NanPolicy,
+    SampleCovariance,
     as_flag,
     build_problem,
     read_fit_table,
     read_only,
+    with_row_covariance,
 )
 from ._input.penalties import Term, covered_by, read_penalties, with_learned_priors
 from ._posterior_result import Posterior, note_prior_variances
@@ -86,6 +88,7 @@ def maximize_evidence(
     penalties: Iterable[Any] | None = None,
     per_target: bool = False,
     sample_weight: ArrayLike | None = None,
+    sample_covariance: SampleCovariance = None,
     prior_mean: ArrayLike | None = None,
     prior_precision: ArrayLike | None = None,
     fit_intercept: bool = False,
@@ -97,7 +100,7 @@ def maximize_evidence(
 
     Parameters
     ----------
-    X, Y, sample_weight, prior_mean, fit_intercept, nan_policy
+    X, Y, sample_weight, sample_covariance, prior_mean, fit_intercept, nan_policy
         As for `solve`.
     penalties : list of `Penalty` or column names
         The prior precision is Σ αⱼSⱼ, with an alpha for each. They may overlap.
@@ -125,7 +128,8 @@ def maximize_evidence(
 
     table = read_fit_table(X, Y, sample_weight)
     precision_of = None if penalties is None else read_terms
-    data, model, layout = build_problem(table, 1.0, keywords, precision_of=precision_of)[0]
+    problem = build_problem(table, 1.0, keywords, precision_of=precision_of)[0]
+    data, model, layout = with_row_covariance(problem, table, sample_covariance)
     categories = layout.categories
     if categories and categories.sources.max() < 0:
         raise ValueError("prior_precision is zero, so there is no alpha to learn")

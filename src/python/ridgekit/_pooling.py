@@ -45,7 +45,7 @@ class PooledFit(GroupFit):
     def pooled(self) -> Posterior:
         """The mean of the groups' coefficients, with its errors and `noise_variance`.
 
-        Its `log_evidence` is the restricted log likelihood of the whole model.
+        Its `log_evidence`, `r_squared` and degrees of freedom are those of the whole model.
         """
         return self._pooled
 
