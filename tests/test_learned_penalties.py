@@ -393,12 +393,19 @@ def test_correlated_rows(rng, layout, n, p, per_target):
     X[-15:], Y[-15:] = X[:15], Y[:15] + 5 * rng.standard_normal((15, 2))
     covariance = 0.3 ** np.abs(np.subtract.outer(range(n), range(n)))
     whitener = np.linalg.inv(np.linalg.cholesky(covariance))
-    own = [rk.Penalty(np.arange(p)[q.columns], q.matrix) for q in penalties or [rk.Penalty(range(p))]]
+    own = [
+        rk.Penalty(np.arange(p)[q.columns], q.matrix) for q in penalties or [rk.Penalty(range(p))]
+    ]
     rows = whitener @ np.column_stack([X, np.ones(n)])
     expected = rk.maximize_evidence(rows, whitener @ Y, penalties=own, per_target=per_target)
     for given in (rk.AR1(0.3), covariance):
         best = rk.maximize_evidence(
-            X, Y, penalties=penalties, per_target=per_target, sample_covariance=given, fit_intercept=True
+            X,
+            Y,
+            penalties=penalties,
+            per_target=per_target,
+            sample_covariance=given,
+            fit_intercept=True,
         )
         assert_close(np.ravel(best.alpha), expected.alpha.ravel(), 1e-6)
         assert_close(np.vstack([best.coef, best.intercept]), expected.coef, 1e-6)
