@@ -79,6 +79,15 @@ def test_many_alphas_share_one_rounded_factor(rounded, rng):
     assert "tridiagonal" in fit.method
 
 
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300)])
+def test_a_small_target_keeps_its_digits_beside_a_large_one(rounded, rng, shape):
+    X, Y = regression(rng, *shape, 2)
+    X, Y, noise = X.astype(np.float32), Y * [1, 1e6], [[1, 0.5], [0.5, 1]]
+    fit = rk.solve(X, Y, 0.01, noise_precision=noise)
+    expected = reference.solve(X.astype(float), Y, 0.01, noise_precision=np.array(noise))[0]
+    assert_close(fit.coef[:, 0], expected[:, 0], 1e-6)
+
+
 @pytest.mark.parametrize("shape", [(40, 7), (8, 18)])
 @pytest.mark.parametrize("noise", [0, 1e-3, 1])
 def test_the_bound_at_every_condition(rounded, rng, shape, noise):
@@ -132,6 +141,15 @@ def test_awkward_rows_converge_or_fall_back(rounded, rng, name):
     Y = rng.standard_normal((600, 1))
     for weights in (np.ones(600), np.where(np.arange(600) % 200, 1, 1e12)):
         assert_within_bound(X, Y, 1e-3, fit_intercept=True, sample_weight=weights)
+
+
+def test_the_rate_is_measured_where_roundings_add_up(rounded, rng):
+    X = np.full((1800, 600), 0.03 / 600, np.float32)
+    X[np.arange(1800), np.arange(1800) % 600] += 0.97
+    y = X @ rng.standard_normal(600)
+    expected = reference.solve(X.astype(float), y, 0.002, fit_intercept=True)[0]
+    error = rk.solve(X, y, 0.002, fit_intercept=True).coef - expected
+    assert np.linalg.norm(error) < 2e-7 * np.linalg.norm(expected)
 
 
 def peaked_probabilities(rng):

@@ -22,7 +22,8 @@ inline Refined refine(double contraction, double tolerance, FunctionRef<double()
   for (int n_steps = 1;; ++n_steps) {
     const double step = propose();
     if (!(step < previous)) return {step, true};
-    const double rate = std::max({contraction, step, most_steps ? step / previous : 0});
+    const double shown = !most_steps ? 0 : n_steps > 1 ? step / previous : 1;
+    const double rate = std::max({contraction, step, shown});
     const bool has_converged = step * rate <= tolerance;
     const bool stalls = !(step < previous / 2);
     if (most_steps && !has_converged && n_steps > 1 &&

@@ -43,6 +43,7 @@ Training::Training(const Data& data, const Grid& grid, const Split& split,
   job.n_problems = grid.scales.size() * data.n_targets();
   const bool expands = model.prior_mean.size() == 0 && pays_to_expand(job, test_rows_.n_rows);
   if (blocks || expands) job.has_diagonal_prior = false;
+  job.mixes_targets = model.rotation.into.size() > 0;
   Plan route = plan(job);
   if (route.form != Form::primal) {
     system_ = System::of(train_rows_, model.feature_prior, model.fit_intercept, route);

@@ -23,9 +23,7 @@ Summary summarise_targets(const Moments& known, const DataRows& rows, Extent ext
   whole.products.bottomRightCorner(own.products.rows(), k) = own.products;
 
   // Products with X itself are the quickest, and lose little unless a mean swamps its column.
-  const bool is_swamped =
-      (known.raw_squares.head(p).array() > kMostCancellation * known.summed_squares.head(p).array())
-          .any();
+  const bool is_swamped = known.has_swamping_mean();
   const Vector origin = known.origin.head(p),
                mean = is_swamped ? Vector(known.offset.head(p)) : Vector(known.mean().head(p));
   const ShiftedRows shifted(data.x, origin);

@@ -65,7 +65,8 @@ double gram_limit(const Job& job, Form form) {
 }
 
 std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
-  if (job.need != Need::coefficients || job.is_sparse || !job.has_rows) return {};
+  if (job.need != Need::coefficients || job.is_sparse || !job.has_rows || job.mixes_targets)
+    return {};
   const bool is_single = job.type == ScalarType::float32;
   const double side = exact.form == Form::dual ? job.n_rows : job.n_features,
                values = double(job.n_rows) * job.n_features, gram = values * side / 2;
@@ -75,7 +76,7 @@ std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
                 kStepCost * (job.n_problems < 4 ? job.n_problems : round_up(job.n_problems, 8))) +
       job.n_problems * side * side;
   // The dual needs one more, to turn the last correction into coefficients.
-  const double n_steps = (is_single ? 1.5 : 2.2) + (exact.form == Form::dual ? 0.3 : 0);
+  const double n_steps = (is_single ? 2 : 2.2) + (exact.form == Form::dual ? 0.3 : 0);
   const double factors = exact.rules.shares_shifts ? 0 : job.n_shifts * side * side * side / 6;
   const double saving =
       factors / 2 + gram * (1 - 1 / packed_speed()) - values * kRoundingCost - n_steps * step;
@@ -160,6 +161,12 @@ Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shift
           .is_penalised = shifts.minCoeff() > 0 && prior.rank() == prior.size(),
           .profile = sparse ? sparse->profile() : SparseProfile(),
           .type = rows.data().x.type};
+}
+
+Job Job::of(const DataRows& rows, const Semidefinite& prior, const Problems& problems) {
+  Job job = of(rows, prior, problems.shifts, Need::coefficients);
+  job.mixes_targets = problems.rotation.size() > 0;
+  return job;
 }
 
 Job Job::of(const Summary& summary, const Vector& shifts, Need need) {

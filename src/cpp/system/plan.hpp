@@ -20,6 +20,7 @@ enum class Need {
 struct Job {
   // For the problems that these shifts stand for.
   static Job of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need);
+  static Job of(const DataRows& rows, const Semidefinite& prior, const Problems& problems);
   static Job of(const Summary& summary, const Vector& shifts, Need need);
   static Job of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Need need);
 
@@ -35,6 +36,8 @@ struct Job {
   SparseProfile profile{};         // of a sparse X
   bool may_iterate = true;
   ScalarType type = ScalarType::float64;  // of X
+  // Whether the answers will be rotated, which hands the error of a large target to a small one.
+  bool mixes_targets = false;
 };
 
 struct Plan {

@@ -52,7 +52,7 @@ Solution solve_observed(const Data& data, const Model& model, const Vector& scal
   if (groups.size() > 1) return solve_on_own_rows(data, model, scales, std::move(groups));
   const DataRows rows(data);
   const Problems problems = problems_for(model, {}, scales);
-  const Plan route = plan(Job::of(rows, model.feature_prior, problems.shifts, Need::coefficients));
+  const Plan route = plan(Job::of(rows, model.feature_prior, problems));
   if (auto many = fit_many_tall(route, rows, model.feature_prior, problems, model.fit_intercept))
     return require_finite(std::move(*many));
   return solve(*System::of(rows, model.feature_prior, model.fit_intercept, route), model, problems,

@@ -30,7 +30,7 @@ Solution System::shortest_by_refit(const DataRows& rows, bool fit_intercept, Con
 
 Solution solve_problems(const DataRows& rows, const Semidefinite& prior, const Problems& problems,
                         bool fit_intercept) {
-  const Plan route = plan(Job::of(rows, prior, problems.shifts, Need::coefficients));
+  const Plan route = plan(Job::of(rows, prior, problems));
   return System::of(rows, prior, fit_intercept, route)->fit(problems);
 }
 
