@@ -5,6 +5,7 @@
 #include "batch/lane_dual.hpp"
 #include "batch/lane_solver.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -247,8 +248,9 @@ void solve_problems(const ProblemSource& source, const MemberSolver& members) {
     const Index n = source.n_rows(position), side = suits_dual(members, n) ? n : p;
     return (n + side) * double(p + members.outputs.n_targets) * (16 + side / 2);
   };
-  parallel_for(first_lane - first, threads_for((first_lane - first) * (work(first) + 1e5)),
-               [&](Index task) { solve_alone(first + task); });
+  parallel_stage("problems", first_lane - first,
+                 threads_for((first_lane - first) * (work(first) + 1e5)),
+                 [&](Index task) { solve_alone(first + task); });
 
   Indices edges{first_lane};
   double total = 0;
@@ -258,11 +260,13 @@ void solve_problems(const ProblemSource& source, const MemberSolver& members) {
   }
   const Index n_threads = std::min(threads_for(total), std::ssize(edges) - 1);
   std::atomic<Index> next_task = 0;
+  Stage stage("problems", std::ssize(edges) - 1);
   parallel_for(n_threads, n_threads, [&](Index) {
     LaneWorker worker(call);
     for (Index task; (task = next_task++) + 1 < std::ssize(edges);) {
       check_interrupt();
       worker.run(edges[task], edges[task + 1]);
+      stage.advance();
     }
   });
 }

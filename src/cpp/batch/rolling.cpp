@@ -7,6 +7,7 @@
 #include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 #include "summary/stream_summary.hpp"
 #include "system/solve.hpp"
 
@@ -192,6 +193,7 @@ void for_each_part(const Series& series, double work_per_window, Index step,
                    FunctionRef<void(FunctionRef<std::span<const Window>()>)> use) {
   const Index n = series.size(),
               batch = round_up(std::clamp<Index>(4e6 / work_per_window, 1, 512), step);
+  Stage stage("windows", n);
   parallel_ranges(n, batch, threads_for(n * work_per_window), [&](Index, Index begin, Index end) {
     if (begin >= end) return;
     const SerialScope serial;
@@ -201,6 +203,7 @@ void for_each_part(const Series& series, double work_per_window, Index step,
       check_interrupt();
       windows.resize(std::min(batch, end - begin));
       begin += std::ssize(windows);
+      stage.advance(std::ssize(windows));
       cursor.next(windows);
       return std::span<const Window>(windows);
     });

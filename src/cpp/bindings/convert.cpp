@@ -6,6 +6,7 @@
 
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -28,9 +29,15 @@ ScalarType scalar_type(const py::dtype& dtype) {
 // shutdown that would end them while workers still use their stack.
 thread_local bool is_main_thread = false;
 
+// What this thread's progress is reported to, if anything: follow(stage, share done).
+thread_local py::handle follow;
+
 void poll_signals() {
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  if (!follow) return;
+  const Stage* const stage = Stage::outermost();
+  follow(stage ? stage->name() : "fitting", stage ? stage->share_done() : kNaN);
 }
 
 // Below this many values, a copy costs less than handing over the memory.
@@ -195,7 +202,14 @@ void run_without_gil(FunctionRef<void()> work) {
     error = std::current_exception();
   }
   PyEval_RestoreThread(state);
+  if (follow) follow(py::none(), kNaN);
   if (error) std::rethrow_exception(error);
+}
+
+py::object set_progress(py::object follower) {
+  const py::handle outer =
+      std::exchange(follow, follower.is_none() ? py::handle() : follower.release());
+  return outer ? py::reinterpret_steal<py::object>(outer) : py::none();
 }
 
 py::array to_array(const Indices& indices) {

@@ -83,6 +83,9 @@ void find_main_thread();
 // Runs `work` with the GIL released. On the main thread, a signal handler's exception stops it.
 void run_without_gil(FunctionRef<void()> work);
 
+// Sets what this thread's calls report their stages to, or None, and returns the previous one.
+py::object set_progress(py::object follower);
+
 template <class Work>
 auto without_gil(const Work& work) {
   if constexpr (std::is_void_v<std::invoke_result_t<Work>>) {

@@ -29,6 +29,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
 #endif
   module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
+  module.def("set_progress", set_progress);
   // For tests.
   module.def("set_work_per_thread", set_work_per_thread);
   module.def("set_rounding", [](py::handle rounds) {

@@ -6,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -74,7 +75,7 @@ LassoSearch::Errors LassoSearch::errors(const Vector& ratios, const Matrix& alph
   if (!sparse_of(data_.x) && !fits_in_memory(n_threads * each)) n_threads = 1;
   Matrix means(n_paths, alphas.cols());
   std::vector<char> is_converged(n_paths);
-  parallel_for(n_paths, n_threads, [&](Index task) {
+  parallel_stage("paths", n_paths, n_threads, [&](Index task) {
     const Split& split = splits_[task % n_splits];
     // The other rows get no weight, so that X is read where it lies.
     Vector weights = Vector::Zero(weights_.size());

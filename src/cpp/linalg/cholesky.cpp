@@ -5,6 +5,7 @@
 #include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -79,7 +80,8 @@ bool cholesky_blocked(Eigen::Ref<MatrixOf<Scalar>> a) {
   const Index p = a.rows();
   if (p <= kUnblockedCholesky) return cholesky_unblocked<Scalar>(a);
   const Index step = std::min(kCholeskyPanel, round_up(p / 2, kTileColsOf<Scalar>));
-  for (Index first = 0; first < p; first += step) {
+  Stage stage("factor", p);
+  for (Index first = 0; first < p; first += step, stage.advance(step)) {
     const Index size = std::min(step, p - first), next = first + size, rest = p - next;
     auto pivots = a.block(first, first, size, size);
     if (!cholesky_blocked<Scalar>(pivots)) return false;

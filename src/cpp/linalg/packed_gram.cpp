@@ -5,6 +5,7 @@
 #include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -156,7 +157,8 @@ void add_row_gram(const ArrayView& a, MatrixRef c, Arithmetic arithmetic) {
     MatrixRef own = part ? MatrixRef(parts[part] = zeros(a.rows, a.rows)) : c;
     PackedGram gram(a.rows, arithmetic);
     Lookahead ahead;
-    for (Index first = begin; first < end; first += step) {
+    Stage stage("features", end - begin);
+    for (Index first = begin; first < end; first += step, stage.advance(step)) {
       const Index count = std::min(step, end - first);
       ahead.clear();
       rows.middle_rows(first + count, std::min(step, end - first - count)).announce(ahead);

@@ -5,6 +5,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -70,7 +71,8 @@ Tridiagonal::Tridiagonal(Matrix matrix) {
   Vector tau = Vector::Zero(p), v = Vector::Zero(size), w = v, next = v;
   const Index most_threads = threads_for(4.0 * p * p);
   Matrix images(most_threads, size + 2 * 8);  // padded so that threads share no cache line
-  for (Index j = 0; j < p; ++j) {
+  Stage stage("spectrum", p);
+  for (Index j = 0; j < p; ++j, stage.advance()) {
     if (j % 16 == 15) check_interrupt();
     const Index rest = p - j - 1;
     diagonal_[j] = a(j, j) - 2 * v[j] * w[j];

@@ -3,6 +3,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 #include "select/folds.hpp"
 #include "select/leave_one_out.hpp"
 #include "system/solve.hpp"
@@ -93,6 +94,7 @@ Scores Search::score(Metric metric, Matrix* errors) {
   const Matrix none = Matrix::Zero(n_scales, joins_targets(metric) ? 1 : k);
   Scores found{none, none, {}};
   std::vector<bool> is_fitted(n_splits());
+  Stage stage("folds", double(n_splits()) * n_scales * k);
   const auto add = [&](Validator& validator, const Data& data, const Indices& targets,
                        Range scales) {
     for (Index split = 0; split < n_splits(); ++split)
@@ -106,6 +108,7 @@ Scores Search::score(Metric metric, Matrix* errors) {
           }
         }
         found.notes.add(sums.notes);
+        stage.advance(scales.count * std::ssize(targets));
         if (sums.notes.is_fitted) is_fitted[split] = true;
       });
   };

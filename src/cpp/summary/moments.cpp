@@ -6,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/stage.hpp"
 #include "summary/narrow_sums.hpp"
 #include "summary/packed_sums.hpp"
 
@@ -62,7 +63,9 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
   if (end - begin > kBlocksPerRun * step &&
       (q <= 1024 || end - begin > 16 * kBlocksPerRun * step)) {
     const Index middle = begin + round_up((end - begin) / 2, step);
+    Stage halves("rows", 2);
     PartialSums sums = sum_range(source, origin, n_leading, arithmetic, begin, middle);
+    halves.advance();
     sums.add(sum_range(source, origin, n_leading, arithmetic, middle, end));
     return sums;
   }

@@ -2,6 +2,7 @@
 
 #include "linalg/product.hpp"
 #include "runtime/simd.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 
@@ -21,7 +22,8 @@ void add_packed_sums(const RowSource& source, const Vector& origin, Arithmetic a
   Matrix copied(is_in_place ? 0 : step, p + k), targets(is_exact ? step : 0, k);
   Vector roots(step);
   Lookahead ahead;
-  for (Index first = begin; first < end; first += step) {
+  Stage stage("rows", end - begin);
+  for (Index first = begin; first < end; first += step, stage.advance(step)) {
     const Index count = std::min(step, end - first);
     ahead.clear();
     source.announce(first + count, std::min(step, end - first - count), ahead);

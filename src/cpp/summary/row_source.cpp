@@ -3,6 +3,7 @@
 #include "linalg/product.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
+#include "runtime/stage.hpp"
 
 namespace ridgekit {
 namespace {
@@ -155,6 +156,7 @@ void RowBlock::read(Index first, Index count) {
 
 void RowBlock::for_each_range(Index begin, Index end, FunctionRef<void(Index, Index)> visit) {
   const Index step = values_.rows();
+  Stage stage("rows", end - begin);
   for (Index first = begin, unchecked = 0; first < end; first += step) {
     if ((unchecked += values_.size()) > 30'000) {
       check_interrupt();
@@ -164,6 +166,7 @@ void RowBlock::for_each_range(Index begin, Index end, FunctionRef<void(Index, In
     if (const Index next = first + step; next < end)
       source_.announce(next, std::min(step, end - next), upcoming);
     visit(first, std::min(step, end - first));
+    stage.advance(step);
   }
 }
 

@@ -17,6 +17,7 @@ from ._path import solve_path
 from ._pooling import PooledFit, pool_groups
 from ._posterior import posterior
 from ._posterior_result import Posterior
+from ._progress import progress
 from ._results import ConvergenceWarning, Fit, RankWarning
 from ._solve import solve
 from ._system import System, factorize
@@ -77,6 +78,7 @@ __all__ = [
     "maximize_evidence",
     "pool_groups",
     "posterior",
+    "progress",
     "show_config",
     "solve",
     "solve_batch",

@@ -1,5 +1,6 @@
 """The interface of each compiled module, `_ridgekit_<instruction set>`."""
 
+from collections.abc import Callable
 from typing import Any, TypedDict, type_check_only
 
 from ._cross_validation import Splits
@@ -37,6 +38,9 @@ class _PooledGroups(TypedDict):
     is_converged: bool
     mean: PosteriorState
 
+_Follower = Callable[[str | None, float], None]
+
+def set_progress(follower: _Follower | None, /) -> _Follower | None: ...
 def thread_limit() -> int: ...
 def set_rounding(rounds: bool | None, /) -> None: ...
 def set_work_per_thread(work: float, /) -> float: ...

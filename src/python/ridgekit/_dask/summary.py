@@ -15,6 +15,7 @@ from .._input import (
     NanPolicy,
     PriorArguments,
 )
+from .._progress import dask_tasks
 from .arguments import read_arguments
 from .blocks import Input, count_rows, labels_of, recut
 from .pairing import (
@@ -87,7 +88,8 @@ def _reduce(cuts: dict[str, list[Any]], options: _Options, starts: list[Any]) ->
     while len(parts) > 1:
         firsts = range(0, len(parts), _MERGED_AT_ONCE)
         parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in firsts]
-    return cast(_Part, parts[0].compute())
+    with dask_tasks():
+        return cast(_Part, parts[0].compute())
 
 
 def _summarise_all(inputs: list[Input], options: _Options) -> tuple[_Part, dict[str, list[Any]]]:

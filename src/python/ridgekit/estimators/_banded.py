@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from .. import _native
 from .._input import Array, Floats, as_array, is_single
+from .._progress import counted
 from ._base import warn_about_fit
 from ._linear import LinearRegressor
 from ._rules import ARRAY, COUNT, FLAG, FOLDS, NONE, POSITIVE, RANDOM_STATE, Rule
@@ -138,17 +139,20 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
         )
         targets, scores = np.arange(k), np.empty((len(candidates), k))
         preferred, chosen = np.zeros(k, np.intp), np.empty(k)
-        for candidate in range(len(candidates)):
-            on_kernel = folds.on_kernel(candidate)
-            found = self._scores(on_kernel or folds.on_features(candidate), alphas, trial)[0]
-            found = found.reshape(len(alphas), k)
-            places = best_places(found)
-            scores[candidate] = found[places, targets]
-            is_better = best_places(np.array([scores[preferred, targets], scores[candidate]])) > 0
-            moved = np.flatnonzero(is_better) if candidate else targets
-            folds.prefer(candidate, moved, places[moved], on_kernel)
-            preferred[moved], chosen[moved] = candidate, alphas[places[moved]]
-            del on_kernel  # before the next one takes as much memory
+        with counted("candidates", range(len(candidates))) as each:
+            for candidate in each:
+                on_kernel = folds.on_kernel(candidate)
+                found = self._scores(on_kernel or folds.on_features(candidate), alphas, trial)[0]
+                found = found.reshape(len(alphas), k)
+                places = best_places(found)
+                scores[candidate] = found[places, targets]
+                is_better = (
+                    best_places(np.array([scores[preferred, targets], scores[candidate]])) > 0
+                )
+                moved = np.flatnonzero(is_better) if candidate else targets
+                folds.prefer(candidate, moved, places[moved], on_kernel)
+                preferred[moved], chosen[moved] = candidate, alphas[places[moved]]
+                del on_kernel  # before the next one takes as much memory
         fit = folds.fit(is_single(x))
         warn_about_fit(fit, chosen)
         self._set_coefficients(fit.coef, fit.intercept, y.ndim, is_single(x))

@@ -27,6 +27,7 @@ from .._input import (
     read_design,
     read_problem,
 )
+from .._progress import counted
 from .._records import Solution
 from ._base import Estimator, PairedScore
 from ._kernel_problem import CentresSummary, Deviations, KernelProblem, warn_of_rounding
@@ -386,10 +387,11 @@ class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searchin
         data = read_problem(x, y.reshape(len(y), -1), 1.0, {"sample_weight": weights})[0]
         trial = self._trial(x, y, data, weights, params, self.alpha_per_target)
         errors, best = [], None
-        for gamma in gammas:
-            problem = self._problem(x, y, weights, gamma, 1.0)
-            scores, best = self._try_gamma(problem, gamma, alphas, trial, best)
-            errors.append(-scores.reshape(len(alphas), -1).mean(axis=1))
+        with counted("gammas", list(gammas)) as each:
+            for gamma in each:
+                problem = self._problem(x, y, weights, gamma, 1.0)
+                scores, best = self._try_gamma(problem, gamma, alphas, trial, best)
+                errors.append(-scores.reshape(len(alphas), -1).mean(axis=1))
         if best is None:
             raise ValueError(
                 "every alpha is lost in the kernel's rounding; scale and centre X, or raise alphas"
