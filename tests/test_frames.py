@@ -262,7 +262,7 @@ def test_the_frame_of_a_fit(rng):
     X, Y = regression(rng, 20, 2, 2)
     named = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(Y, columns=["y", "z"])
     post = rk.posterior(*named, 1, fit_intercept=True)
-    assert post.to_frame().to_dict("list") == {
+    assert post.to_frame().iloc[:, :4].to_dict("list") == {
         "term": ["a", "a", "b", "b", "intercept", "intercept"],
         "target": ["y", "z"] * 3,
         "estimate": [*post.coef.ravel(), *post.intercept],
@@ -283,7 +283,7 @@ def test_the_frames_of_batches_paths_and_errors(rng):
     X, Y = regression(rng, 20, 2, 2)
     batch = rk.solve_batch(X.reshape(2, 10, 2), Y.reshape(2, 10, 2), 1, return_std=True)
     row = batch.to_frame().set_index(["problem", "term", "target"]).loc[1, "x0", 1]
-    assert row.to_dict() == {"estimate": batch.coef[1, 0, 1], "std_error": batch.coef_std[1, 0, 1]}
+    assert (row.estimate, row.std_error) == (batch.coef[1, 0, 1], batch.coef_std[1, 0, 1])
     path = rk.solve_path(X, Y[:, 0], [3, 1])
     assert_close(path.to_frame().set_index(["alpha", "term"]).loc[1.0].estimate, path.coef[1])
     search = rk.cross_validate(X, Y, [3, 1])

@@ -60,7 +60,7 @@ def test_an_iterating_system(rng):
     X, Y = regression(rng, 50, 20, 2)
     with iterating():
         system = rk.factorize(sp.csr_array(X), 1.0, fit_intercept=True)
-    fit = system.solve(Y)
+        fit = system.solve(Y)
     assert "conjugate-gradient" in fit.method
     assert_close(fit.coef, rk.solve(X, Y, 1.0, fit_intercept=True).coef, 1e-8)
     assert_close(system.leverage, hat_diagonal(X, 1.0, fit_intercept=True), 1e-9)

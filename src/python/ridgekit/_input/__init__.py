@@ -29,7 +29,7 @@ from .errors import (
 )
 from .frames import column_names, dataset_as_array, is_polars, row_index
 from .kinds import is_dask, is_instance, is_masked, is_sparse, library_of
-from .labels import Labels, find_labels, one_group, read_labels, text_labels
+from .labels import Labels, find_labels, read_labels, text_labels
 from .layout import Layout
 from .model import (
     Model,
@@ -127,7 +127,6 @@ __all__ = [
     "library_of",
     "object_vector",
     "omits_nan",
-    "one_group",
     "read_alphas",
     "read_count",
     "read_dense_design",

@@ -32,11 +32,6 @@ class Labels(NamedTuple):
         return np.asarray(self.ranks[self.codes])
 
 
-def one_group(n_rows: int) -> Labels:
-    zero = np.zeros(1, np.intp)
-    return Labels(np.zeros(n_rows, np.intp), zero, zero)
-
-
 def missing_error(name: str, row: object) -> ValueError:
     return ValueError(f"{name} is missing at row {row}; drop that row or give it a value")
 
