@@ -263,6 +263,16 @@ def test_a_few_predictions_that_cancel(rng):
         fit.predict(X)
 
 
+def test_thousands_of_predictions_near_the_limit(rng):
+    """Offsets spread the targets' errors on both sides of 1e-6, where probes may pass by luck."""
+    fit = rk.solve(rng.standard_normal((400, 100), np.float32), rng.standard_normal((400, 4000)), 1)
+    coef, _ = unrounded(fit)
+    for offset in (10, 15, 20, 30, 50, 100):
+        X = rng.standard_normal((480, 100), np.float32) + np.float32(offset)
+        expected = X @ coef
+        assert_lengths_within(fit.predict(X) - expected, expected, 1e-6)
+
+
 def test_leave_one_out_of_a_nearly_square_x_at_tiny_alphas(rng):
     X, y = rng.standard_normal((63, 60)), rng.standard_normal(63)
     alphas = np.geomspace(1e-9, 1e2, 12)

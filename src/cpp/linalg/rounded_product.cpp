@@ -8,6 +8,9 @@ namespace ridgekit {
 namespace {
 
 constexpr Index kProductProbes = 24;
+// Less than kProbedShare, since here the result's length scatters as much as its error's, and
+// columns with offsets put many targets near the promise.
+constexpr double kProbedProductShare = 5e-7;
 // Below these sizes, float32 saves less than its probes cost.
 constexpr Index kLeastRoundedRows = 480, kLeastRoundedDepth = 16, kLeastRoundedColumns = 12;
 // The rows that try it first, and those that are probed while they are in cache.
@@ -50,7 +53,7 @@ bool rounded_product(const ArrayView& a, const ArrayView& b, const Vector& offse
     Matrix exact = product(probes.of_a, b);
     add_product(1, probes.of_ones.transpose(), offsets, exact);
     return doubtful_columns(column_squares(Matrix(probes.of_out - exact)).cwiseSqrt(),
-                            margin * kProbedShare * column_squares(exact).cwiseSqrt());
+                            margin * kProbedProductShare * column_squares(exact).cwiseSqrt());
   };
   // So few rows scatter more than all of them will.
   constexpr double kTrialMargin = 1.25;
