@@ -11,6 +11,8 @@ namespace ridgekit {
 namespace {
 
 constexpr Index kStripWidth = kTileColsOf<float>;
+// The rows of a tile must lie in one strip. With NEON a strip is a tile and a half high.
+constexpr Index kRowsAtOnce = kStripWidth % kTileRows == 0 ? kTileRows : kStripWidth / 2;
 // These many strips stay in the second cache level while the others pass by.
 constexpr Index kPanelStrips = 8;
 // Rounding 512 entries adds at most 11.4 to this norm, whose square then still fits an int32.
@@ -124,8 +126,8 @@ void PackedGram::add_block_of(Index n_rows, Fill fill, MatrixRef c, Lookahead* a
   const Index n_panels = ceil_div(n_strips, kPanelStrips),
               width = ceil_div(n_strips, n_panels) * kStripWidth;
   const Index n_bands = n_threads > 1 ? ceil_div(4 * n_threads, n_panels) : 1,
-              height = round_up(ceil_div(c.rows(), n_bands), kTileRows);
-  const Index n_tiles = ceil_div(c.rows(), kTileRows) * n_strips / 2;
+              height = round_up(ceil_div(c.rows(), n_bands), kRowsAtOnce);
+  const Index n_tiles = ceil_div(c.rows(), kRowsAtOnce) * n_strips / 2;
   const Index n_fetching = ahead && n_threads == 1 ? 1 + ahead->n_lines / (2 * n_tiles + 1) : 0;
   parallel_for(n_panels * n_bands, n_threads, [&](Index task) {
     check_interrupt();
@@ -133,13 +135,13 @@ void PackedGram::add_block_of(Index n_rows, Fill fill, MatrixRef c, Lookahead* a
     const Index top = task % n_bands * height, left = (n_panels - 1 - task / n_bands) * width;
     const Index right = std::min(left + width, n_columns_),
                 bottom = std::min({top + height, right, c.rows()});
-    for (Index i = top; i < bottom; i += kTileRows) {
+    for (Index i = top; i < bottom; i += kRowsAtOnce) {
       for (Index j = std::max(left, i / kLanesOf<Scalar> * kLanesOf<Scalar>); j < right;) {
         const Index end = std::min((j / kStripWidth + 1) * kStripWidth, right);
         add_scaled_tile<Scalar>(
             &units_[i], &units_[j],
             {column(i), 1, kStripWidth, column(j), kStripWidth, depth, ahead, n_fetching},
-            std::min<Index>(kTileRows, bottom - i), end - j, &c(i, j), c.outerStride());
+            std::min(kRowsAtOnce, bottom - i), end - j, &c(i, j), c.outerStride());
         j = end;
       }
     }
