@@ -174,8 +174,10 @@ class Accumulator:
         """
         if type(X) is np.ndarray and type(nan_policy) is str and nan_policy == "raise":
             with self._lock():
-                if (rows := self._contents) and (queue := rows.queue) is not None:
-                    layout = rows.layout
+                if rows := self._contents:
+                    layout, queue = rows.layout, rows.queue
+                    if queue is None:
+                        queue = rows.queue = _native.core.RowQueue(rows.stream)
                     if queue.push_plain(
                         X, Y, sample_weight, layout.vector_target, layout.single_precision
                     ):

@@ -264,7 +264,18 @@ def report_status(
 
 def path_result(parts: list[tuple[Any, Solution, Layout]], alphas: Floats) -> BatchFit:
     """From the path on each selection of the alphas. The first layout is that of the result."""
-    size = len(alphas)
+    size, (_, path, layout) = len(alphas), parts[0]
+    is_usual = type(path.n_samples) is int and path.n_samples > 0 and path.is_converged
+    if len(parts) == 1 and is_usual and not np.count_nonzero(path.rank_deficient):
+        coef = layout.spread(path.coef.reshape(len(path.coef), size, -1))
+        whole = {
+            "coef": coef.swapaxes(0, 1).copy(),
+            "intercept": path.intercept.reshape(size, -1).copy(),
+            "n_samples": np.full((size, coef.shape[2]), path.n_samples),
+            "status": np.zeros(size, np.int8),
+            "alphas": alphas,
+        }
+        return BatchFit(whole, layout)
     fields: dict[str, Array] = {}
     for chosen, path, layout in parts:
         coef, intercept, count = path.coef, path.intercept, len(alphas[chosen])

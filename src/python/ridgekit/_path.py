@@ -33,10 +33,11 @@ def read_path(
     def problem_at(alpha: float) -> Problem:
         return with_row_covariance(build_problem(table, alpha, model)[0], table, covariance)
 
-    problem, is_zero = problem_at(1.0), alphas == 0
-    is_valid = (np.isfinite(alphas) & (alphas >= 0)).all()
-    if not (problem.layout.categories and is_zero.any() and is_valid):
+    problem = problem_at(1.0)
+    # The core reports an alpha that is negative or not finite.
+    if not (problem.layout.categories and alphas.min() == 0 and np.isfinite(alphas).all()):
         return [(slice(None), problem, alphas)]
+    is_zero = alphas == 0
     parts = [(is_zero, problem_at(0.0), np.ones(is_zero.sum()))]
     return parts if is_zero.all() else [*parts, (~is_zero, problem, alphas[~is_zero])]
 

@@ -39,6 +39,7 @@ from .model import (
     argument_shapes,
     read_alphas,
     read_model,
+    scalar_model,
 )
 from .problem import (
     Features,
@@ -142,6 +143,7 @@ __all__ = [
     "refuse_dates",
     "refuse_row_covariance",
     "row_index",
+    "scalar_model",
     "text_labels",
     "unknown_prior",
     "with_row_covariance",

@@ -120,7 +120,7 @@ class Categories(NamedTuple):
         after = np.arange(self.n_sources, values.shape[axis])
         sources = np.concatenate([self.sources, after])
         result = values.take(sources, axis)
-        np.moveaxis(result, axis, 0)[sources < 0] = 0
+        result.swapaxes(0, axis)[sources < 0] = 0
         return result
 
     def places_of(self, j: int, part: Labels) -> Array:

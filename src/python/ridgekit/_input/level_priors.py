@@ -22,6 +22,11 @@ class Prior(NamedTuple):
     target_precision: Array | None
     l1: Array | None
 
+    def is_uniform(self) -> bool:
+        """Whether it is one positive alpha and nothing else, which holds every level alike."""
+        is_bare = all(own is None for own in self[1:]) and self.alpha.size == 1
+        return is_bare and 0 < self.alpha.item() < np.inf
+
     def is_valid(self) -> bool:
         """If not, the core must see every entry, to name the one at fault."""
         strengths = (self.alpha, self.precision, self.target_precision, self.l1)
@@ -70,7 +75,7 @@ def fix_first_levels(
     categories: Categories, columns: MixedColumns, is_used: Array, prior: Prior, has_intercept: bool
 ) -> Categories:
     """An unpenalised category spans the constant, so it gives up a level if there is one."""
-    if not (prior.is_valid() and is_used.any()):
+    if prior.is_uniform() or not (prior.is_valid() and is_used.any()):
         return categories
     is_free = prior.is_unpenalised(len(categories.sources))
     free = [
@@ -132,6 +137,9 @@ def new_level_priors(
     is_positive: bool,
 ) -> dict[int, dict[str | None, LevelPrior]]:
     """From the level's own label, or else its column's, or else what all known levels share."""
+    if prior.is_uniform():
+        usual = LevelPrior(True, np.zeros(n_targets), 1.0)
+        return {j: {None: usual} for j, _ in categories.categorical()}
     p, seen = len(categories.sources), set(axes.features.names or ())
     means, precisions, l1s = (
         _by_label(given.get(name), name, axes) for name in ("prior_mean", "prior_precision", "l1")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .alignment import RowAxis, align
-from .arrays import Array, is_single
+from .arrays import Array, is_core_type, is_single
 from .categories import Categories, incomplete_rows
 from .design import MixedColumns, read_features
 from .frames import column_names, dimensions_of, row_index
 from .layout import Layout
 from .level_priors import Prior, fix_first_levels, new_level_priors
-from .model import Model, ModelArguments, argument_shapes, read_model
+from .model import Model, ModelArguments, argument_shapes, read_model, scalar_model
 from .row_covariance import SampleCovariance, read_row_covariance
 from .rows import (
     Data,
@@ -44,6 +44,18 @@ class Lasso(NamedTuple):
 
 def read_fit_table(X: Any, Y: Any, sample_weight: Any, **more: Any) -> Table:
     """For a single fit, whose X may have categories."""
+    if (
+        type(X) is type(Y) is np.ndarray
+        and sample_weight is None
+        and not more
+        and X.ndim == 2
+        and X.size
+        and is_core_type(X.dtype)
+        and is_core_type(Y.dtype)
+    ):
+        # Looking for labels would take as long as a small fit.
+        check_target_shape(Y, len(X))
+        return Table(X, Y, None, None, None, False, None)
     return read_table(read_features(X), X, Y, sample_weight, **more)
 
 
@@ -113,8 +125,11 @@ def build_problem(
         is_kept = _complete_rows(x, y) if omit_nan else None
         layout = _find_levels(x, is_kept, layout)
         p = len(layout.feature_names or ())
+    model = scalar_model(alpha, arguments, k)
+    if model and not (isinstance(x, MixedColumns) or lasso or precision_of):
+        return Problem(Data(x, y, weights, None, omit_nan), model, layout), None
     axes = layout.axes(rows=RowAxis(table.row_index))
-    model = read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n), axes)
+    model = model or read_model(alpha, arguments, k, argument_shapes((p, *y.shape[1:]), n), axes)
     if precision_of:
         model = model._replace(prior_precision=precision_of(layout, p))
     l1 = row_noise = None

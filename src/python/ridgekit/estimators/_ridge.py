@@ -18,6 +18,7 @@ from .._input import (
     check_targets,
     column_names,
     is_single,
+    scalar_model,
 )
 from .._records import Solution
 from .._solve import PLAIN_LAYOUTS
@@ -213,8 +214,10 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
         alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
         prior_mean = prior.pop("prior_mean", None)
         contents = rows._given()
-        model, layout = contents.model(alpha, {**prior, "fit_intercept": self.fit_intercept})
-        model = model._replace(prior_mean=None if prior_mean is None else np.asarray(prior_mean))
+        layout, prior["fit_intercept"] = contents.layout, self.fit_intercept
+        model = scalar_model(alpha, prior, k) or contents.model(alpha, prior)[0]
+        if prior_mean is not None:
+            model = model._replace(prior_mean=np.asarray(prior_mean))
         solution = contents.solve(model)
         warn_about_fit(solution, alpha)
         y_ndim = 1 if layout.vector_target else 2
