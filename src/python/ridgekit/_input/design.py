@@ -17,7 +17,7 @@ from .frames import (
     whole_numbers,
 )
 from .kinds import PANDAS_FRAME, is_instance, is_sparse, kind_of, library_of
-from .labels import Labels, read_levels
+from .labels import Labels, plain_levels, read_levels
 from .values import as_array
 
 if TYPE_CHECKING:
@@ -120,20 +120,26 @@ def refuse_categories(columns: "list[Column]") -> None:
             )
 
 
-def _pandas_columns(frame: Any) -> "list[Column | Array]":
-    """With plain numbers straight from their blocks, since wrapping each outlasts a small fit."""
-    plain: dict[int, Array] = {}
+def _pandas_columns(frame: Any) -> "list[Column | Array | Labels]":
+    """With plain columns straight from their blocks, since wrapping each outlasts a small fit."""
+    plain: dict[int, Array | Labels] = {}
     for block in frame._mgr.blocks:
         values = block.values
         if type(values) is np.ndarray and values.dtype.kind in "fiub" and values.itemsize <= 8:
             plain.update(zip(block.mgr_locs.as_array.tolist(), values, strict=True))
+        elif levels := plain_levels(values):
+            plain[int(block.mgr_locs.as_array[0])] = levels
+    if len(plain) == frame.shape[1]:
+        return [plain[j] for j in range(len(plain))]
     return [
         plain[j] if j in plain else as_column(frame.iloc[:, j], f"column {label!r} of X", label)
         for j, label in enumerate(frame.columns)
     ]
 
 
-def _read_column(column: "Column | Array") -> Entries | Labels:
+def _read_column(column: "Column | Array | Labels") -> Entries | Labels:
+    if isinstance(column, Labels):
+        return column
     if isinstance(column, np.ndarray):
         return Entries(slice(None), column)
     if column.is_categorical:
@@ -141,8 +147,8 @@ def _read_column(column: "Column | Array") -> Entries | Labels:
     return _stored_entries(column) or Entries(slice(None), vector_of(column))
 
 
-def _read_columns(columns: "Sequence[Column | Array]") -> Rows | MixedColumns:
-    shape, parts = (len(columns[0]), len(columns)), list(map(_read_column, columns))
+def _read_columns(columns: "Sequence[Column | Array | Labels]", n_rows: int) -> Rows | MixedColumns:
+    shape, parts = (n_rows, len(columns)), list(map(_read_column, columns))
     numbers = [part for part in parts if isinstance(part, Entries)]
     dtype = np.dtype(result_type(part.values for part in numbers))
     if len(numbers) < len(parts):
@@ -174,13 +180,13 @@ def read_features(X: Any, takes_categories: bool = True) -> Rows | MixedColumns:
         if (x := whole_numbers(X, keeps_sparse=True)) is not None:
             return _as_matrix(x, X, "X")
         if takes_categories and kind_of(X) == PANDAS_FRAME and X.shape[1]:
-            return _read_columns(_pandas_columns(X))
+            return _read_columns(_pandas_columns(X), len(X))
         found = split(X, "X")
         columns = found if isinstance(found, list) else [] if found is None else [found]
         if not takes_categories:
             refuse_categories(columns)
         if columns and (columns is found or not columns[0].dtype.is_nested()):
-            return _read_columns(columns)
+            return _read_columns(columns, len(columns[0]))
     if is_sparse(X):
         return _read_sparse(X)
     return X if isinstance(X, Lazy) else _as_matrix(as_array(X, "X"), X, "X")

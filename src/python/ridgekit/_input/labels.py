@@ -125,6 +125,21 @@ def _levels_of_column(column: "Column") -> Labels:
     return Labels(codes, ranks, names)
 
 
+def plain_levels(values: Any) -> Labels | None:
+    """`read_levels` for a pandas Categorical of integers or text with none missing, or None."""
+    if not is_instance(values, "pandas", "Categorical"):
+        return None
+    keys, dtype = values.codes, values.categories.dtype
+    if not (dtype.kind in "iu" if isinstance(dtype, np.dtype) else dtype.type is str):
+        return None
+    if len(keys) == 0 or keys.min() < 0:
+        return None
+    codes, firsts = _number(keys)
+    known, ranks = keys[firsts].argsort(), np.empty_like(firsts)
+    ranks[known], names = _sort(np.asarray(values.categories.array.take(keys[firsts[known]])))
+    return Labels(codes, ranks, names)
+
+
 def read_levels(values: "Column | Array", name: str) -> Labels:
     """Missing values get the rank -1."""
     try:
