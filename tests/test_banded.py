@@ -133,6 +133,7 @@ def test_forms_of_input(rng):
     [
         ({"bands": [0, 1]}, "X has 6 columns"),
         ({"bands": [0, 1, 2, np.nan, 1, 2]}, "missing label"),
+        ({"bands": pd.Series([*"aabbc", None], dtype="string")}, "missing label"),
         ({"alphas": [1, 0]}, "must be positive"),
         ({"candidates": [[1, 1]]}, "rows of 3 weights"),
         ({"candidates": [[1, -1, 1]]}, "at least 0"),
@@ -143,3 +144,22 @@ def test_what_is_refused(rng, parameters, message):
     X, Y, bands = banded(rng, 20, 6, 2)
     with pytest.raises(ValueError, match=message):
         rk.BandedRidgeCV(**{"bands": bands} | parameters).fit(X, Y)
+
+
+def test_labelled_bands_and_candidates_are_matched_by_name(rng):
+    X, Y, bands = banded(rng, 30, 6, 3)
+    X = pd.DataFrame(X, columns=list("uvwxyz"))
+    labels = pd.Series(np.array(list("abc"))[bands], X.columns)
+    candidates = pd.DataFrame(CANDIDATES, columns=list("abc"))
+
+    def fit(bands, candidates):
+        return rk.BandedRidgeCV(bands, MANY, candidates=candidates).fit(X, Y).cv_scores_
+
+    expected = fit(bands, CANDIDATES)
+    assert_close(fit(labels.iloc[::-1], CANDIDATES), expected)
+    assert_close(fit(labels, candidates[["b", "c", "a"]]), expected)
+    assert_close(fit(labels.reset_index(drop=True), pd.DataFrame(CANDIDATES)), expected)
+    with pytest.raises(ValueError, match="missing 'u'; unknown 't'"):
+        fit(labels.rename({"u": "t"}), CANDIDATES)
+    with pytest.raises(ValueError, match="missing 'c'; unknown 'd'"):
+        fit(labels, candidates.rename(columns={"c": "d"}))

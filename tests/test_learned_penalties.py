@@ -439,6 +439,9 @@ def test_columns_by_name_position_slice_and_mask(rng):
     [
         ({"penalties": []}, "penalties is empty"),
         ({"penalties": "a"}, r"pass \['a'\]"),
+        ({"penalties": {"a": [2.0]}}, r"as Penalty\(columns, matrix\)"),
+        ({"penalties": {"a", "b"}}, "a set has none"),
+        ({"penalties": [rk.Penalty({"a", "b"}, [1, 2])]}, "is a set"),
         ({"penalties": ["a"], "prior_precision": np.ones(3)}, "not both"),
         ({"penalties": ["a", "z"]}, r"penalties\[1\].columns holds 'z', which is not a column"),
         ({"penalties": [[0, 3]]}, "holds 3, but there are 3"),
@@ -483,3 +486,26 @@ def test_bad_data(rng, p, penalties):
     X[7, 4] = np.inf
     with pytest.raises(ValueError, match="row 7, column 4"):
         rk.maximize_evidence(X, Y, **arguments)
+
+
+def test_a_level_for_each_row_is_a_second_noise(rng):
+    codes = np.arange(60) % 6
+    X = pd.DataFrame({"firm": codes, "row": np.arange(60)}).astype("category")
+    y = rng.standard_normal(6)[codes] + rng.standard_normal(60)
+    arguments = {"fit_intercept": True, "nan_policy": "omit"}
+    for target in (y, np.where(np.arange(60) < 3, np.nan, y)):
+        with pytest.warns(RuntimeWarning, match="'row' of X has a level for each row"):
+            rk.maximize_evidence(X, target, penalties=["firm", "row"], **arguments)
+    # Known differences in the noise tell the two apart, as in a meta-analysis.
+    weights = np.geomspace(0.1, 10, 60)
+    y += rng.standard_normal(60) / np.sqrt(weights)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        rk.maximize_evidence(X, y, penalties=["firm", "row"], sample_weight=weights, **arguments)
+
+
+def test_a_summary_says_that_the_noise_was_learned(rng):
+    X, groups = rng.standard_normal((60, 2)), np.arange(60) % 6
+    y = 5 * X[:, 0] + groups + rng.standard_normal(60)
+    for fit in (rk.maximize_evidence(X, y), rk.pool_groups(X, y, groups).pooled):
+        assert "learned" in str(pickle.loads(pickle.dumps(fit)).summary()).splitlines()[0]

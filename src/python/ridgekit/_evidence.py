@@ -20,7 +20,9 @@ from ._input import (
     read_only,
     with_row_covariance,
 )
-from ._input.penalties import Term, covered_by, read_penalties, with_learned_priors
+from ._input.categories import Categories
+from ._input.labels import show_label
+from ._input.penalties import Term, covered_by, read_penalties, second_noise, with_learned_priors
 from ._posterior_result import Posterior, note_prior_variances
 from ._results import ConvergenceWarning, warn, warn_about
 
@@ -79,6 +81,15 @@ def _warn_about_ends(ends: Array, alphas: Floats, is_plain: bool) -> None:
         subject = f"{count} of {len(ends)} targets" if len(ends) > 1 else "Y"
         where = f"the least alphas searched: X fits {subject} almost exactly"
     warn(f"the evidence is greatest at {where}", RuntimeWarning)
+
+
+def _warn_about_second_noise(categories: Categories, terms: list[Term], n_rows: int) -> None:
+    if (column := second_noise(categories, terms, n_rows)) is not None:
+        message = (
+            f"column {show_label(categories.column_name(column))} of X has a level for each row, "
+            "so the split between its variance and the noise is arbitrary; drop it"
+        )
+        warn(message, RuntimeWarning)
 
 
 def maximize_evidence(
@@ -142,6 +153,9 @@ def maximize_evidence(
         message = "the search for the alphas stopped before it converged; use fewer penalties"
         warn(message, ConvergenceWarning)
 
+    if categories and data.weights is None and sample_covariance is None:
+        _warn_about_second_noise(categories, terms, int(np.asarray(state.solution.n_samples).max()))
+
     if categories:
         # A target without data stands apart, so any noise will do for it.
         ties = noise[0] if per_target else np.where(np.isnan(noise), np.eye(len(noise)), noise)
@@ -155,4 +169,5 @@ def maximize_evidence(
         shown = shown if terms else shown[0]
         state.statistics[name] = shown if shown.ndim else float(shown)
     state.statistics["noise_precision"] = noise
+    state.statistics["errors"] = "with the learned alpha and noise taken as known"
     return BestPosterior(state, layout)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,8 @@ class ColumnFinder:
                 return np.arange(self._size)[columns]
             except TypeError:
                 raise TypeError(f"{subject} is {columns}, but a slice takes positions") from None
+        if isinstance(columns, set | frozenset):
+            raise TypeError(f"{subject} is a set, which has no order; pass a list")
         is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
         if is_one or (isinstance(columns, tuple) and columns in self._names):
             columns = [columns]
@@ -154,6 +156,10 @@ def _read_term(penalty: Any, name: str, finder: ColumnFinder, layout: Layout) ->
 def read_penalties(penalties: Any, layout: Layout, n_coefficients: int) -> list[Term]:
     if isinstance(penalties, str) or not isinstance(penalties, Iterable):
         raise TypeError(f"penalties must be a list; pass [{penalties!r}]")
+    if isinstance(penalties, Mapping):
+        raise TypeError("penalties must be a list; give a matrix as Penalty(columns, matrix)")
+    if isinstance(penalties, set | frozenset):
+        raise TypeError("penalties must be a list, since alpha follows its order; a set has none")
     finder = ColumnFinder(layout, n_coefficients)
     terms = [_read_term(own, f"penalties[{j}]", finder, layout) for j, own in enumerate(penalties)]
     if not terms:
@@ -167,6 +173,18 @@ def covered_by(terms: list[Term], n_coefficients: int) -> Floats:
     for term in terms:
         is_covered[term.columns[term.diagonal() != 0]] = 1
     return is_covered
+
+
+def second_noise(categories: Categories, terms: list[Term], n_rows: int) -> int | None:
+    """The position of a column with a level for each row, and a plain penalty of its own."""
+    for j, block in categories.categorical():
+        if block.stop - block.start != n_rows:
+            continue
+        levels = np.arange(block.start, block.stop)
+        own = [term for term in terms if np.isin(term.columns, levels).any()]
+        if len(own) == 1 and own[0].matrix is None and np.array_equal(own[0].columns, levels):
+            return j
+    return None
 
 
 def with_learned_priors(categories: Categories, terms: list[Term], alphas: Floats) -> Categories:

@@ -9,7 +9,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 
 from .. import _native
-from .._input import Array, Floats, as_array, is_single
+from .._input import Array, ColumnNames, Floats, is_single
+from .._input.alignment import NamedAxis, read_labelled
+from .._input.kinds import is_instance
+from .._input.labels import missing_among, read_labels
 from .._progress import counted
 from ._base import warn_about_fit
 from ._linear import LinearRegressor
@@ -21,15 +24,23 @@ from ._search import REGRESSION_SCORING, Searching, best_places, read_positive_a
 _CONCENTRATIONS = (1.0, 0.1)
 
 
-def _read_bands(bands: Any, p: int) -> tuple[Array, Array]:
+def _in_order(values: Array, labels: Any, name: str, axis: NamedAxis) -> Array:
+    """Along the last axis, by the labels that it has."""
+    order = None if labels is None else axis.order(labels, name)
+    return values if order is None else values[..., order]
+
+
+def _read_bands(bands: Any, p: int, columns: ColumnNames) -> tuple[Array, Array]:
     """The sorted labels, and the position among them of each column's."""
     labels = np.zeros(p, np.intp) if bands is None else np.asarray(bands)
     if labels.shape != (p,):
         raise ValueError(f"bands has shape {labels.shape}, but X has {p} columns to label")
-    if any(label is None or label != label for label in labels.tolist()):
+    if missing_among(labels).any():
         raise ValueError("bands holds a missing label, but every column needs one")
-    names, codes = np.unique(labels, return_inverse=True)
-    return names, codes.astype(np.intp)
+    if is_instance(bands, "pandas", "Series") and list(bands.index) != list(range(p)):
+        labels = _in_order(labels, bands.index, "bands", NamedAxis(columns, "X"))
+    found = read_labels(labels, p, "bands")
+    return found.names, found.places()
 
 
 def _draw_candidates(count: int, n_bands: int, random_state: Any) -> Floats:
@@ -42,8 +53,9 @@ def _draw_candidates(count: int, n_bands: int, random_state: Any) -> Floats:
     return weights
 
 
-def _read_candidates(candidates: Any, n_bands: int) -> Floats:
-    weights = np.array(as_array(candidates, "candidates"), np.float64)
+def _read_candidates(candidates: Any, bands: Array) -> Floats:
+    given, n_bands = read_labelled(candidates, "candidates"), len(bands)
+    weights = np.array(given.values, np.float64)
     if weights.ndim != 2 or weights.shape[1] != n_bands or len(weights) == 0:
         raise ValueError(
             f"candidates has shape {weights.shape}, but it needs rows of {n_bands} weights, one "
@@ -51,7 +63,8 @@ def _read_candidates(candidates: Any, n_bands: int) -> Floats:
         )
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any(axis=1).all()):
         raise ValueError("the weights of each candidate must be finite, at least 0 and not all 0")
-    return weights
+    axis = NamedAxis(tuple(bands.tolist()), "the bands")
+    return np.ascontiguousarray(_in_order(weights, given.labels[1], "candidates", axis))
 
 
 class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching):  # type: ignore[misc]
@@ -60,12 +73,13 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
     Parameters
     ----------
     bands : (n_features,)
-        The label of each column's band. None makes them all one band.
+        The label of each column's band. A Series is matched to the columns' names. None makes
+        them all one band.
     alphas : (n_alphas,)
         All positive.
     candidates : int or (n_candidates, n_bands)
         Weights γ over the sorted bands, or how many to draw from the simplex, of which the first
-        is even. A weight of zero drops its band.
+        is even. A weight of zero drops its band. A frame's columns are matched to the bands.
     cv : None, int, splitter or iterable of (train, test)
         None is leave-one-out.
     scoring : str, callable or None
@@ -122,16 +136,17 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
         self._with_rows(partial(self._fit, params), X, y, sample_weight)
         return self
 
-    def _candidates(self, n_bands: int) -> Floats:
+    def _candidates(self, bands: Array) -> Floats:
         given: Any = self.candidates
         if COUNT.accepts(given):
-            return _draw_candidates(int(given), n_bands, self.random_state)
-        return _read_candidates(given, n_bands)
+            return _draw_candidates(int(given), len(bands), self.random_state)
+        return _read_candidates(given, bands)
 
     def _fit(self, params: Metadata, x: Any, y: Array, weights: Array | None) -> None:
         alphas = read_positive_alphas(self.alphas)
-        names, codes = _read_bands(self.bands, x.shape[1])
-        candidates = self._candidates(len(names))
+        columns = tuple(getattr(self, "feature_names_in_", ())) or None
+        names, codes = _read_bands(self.bands, x.shape[1], columns)
+        candidates = self._candidates(names)
         data = self._problem(x, y, weights, 1.0)[0]
         trial, k = self._trial(x, y, data, weights, params, each=True), data.y.shape[1]
         folds = _native.core.BandedFolds(
