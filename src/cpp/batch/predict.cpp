@@ -4,6 +4,7 @@
 #include "model/predict.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/short_rows.hpp"
 
 namespace ridgekit {
 namespace {
@@ -11,15 +12,17 @@ namespace {
 // For one target, from contiguous rows. Several rows share the summing of their lanes.
 template <class Choose>
 void predict_one_target(const double* rows, Index p, Index first, const ManyFits& fits,
-                        const Choose& choose, MatrixRef out) {
+                        const Choose choose, MatrixRef out) {
   using simd::kLanes;
   const Index n = out.rows(), whole = (p - 1) / kLanes * kLanes;
   const double *const coefs = fits.coef.data(), *const intercepts = fits.intercept.data();
-  for (Index i = 0; i < n; i += kLanes) {
-    simd::Vec sums[kLanes], total;
+  double* const results = out.data();
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    fetch_short_rows(reinterpret_cast<const char*>(rows + i * p), p * sizeof(double));
+    simd::Vec sums[kLanes], total{};
     RIDGEKIT_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) {
-      const Index at = std::min(i + lane, n - 1), fit = choose(first + at);
+      const Index at = i + std::min<Index>(lane, count - 1), fit = choose(first + at);
       const double *const row = rows + at * p, *const coef = coefs + std::max<Index>(fit, 0) * p;
       simd::Vec sum =
           simd::load_first(row + whole, p - whole) * simd::load_first(coef + whole, p - whole);
@@ -31,8 +34,11 @@ void predict_one_target(const double* rows, Index p, Index first, const ManyFits
     simd::transpose(sums);
     RIDGEKIT_UNROLL
     for (int lane = 1; lane < kLanes; ++lane) sums[0] += sums[lane];
-    simd::store_first(out.data() + i, total + sums[0], std::min<Index>(kLanes, n - i));
-  }
+    simd::store_first(results + i, total + sums[0], count);
+  };
+  Index i = 0;
+  for (; i + kLanes <= n; i += kLanes) step(i, kLanes);
+  if (i < n) step(i, n - i);
 }
 
 // Rows from `first` on, each by the fit that `choose` names for it.
@@ -89,7 +95,7 @@ void predict_stacked(const Stack& x, const ManyFits& fits, MatrixRef out) {
                       const Index fit = task / n_blocks, first = task % n_blocks * step;
                       try {
                         predict_block(
-                            x[fit], first, fits, [&](Index) { return fit; }, buffer,
+                            x[fit], first, fits, [fit](Index) { return fit; }, buffer,
                             out.middleRows(fit * m + first, std::min(step, m - first)));
                       } catch (const BadInput& error) {
                         if (x.step) throw in_problem(fit, error);
