@@ -13,6 +13,7 @@ namespace {
 
 // Shifts that differ only by rounding share a factorisation.
 void merge_equal_shifts(Vector& shifts) {
+  if ((shifts.array() == shifts[0]).all()) return;
   Indices order = index_range(shifts.size());
   std::ranges::sort(order, {}, [&](Index j) { return shifts[j]; });
   for (size_t i = 1; i < order.size(); ++i)
