@@ -154,3 +154,15 @@ def test_a_low_rank_fit_that_reads_only_some_rows_of_the_kernel(rng, fit_interce
     bound = max(1e-10, 10 * exact.EPSILON * K.sum() / n / alpha)
     errors = np.linalg.norm(model.dual_coef_ - expected, axis=0)
     assert (errors <= bound * np.linalg.norm(expected, axis=0)).all()
+
+
+@pytest.mark.parametrize("p", [3, 60])
+def test_a_float32_kernel_matrix_is_the_rounded_float64_one(rng, backend, p):
+    X = rng.standard_normal((700, p), np.float32)
+    for rows in [(X,), (X[:150], X)]:
+        found, whole = rk.kernel_matrix(*rows), rk.kernel_matrix(*(x.astype(float) for x in rows))
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, whole, 6.1e-8)
+    np.testing.assert_array_equal(rk.kernel_matrix(X), rk.kernel_matrix(X).T)
+    with pytest.raises(ValueError, match="too large for float32"):
+        rk.kernel_matrix(1e20 * X, kernel="linear")

@@ -1,8 +1,15 @@
 // Matrices that are read a block at a time: sparse ones and kernels.
+#include <atomic>
+
+#include "bindings/plain_arrays.hpp"
 #include "bindings/register.hpp"
 #include "data/formats.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/sparse_rbf.hpp"
+#include "linalg/product.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
@@ -13,6 +20,86 @@ SparseRbf::Rows sparse_rows_from(const py::tuple& parts, Index n_features) {
   const auto starts = indices_of(parts[1]), columns = indices_of(parts[2]);
   return Eigen::Map<const SparseRbf::Rows>(std::ssize(starts) - 1, n_features, values.size(),
                                            starts.data(), columns.data(), values.data());
+}
+
+// Rounded a block at a time, so that the float64 matrix never exists.
+py::array single_kernel(py::handle lazy, bool is_symmetric) {
+  static constexpr Index kBand = 144, kWidth = 480;
+  const ArrayView kernel = view_of(lazy);
+  const Index n = kernel.rows, m = kernel.cols;
+  require_memory(0.5 * n * m, "the kernel matrix", "compute it for fewer rows at a time");
+  py::array_t<float> whole({n, m});
+  without_gil([&, out = whole.mutable_data()] {
+    parallel_for(ceil_div(n, kBand), threads_for(32.0 * n * m), [&](Index band) {
+      const Index i = band * kBand, height = std::min(kBand, n - i);
+      for (Index j = is_symmetric ? i : 0; j < m; j += kWidth) {
+        check_interrupt();
+        Matrix block = kernel.block(i, j, height, std::min(kWidth, m - j)).to_matrix();
+        if (block.cwiseAbs().maxCoeff() > std::numeric_limits<float>::max())
+          throw BadInput("the result is too large for float32; pass X as float64");
+        if (is_symmetric && j == i) mirror_upper(block.leftCols(height));
+        ArrayView(block).copy_to(out + i * m + j, m);
+        if (is_symmetric) ArrayView(block).transposed().copy_to(out + j * m + i, m);
+      }
+    });
+  });
+  return whole;
+}
+
+template <class Scalar>
+bool is_plain_vector(py::handle object) {
+  if (!py::isinstance<py::array_t<Scalar, py::array::c_style>>(object)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  return array.ndim() == 1 && reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(Scalar) == 0;
+}
+
+// For one target, in one pass over the arrays of a CSR matrix, which it checks as it goes. None for
+// other types, a malformed matrix or a result that is not finite, all left to the general route.
+template <class Scalar, class Integer>
+py::object csr_predictions(py::handle data, py::handle indptr, py::handle indices, py::handle coef,
+                           double intercept) {
+  if (!is_plain_vector<Scalar>(data) || !is_plain_vector<Integer>(indptr) ||
+      !is_plain_vector<Integer>(indices) || !is_plain_vector<double>(coef))
+    return py::none();
+  const Index n = view_of(indptr).rows - 1, size = view_of(data).rows;
+  const size_t p = view_of(coef).rows;
+  const auto* const values = reinterpret_cast<const Scalar*>(view_of(data).data);
+  const auto* const starts = reinterpret_cast<const Integer*>(view_of(indptr).data);
+  const auto* const columns = reinterpret_cast<const Integer*>(view_of(indices).data);
+  const auto* const slopes = reinterpret_cast<const double*>(view_of(coef).data);
+  if (n < 1 || starts[0] != 0 || view_of(indices).rows != size) return py::none();
+  py::array result = new_array(py::dtype::of<double>(), std::span(&n, 1));
+  const auto fill = [=, out = static_cast<double*>(result.mutable_data())](Index row, Index last) {
+    for (; row < last; ++row) {
+      Index e = starts[row];
+      const Index end = starts[row + 1];
+      if (e < 0 || end < e || end > size) return false;
+      double even = 0, odd = 0, rest = 0;
+      for (; e + 1 < end; e += 2) {
+        const size_t first = columns[e], second = columns[e + 1];
+        if (first >= p || second >= p) return false;
+        even += values[e] * slopes[first];
+        odd += values[e + 1] * slopes[second];
+      }
+      if (e < end) {
+        if (static_cast<size_t>(columns[e]) >= p) return false;
+        rest = values[e] * slopes[columns[e]];
+      }
+      out[row] = intercept + (even + odd + rest);
+      if (!std::isfinite(out[row])) return false;
+    }
+    return true;
+  };
+  std::atomic<bool> is_sound = true;
+  without_gil([&] {
+    constexpr Index kTaskEntries = 1 << 16;
+    const Index step = ceil_div(n, 1 + size / kTaskEntries);
+    parallel_for(ceil_div(n, step), threads_for(kEntryCost * size), [&](Index task) {
+      if (task > 0) check_interrupt();
+      if (is_sound && !fill(task * step, std::min(n, (task + 1) * step))) is_sound = false;
+    });
+  });
+  return is_sound ? py::object(result) : py::none();
 }
 
 }  // namespace
@@ -75,6 +162,18 @@ void register_lazy(py::module_& module) {
     return adopt(
         without_gil([&, kernel = view_of(lazy)] { return whole_kernel(kernel, is_symmetric); }));
   });
+  module.def("fill_single_kernel", single_kernel);
+  module.def("csr_predictions",
+             [](py::handle data, py::handle indptr, py::handle indices, py::handle coef,
+                double intercept) -> py::object {
+               for (const auto attempt :
+                    {csr_predictions<double, std::int32_t>, csr_predictions<float, std::int32_t>,
+                     csr_predictions<double, std::int64_t>, csr_predictions<float, std::int64_t>})
+                 if (py::object out = attempt(data, indptr, indices, coef, intercept);
+                     !out.is_none())
+                   return out;
+               return py::none();
+             });
   module.def("require_symmetric_kernel", [](py::handle matrix) {
     without_gil([kernel = view_of(matrix)] { require_symmetric_kernel(kernel); });
   });

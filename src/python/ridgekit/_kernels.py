@@ -104,6 +104,5 @@ def kernel_matrix(
         check_columns(column_names(X), x.shape[1], z.shape[1], column_names(Z), "Z")
     function = KernelFunction.read(kernel, gamma, degree, coef0, x.shape[1])
     layout = Layout(False, is_single(x) and is_single(z), column_names(X) or column_names(Z))
-    return layout.round(
-        layout.call(lambda: _native.core.fill_kernel(function.between(x, z, floor=0), Z is None))
-    )
+    fill = _native.core.fill_single_kernel if layout.single_precision else _native.core.fill_kernel
+    return layout.call(lambda: fill(function.between(x, z, floor=0), Z is None))

@@ -12,6 +12,8 @@ from ._input import (
     ColumnNames,
     Floats,
     Layout,
+    is_single,
+    is_sparse,
     read_only,
 )
 from ._long_frame import coefficient_frame
@@ -64,6 +66,15 @@ def check_pickle_format(found: int, name: str) -> None:
             f"this {name} was pickled in format {found}, and this release reads up to format "
             f"{PICKLE_FORMAT}; upgrade ridgekit"
         )
+
+
+def csr_predictions(X: Any, coef: Floats, intercept: float) -> Floats | None:
+    """In float64, without a copy of X. None where the general route must compute, or complain."""
+    if coef.ndim != 1 or not is_sparse(X) or X.format != "csr":
+        return None
+    if X.shape != (len(X.indptr) - 1, len(coef)):
+        return None
+    return _native.core.csr_predictions(X.data, X.indptr, X.indices, coef, intercept)
 
 
 class Result:
@@ -159,6 +170,11 @@ class Fit(Result):
         is_unnamed = layout.feature_names is None and layout.categories is None
         if is_unnamed and (out := core.plain_predictions(X, coef, intercept, *options)) is not None:
             return out
+        if (
+            layout.categories is None
+            and (out := csr_predictions(X, coef, intercept[0])) is not None
+        ):
+            return layout.round(out) if is_single(X) else out
         rows = layout.read_new_rows(X, len(coef))
         if not rows.levels:
             return layout.call_on_new_rows(core.predictions, rows.x, coef, intercept, *options)
