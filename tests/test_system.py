@@ -165,3 +165,15 @@ def test_bad_targets_are_refused(rng, shape, method):
         call(np.where(np.arange(9) == 2, np.nan, 1))
     with pytest.raises(ValueError, match="prior_mean has shape"):
         call(np.ones(9), prior_mean=np.ones(3))
+
+
+@pytest.mark.parametrize("column", [0, 3])
+def test_a_sparse_column_with_a_large_mean_keeps_its_digits(rng, column):
+    X, Y = regression(rng, 130, 4, 2)
+    X[rng.random(X.shape) < 0.6] = 0
+    X[:, column] += 1.7e9
+    expected = rk.posterior(X, Y, 0.01, fit_intercept=True, errors="HC3")
+    system = rk.factorize(sp.csc_array(X), 0.01, fit_intercept=True)
+    assert_close(system.solve(Y).coef, expected.coef)
+    assert_close(system.posterior(Y, errors="HC3").coef_std, expected.coef_std, 1e-9)
+    assert_close(expected.predict_std(sp.csr_array(X)), expected.predict_std(X), 1e-9)

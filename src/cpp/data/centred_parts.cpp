@@ -6,12 +6,47 @@
 #include "runtime/parallel.hpp"
 
 namespace ridgekit {
+namespace {
+
+// An origin this many times its entries' distance from it would round away their digits.
+constexpr double kSwampingOrigin = 8;
+
+Indices swamped_columns(const SparseMatrix& x, const Vector& origin) {
+  Indices swamped;
+  if (origin.head(x.cols).isZero(0)) return swamped;
+  const Compressed& runs = x.by_rows();
+  std::vector<bool> is_swamped(x.cols);
+  for (Index e = runs.starts[0]; e < runs.starts[runs.n_runs()]; ++e)
+    if (const Index j = runs.indices[e];
+        kSwampingOrigin * std::abs(runs.values[e] - origin[j]) < std::abs(origin[j]))
+      is_swamped[j] = true;
+  for (Index j = 0; j < x.cols; ++j)
+    if (is_swamped[j]) swamped.push_back(j);
+  return swamped;
+}
+
+// Null if there are none to add.
+std::shared_ptr<const SparseParts> with_swamped_dense(const SparseParts& x, const Vector& origin) {
+  const Indices swamped = swamped_columns(*x.scattered, origin);
+  if (swamped.empty()) return {};
+  const auto wide = std::make_shared<SparseParts>(x.scattered->with_dense_columns(swamped));
+  Matrix values = uninitialised(x.dense.rows, x.dense.cols + wide->dense.cols);
+  wide->dense.copy_to(values.data(), values.cols());
+  x.dense.copy_to(values.data() + wide->dense.cols, values.cols());
+  wide->dense = wide->owned_values = std::move(values);
+  wide->dense_columns.insert(wide->dense_columns.end(), x.dense_columns.begin(),
+                             x.dense_columns.end());
+  return wide;
+}
+
+}  // namespace
 
 CentredParts::CentredParts(const SparseParts& x, const Vector& origin, const Vector& offset)
-    : x_(x),
-      dense_origin_(take_columns(origin, x.dense_columns)),
+    : widened_(with_swamped_dense(x, origin)),
+      x_(widened_ ? *widened_ : x),
+      dense_origin_(take_columns(origin, x_.dense_columns)),
       rest_of_mean_(origin.head(x.scattered->cols) + offset.head(x.scattered->cols)) {
-  put_columns(take_columns(offset, x.dense_columns), x.dense_columns, rest_of_mean_);
+  put_columns(take_columns(offset, x_.dense_columns), x_.dense_columns, rest_of_mean_);
 }
 
 void CentredParts::multiply(Index first, ConstMatrixRef coef, const Matrix& at_mean,

@@ -7,8 +7,9 @@ namespace ridgekit {
 
 class CentredParts {
  public:
-  // The mean is origin + offset, in their first entries. The dense columns lose their origin before
-  // any product, so that it is not rounded. `x` must outlive this.
+  // The mean is origin + offset, in their first entries. The dense columns, and any other whose
+  // entries lie close to it, lose their origin before any product, so that it is not rounded. `x`
+  // must outlive this.
   CentredParts(const SparseParts& x, const Vector& origin, const Vector& offset);
 
   // (X - mean) coef
@@ -25,6 +26,7 @@ class CentredParts {
  private:
   Vector diagonal_forms(const Vector& diagonal) const;
 
+  std::shared_ptr<const SparseParts> widened_;  // if those given leave such a column scattered
   const SparseParts& x_;
   Vector dense_origin_, rest_of_mean_;
 };
