@@ -349,6 +349,11 @@ def test_bad_input(rng, message):
         rk.posterior(pd.DataFrame(X), Y, 1, **{"errors": "HC1", **REFUSED[message]})
 
 
+def test_a_column_name_is_not_labels():
+    with pytest.raises(TypeError, match=r"second is 'year', .* such as table\['year'\]"):
+        rk.Clustered([1, 2], "year")
+
+
 @pytest.mark.parametrize("p", [3, 40])
 @pytest.mark.parametrize("kind", ["HC2", "HC3"])
 def test_a_leverage_of_one_is_refused(rng, kind, p):

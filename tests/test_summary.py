@@ -87,6 +87,42 @@ def test_the_text():
     ]
 
 
+PRIOR = "posterior, with the penalty as the prior"
+HEADINGS = [
+    (0, {"noise_precision": np.ones((20, 1, 1))}, "classical; the noise is given"),
+    (1, {"noise_covariance": 2}, f"{PRIOR}; the noise is given"),
+    (1, {"prior_precision": [0, 0]}, "classical"),
+    (0, {"errors": rk.NeweyWest(1)}, "Newey-West, 1 lag"),
+    (1, {"errors": "HC3"}, "HC3; they leave out the bias from the penalty"),
+    (0, {"sample_covariance": rk.AR1(0.25)}, "classical; the rows are AR(1) with rho = 0.25"),
+    (1, {"sample_covariance": np.eye(20)}, f"{PRIOR}; the rows have a given covariance"),
+]
+
+
+@pytest.mark.parametrize(("alpha", "arguments", "heading"), HEADINGS)
+def test_the_heading_says_what_the_errors_assume(rng, alpha, arguments, heading):
+    fit = pickle.loads(pickle.dumps(rk.posterior(*regression(rng, 20, 2, 1), alpha, **arguments)))
+    assert str(fit.summary()).splitlines()[0] == f"Standard errors: {heading}"
+
+
+def test_a_system_and_a_search_name_their_penalty(rng):
+    X, Y = regression(rng, 20, 2, 1)
+    Y += 20 * X[:, :1]
+    for fit in (rk.factorize(X, 1).posterior(Y), rk.maximize_evidence(X, Y)):
+        assert str(fit.summary()).startswith(f"Standard errors: {PRIOR}")
+
+
+def test_the_table_shows_what_its_numbers_rest_on(rng):
+    X, Y = regression(rng, 20, 2, 1)
+    with pytest.warns(rk.RankWarning):
+        fit = rk.posterior(X[:, [0, 0, 1]], Y[:, 0], 0, errors=rk.Clustered(np.arange(20) % 5))
+    lines = str(fit.summary()).splitlines()
+    assert "R² about zero: " in lines[2]
+    assert lines[2].endswith("Dof of t: 4")
+    assert lines[5:7] == [f"x{j}: not determined by the data" for j in range(2)]
+    assert len(lines[7].split()) == 7
+
+
 def test_names_stay_text(rng):
     names = ["<b>&amp;</b>", "two\nlines\x1b", "価格", "{0} %s $a$"]
     X, Y = regression(rng, 20, 4, 2)

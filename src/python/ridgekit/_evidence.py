@@ -25,6 +25,7 @@ from ._input.labels import show_label
 from ._input.penalties import Term, covered_by, read_penalties, second_noise, with_learned_priors
 from ._posterior_result import Posterior, note_prior_variances
 from ._results import ConvergenceWarning, warn, warn_about
+from ._summary import describe_errors
 
 
 class BestPosterior(Posterior):
@@ -169,5 +170,5 @@ def maximize_evidence(
         shown = shown if terms else shown[0]
         state.statistics[name] = shown if shown.ndim else float(shown)
     state.statistics["noise_precision"] = noise
-    state.statistics["errors"] = "with the learned alpha and noise taken as known"
-    return BestPosterior(state, layout)
+    errors = f"{describe_errors(model, data)}; the learned alpha and noise are taken as known"
+    return BestPosterior(state, layout, errors)

@@ -146,7 +146,8 @@ def pool_groups(
         "group_parts": labels.parts,
         "group_zone": labels.zone,
     }
-    mean.statistics["errors"] = "with the learned covariance and noise taken as known"
+    errors = "with the learned covariance and noise taken as known"
     fit = PooledFit(fields, layout)
-    fit._pooled, fit._between_covariance = Posterior(mean, layout), found["between_covariance"]
+    fit._pooled = Posterior(mean, layout, errors)
+    fit._between_covariance = found["between_covariance"]
     return fit

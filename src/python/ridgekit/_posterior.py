@@ -20,6 +20,7 @@ from ._input import (
 )
 from ._posterior_result import Posterior, note_prior_variances
 from ._results import warn_about
+from ._summary import describe_errors
 
 
 def posterior(
@@ -59,6 +60,7 @@ def posterior(
         rule, arguments, data.row_noise is not None, sample_covariance=sample_covariance
     )
     state = layout.call(_native.core.posterior, data, arguments, rule)
-    result = Posterior(note_prior_variances(state, arguments, layout), layout, rule)
+    state = note_prior_variances(state, arguments, layout)
+    result = Posterior(state, layout, describe_errors(arguments, data, rule))
     warn_about(result.rank_deficient)
     return result

@@ -8,9 +8,6 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import (
-    CLASSICAL,
-    ErrorKind,
-    ErrorRule,
     Floats,
     Layout,
     Model,
@@ -57,14 +54,6 @@ def note_prior_variances(state: PosteriorState, model: Model, layout: Layout) ->
     return state
 
 
-def _describe_errors(rule: ErrorRule) -> str:
-    if rule.kind == ErrorKind.CLUSTERED:
-        return "clustered" if len(rule.clusters) == 1 else "clustered two ways"
-    if rule.kind == ErrorKind.NEWEY_WEST:
-        return f"Newey-West, {rule.lags} {'lag' if rule.lags == 1 else 'lags'}"
-    return rule.kind.name
-
-
 class Posterior(Fit):
     """A `Fit` with its Gaussian posterior. Weights are precisions.
 
@@ -76,12 +65,10 @@ class Posterior(Fit):
 
     __slots__ = ("_cached_samplers", "_factors", "_statistics")
 
-    def __init__(self, state: PosteriorState, layout: Layout, rule: ErrorRule = CLASSICAL) -> None:
+    def __init__(self, state: PosteriorState, layout: Layout, errors: str | None = None) -> None:
         self._factors, statistics = state.factors, state.statistics
         super().__init__(spread_solution(state.solution, layout), layout)
-        if rule.is_robust:
-            statistics["errors"] = _describe_errors(rule)
-        self._statistics = statistics
+        self._statistics = {**statistics, "errors": errors}
         if "coef_std" in statistics:
             self._keep_errors(statistics)
 
@@ -283,13 +270,15 @@ class Posterior(Fit):
         terms, columns = coefficient_table(self._frame_fields(), layout, test)
         k, is_given = len(self._solution.intercept), bool(np.isinf(test.dof).all())
         noise, counts = own["noise_variance"], self._solution.n_samples
-        facts = {
+        clusters = own.get("n_clusters")
+        facts: dict[str, Any] = {
             "Rows": counts,
-            "Clusters": own.get("n_clusters"),
-            "R²": own.get("r_squared"),
+            "Clusters": clusters,
+            "R²" if layout.has_intercept else "R² about zero": own.get("r_squared"),
             "Noise std": None if noise is None else np.sqrt(noise),
             "χ² of the fit": own["rss"] if is_given else None,
-            "Residual dof": own["residual_dof"],
+            "Residual dof": own["residual_dof"] if clusters is None else None,
+            "Dof of t": None if clusters is None else test.dof,
         }
         facts = {name: np.broadcast_to(v, k) for name, v in facts.items() if v is not None}
         targets = layout.target_names or [None if layout.vector_target else t for t in range(k)]
@@ -301,7 +290,7 @@ class Posterior(Fit):
             )
             for t, name in enumerate(targets)
         )
-        errors = own.get("errors", "from the given noise" if is_given else "classical")
+        errors = own.get("errors") or ("from the given noise" if is_given else "classical")
         return Summary(errors, "z" if is_given else "t", level, terms.values, layout, sections, k)
 
     @classmethod

@@ -2,11 +2,12 @@
 
 import html
 import itertools
+import math
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ._input import Array, Floats, Layout
+from ._input import CLASSICAL, Array, Data, ErrorKind, ErrorRule, Floats, Layout, Model
 
 # A longer table first loses the levels of its long categories, and then its middle.
 _MOST_TERMS, _MOST_LEVELS = 100, 10
@@ -25,6 +26,29 @@ class _Table(NamedTuple):
     title: str
     facts: str
     rows: list[list[str]]  # a row of one cell says what is left out
+
+
+def describe_errors(model: Model, data: Data | None = None, rule: ErrorRule = CLASSICAL) -> str:
+    """What a reader of the table must know of its standard errors."""
+    precision = model.prior_precision
+    is_penalised = model.alpha.any() and (precision is None or precision.any())
+    if rule.kind == ErrorKind.CLUSTERED:
+        parts = ["clustered" if len(rule.clusters) == 1 else "clustered two ways"]
+    elif rule.kind == ErrorKind.NEWEY_WEST:
+        parts = [f"Newey-West, {rule.lags} {'lag' if rule.lags == 1 else 'lags'}"]
+    elif rule.is_robust:
+        parts = [rule.kind.name]
+    else:
+        parts = ["posterior, with the penalty as the prior" if is_penalised else "classical"]
+    if rule.is_robust and is_penalised:
+        parts.append("they leave out the bias from the penalty")
+    if model.noise is not None or (data and data.row_noise is not None):
+        parts.append("the noise is given")
+    if data and isinstance(data.row_covariance, float):
+        parts.append(f"the rows are AR(1) with rho = {data.row_covariance:.6g}")
+    elif data and data.row_covariance is not None:
+        parts.append("the rows have a given covariance")
+    return "; ".join(parts)
 
 
 def _printable(name: object) -> str:
@@ -72,6 +96,8 @@ def _shown_terms(n_terms: int, layout: Layout) -> list[int | str]:
 def _row(term: object, columns: dict[str, Floats], place: int) -> list[str]:
     if columns["estimate"][place] == columns["std_error"][place] == 0:
         return [_printable(term), "0", "0", *[""] * (len(columns) - 2)]
+    if columns["std_error"][place] == math.inf:
+        return [f"{_printable(term)}: not determined by the data"]
     return [_printable(term), *(_cell(name, own[place]) for name, own in columns.items())]
 
 

@@ -27,6 +27,7 @@ from ._input import (
 )
 from ._posterior_result import Posterior, note_prior_variances
 from ._results import PICKLE_FORMAT, Fit, check_pickle_format, spread_solution, warn_about
+from ._summary import describe_errors
 
 
 def _own_copy(value: Any, name: str) -> Any:
@@ -95,7 +96,8 @@ class System:
             state = layout.call(
                 self._factorized.posterior, data.y, model.prior_mean, layout.single_precision, rule
             )
-        result = Posterior(note_prior_variances(state, model, layout), layout, rule)
+        state = note_prior_variances(state, model, layout)
+        result = Posterior(state, layout, describe_errors(model, data, rule))
         warn_about(result.rank_deficient)
         return result
 

@@ -23,6 +23,12 @@ class Clustered:
     labels: Any
     second: Any = None
 
+    def __post_init__(self) -> None:
+        for name, own in self.ways().items():
+            if own is None or isinstance(own, str):
+                column = f", such as table[{own!r}]" if own else ""
+                raise TypeError(f"{name} is {own!r}, but it must have a label for each row{column}")
+
     def ways(self) -> dict[str, Any]:
         """The labels of each way of clustering, by the name that messages give them."""
         ways = {"labels": self.labels}
