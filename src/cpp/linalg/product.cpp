@@ -189,14 +189,18 @@ void add_matrix_vector(double scale, const ArrayView& a, const ArrayView& b, Mat
       });
 }
 
-// With a single tile of rows in c, packing b would cost as much as the product. Whole vectors of it
+// With a tile or two of rows in c, packing b would cost as much as the product. Whole vectors of it
 // are read where they lie, a few rows at a time.
 void add_thin_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef c) {
-  constexpr Index kRun = 40 * kTileCols, kStreams = 12;
+  constexpr Index kLongestRun = 40 * kTileCols, kStreams = 12;
   const Matrix left = a.to_matrix();
-  parallel_for(ceil_div(b.cols, kRun), threads_for(8.0 * b.rows * b.cols), [&](Index task) {
+  const Index n_threads = threads_for(8.0 * b.rows * b.cols),
+              n_runs = round_up(ceil_div(b.cols, kLongestRun), n_threads),
+              run = round_up(ceil_div(b.cols, n_runs), kTileCols),
+              height = ceil_div(c.rows(), ceil_div(c.rows(), kTileRows));
+  parallel_for(ceil_div(b.cols, run), n_threads, [&](Index task) {
     check_interrupt();
-    const Index first = task * kRun, end = std::min(first + kRun, b.cols);
+    const Index first = task * run, end = std::min(first + run, b.cols);
     Lookahead ahead;
     for (Index l = 0; l < b.rows; l += kStreams) {
       const Index depth = std::min(kStreams, b.rows - l);
@@ -204,10 +208,12 @@ void add_thin_product(double scale, const ArrayView& a, const ArrayView& b, Matr
       b.block(l + depth, first, std::min(kStreams, b.rows - l - depth), end - first)
           .announce(ahead);
       for (Index j = first; j < end; j += kTileCols)
-        add_tile(scale,
-                 TileFactors<>{&left(0, l), left.cols(), 1, values_of(b.block(l, j, 1, 1)),
-                               b.row_stride / kDouble, depth, &ahead, depth},
-                 c.rows(), std::min<Index>(kTileCols, end - j), &c(0, j), c.outerStride());
+        for (Index i = 0; i < c.rows(); i += height)
+          add_tile(scale,
+                   TileFactors<>{&left(i, l), left.cols(), 1, values_of(b.block(l, j, 1, 1)),
+                                 b.row_stride / kDouble, depth, &ahead, depth},
+                   std::min(height, c.rows() - i), std::min<Index>(kTileCols, end - j), &c(i, j),
+                   c.outerStride());
     }
   });
 }
@@ -267,7 +273,7 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
   }
   if (c.cols() == 1 && a.is_native() && (a.col_stride == kDouble || a.row_stride == kDouble))
     return add_matrix_vector(scale, a, b, c);
-  if (c.rows() <= kTileRows && b.cols >= 1024 && b.is_native() && b.col_stride == kDouble) {
+  if (c.rows() <= 2 * kTileRows && b.cols >= 512 && b.is_native() && b.col_stride == kDouble) {
     const Index whole = b.cols / kLanes * kLanes;
     add_thin_product(scale, a, b.block(0, 0, b.rows, whole), c.leftCols(whole));
     return add_product(scale, a, b.block(0, whole, b.rows, b.cols - whole),
