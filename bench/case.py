@@ -125,13 +125,21 @@ def as_typed(text):
     return text.replace("×", "x").replace(",", "").lower()
 
 
+def holds(name, pattern):
+    """As plain text too, since a pasted name may have brackets."""
+    try:
+        return pattern in name or bool(re.search(pattern, name))
+    except re.error:
+        return False
+
+
 def select(patterns=()):
-    """The cases in whose name any of the regular expressions is found; by default the table."""
+    """The cases in whose name any of the patterns is found; by default the table."""
     patterns = [as_typed(pattern) for pattern in patterns]
     for path in sorted((Path(__file__).parent / "cases").glob("*.py")):
         if path.stem == ON_REQUEST and not any(ON_REQUEST in pattern for pattern in patterns):
             continue
         for case in importlib.import_module(f"cases.{path.stem}").CASES:
             case.family = path.stem
-            if not patterns or any(re.search(pattern, as_typed(case.name)) for pattern in patterns):
+            if not patterns or any(holds(as_typed(case.name), pattern) for pattern in patterns):
                 yield case

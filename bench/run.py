@@ -10,6 +10,7 @@ python bench/run.py --load a.json --publish
 import argparse
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,19 +22,37 @@ import report
 BENCH = Path(__file__).resolve().parent
 
 
+def saved_run(path):
+    try:
+        run = json.loads(Path(path).read_text("utf-8"))
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error}") from None
+    if not isinstance(run, dict) or "cases" not in run:
+        raise argparse.ArgumentTypeError(f"{path} was not written by --save")
+    return run
+
+
+def new_file(text):
+    """Checked at the start, so that a slip does not lose a long run."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {path}")
+    return path
+
+
 def parse(arguments):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("patterns", nargs="*", help="regular expressions; x stands for ×, and commas are ignored")
+    add("patterns", nargs="*", help="text or regular expressions; x is ×, and commas are ignored")
     add("--list", action="store_true", help="print the names, and run nothing")
     add("--redraw", type=int, default=0, metavar="SEED", help="new data, and sizes within 30%%")
     add("--shrink", action="store_true", help="tiny sizes, to check the cases themselves")
     add("--seconds", type=float, default=0.1, help="how long each quick call is repeated for")
-    add("--save", type=Path, metavar="JSON", help="write the run to this file")
-    add("--load", type=Path, metavar="JSON", help="take a saved run instead of making one")
-    add("--compare", type=Path, metavar="JSON", help="print the changes since this earlier run")
+    add("--save", type=new_file, metavar="JSON", help="write the run to this file")
+    add("--load", type=saved_run, metavar="JSON", help="take a saved run instead of making one")
+    add("--compare", type=saved_run, metavar="JSON", help="print the changes since this run")
     add("--publish", action="store_true", help="rewrite the figures of the README and the manual")
     return parser.parse_args(arguments)
 
@@ -67,13 +86,12 @@ def main(arguments=None):
 
         print(*(case.name for case in select(options.patterns)), sep="\n")
         return 0
-    earlier = options.compare and json.loads(options.compare.read_text("utf-8"))
-    run = json.loads(options.load.read_text("utf-8")) if options.load else run_cases(options)
+    run = options.load or run_cases(options)
     if not run["cases"]:
         return "No case ran."
     if options.save:
         options.save.write_text(json.dumps(run, indent=1), "utf-8")
-    print(report.comparison(earlier, run) if earlier else report.summary(run))
+    print(report.comparison(options.compare, run) if options.compare else report.summary(run))
     if report.failures(run):
         return "Some cases failed" + ", so nothing was published" * options.publish + "."
     if options.publish:

@@ -45,6 +45,18 @@ def test_every_case_runs_and_agrees_with_its_peers(tmp_path):
     assert len(cases) - len(failures) >= 200
 
 
+def test_a_listed_name_selects_its_case():
+    names = command(BENCH, "--list", r"\(").stdout.splitlines()
+    assert len(names) > 1
+    assert command(BENCH, "--list", *names).stdout.splitlines() == names
+
+
+@pytest.mark.parametrize("option", ["--save", "--load", "--compare"])
+def test_a_bad_path_is_refused_before_the_run(option, tmp_path):
+    done = command(BENCH, "no such case", option, tmp_path / "absent" / "run.json")
+    assert f"argument {option}: cannot" in done.stderr
+
+
 def test_failures_lose_nothing_and_a_clean_run_is_published(tmp_path):
     bench, saved = tmp_path / "bench", tmp_path / "run.json"
     shutil.copytree(BENCH, bench, ignore=shutil.ignore_patterns("cases", "__pycache__"))
