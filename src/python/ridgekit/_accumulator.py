@@ -36,6 +36,7 @@ from ._posterior_result import Posterior
 from ._records import Solution
 from ._results import PICKLE_FORMAT, Fit, check_pickle_format, warn_about
 from ._storage import MARK, State, from_arrays, to_arrays
+from ._summary import describe_errors
 
 if TYPE_CHECKING:
     from ._core import RowQueue, Stream
@@ -260,9 +261,8 @@ class Accumulator:
         """`ridgekit.posterior` on all the rows so far."""
         rows = self._given()
         arguments, layout = rows.model(alpha, model)
-        result = Posterior(
-            _native.core.posterior_of_stream(rows.stream, arguments, layout.vector_target), layout
-        )
+        state = _native.core.posterior_of_stream(rows.stream, arguments, layout.vector_target)
+        result = Posterior(state, layout, describe_errors(arguments))
         warn_about(result.rank_deficient)
         return result
 
