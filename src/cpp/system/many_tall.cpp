@@ -190,15 +190,14 @@ std::optional<Solution> fit_by_operator(const DataRows& rows, const Semidefinite
   Index heaviest;
   weights.maxCoeff(&heaviest);
   Solution solution(0, k);
-  solution.coef = uninitialised(p, k);
+  solution.coef = fit_intercept ? uninitialised(p, k) : product(map, data.y);
   const Index n_threads = threads_for(double(n) * (p + 8) * k);
-  parallel_for(ceil_div(k, kOperatorStrip), n_threads, [&](Index strip) {
+  const auto fit_centred_strip = [&](Index strip) {
     check_interrupt();
     const Index first = strip * kOperatorStrip, count = std::min(kOperatorStrip, k - first);
     const ArrayView y = data.y.block(0, first, n, count);
     auto coef = solution.coef.middleCols(first, count);
     coef.setZero();
-    if (!fit_intercept) return add_product(1, map, y, coef);
     const Vector origin = y.middle_rows(heaviest, 1).to_matrix();
     Vector offset = Vector::Zero(count);
     for (Index top = 0; top < n; top += kNarrowDepth) {
@@ -210,7 +209,8 @@ std::optional<Solution> fit_by_operator(const DataRows& rows, const Semidefinite
       add_product(1, map.middleCols(top, block.rows()), block, coef);
     }
     solution.intercept.segment(first, count) = (origin - product(mean, coef)) + offset;
-  });
+  };
+  if (fit_intercept) parallel_for(ceil_div(k, kOperatorStrip), n_threads, fit_centred_strip);
   if (has_non_finite(solution.coef.data(), solution.coef.size()) || !solution.intercept.allFinite())
     return {};
   solution.methods = kCholesky;
