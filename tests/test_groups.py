@@ -163,3 +163,16 @@ def test_gapminder_by_country(table):
 )
 def test_known_labels_of_another_type(fitted, asked):
     assert rk.solve_groups([[1], [1]], [3, 5], fitted, 0).predict([[1]], asked) == 5
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_gaps_in_one_group_do_not_hide_the_rank_of_another(rng, isa, n_rows):
+    groups = np.repeat([0, 1], [8, n_rows])
+    X, Y = regression(rng, len(groups), 2, 2)
+    X[8:] = X[8]
+    Y[0, 0] = Y[1, 1] = np.nan
+    with pytest.warns(rk.RankWarning):
+        fits = rk.solve_groups(
+            X, Y, groups, 0, noise_precision=[[1, 0.5], [0.5, 1]], nan_policy="omit"
+        )
+    assert list(fits.status) == [rk.Status.OK, rk.Status.RANK_DEFICIENT]

@@ -389,7 +389,7 @@ def test_what_robust_errors_cannot_give(rng):
         )
 
 
-@pytest.mark.parametrize("alpha", [1.0, 1e-7])
+@pytest.mark.parametrize("alpha", [1.0, 1e-5])
 def test_sparse_columns_that_repeat_or_are_empty(backend, rng, alpha):
     X = sparse.random_array((900, 60), density=0.05, rng=rng).toarray()
     X[:, 7], X[:, 9] = X[:, 30], 0

@@ -42,7 +42,7 @@ class Pass : protected LaneRows {
     part_ = {positions, 0, call_.source.n_rows(positions[0]), first_target};
     chunk_->forget_gaps();
     return solve(
-        {{problems, positions.size()}, first_target, chunk_->has_gap.data(), &chunk_->upcoming});
+        {{problems, positions.size()}, first_target, skipped_targets(), &chunk_->upcoming});
   }
 
   const LaneChunk& chunk() const { return *chunk_; }
@@ -78,6 +78,12 @@ class Pass : protected LaneRows {
     source.announce({std::span(positions).first(std::min<Index>(kLanes, source.size() - first)),
                      row, chunk_->n_upcoming},
                     chunk_->upcoming);
+  }
+
+  // Separate targets with a gap in any lane are solved again one by one. Otherwise only the lanes
+  // with a gap are, and the others need all their results.
+  const char* skipped_targets() const {
+    return call_.members.has_separate_targets ? chunk_->has_gap.data() : nullptr;
   }
 
   bool has_only_gaps() const {
@@ -132,7 +138,7 @@ class DualPass final : public Pass {
     announce(n_rows(), n_rows());
     return has_only_gaps()
                ? 0
-               : solver_.solve(*chunk_, {job.problems, job.first_target, chunk_->has_gap.data()});
+               : solver_.solve(*chunk_, {job.problems, job.first_target, skipped_targets()});
   }
 
   LaneDual solver_;
