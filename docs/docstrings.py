@@ -28,6 +28,10 @@ class PublicView(griffe.Extension):
 
     def on_class(self, *, cls, **_):
         if cls.docstring:
+            if "estimators" in cls.path and "__init__" not in cls.all_members:
+                # The constructor is scikit-learn's, whose source Griffe does not read.
+                unchecked = {"warn_unknown_params": False, "warn_missing_types": False}
+                cls.docstring.parser_options = {**cls.docstring.parser_options, **unchecked}
             keep_entries_as_written(cls.docstring)
         ancestors = {base.name for base in cls.mro()}
         if "Result" in ancestors:  # Only the library makes these.
