@@ -10,8 +10,8 @@ namespace {
 constexpr double kRounding = 16 * kEpsilon;
 
 // An error within the direct solvers' bound is accepted whatever the tolerance, provided that it
-// leaves each coefficient six digits.
-constexpr double kDirectError = 1e-10, kMostRelativeError = 1e-6;
+// leaves each coefficient seven digits.
+constexpr double kDirectError = 1e-10, kMostRelativeError = 1e-7;
 
 // Slopes of resting coefficients may come from columns that are not centred, and round more.
 constexpr double kRestingMargin = 64;
