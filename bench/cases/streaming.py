@@ -96,6 +96,8 @@ def on_dask(rng, n, p, chunk):
 
     X, y = data.regression(rng, n, p)
     X, y = da.from_array(X, (chunk, p), name=False), da.from_array(y, chunk, name=False)
+    # The first call imports Dask's modules, and would be taken for a slow one that is made once.
+    rk.solve(X[:chunk], y[:chunk], 1.0)
 
     def gram_sums():
         gram, cross = dask.compute(X.T @ X, X.T @ y)
