@@ -21,6 +21,8 @@ constexpr double kSingleSumsLimit = 1e5;
 constexpr double kMostMagnification = 1.6, kMostShortMagnification = 3.2;
 // Fewer targets are better refined.
 constexpr Index kLeastTallTargets = 24;
+// Nearer to a square, float32 sums are magnified too much, which shows only once they are made.
+constexpr Index kLeastRowsPerFeature = 2;
 
 // In float32 multiply-adds: converting a value, and its probes.
 constexpr double kConversionCost = 30, kProbeCost = 2 * CoefficientProbes::kCount;
@@ -42,7 +44,7 @@ bool are_plain_and_many(const DataRows& rows, const Problems& problems) {
 
 bool suits_single_sums(const DataRows& rows) {
   const double p = rows.n_features, k = rows.n_targets, products = p * (p / 2 + k);
-  return rows.data().x.type == ScalarType::float32 &&
+  return rows.data().x.type == ScalarType::float32 && rows.n_rows >= kLeastRowsPerFeature * p &&
          products + (kConversionCost + kProbeCost) * (2 * p + k) <
              kMostCostShare * (2 * products + kConversionCost * (p + k)) &&
          fits_in_memory(p * (3 * p + 2 * k + kBatchRows));
