@@ -112,3 +112,7 @@ def test_a_slightly_wrong_fit_fails(rng, alpha, step, shift, flagged, message):
     check_fit(oracle, fit.coef_[:, None], fit.intercept_, alpha == 0)
     with pytest.raises(AssertionError, match=message):
         check_fit(oracle, (fit.coef_ + np.array(step))[:, None], fit.intercept_ + shift, flagged)
+
+
+def test_leaving_out_rows_beside_others_that_span_nothing():
+    functions.cross_validate(Draw([7, zlib.crc32(b"cross_validate"), 522]))

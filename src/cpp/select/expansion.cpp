@@ -102,6 +102,7 @@ Matrix Expansion::products(const Along& along, Index place) const {
   const Matrix& rows = along[f];
   const Vector variances = inverses[f].variances.col(column);
   Matrix found = zeros(rows.rows(), rows.rows());
+  if (rows.cols() == 0) return found;
   // In stretches that stay in cache.
   const Index step = ceil_div(rows.cols(), ceil_div(rows.cols(), kNarrowDepth));
   Matrix shrunk(rows.rows(), step);
