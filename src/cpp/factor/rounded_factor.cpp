@@ -7,9 +7,8 @@
 
 namespace ridgekit {
 
-// An odd number of cache lines keeps the rows in different cache sets.
 RoundedFactor::RoundedFactor(Index size)
-    : Factor(kCholesky), r_(size, round_up(size, 32) + 16), inverse_scales_(size) {
+    : Factor(kCholesky), r_(size, float_row_stride(size)), inverse_scales_(size) {
   prefer_huge_pages(r_.data(), r_.size() * sizeof(float));
 }
 

@@ -24,8 +24,7 @@ Index values_before(Index band, Index n) {
 RoundedKernel::RoundedKernel(Index n, double unit)
     : Factor(Method(kCholesky | kFloat32)),
       values_(uninitialised(1, values_before(ceil_div(n, kBandRows), n))),
-      // An odd number of cache lines keeps the rows in different cache sets.
-      r_(n, round_up(n, 32) + 16),
+      r_(n, float_row_stride(n)),
       unit_(unit) {
   prefer_huge_pages(r_.data(), r_.size() * sizeof(float));
 }

@@ -29,6 +29,9 @@ void prefer_huge_pages(void* memory, size_t n_bytes);
 Matrix uninitialised(Index rows, Index cols);
 Matrix zeros(Index rows, Index cols);
 
+// For rows of floats: an odd number of cache lines keeps them in different cache sets.
+constexpr Index float_row_stride(Index n_columns) { return round_up(n_columns, 32) + 16; }
+
 template <class Value>
 void reserve_huge(std::vector<Value>& values, size_t size) {
   values.reserve(size);

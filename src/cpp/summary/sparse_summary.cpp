@@ -91,7 +91,7 @@ Matrix SparseSummary::centred_targets() const {
   return y;
 }
 
-Moments SparseSummary::moments(Extent) const {
+Moments SparseSummary::moments() const {
   const double total = of_targets.total_weight;
   const Index p = rows_.n_features;
   Moments whole = of_targets;

@@ -20,7 +20,7 @@ class SparseSummary {
   Matrix centred_targets() const;
 
   // Without products.
-  Moments moments(Extent = Extent::none) const;
+  Moments moments() const;
 
   Vector weights;
   Vector origin, offset, squares;  // as in Moments

@@ -63,8 +63,7 @@ class CentredBatches {
         n_parts(threads_for(32.0 * std::min(kBatchRows, rows.n_rows) * rows.n_features)),
         x_(rows.data().x),
         mean_(moments.mean().head(x_.cols)),
-        // An odd number of cache lines keeps the rows in different cache sets.
-        batch_(x_.cols, round_up(std::min(kBatchRows, x_.rows), 32) + 16) {}
+        batch_(x_.cols, float_row_stride(std::min(kBatchRows, x_.rows))) {}
 
   // Calls see(part, place in the batch, rows) on the threads for the float64 rows of each batch,
   // and then use(first row, batch).
