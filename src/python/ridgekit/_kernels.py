@@ -95,6 +95,11 @@ def kernel_matrix(
     -------
     (n, m) array
         Computed in float64, and rounded to float32 if both inputs are.
+
+    Notes
+    -----
+    Distances come from differences wherever products would cancel, so they keep their digits far
+    from the origin and between near neighbours.
     """
     x = read_dense_design(X, "X")
     z = x if Z is None else read_dense_design(Z, "Z")

@@ -65,6 +65,13 @@ def solve_lasso(
         Bounds the relative error of each coefficient, down to the accuracy of `solve`.
     max_iter : int
         The most sweeps over the coefficients. Reaching it gives a `ConvergenceWarning`.
+
+    Notes
+    -----
+    Of many minimisers, as with repeated columns, it returns one without a warning. It reports rank
+    deficiency only for columns that the Gaussian prior covers but cannot tell apart. Where descent
+    cannot show its accuracy, an active-set method finishes and `method` includes `refinement`. For
+    m columns in play that needs about 4m² numbers; without the memory, the fit warns.
     """
     lasso = Lasso(l1, as_flag(positive, "positive"))
     table = read_fit_table(X, Y, model.get("sample_weight"))

@@ -78,7 +78,11 @@ def csr_predictions(X: Any, coef: Floats, intercept: float) -> Floats | None:
 
 
 class Result:
-    """Immutable through read-only properties, and pickled as plain data with a format version."""
+    """Immutable through read-only properties, and pickled as plain data with a format version.
+
+    The state has a key for each stored attribute, `"_layout"` and `"format"`. An older format opens
+    with its own answers, and None for the members that it lacks. A newer one raises `ValueError`.
+    """
 
     __slots__ = ("_layout",)
     _layout: Layout
@@ -162,7 +166,12 @@ class Fit(Result):
         """`X @ coef + intercept`, for X of shape (n_rows, n_features), summed in float64.
 
         NaN in X is an error, unless the fit had `nan_policy="omit"`: that row then predicts NaN.
-        A new level of a category takes the prior mean, and is an error if it is unpenalised.
+        The result is float32 if both this X and the fit's are. A frame must have the fit's columns,
+        in their order.
+
+        A new level of a category takes the prior of its own label, or else of the column's, or else
+        the one that all known levels share. It is an error if there is none, if that leaves it
+        unpenalised, or if it is text where the fit had other levels, or the reverse.
         """
         coef, intercept = self._solution.coef, self._solution.intercept
         layout, core = self._layout, _native.core

@@ -69,7 +69,10 @@ class System:
 
     @property
     def leverage(self) -> Floats:
-        """The hat matrix's diagonal, (n,): how much each target moves its own fitted value."""
+        """The hat matrix's diagonal, (n,): how much each target moves its own fitted value.
+
+        With a `sample_covariance` it may lie outside 0 to 1, and gives no leave-one-out residual.
+        """
         if self._leverage is None:
             self._leverage = self._features.problem.layout.round(self._factorized.leverages())
         return read_only(self._leverage)
@@ -143,6 +146,12 @@ def factorize(
     Returns
     -------
     System
+
+    Notes
+    -----
+    NaN is refused in X and in Y, since dropping a row would change the factor. A sparse X that is
+    solved by iteration has no factor to keep, so each `solve` iterates, and `leverage` and
+    `posterior` need the memory of a direct fit.
     """
     arguments: ModelArguments = {
         "sample_weight": _own_copy(sample_weight, "sample_weight"),

@@ -2,6 +2,14 @@
 
 Columns of one frame are paired by construction. Other frames are paired by their labels, which the
 pass checks. Anything without labels is paired by position, unless its history casts doubt on that.
+
+- Other frames are refused if a label repeats across partitions, as after `read_csv`, if tied labels
+  may be in another order in each, or if they were persisted apart after a shuffle. Where their
+  indexes are not sorted, a further pass fetches them to look for repeats.
+- Only steps that are known to keep order are trusted. The user's own functions and the operations
+  of `dask.array` are taken as meant. `from_pandas` counts as a sort if the index was out of order.
+- Frames, and arrays of unknown chunk sizes, need a pass that counts their rows, unless they match
+  block for block.
 """
 
 import functools

@@ -18,6 +18,14 @@ class Clustered:
 
     `labels` has one for each row, of any sortable type; a frame of several columns makes one key.
     With `second`, rows may be correlated if they share either label.
+
+    In the notation of `posterior`, S sums `(Σsᵢ)(Σsᵢ)ᵀ` over the g clusters that have a usable row,
+    times `g / (g − 1) · (n − 1) / (n − d)`. g must be at least 2, and no label may be missing.
+    pyfixest leaves effects that are nested in the clusters out of d, unless it is given
+    `ssc(k_fixef="full")`.
+
+    Two ways give `S(labels) + S(second) − S(both)`. A variance can then be negative: its standard
+    error is NaN, and `sample` raises `ValueError`.
     """
 
     labels: Any
@@ -40,6 +48,9 @@ class NeweyWest:
     """Standard errors for noise that is correlated between rows up to `lags` apart.
 
     The rows must be in the order of time. Lags count rows, dropped ones included.
+
+    In the notation of `posterior`, S sums `(1 − |l| / (lags + 1)) Σ sᵢsᵢ₋ₗᵀ` over l from −`lags` to
+    `lags`.
     """
 
     lags: int

@@ -18,6 +18,9 @@ class AR1:
     """The `sample_covariance` with entries `rho ** abs(i - j)`, which is never formed.
 
     The rows must be in the order of time and evenly spaced, and -1 < `rho` < 1.
+
+    A dropped row keeps its place in time. Dense rows are whitened as they are read, and a sparse or
+    categorical X is copied with twice its entries.
     """
 
     rho: float

@@ -79,7 +79,8 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
         All positive.
     candidates : int or (n_candidates, n_bands)
         Weights γ over the sorted bands, or how many to draw from the simplex, of which the first
-        is even. A weight of zero drops its band. A frame's columns are matched to the bands.
+        is even and the rest are Dirichlet draws of concentration 0.1 and 1 in turn. A weight of
+        zero drops its band. A frame's columns are matched to the bands.
     cv : None, int, splitter or iterable of (train, test)
         None is leave-one-out.
     scoring : str, callable or None
@@ -100,6 +101,11 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
     best_score_ : (n_targets,)
     coef_, intercept_, n_features_in_, feature_names_in_
         As for `Ridge`.
+
+    Notes
+    -----
+    The rows are summed once for all candidates, so a wide X keeps an n × n kernel for each band. A
+    sparse wide X, or a candidate whose kernel would lose digits, costs a search of `RidgeCV`.
     """
 
     _rules: ClassVar[dict[str, Rule]] = {

@@ -50,6 +50,12 @@ class BayesianRidge(LinearRegressor, linear_model.BayesianRidge):  # type: ignor
     scores_ : (n_iter_ + 1,)
         The objective before each step, and after the last.
     coef_, intercept_, n_iter_, X_offset_, X_scale_, n_features_in_, feature_names_in_
+
+    Notes
+    -----
+    The objective is scikit-learn's, which counts all n rows even with an intercept, where
+    `maximize_evidence` counts n − 1. `alpha_` stays positive even if the weights add up to less
+    than the degrees of freedom. A wide fit keeps a copy of X for `sigma_` and `return_std`.
     """
 
     _sparse_formats = ()

@@ -56,12 +56,12 @@ class ElasticNet(LinearRegressor, linear_model.ElasticNet):  # type: ignore[misc
     alpha, l1_ratio : float
     fit_intercept, positive : bool
     max_iter : int
-        The most sweeps of coordinate descent.
+        The most sweeps of coordinate descent, each over a working set of columns.
     tol : float
         Bounds the relative error of each coefficient, and the duality gap as a share of the
         objective at zero.
     warm_start : bool
-        Whether to start from the last `coef_`.
+        Whether to start from the last `coef_`, if its shape still fits.
     precompute, copy_X, random_state, selection
         Accepted, and without effect: X is only read, and the method follows from the data.
 
@@ -72,6 +72,10 @@ class ElasticNet(LinearRegressor, linear_model.ElasticNet):  # type: ignore[misc
     intercept_, dual_gap_ : float or (n_targets,)
     n_iter_ : int, or a list with one for each target
     n_features_in_, feature_names_in_
+
+    Notes
+    -----
+    With `alpha=0` it solves least squares directly, where scikit-learn warns and iterates.
     """
 
     _rules: ClassVar[dict[str, Rule]] = DESCENT_RULES | {
@@ -137,6 +141,8 @@ class ElasticNet(LinearRegressor, linear_model.ElasticNet):  # type: ignore[misc
 
         `alphas` is the values or their count, 100 by default. `params` are those of `ElasticNet`.
         A 2-D y means the multi-task penalty, another model, and goes to scikit-learn's `enet_path`.
+
+        For a 1-D y it takes no `sample_weight`, `X_offset`, `X_scale` or `do_screening`.
         """
         if is_sparse(y) or np.ndim(y) == 2:
             # Only what was given, as the defaults of these two differ between its releases.

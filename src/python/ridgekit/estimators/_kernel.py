@@ -146,6 +146,15 @@ class _KernelRegressor(PairedScore, Estimator):
 
         The errors are those of the function, or with `include_noise` of a new row of weight 1.
         Without `n_centers` their first use makes an n × n factor, which is kept until the next fit.
+
+        It takes one for each distinct alpha, or one for all if there are over four and the weights
+        lie within a factor of 100. If they do not fit in memory, each call factorises again. A
+        pickle holds the rows in their place.
+
+        Before the intercept's share, the variance is `s² (k(x, x) − kₓᵀ(K + αM⁻¹)⁻¹kₓ) / α` under
+        the function penalty, which needs alpha > 0 and a positive semi-definite kernel that is not
+        precomputed. Under the coefficient penalty it is `s² kₓᵀ(KMK + αI)⁻¹kₓ`. The noise s² is
+        given or estimated as in `posterior`.
         """
         if as_flag(include_noise, "include_noise") and not return_std:
             raise ValueError("include_noise needs return_std=True")
@@ -208,6 +217,22 @@ class KernelRidge(_KernelRegressor, kernel_ridge.KernelRidge):  # type: ignore[m
     intercept_ : float or (n_targets,)
     solver_ : str
         What ran, such as "cholesky" or "low-rank+refinement".
+
+    Notes
+    -----
+    - With weights M and no intercept, a is `(K + αM⁻¹)⁻¹Y` under the function penalty and `(KMK +
+      αI)⁻¹KMY` under the coefficient penalty. Under the second, a row of zero weight stays a
+      centre. NaN is an error.
+    - Where the rounding of K is not small beside alpha, the fit is the solution of least norm, with
+      a `RankWarning`.
+    - `n_centers` draws uniformly from the rows of non-zero weight. Under the function penalty the
+      kernel must then be positive semi-definite, and centres that the others span are dropped. What
+      the centres do not span keeps its prior variance. Unless `solver_` has `qr`, standard errors
+      are accurate to about ε times the condition of the centres' system.
+    - "rbf", "laplacian", "polynomial" and "linear" are computed a block at a time. Other kernels,
+      and all but "rbf" on sparse X, are computed whole by scikit-learn.
+    - An exact fit holds one n × n matrix, or three under the coefficient penalty. It holds four for
+      an eigendecomposition, which serves a singular system or many distinct alphas.
     """
 
     gamma: float | None
@@ -333,6 +358,13 @@ class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searchin
         is lost in rounding.
     dual_coef_, X_fit_, intercept_, solver_
         As for `KernelRidge`.
+
+    Notes
+    -----
+    Under the function penalty, all folds, alphas and targets share one eigendecomposition for each
+    gamma, in four or five n × n matrices. Weights that differ by over a factor of 100 cost a factor
+    for each alpha, and splits that leave rows unused, as `TimeSeriesSplit` does, a fit for each
+    alpha and split.
     """
 
     _rules: ClassVar[dict[str, Rule]] = _KERNEL_RULES | {

@@ -30,11 +30,13 @@ class RidgeCV(LinearRegressor, RidgeSearch, linear_model.RidgeCV):  # type: igno
         None is exact leave-one-out.
     scoring : str, callable or None
         By default, the weighted squared error for leave-one-out and the mean R² for folds.
-        Beside scikit-learn's names, "correlation" is Pearson's, for each target.
+        Beside scikit-learn's names, "correlation" is Pearson's, for each target. It is weighted,
+        and 0 where either side is constant.
     store_cv_results : bool
         Whether to keep `cv_results_`; leave-one-out only.
     alpha_per_target : bool
-        Whether each target chooses its own alpha.
+        Whether each target chooses its own alpha, with folds too. Tied targets are scored with all
+        of them at one alpha, so the combination chosen was not itself scored.
     fit_intercept, prior_coef, prior_precision, prior_target_precision, noise_precision
         As for `Ridge`.
     gcv_mode
@@ -46,6 +48,18 @@ class RidgeCV(LinearRegressor, RidgeSearch, linear_model.RidgeCV):  # type: igno
     cv_results_ : (n_samples, n_alphas), or (n_samples, n_targets, n_alphas) for a 2-D y
         Weighted squared errors, or with `scoring` the held-out predictions.
     coef_, intercept_, n_features_in_, feature_names_in_
+
+    Notes
+    -----
+    - R², the correlation, and the squared, root squared and absolute errors are scored in the core,
+      for all targets at once. A callable is called for each fold and alpha, and with
+      `alpha_per_target` for each target.
+    - Splitters and scorers receive arrays, even if X was a frame. On a fold, a scorer receives a
+      `Ridge` with that fold's coefficients. Under leave-one-out, and in `BandedRidgeCV` and
+      `KernelRidgeCV`, it receives a stand-in whose `predict` gives the held-out values.
+    - Unlike in scikit-learn, a row of zero weight can be scored under leave-one-out, a test fold
+      with no weight is left out of the mean, and `best_score_` is a scalar for one target. A fold
+      that cannot be fitted, and an exception in a scorer, are raised and not turned into NaN.
     """
 
     _default_scoring = "r2"
