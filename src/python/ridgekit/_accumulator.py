@@ -116,6 +116,10 @@ class Accumulator:
 
     It holds the rows' weighted mean and their triangular factor, and so meets the accuracy bound of
     `solve` in one pass. `a + b` summarises the rows of both. It is safe from several threads.
+
+    Short dense chunks wait in a queue of at most 32 MB, so their length does not matter for speed.
+    Different chunkings agree to rounding, not bit for bit. Updates from several threads take turns,
+    so for parallel work give each its own accumulator and add them.
     """
 
     __slots__ = ("_contents", "_locks")
@@ -171,7 +175,8 @@ class Accumulator:
         """Add rows: X (n, p), Y (n,) or (n, k), and a scalar weight or one for each row.
 
         Frames must keep their column names. If it fails or is interrupted, nothing is added.
-        `nan_policy="omit"` drops a row with NaN in X or in all of Y.
+        `nan_policy="omit"` drops a row with NaN in X or in all of Y. A row with only some of its
+        targets is an error.
         """
         if type(X) is np.ndarray and type(nan_policy) is str and nan_policy == "raise":
             with self._lock():
@@ -216,6 +221,9 @@ class Accumulator:
 
         Called with `2 ** (-1 / h)` before each update, it forgets with a half-life of h updates.
         From then on, `posterior` needs a given noise.
+
+        `n_samples` still counts every row. A stream may run for ever: the total weight stops
+        falling at 1e-150, and a column whose weighted squares fall below 1e-260 counts as constant.
         """
         if isinstance(factor, bool) or not isinstance(factor, float | numbers.Real):
             raise TypeError(f"factor must be a number, not {factor!r}")
@@ -250,6 +258,9 @@ class Accumulator:
         """`ridgekit.solve` on all the rows so far, with the arguments that need no rows.
 
         While the model stays the same, each row added between fits costs O(p²), the fit included.
+
+        It costs O(p³) after a change of model, a sum, a decay, a load, a rank-deficient fit or over
+        p / 4 new rows, and with over 32 distinct alphas. So do `posterior` and `solve_path`.
         """
         rows = self._given()
         arguments, layout = rows.model(alpha, model)
@@ -275,7 +286,24 @@ class Accumulator:
         return path_result([(slice(None), path, layout)], scales)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.npz` archive to exactly this path, replacing a regular file atomically."""
+        """Write an `.npz` archive to exactly this path, replacing a regular file atomically.
+
+        The file keeps its mode, and its owner and group where the process may set them; any other
+        group gets only the rights that everyone had. With Z = [X, Y], q = p + k and sums over the
+        rows of non-zero weight m, it holds these arrays, or before any row the first alone:
+
+        - `ridgekit_accumulator`, int64: the format, which is 2 after a decay and otherwise 1.
+        - `n_features`, `n_targets`, `n_samples`, int64.
+        - `total_weight`, `log_weights`, float64: Σ m and Σ ln m.
+        - `mean`, `mean_remainder`, (q,): their sum is the weighted mean z̄. Two parts keep the
+          digits of data far from the origin.
+        - `centred_squares`, `raw_squares`, (q,): Σ m (z − z̄)² and Σ m z² for each column.
+        - `factor`, (q, q): upper triangular R, with RᵀR = Σ m (z − z̄)(z − z̄)ᵀ.
+        - `vector_target`, `single_precision`, `omit_nan`, bool: every Y was 1-D, every X was
+          float32, and some update had `nan_policy="omit"`.
+        - `has_decayed`, in format 2, and `is_polars`, if X was a polars frame: bool.
+        - `feature_names`, `target_names`: JSON strings of a list or `null`.
+        """
         from ._archive import write_archive  # its imports would add a third to ridgekit's
 
         rows = self._settled()
@@ -283,7 +311,11 @@ class Accumulator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote, without unpickling. A bad file raises `ValueError`."""
+        """Read what `save` wrote, without unpickling. A bad file raises `ValueError`.
+
+        The message says whether it is foreign, damaged or of a newer format. A compressed copy
+        loads too, unless it would unpack to over 16 MB plus 20 times its size.
+        """
         from ._archive import read_archive
 
         contents = from_arrays(read_archive(path, MARK), os.fspath(path))

@@ -62,7 +62,10 @@ class CrossValidation(Result):
 
     @property
     def best_alpha_per_target(self) -> Floats:
-        """The alpha with the least error for each target, or `best_alpha` if it has no errors."""
+        """The alpha with the least error for each target, or `best_alpha` if it has no errors.
+
+        Passed as `alpha`, it reproduces those errors only if G and H are diagonal.
+        """
         own = self._alphas[self._errors.argmin(axis=0)]
         return read_only(np.where(np.isnan(self._errors[0]), self.best_alpha, own))
 
@@ -153,7 +156,21 @@ def cross_validate(
     alphas : (n_alphas,)
     cv : None, int, splitter or iterable
         None leaves out one row at a time. Otherwise a number of contiguous folds, a scikit-learn
-        splitter, or (train, test) pairs of row numbers, such as `splitter.split(X, groups=...)`.
+        splitter, or (train, test) pairs of row numbers or masks, such as
+        `splitter.split(X, groups=...)`.
+
+    Notes
+    -----
+    - Missing entries of Y do not count, nor does a split for a target that its training rows lack.
+      A training set with no usable row for any target raises `ValueError`. Rank-deficient ones give
+      one `RankWarning` for the call.
+    - Leave-one-out takes one decomposition, where `cv=n` holds n splits. It refits every row of a
+      coupled model. On a wide X it does so too if `alphas` holds 0 while the rows are dependent or
+      Λ ≠ I, if one column is over about 1e14 times the others, or if the prior mean predicts over
+      1e5 times Y.
+    - Folds on a tall X share one pass, unless they repeat a row or cut the rows into over n / 4
+      blocks. On a wide X they can share a decomposition if all penalties are positive and each
+      split trains on all the rows that it does not test.
     """
     scales = read_alphas(alphas)
     parts = read_path(X, Y, scales, model)

@@ -224,6 +224,8 @@ class RollingFit(Fits):
 
         With `times`, `lag` counts distinct times, and a row gets the last fit of that earlier time.
         With `lag=0` the fit has seen the row. Rows with no such fit predict NaN.
+
+        `lag` has no default, so that such a leak is never an accident. Rows match by position.
         """
         x = self._read_new_rows(X)
         if len(x) != len(self):

@@ -209,15 +209,24 @@ def solve_batch(
         A leading axis of 1, on either, is shared by all problems without a copy.
     alpha : scalar, (k,), (B, 1) or (B, k)
     min_periods : int
-        A target with fewer usable rows in a problem gets NaN there.
+        A target with fewer usable rows in a problem gets NaN there. A row is usable if its weight
+        and precision are positive and `nan_policy` has not dropped it.
     return_std : bool
         Whether to add standard errors and residual statistics, as in `posterior`.
     errors : None, "HC0" to "HC3", or NeweyWest
-        Robust standard errors in place of the classical ones. It implies `return_std`.
+        Robust standard errors in place of the classical ones. It implies `return_std`. Under HC2
+        or HC3, a leverage of 1 gives NaN errors to its own problem.
     **model
         As for `solve`, and shared in any shape that it takes. Values for each problem are
         `sample_weight` (B, n) or (B, n, k), `prior_mean` in the shape of `coef`, `prior_precision`
         (B, p, p), `prior_target_precision` (B, k, k), and noise (B, 1, k, k) or (B, n, k, k).
+        A vector `alpha` is always per target, and weights with two axes are never (n, k).
+
+    Notes
+    -----
+    Bad input fails the whole call. Small problems are solved several at a time, in SIMD lanes.
+    Coupled models are slower, since they go one at a time. So do a full G or H if it or a row of
+    alphas is given per problem, and standard errors under a full G.
     """
     x, y = dense_features(X, "X"), as_array(Y, "Y")
     if x.ndim != 3 or 0 in x.shape[1:]:
@@ -308,10 +317,21 @@ def solve_groups(
     X : (n, p)
     Y : (n,) or (n, k)
     groups : (n,), or a frame of several columns
-        Labels of any sortable type, in any order. Problems follow the sorted labels.
+        Labels of any sortable type, in any order. Problems follow the labels sorted by value, even
+        for a categorical, whose unused categories are left out. A missing label is an error.
     alpha, min_periods, return_std, errors, **model
         As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
         A frame indexed by group gives a value for each group.
+
+    Notes
+    -----
+    In a frame of values per group, the index is the group, whose levels may come in any order if
+    they are named after the key's columns. The columns are:
+
+    - for `alpha`, the targets, or one column for all;
+    - for a diagonal precision or noise, or the `prior_mean` of a 1-D Y, the features or targets;
+    - for a full matrix, or the `prior_mean` of a 2-D Y, the matrix's columns. Its rows are then the
+      last level of the index, as from `groupby(...).cov()`.
     """
     x = read_design(X)
     table = read_table(x, X, Y, model.get("sample_weight"), groups=groups)
@@ -368,6 +388,20 @@ def solve_rolling(
         number of rows, and otherwise 1.
     alpha, return_std, errors, **model
         As for `solve_groups`, with one problem for each row.
+
+    Notes
+    -----
+    Times are compared exactly, and in UTC if they have a zone. Rounding decides for a float time on
+    the very edge, so use integers or datetimes for a regular grid, and periods for months. Of rows
+    with equal times, a fit sees only those up to its own. A dropped or zero-weight row keeps its
+    place in a window, but does not count towards `min_periods`.
+
+    With `halflife`, row j has its weight mⱼ times `dⱼ = 2^(−age / halflife)`, but counts in
+    `n_samples` whatever its age. An old row is not a noisier one. With zⱼ the row and its 1 for the
+    intercept, `C = (Σ dⱼmⱼzⱼzⱼᵀ + αΛ)⁻¹` and `A₂ = Σ dⱼ²mⱼzⱼzⱼᵀ`, the covariance is `s² C (A₂ + αΛ)
+    C`. Unless the noise is given, s² is `rss = Σ dⱼmⱼeⱼ²` over `residual_dof = Σ dⱼ − tr(C A₂)`.
+    These errors need diagonal noise and a model that is not coupled. A column that has been zero
+    for about 430 halflives has faded away, which without a penalty is a rank deficiency.
     """
     if is_sparse(X):
         raise TypeError("X is sparse, but it must be dense for rolling fits; pass X.toarray()")

@@ -53,6 +53,8 @@ def solve_path(
     """`solve` for each of `alphas` (n_alphas,), which share their passes over X.
 
     The result has one problem per alpha, so `coef` is (n_alphas, p) or (n_alphas, p, k).
+
+    The alphas are finite, at least 0 and in any order. Each fit is as accurate as that of `solve`.
     """
     scales = read_alphas(alphas)
     if is_dask(X):

@@ -40,6 +40,26 @@ def posterior(
     `errors` asks for robust ones instead: `"HC0"` to `"HC3"` for noise of uneven size,
     `Clustered(labels)` or `NeweyWest(lags)`. They take the noise from the residuals, so they
     exclude a given noise, a full `prior_target_precision` and `sample_covariance`.
+
+    Notes
+    -----
+    **Estimated noise** needs a diagonal H and some residual degrees of freedom; 1e-6 or fewer count
+    as none where rounding could explain them. The noise between targets s and t is `Σ̂ₛₜ = Σ m eₛeₜ
+    / √(dofₛ dofₜ)`, and their block of the covariance is `Σ̂ₛₜ Cₛ (A + √(αₛαₜ) Λ) Cₜ`, with `A =
+    XᵀMX` and `Cₜ = (A + αₜΛ)⁻¹`.
+
+    **Robust errors.** Let zᵢ be row i with its 1 for the intercept and eᵢ its residual, both times
+    the root of its weight. Let `C = (Σ zᵢzᵢᵀ + αΛ)⁻¹`, `hᵢ = zᵢᵀCzᵢ`, `sᵢ = zᵢeᵢ`, d be
+    `effective_dof` and n count the usable rows. The covariance is `C S C`. For HC0 to HC3, S is `Σ
+    sᵢsᵢᵀ` with each term times 1, `n / (n − d)`, `1 / (1 − hᵢ)` or `1 / (1 − hᵢ)²`, so the last two
+    refuse a leverage of 1. They cost a pass over the rows for each target, and those two another.
+    With several targets there is no `covariance`, `sample` or `predict_std(observed=)`. Dask input
+    does not take them.
+
+    **Memory.** Only a coupled model, and `covariance()`, form a (p k, p k) matrix. A wide fit with
+    a diagonal Λ keeps an n × n factor and a copy of X, in its pickle too, and works out `coef_std`
+    on first use, which takes about as long as the fit. If it is rank-deficient or has a condition
+    above 1e12, it keeps float64 factors of the size of X instead.
     """
     if is_dask(X):
         from ._dask import accumulate

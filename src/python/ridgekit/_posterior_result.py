@@ -141,7 +141,13 @@ class Posterior(Fit):
 
     @property
     def log_evidence(self) -> float:
-        """ln p(Y), with all constants. Raises `ValueError` where the prior is improper."""
+        """ln p(Y), with W integrated out, estimated variances plugged in and all constants kept.
+
+        The intercept's flat prior has density 1, so compare models that all have one or all lack
+        it. It raises `ValueError` where it does not exist: for an alpha of 0, a singular Λ or H, a
+        prior too faint to register, robust errors, an exact fit under estimated noise, or an
+        intercept that singular precisions per row never observe.
+        """
         if reason := self._statistics["why_no_evidence"]:
             raise ValueError(f"there is no log_evidence: {reason}")
         return float(self._statistics["log_evidence"])
@@ -150,6 +156,9 @@ class Posterior(Fit):
         """The (p k, p k) covariance of `coef` flattened by rows, built on each call.
 
         With `intercept=True`, the intercept is one more row of `coef`, the last.
+
+        Like `sample`, it raises `ValueError` for a rank-deficient design, and where the noise
+        between targets is neither given nor estimated.
         """
         whole = _native.core.covariance(self._factors, as_flag(intercept, "intercept"))
         if self._layout.categories:
@@ -204,6 +213,9 @@ class Posterior(Fit):
         """The standard error of `predict(X)`, or with `include_noise` of a new row of weight 1.
 
         With `observed`, it is that of `predict(X, observed=observed)`, and 0 for a known target.
+
+        A new level adds its prior variance. `include_noise` is an error with noise per row, and
+        takes a variance of 1 in any `sample_covariance`.
         """
         own, layout, core = self._statistics, self._layout, _native.core
         noise = own["noise_variance"] if include_noise else None
@@ -265,7 +277,11 @@ class Posterior(Fit):
         return coefficient_frame(None, self._frame_fields(), self._layout, self._test(level))
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The table of `to_frame` with the fit's statistics, to print or to show in a notebook."""
+        """The table of `to_frame` with the fit's statistics, to print or to show in a notebook.
+
+        Over 100 terms, it leaves out the levels of long categories and then the middle rows. It
+        shows up to 20 targets.
+        """
         own, layout, test = self._statistics, self._layout, self._test(level)
         terms, columns = coefficient_table(self._frame_fields(), layout, test)
         k, is_given = len(self._solution.intercept), bool(np.isinf(test.dof).all())

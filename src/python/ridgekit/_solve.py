@@ -46,8 +46,8 @@ def solve(
 ) -> Fit:
     """Minimise `tr(M R G Rᵀ) + tr(Λ D H Dᵀ)`, with `R = X W + b − Y` and `D = W − W₀`.
 
-    Each matrix defaults to the identity, and a vector stands for a diagonal matrix. A Series or
-    a frame given for the prior, the noise or alpha is matched to the names of X and Y.
+    There are n samples, p features and k targets. Each matrix defaults to the identity, and a
+    vector stands for a diagonal one. A matrix need only be symmetric and definite up to rounding.
 
     Parameters
     ----------
@@ -56,11 +56,14 @@ def solve(
         A categorical column of a frame gets a coefficient for each level.
     Y : (n,) or (n, k)
     alpha : scalar or (k,)
-        The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`.
+        The strength of the prior, at least 0: H becomes `diag(√alpha) H diag(√alpha)`. It has no
+        default, because its effect depends on the units of X.
     sample_weight : scalar, (n,) or (n, k)
-        M, at least 0 and never normalised. A weight for each entry needs a diagonal G.
+        M: at least 0, not all zero, never normalised. A weight for each entry needs a diagonal G.
     sample_covariance : (n, n) or AR1
         Σ, positive definite, for correlated rows. M is then `diag(√m) Σ⁻¹ diag(√m)` for weights m.
+        A dropped row leaves the remaining block of Σ. It needs rows in memory and no noise per
+        row, and targets that a full G or H ties must share their rows and weights.
     noise_precision : scalar, (k,), (k, k) or (n, k, k)
         G, positive definite, or a positive semi-definite matrix for each row.
     noise_covariance : scalar, (k,), (k, k) or (n, k, k)
@@ -74,12 +77,40 @@ def solve(
     fit_intercept : bool
         Whether to fit b, which is never penalised.
     nan_policy : "raise" or "omit"
-        "omit" drops a row with NaN in X and marginalises a NaN in Y.
+        "omit" drops a row with NaN in X and marginalises a NaN in Y. None, nulls and masked
+        entries count as NaN. Infinity is always an error, and so is NaN in any other argument.
 
     Returns
     -------
     Fit
         Where the minimiser is not unique, the one nearest W₀, with a `RankWarning`.
+
+    Notes
+    -----
+    **Targets without data.** A target with no usable row gets NaN, and the others are fitted as if
+    it were not there. A full H that ties it to observed targets still gives its coefficients, but
+    no intercept. If no target has a usable row, the call raises `ValueError`.
+
+    **Labels.** A Series or frame given for the prior, the noise or alpha is matched to the names of
+    X and Y. A missing label is an error, and so is an unknown one, unless it is an extra level or
+    group. Arrays, a default `RangeIndex`, and anything beside an X or Y without names match by
+    position. A square frame with labels on one side has the same order on the other.
+
+    **Categories.** Levels take their column's place, in sorted order.
+
+    - The column's name stands for each level without a label of its own, such as `"firm=A"`. An
+      array, as a prior or as new rows, has an entry for each coefficient.
+    - The first level that has weight is fixed at 0 if the column is unpenalised for every target
+      and the model has a constant: the intercept, an unpenalised constant column or an earlier
+      unpenalised category. `positive=True` fixes none, since that would bound the others.
+    - A level that occurs only in omitted rows gets no coefficient. One that has no weight, or is
+      absent from a training fold, keeps its coefficient under the rank rule.
+
+    **Other input.** A Series as X is one feature, and a polars struct one for each field. A pandas
+    frame with sparse columns is a sparse X if at most a third of its entries are stored. In xarray,
+    rows run along the first dimension, and a `Dataset` has a column for each variable. Tensors in
+    main memory are read without their gradients. Lists, object arrays, long doubles, masked arrays
+    and number types from other packages are copied once.
     """
     is_plain = prior_mean is None and prior_precision is None
     if (

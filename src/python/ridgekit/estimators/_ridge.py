@@ -103,7 +103,8 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
     prior_precision, prior_target_precision, noise_precision
         As for `ridgekit.solve`.
     copy_X, tol, solver, random_state
-        Accepted, and without effect: X is only read, and the method follows from the data.
+        Accepted, and without effect: X is only read, and the method follows from the data. A
+        `solver` that contradicts `positive` is still an error.
 
     Attributes
     ----------
@@ -182,6 +183,11 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
         A row costs O(p²), but parameters may change between calls, at the price of a new
         factorisation. A call that fails adds nothing. It goes on from `fit` too, or raises
         `ValueError` if that could not keep a summary of its rows.
+
+        With q = p + k, `fit` keeps one if `max(n, q) q² ≤ 2,000,000`, or if X is tall, q ≤ 500 and
+        the scaled Gram matrix has a condition up to 1e4, which a full set of dummies with an
+        intercept does not. After a `fit` without an intercept, one cannot be turned on. A frame as
+        y must keep its column names. There is no `partial_fit` with `positive=True`.
         """
         is_first, names = not hasattr(self, "coef_"), _names_of_targets(y)
         known = None if is_first else self._target_names
