@@ -50,26 +50,28 @@ plugins:
 
 nav:
   - Start: index.md
-  - Fitting:
-      - model.md
-      - solve: solve.md
-      - factorize: factorize.md
+  - Fit:
+      - solve.md
       - tables.md
-      - float32.md
-      - posterior.md
-      - robust-errors.md
-      - choosing-alpha.md
-      - learned-penalties.md
-      - many-problems.md
-      - streaming.md
       - sparse-and-lasso.md
       - kernels.md
       - scikit-learn.md
-  - Reference:
-      - api.md
+  - Set the penalty:
+      - choosing-alpha.md
+      - learned-penalties.md
+  - Report uncertainty:
+      - posterior.md
+      - robust-errors.md
+  - Scale up:
+      - many-problems.md
+      - factorize.md
+      - streaming.md
+  - Look up:
+      - model.md
       - accuracy.md
       - performance.md
       - troubleshooting.md
-  - Contributing:
+      - api.md
+  - Contribute:
       - architecture.md
       - development.md

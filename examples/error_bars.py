@@ -26,6 +26,6 @@ for label, fit, shift in [("least squares", plain, -0.15), ("ridge", ridge, 0.15
 
 ax.axvline(0, color="0.75", zorder=0)
 ax.set(xlabel="coefficient, with its 95% interval", yticks=rows, yticklabels=X.columns)
-ax.legend()
-figure.savefig("error_bars.png")
-print("wrote error_bars.png")
+ax.legend(loc="lower left")
+figure.savefig("error-bars.png")
+print("wrote error-bars.png")

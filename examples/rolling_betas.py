@@ -27,5 +27,5 @@ for t, (name, ax) in enumerate(zip(["investment", "consumption"], axes, strict=T
     ax.fill_between(years[is_full], beta - margin, beta + margin, alpha=0.25)
     ax.set(ylabel=f"beta of {name}")
 axes[-1].set(xlabel="end of the window")
-figure.savefig("rolling_betas.png")
-print("wrote rolling_betas.png")
+figure.savefig("rolling-betas.png")
+print("wrote rolling-betas.png")

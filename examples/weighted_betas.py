@@ -27,5 +27,5 @@ for label, window, halflife in [("halflife of 5 years", None, 20), ("window of 5
         ax.fill_between(years, beta["lower"], beta["upper"], alpha=0.25, label="its 95% band")
 ax.set(xlabel="year", ylabel="beta of investment")
 ax.legend()
-figure.savefig("weighted_betas.png")
-print("wrote weighted_betas.png")
+figure.savefig("weighted-betas.png")
+print("wrote weighted-betas.png")
