@@ -26,7 +26,7 @@ def test_a_library_that_is_half_imported_is_ignored(monkeypatch, module):
 def test_threads_may_all_be_the_first_to_import():
     script = """
         import sys, threading
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import ThreadPoolExecutor, wait
 
         sys.setswitchinterval(1e-4)
         names = ["Ridge", "Lasso", "KernelRidge", "RidgeCV", "LinearRegression"]
@@ -37,7 +37,8 @@ def test_threads_may_all_be_the_first_to_import():
 
         with ThreadPoolExecutor(start.parties) as pool:
             uses = [pool.submit(first_use, name) for name in ["sklearn", *names]]
-            while not uses[-1].done():
+            # Without the pause, this loop would win the GIL back before an importing thread woke.
+            while wait(uses, timeout=0.002).not_done:
                 assert abs(rk.solve([[1], [2]], [2, 4], 0).coef[0] - 2) < 1e-14
         print(*(use.result().__name__ for use in uses))
     """
