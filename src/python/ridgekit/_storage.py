@@ -1,4 +1,4 @@
-"""The file format of a saved `Accumulator`, which docs/streaming.md describes."""
+"""The file format of a saved `Accumulator`, which `Accumulator.save` describes."""
 
 import json
 from typing import Any, NamedTuple
