@@ -53,3 +53,15 @@ def test_api_reference_lists_every_public_name():
 def test_readme_links_to_every_page():
     linked = re.findall(r"\]\((docs/[\w-]+\.md)", (ROOT / "README.md").read_text("utf-8"))
     assert {ROOT / name for name in linked} >= set(ROOT.glob("docs/*.md"))
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_site_resolve(name):
+    links = re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / name).read_text("utf-8"))
+    assert links
+    for target, anchor in links:
+        assert (ROOT / target).is_file(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (ROOT / target).read_text("utf-8"), re.M)
+            slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in slugs, f"{target}#{anchor}"
