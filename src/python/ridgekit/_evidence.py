@@ -121,6 +121,24 @@ def maximize_evidence(
     per_target : bool
         Whether each target has its own alphas and variance. Otherwise the targets share the alphas
         and a full G, and so must share their rows and weights and be linearly independent.
+
+    Notes
+    -----
+    - Free directions have a flat prior of density 1, so compare `log_evidence` only between models
+      that leave the same ones free. An intercept leaves n − 1 observations.
+    - With one penalty, every peak is found from 1e-18 times the least non-zero eigenvalue of
+      `Λ⁻¹XᵀMX` to 1e8 times the greatest. A `RuntimeWarning` tells of the least alpha, where X fits
+      Y almost exactly, and for one shared alpha on a definite Λ of the greatest, where X says
+      nothing of Y.
+    - Several penalties are climbed by Newton's method, which gives a `ConvergenceWarning` if it
+      stops short. Higher peaks are sought only up to about 300 coefficients, or rows of a wide X.
+    - A category that the unpenalised columns span has an arbitrary alpha, and those columns have
+      arbitrary errors. One with a level for each row cannot be told from the noise, and warns.
+    - A large category needs no p × p matrix, unless a full penalty overlaps another or comes with a
+      `prior_mean`. With `per_target` and several penalties, each target has its own search and
+      keeps its own covariance.
+    - Collinear or constant targets, a combination of them that X fits exactly, more of them than
+      observations under a full G, and an X that does not vary raise `ValueError`.
     """
     if penalties is not None and prior_precision is not None:
         raise ValueError("give penalties or prior_precision, not both")

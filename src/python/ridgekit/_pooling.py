@@ -111,6 +111,12 @@ def pool_groups(
         does, so `varying=[]` gives random intercepts.
     sample_weight, fit_intercept, nan_policy
         As for `solve`. A group that is left without rows gets the pooled fit.
+
+    Notes
+    -----
+    X must be numbers, without categories. Dependent columns, a single group, or a y that each group
+    fits exactly raise `ValueError`. Groups with too few rows for their coefficients may leave no
+    noise, which gives a `RuntimeWarning`.
     """
     x = read_design(X)
     table = read_table(x, X, y, sample_weight, groups=groups)

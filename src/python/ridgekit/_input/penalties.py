@@ -22,10 +22,12 @@ class Penalty:
 
     Parameters
     ----------
-    columns : slice, positions or names
-        The name of a categorical column stands for all its levels. Positions count coefficients.
+    columns : slice, positions, names or a boolean mask
+        The name of a categorical column stands for all its levels, and `"firm=A"` for one.
+        Positions count coefficients.
     matrix : (m, m) or its diagonal (m,)
-        S on those m coefficients, positive semi-definite. The identity by default.
+        S on those m coefficients, positive semi-definite. The identity by default. A labelled one
+        is matched to the columns' names.
     """
 
     columns: Any
