@@ -109,6 +109,13 @@ std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Problems
   return std::move(climb.groups);
 }
 
+const Factor* Ladder::cholesky(double shift) {
+  make_exact();
+  if (const Factor* known = kept(shift)) return known->method == kCholesky ? known : nullptr;
+  auto factor = rungs_->cholesky(shift, rules_.gram_limit);
+  return factor ? kept_.emplace_back(shift, std::move(factor)).second.get() : nullptr;
+}
+
 Inverse Ladder::inverse_on(const Rung& rung, const Vector& shifts) const {
   Inverse inverse = rung.factor.inverse(rungs_->penalty(), take_columns(shifts, rung.columns));
   inverse.columns = rung.columns;

@@ -16,6 +16,7 @@ class Ladder {
     double gram_limit;   // the condition up to which a factor of the Gram matrix serves
     bool shares_shifts;  // whether to start with the spectral factor
     bool keeps_factors;  // for later climbs
+    double direct_limit = kDirectLimit;  // the condition up to which solutions need no refinement
   };
 
   struct Rung {
@@ -36,6 +37,11 @@ class Ladder {
   // summary's own targets, a QR rung comes with their coefficients. Without them, a climb for
   // shifts whose factors are kept changes nothing.
   std::vector<Indices> climb(const Vector& shifts, Use use, const Problems* fitted = nullptr);
+
+  // The Cholesky rung of the exact matrix, which is kept for later climbs. Null if it is not
+  // trusted.
+  const Factor* cholesky(double shift);
+  const Rules& rules() const { return rules_; }
 
   std::vector<Inverse> inverses(const Vector& shifts);
   // That of the spectral factor, for the shifts at which its condition is within `limit`, if any.

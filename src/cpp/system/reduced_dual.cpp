@@ -52,10 +52,11 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
     for (const double shift : own) condition = std::max(condition, factor.condition(shift));
     if (!clears_rank(condition, own.minCoeff())) return false;
     const bool is_rounded = summary_.moments().is_rounded, is_all = std::ssize(part) == y.cols();
-    const double contraction = factor.is_orthogonal() ? 1
-                               : condition > kDirectLimit || start.size() || is_rounded
-                                   ? kEpsilon * condition
-                                   : 0;
+    const double contraction =
+        factor.is_orthogonal() ? 1
+        : condition > ladder_.rules().direct_limit || start.size() || is_rounded
+            ? kEpsilon * condition
+            : 0;
     auto coef =
         is_all ? iterate(y, own, start, factor, contraction)
                : iterate(take_columns(y, part), own, columns_of(start, part), factor, contraction);

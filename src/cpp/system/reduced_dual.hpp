@@ -22,6 +22,7 @@ class ReducedDual {
 
   // Of B'B + shift I, with each feature's row weighted by its prior variance.
   std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
+  const Factor* cholesky(double shift) { return ladder_.cholesky(shift); }
   // Whether the rank rule may find the rows dependent at this shift.
   bool is_negligible(double shift) const { return shift <= negligible_; }
   // Never a rounded one.
