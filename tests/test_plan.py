@@ -94,3 +94,21 @@ def test_cost_follows_the_shorter_side():
 )
 def test_the_route_of_five_folds(n, p, k, is_penalised, route):
     assert _native.core.plan_folds(n, p, k, 15, 5, is_penalised) == route
+
+
+@pytest.mark.parametrize(
+    ("n", "job", "is_rounded"),
+    [
+        (599, {}, False),
+        (600, {}, True),
+        (600, {"n_problems": 6}, True),
+        (600, {"n_problems": 7}, False),
+        (600, shifts(16), True),
+        (600, shifts(17), False),
+        (5000, {"is_penalised": False}, False),
+        (5000, {"has_even_weights": False}, False),
+        (5000, VARIANCES, False),
+    ],
+)
+def test_when_a_kernel_gets_a_float32_factor(n, job, is_rounded):
+    assert _native.core.plan(n, n, is_kernel=True, **job)["is_rounded"] == is_rounded

@@ -38,6 +38,10 @@ constexpr Index kKernelFactorsPerEigen = 16, kKernelInversesPerEigen = 4;
 constexpr Index kRowsPerRank = 8;
 // Below this, a dense factor takes under a millisecond.
 constexpr Index kLeastLowRankRows = 400;
+// A float32 factor of a kernel saves more than its refinement costs from this many rows, and this
+// many for each problem that it serves. It must reach a tenth of the promise.
+constexpr Index kLeastRoundedKernel = 600, kRowsPerRefinedProblem = 100;
+constexpr RoundedRules kRoundedKernelRules{1e-11, 10};
 
 // Reflecting in one row for every so many features costs as much as a fit from the summary.
 constexpr Index kFeaturesPerNewRow = 4;
@@ -120,10 +124,14 @@ Plan plan_for_kernel(const Job& job) {
   const Index few = inverts ? kKernelInversesPerEigen : kKernelFactorsPerEigen;
   const bool shares = job.n_shifts > few && job.has_even_weights;
   const double factors = (shares ? few : job.n_shifts) * (1 + inverts * kInverseCost);
+  const bool rounds = !inverts && !shares && job.is_penalised && job.has_even_weights &&
+                      n >= kLeastRoundedKernel &&
+                      n * job.n_shifts >= kRowsPerRefinedProblem * job.n_problems;
   return {Form::dual,
           {1 / rank_threshold(n, n), shares, job.need == Need::variances},
           double(n) * n * (factors * n / 6 + job.n_problems),
-          !inverts && job.is_penalised && n >= kLeastLowRankRows ? n / kRowsPerRank : 0};
+          !inverts && job.is_penalised && n >= kLeastLowRankRows ? n / kRowsPerRank : 0,
+          rounds ? std::optional(kRoundedKernelRules) : std::nullopt};
 }
 
 // The cost of one split, by coefficients and through the primal's eigenvectors.
