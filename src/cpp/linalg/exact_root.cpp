@@ -150,9 +150,22 @@ class WideElimination {
   std::vector<double> high_, low_;  // the row in the making, by place; otherwise zeros
 };
 
+// Pivoting fills in any band but a tridiagonal one. Only this many columns, evenly spread, and
+// those at the end, are left to it: enough to pin the null space down with short vectors.
+constexpr Index kPivotedInBand = 12;
+// A smaller pivot among the others shows that they were not enough.
+constexpr double kLeastShareInOrder = 1e-4;
+
+Indices taken_in_order(Index size, Index bandwidth) {
+  Indices columns;
+  for (Index j = 0; bandwidth > 1 && j < size - bandwidth; ++j)
+    if (j % ceil_div(size, kPivotedInBand) != 0) columns.push_back(j);
+  return columns;
+}
+
 }  // namespace
 
-ExactRoot::ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance) {
+ExactRoot::ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance, Index bandwidth) {
   const Index p = a.rows();
   // Powers of two bring the entries near 1 without rounding them.
   const Vector units = scales.unaryExpr(
@@ -169,10 +182,17 @@ ExactRoot::ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance) {
   };
   for (Index place = 0; place < p; ++place) update_share(place);
   Index rank = 0;
-  for (; rank < p; ++rank) {
-    const double largest = shares.tail(p - rank).maxCoeff();
-    const Index pivot = std::find(&shares[rank], shares.data() + p, largest) - shares.data();
-    if (!(largest > tolerance)) break;
+  for (const Indices in_order = taken_in_order(p, bandwidth); rank < p; ++rank) {
+    const bool is_in_order = rank < std::ssize(in_order);
+    const Index pivot = is_in_order ? u.place_of(in_order[rank])
+                                    : std::find(&shares[rank], shares.data() + p,
+                                                shares.tail(p - rank).maxCoeff()) -
+                                          shares.data();
+    if (is_in_order && !(shares[pivot] > kLeastShareInOrder)) {
+      *this = ExactRoot(a, scales, tolerance);
+      return;
+    }
+    if (pivot == p || !(shares[pivot] > tolerance)) break;
     std::swap(shares[rank], shares[pivot]);
     u.swap_places(rank, pivot);
     u.add_row(a, units);

@@ -10,9 +10,10 @@ namespace ridgekit {
 // annuls. In float64, C would miss that by the condition of A's other directions.
 //
 // It pivots on the largest remaining diagonal entry over its squared scale, stops when that is at
-// most `tolerance`, and never picks a row of scale zero. A banded A costs O(p^2).
+// most `tolerance`, and never picks a row of scale zero.
+// A band, if one is given, is eliminated in order, but for a few columns. That costs O(p^2).
 struct ExactRoot {
-  ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance);
+  ExactRoot(ConstMatrixRef a, const Vector& scales, double tolerance, Index bandwidth = 0);
 
   Indices dependent;  // the columns that were not pivots
   Matrix rows;

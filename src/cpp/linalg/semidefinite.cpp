@@ -24,19 +24,39 @@ double exact_zero_pivot(Index size) { return 1e4 * kEpsilon * zero_pivot(size); 
 constexpr double kRootLimit = 1e4;
 constexpr Index kLargestCheapRoot = 256;
 
-// Entries of at most 20 bits, as in a difference penalty, have not been rounded: a tiny pivot is
-// real.
-bool has_short_entries(const Matrix& a) {
-  std::uint64_t bits = 0;
-  for (Index i = 0; i < a.rows(); ++i)
-    for (Index j = i; j < a.cols(); ++j) bits |= std::bit_cast<std::uint64_t>(a(i, j));
-  return std::countr_zero(bits) >= 33;
+// Up to this bandwidth the exact root costs less than Cholesky's dense one, at any greater side.
+constexpr Index kWidestCheapBand = 8;
+
+// The greatest distance of a non-zero entry from the diagonal.
+Index bandwidth_of(const Matrix& a) {
+  Index width = 0;
+  for (Index i = 0; i < a.rows(); ++i) {
+    const auto row = a.row(i);
+    const auto is_clear = [&] {
+      const Index before = std::max<Index>(i - width, 0),
+                  after = std::max<Index>(a.cols() - 1 - i - width, 0);
+      return row.head(before).cwiseAbs().sum() + row.tail(after).cwiseAbs().sum() == 0;
+    };
+    if (is_clear()) continue;
+    for (Index j = 0; j < a.cols(); ++j)
+      if (row[j] != 0) width = std::max(width, std::abs(i - j));
+  }
+  return width;
 }
 
-bool is_zero_off_diagonal(const Matrix& a) {
+// Of row i, the entries within this distance of the diagonal.
+std::span<const double> band_of(const Matrix& a, Index i, Index width) {
+  const double* const row = a.row(i).data();
+  return {row + std::max<Index>(i - width, 0), row + std::min(i + width + 1, a.cols())};
+}
+
+// Entries of at most 20 bits, as in a difference penalty, have not been rounded: a tiny pivot is
+// real.
+bool has_short_entries(const Matrix& a, Index bandwidth) {
+  std::uint64_t bits = 0;
   for (Index i = 0; i < a.rows(); ++i)
-    if ((a.row(i).array() != 0).count() > (a(i, i) != 0)) return false;
-  return true;
+    for (const double entry : band_of(a, i, bandwidth)) bits |= std::bit_cast<std::uint64_t>(entry);
+  return std::countr_zero(bits) >= 33;
 }
 
 double epsilon_of(ScalarType type) {
@@ -46,7 +66,7 @@ double epsilon_of(ScalarType type) {
 
 }  // namespace
 
-void symmetrise(Matrix& a, ScalarType given_type, const std::string& name) {
+void symmetrise(Matrix& a, ScalarType given_type, const std::string& name, Index bandwidth) {
   const double epsilon = epsilon_of(given_type);
   const Vector scales = a.diagonal().cwiseAbs().cwiseSqrt();
   // An inverse is asymmetric by its condition times epsilon.
@@ -55,14 +75,17 @@ void symmetrise(Matrix& a, ScalarType given_type, const std::string& name) {
   constexpr Index kBand = 16;
   Matrix mirrored(std::min(kBand, a.rows()), a.rows());
   for (Index first = 0; first < a.rows(); first += kBand) {
-    const Index width = std::min(kBand, a.rows() - first), end = first + width;
-    ArrayView(a.block(0, first, end, width)).transposed().copy_to(mirrored.data(), a.rows());
+    const Index width = std::min(kBand, a.rows() - first), end = first + width,
+                top = std::max<Index>(first - bandwidth, 0);
+    ArrayView(a.block(top, first, end - top, width))
+        .transposed()
+        .copy_to(mirrored.data(), a.rows());
     const auto is_mirrored = [&](Index i) {
-      return std::memcmp(&mirrored(i, 0), &a(first + i, 0), end * sizeof(double)) == 0;
+      return std::memcmp(&mirrored(i, 0), &a(first + i, top), (end - top) * sizeof(double)) == 0;
     };
     if (std::ranges::all_of(index_range(width), is_mirrored)) continue;
-    for (Index i = 0; i < std::min(first + kBand, a.rows()); ++i) {
-      for (Index j = std::max(first, i + 1); j < std::min(first + kBand, a.rows()); ++j) {
+    for (Index i = top; i < end; ++i) {
+      for (Index j = std::max(first, i + 1); j < end; ++j) {
         if (a(i, j) == a(j, i)) continue;
         if (std::abs(a(i, j) - a(j, i)) > std::max(slack * scales[i] * scales[j], noise))
           throw bad_value(
@@ -91,7 +114,8 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
   const std::string needed =
       need == Need::definite ? "positive definite" : "positive semi-definite";
   diagonal_ = is_vector ? Vector(a.row(0)) : Vector(a.diagonal());
-  if (is_vector || is_zero_off_diagonal(a)) {
+  const Index bandwidth = is_vector ? 0 : bandwidth_of(a);
+  if (bandwidth == 0) {
     for (Index i = 0; i < size; ++i)
       if (need == Need::definite ? diagonal_[i] <= 0 : diagonal_[i] < 0)
         throw bad_value(name, diagonal_[i], is_vector ? kNoIndex : i,
@@ -100,11 +124,12 @@ Semidefinite::Semidefinite(const ArrayView& values, Index size, const std::strin
   }
   require_copies(3);
   const double epsilon = epsilon_of(values.type);
-  symmetrise(a, values.type, name);
+  symmetrise(a, values.type, name, bandwidth);
   full_ = std::move(a);
-  if (!find_root(std::sqrt(epsilon), need))
+  if (!find_root(std::sqrt(epsilon), need, bandwidth))
     throw BadInput(name + " must be " + needed + ", but it has a negative " +
                    (need == Need::definite ? "or zero eigenvalue" : "eigenvalue"));
+  if (is_defined_by_root()) sparse_root_ = SparseRoot::of(root_);
 }
 
 Semidefinite Semidefinite::of_root(Matrix rows, bool is_rounded) {
@@ -118,7 +143,7 @@ Semidefinite Semidefinite::of_root(Matrix rows, bool is_rounded) {
   return result;
 }
 
-bool Semidefinite::find_root(double slack, Need need) {
+bool Semidefinite::find_root(double slack, Need need, Index bandwidth) {
   diagonal_ = full_.diagonal().cwiseMax(0);
   const Vector scales = diagonal_.cwiseSqrt();
   const double singular = 1 / (need == Need::definite ? kEpsilon : zero_pivot(size_));
@@ -126,7 +151,10 @@ bool Semidefinite::find_root(double slack, Need need) {
   const bool may_be_exact = need == Need::semidefinite && size_ <= kLargestCheapRoot;
   double condition = kInfinity;
   // Rows that sum to zero, as in every difference penalty and Laplacian, show it singular already.
-  if (std::ranges::any_of(full_.rowwise(), [](const auto& row) { return row.sum() != 0; })) {
+  const auto has_sum = [](const auto& row) { return row.sum() != 0; };
+  const bool is_narrow =
+      need == Need::semidefinite && !may_be_exact && bandwidth <= kWidestCheapBand;
+  if (!is_narrow && std::ranges::any_of(full_.rowwise(), has_sum)) {
     root_ = uninitialised(size_, size_);
     root_ = full_;
     condition = cholesky_with_condition(root_, scales, may_be_exact ? kRootLimit : singular);
@@ -136,19 +164,21 @@ bool Semidefinite::find_root(double slack, Need need) {
     return !(may_be_exact && condition > kRootLimit) || find_exact_root(scales, 0, slack);
   }
   if (need == Need::definite) return false;
-  if (has_short_entries(full_) &&
-      find_exact_root(scales, exact_zero_pivot(size_), zero_pivot(size_)))
+  const Index band = is_narrow ? bandwidth : 0;
+  if (has_short_entries(full_, bandwidth) &&
+      find_exact_root(scales, exact_zero_pivot(size_), zero_pivot(size_), band))
     return true;
   // A diagonal entry that is itself rounding noise is no scale for its row.
-  return find_exact_root(scales, zero_pivot(size_), slack) ||
+  return find_exact_root(scales, zero_pivot(size_), slack, band) ||
          find_exact_root(Vector::Constant(size_, scales.maxCoeff()), zero_pivot(size_),
                          zero_pivot(size_) * slack * slack / kEpsilon);
 }
 
-bool Semidefinite::find_exact_root(const Vector& scales, double tolerance, double slack) {
+bool Semidefinite::find_exact_root(const Vector& scales, double tolerance, double slack,
+                                   Index bandwidth) {
   for (Index i = 0; i < size_; ++i)
     if (scales[i] == 0 && !full_.row(i).isZero(0)) return false;
-  ExactRoot root(full_, scales, tolerance);
+  ExactRoot root(full_, scales, tolerance, bandwidth);
   if (root.rows.rows() < size_) {
     // The pivots' rows and columns are reproduced by construction.
     const Vector inverse =
@@ -211,7 +241,7 @@ Semidefinite Semidefinite::scaled(const Vector& factors) const {
   if (factors.minCoeff() == 0) {
     Semidefinite kept = *this;
     kept.full_ = is_kept.asDiagonal() * full_ * is_kept.asDiagonal();
-    kept.find_root(kInfinity, Need::semidefinite);
+    kept.find_root(kInfinity, Need::semidefinite, size_);
     result.root_ = std::move(kept.root_);
     result.origin_of_root_ = kept.origin_of_root_;
   }
@@ -241,7 +271,8 @@ Semidefinite Semidefinite::pick(const Indices& indices) const {
   part.root_ = take_rows(columns, own);
   if ((take_rows(root_, own).array() != 0).count() > (part.root_.array() != 0).count())
     part.find_root(kInfinity,
-                   rank() == size_ && !is_defined_by_root() ? Need::definite : Need::semidefinite);
+                   rank() == size_ && !is_defined_by_root() ? Need::definite : Need::semidefinite,
+                   size_);
   return part;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "linalg/sparse_root.hpp"
 #include "runtime/array_view.hpp"
 
 namespace ridgekit {
@@ -37,7 +38,12 @@ class Semidefinite {
   const Matrix& full_root() const { return root_; }
   const Matrix& full() const { return full_; }
   // By one that differs from it only by the rounding of the matrix.
-  void replace_root(Matrix root) { root_ = std::move(root); }
+  void replace_root(Matrix root) {
+    root_ = std::move(root);
+    sparse_root_.reset();
+  }
+  // Null unless the root defines the matrix and has few entries.
+  const SparseRoot* sparse_root() const { return sparse_root_.get(); }
   // Whether products must go through root(). The entries of a singular matrix cannot hold its null
   // space once they have been rounded or scaled, while the root's can.
   bool is_defined_by_root() const { return origin_of_root_ != Root::cholesky; }
@@ -54,16 +60,18 @@ class Semidefinite {
   enum class Root { cholesky, exact, truncated };
 
   // False if the matrix is indefinite by more than `slack`.
-  bool find_root(double slack, Need need);
-  bool find_exact_root(const Vector& scales, double tolerance, double slack);
+  bool find_root(double slack, Need need, Index bandwidth);
+  bool find_exact_root(const Vector& scales, double tolerance, double slack, Index bandwidth = 0);
 
   Index size_;
   Vector diagonal_;
   Matrix full_, root_;
+  std::shared_ptr<const SparseRoot> sparse_root_;
   Root origin_of_root_ = Root::cholesky;
 };
 
 // Averages a matrix with its transpose. Throws BadInput if they differ by more than rounding.
-void symmetrise(Matrix& a, ScalarType given_type, const std::string& name);
+void symmetrise(Matrix& a, ScalarType given_type, const std::string& name,
+                Index bandwidth = std::numeric_limits<Index>::max());
 
 }  // namespace ridgekit

@@ -8,8 +8,9 @@ namespace ridgekit {
 namespace {
 
 Matrix full_times(const Semidefinite& matrix, ConstMatrixRef columns) {
+  if (matrix.sparse_root()) return matrix.sparse_root()->gram_times(columns);
   if (!matrix.is_defined_by_root()) return product(matrix.dense(), columns);
-  const Matrix root = matrix.root();
+  const Matrix& root = matrix.full_root();
   return product(root.transpose(), product(root, columns));
 }
 

@@ -21,6 +21,7 @@ class Penalty {
   bool has_rounded_null_space() const {
     return features_.has_rounded_null_space() || (targets_ && targets_->has_rounded_null_space());
   }
+  const SparseRoot* sparse_root() const { return targets_ ? nullptr : features_.sparse_root(); }
   double operator()(Index i, Index j) const {
     return targets_ ? features_(i / k_, j / k_) * (*targets_)(i % k_, j % k_) : features_(i, j);
   }
