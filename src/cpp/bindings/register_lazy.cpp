@@ -1,6 +1,4 @@
 // Matrices that are read a block at a time: sparse ones and kernels.
-#include <atomic>
-
 #include "bindings/plain_arrays.hpp"
 #include "bindings/register.hpp"
 #include "data/formats.hpp"
@@ -46,60 +44,27 @@ py::array single_kernel(py::handle lazy, bool is_symmetric) {
   return whole;
 }
 
-template <class Scalar>
-bool is_plain_vector(py::handle object) {
-  if (!py::isinstance<py::array_t<Scalar, py::array::c_style>>(object)) return false;
+bool is_vector_of_numbers(py::handle object) {
+  if (!py::isinstance<py::array>(object)) return false;
   const auto array = py::reinterpret_borrow<py::array>(object);
-  return array.ndim() == 1 && reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(Scalar) == 0;
+  return array.ndim() == 1 && array.itemsize() <= 8 &&
+         (array.dtype().kind() == 'f' || array.dtype().kind() == 'i');
 }
 
-// For one target, in one pass over the arrays of a CSR matrix, which it checks as it goes. None for
-// other types, a malformed matrix or a result that is not finite, all left to the general route.
-template <class Scalar, class Integer>
-py::object csr_predictions(py::handle data, py::handle indptr, py::handle indices, py::handle coef,
-                           double intercept) {
-  if (!is_plain_vector<Scalar>(data) || !is_plain_vector<Integer>(indptr) ||
-      !is_plain_vector<Integer>(indices) || !is_plain_vector<double>(coef))
-    return py::none();
-  const Index n = view_of(indptr).rows - 1, size = view_of(data).rows;
-  const size_t p = view_of(coef).rows;
-  const auto* const values = reinterpret_cast<const Scalar*>(view_of(data).data);
-  const auto* const starts = reinterpret_cast<const Integer*>(view_of(indptr).data);
-  const auto* const columns = reinterpret_cast<const Integer*>(view_of(indices).data);
-  const auto* const slopes = reinterpret_cast<const double*>(view_of(coef).data);
-  if (n < 1 || starts[0] != 0 || view_of(indices).rows != size) return py::none();
-  py::array result = new_array(py::dtype::of<double>(), std::span(&n, 1));
-  const auto fill = [=, out = static_cast<double*>(result.mutable_data())](Index row, Index last) {
-    for (; row < last; ++row) {
-      Index e = starts[row];
-      const Index end = starts[row + 1];
-      if (e < 0 || end < e || end > size) return false;
-      double even = 0, odd = 0, rest = 0;
-      for (; e + 1 < end; e += 2) {
-        const size_t first = columns[e], second = columns[e + 1];
-        if (first >= p || second >= p) return false;
-        even += values[e] * slopes[first];
-        odd += values[e + 1] * slopes[second];
-      }
-      if (e < end) {
-        if (static_cast<size_t>(columns[e]) >= p) return false;
-        rest = values[e] * slopes[columns[e]];
-      }
-      out[row] = intercept + (even + odd + rest);
-      if (!std::isfinite(out[row])) return false;
-    }
-    return true;
-  };
-  std::atomic<bool> is_sound = true;
-  without_gil([&] {
-    constexpr Index kTaskEntries = 1 << 16;
-    const Index step = ceil_div(n, 1 + size / kTaskEntries);
-    parallel_for(ceil_div(n, step), threads_for(kEntryCost * size), [&](Index task) {
-      if (task > 0) check_interrupt();
-      if (is_sound && !fill(task * step, std::min(n, (task + 1) * step))) is_sound = false;
-    });
-  });
-  return is_sound ? py::object(result) : py::none();
+// None where multiply_unread() declines.
+py::object csr_predictions(py::handle values, py::handle starts, py::handle columns,
+                           py::handle coef, double intercept) {
+  for (const py::handle array : {values, starts, columns, coef})
+    if (!is_vector_of_numbers(array)) return py::none();
+  const ArrayView slopes = view_of(coef), offsets = view_of(starts);
+  const SparseArrays x{SparseArrays::Format::csr, offsets.rows - 1, slopes.rows,
+                       view_of(values),           offsets,          view_of(columns)};
+  if (x.n_rows < 1) return py::none();
+  py::array result = new_array(py::dtype::of<double>(), std::span(&x.n_rows, 1));
+  double* const out = static_cast<double*>(result.mutable_data());
+  return without_gil([&] { return multiply_unread(x, slopes, intercept, out); })
+             ? py::object(result)
+             : py::none();
 }
 
 }  // namespace
@@ -135,7 +100,7 @@ void register_lazy(py::module_& module) {
         for (const py::handle vector : vectors) views.push_back(view_of(vector));
         const auto columns = indices_of(places);
         return std::unique_ptr<LazyMatrix>(beside_vectors(
-            *sparse_of(view_of(scattered)), std::move(views), {columns.begin(), columns.end()}));
+            view_of(scattered).entries(), std::move(views), {columns.begin(), columns.end()}));
       },
       py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
   module.def(
@@ -163,17 +128,7 @@ void register_lazy(py::module_& module) {
         without_gil([&, kernel = view_of(lazy)] { return whole_kernel(kernel, is_symmetric); }));
   });
   module.def("fill_single_kernel", single_kernel);
-  module.def("csr_predictions",
-             [](py::handle data, py::handle indptr, py::handle indices, py::handle coef,
-                double intercept) -> py::object {
-               for (const auto attempt :
-                    {csr_predictions<double, std::int32_t>, csr_predictions<float, std::int32_t>,
-                     csr_predictions<double, std::int64_t>, csr_predictions<float, std::int64_t>})
-                 if (py::object out = attempt(data, indptr, indices, coef, intercept);
-                     !out.is_none())
-                   return out;
-               return py::none();
-             });
+  module.def("csr_predictions", csr_predictions);
   module.def("require_symmetric_kernel", [](py::handle matrix) {
     without_gil([kernel = view_of(matrix)] { require_symmetric_kernel(kernel); });
   });

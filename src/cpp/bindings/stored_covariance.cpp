@@ -36,8 +36,8 @@ py::array copy_of_dense(const ArrayView& x) {
 }
 
 py::object copy_of(const ArrayView& x) {
-  if (const SparseMatrix* sparse = sparse_of(x)) {
-    const auto [entries, is_by_rows] = sparse->as_given();
+  if (x.is_sparse()) {
+    const auto [entries, is_by_rows] = x.entries().as_given();
     return py::dict("n_rows"_a = x.rows, "n_columns"_a = x.cols, "is_by_rows"_a = is_by_rows,
                     "starts"_a = to_array(entries.starts),
                     "indices"_a = py::array_t<std::int32_t>(entries.size(), entries.indices),

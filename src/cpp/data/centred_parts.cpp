@@ -2,6 +2,7 @@
 
 #include "data/shifted_rows.hpp"
 #include "linalg/product.hpp"
+#include "linalg/row_operations.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
@@ -39,45 +40,89 @@ std::shared_ptr<const SparseParts> with_swamped_dense(const SparseParts& x, cons
   return wide;
 }
 
+// out += (x - origin) coef. A small, narrow block is quicker to shift whole.
+void add_shifted_product(const ArrayView& x, const Vector& origin, ConstMatrixRef coef,
+                         MatrixRef out) {
+  constexpr Index kMostCopiedRows = 1024;
+  if (origin.isZero(0)) return add_product(1, x, coef, out);
+  if (x.cols > kWidestInPlace || x.rows > kMostCopiedRows)
+    return add_product(1, ShiftedRows(x, origin), coef, out);
+  Matrix shifted = x.to_matrix();
+  for (Index i = 0; i < x.rows; ++i) add_scaled(-1, origin.data(), x.cols, &shifted(i, 0));
+  add_product(1, shifted, coef, out);
+}
+
 }  // namespace
 
 CentredParts::CentredParts(const SparseParts& x, const Vector& origin, const Vector& offset)
     : widened_(with_swamped_dense(x, origin)),
-      x_(widened_ ? *widened_ : x),
-      dense_origin_(take_columns(origin, x_.dense_columns)),
       rest_of_mean_(origin.head(x.scattered->cols) + offset.head(x.scattered->cols)) {
-  put_columns(take_columns(offset, x_.dense_columns), x_.dense_columns, rest_of_mean_);
+  parts_ = widened_ ? widened_.get() : &x;
+  dense_ = parts_->dense;
+  dense_origin_ = take_columns(origin, parts_->dense_columns);
+  put_columns(take_columns(offset, parts_->dense_columns), parts_->dense_columns, rest_of_mean_);
+}
+
+CentredParts::CentredParts(const ArrayView& x, const Vector& origin, const Vector& offset)
+    : dense_(x), dense_origin_(origin.head(x.cols)), rest_of_mean_(offset.head(x.cols)) {
+  if (x.is_sparse()) *this = CentredParts(x.entries().parts(), origin, offset);
+}
+
+double CentredParts::row_work(Index n_columns) const {
+  const double of_dense = dense_.cols * (n_columns + 8.0);
+  if (!parts_) return of_dense;
+  return of_dense + parts_->scattered->as_given().first.size() * (4 * n_columns + kEntryCost) /
+                        std::max<Index>(dense_.rows, 1);
 }
 
 void CentredParts::multiply(Index first, ConstMatrixRef coef, const Matrix& at_mean,
                             MatrixRef out) const {
   const Matrix start = -at_mean;
   ArrayView(start.data(), out.rows(), out.cols(), 0, 1).copy_to(out.data(), out.outerStride());
-  add_product(1, ArrayView(*x_.scattered).middle_rows(first, out.rows()), coef, out);
-  add_product(1, ShiftedRows(x_.dense.middle_rows(first, out.rows()), dense_origin_),
-              take_rows(coef, x_.dense_columns), out);
+  const ArrayView dense = dense_.middle_rows(first, out.rows());
+  if (!parts_) return add_shifted_product(dense, dense_origin_, coef, out);
+  add_product(1, ArrayView(*parts_->scattered).middle_rows(first, out.rows()), coef, out);
+  add_shifted_product(dense, dense_origin_, take_rows(coef, parts_->dense_columns), out);
 }
 
-Matrix CentredParts::at_mean(ConstMatrixRef coef) const { return product(rest_of_mean_, coef); }
+Matrix CentredParts::at_mean(ConstMatrixRef coef) const {
+  return rest_of_mean_.isZero(0) ? zeros(1, coef.cols()) : product(rest_of_mean_, coef);
+}
 
 Matrix CentredParts::times(ConstMatrixRef coef) const {
-  Matrix out = uninitialised(x_.dense.rows, coef.cols());
+  Matrix out = uninitialised(dense_.rows, coef.cols());
   multiply(0, coef, at_mean(coef), out);
   return out;
 }
 
+void CentredParts::add_transposed_product(Index first, ConstMatrixRef columns,
+                                          MatrixRef out) const {
+  const ArrayView rows = dense_.middle_rows(first, columns.rows());
+  const ShiftedRows shifted(rows, dense_origin_);
+  const ArrayView dense = (dense_origin_.isZero(0) ? rows : shifted).transposed();
+  if (parts_) {
+    add_product(1, ArrayView(*parts_->scattered).middle_rows(first, columns.rows()).transposed(),
+                columns, out);
+    Matrix of_dense = take_rows(out, parts_->dense_columns);
+    add_product(1, dense, columns, of_dense);
+    put_rows(of_dense, parts_->dense_columns, out);
+  } else {
+    add_product(1, dense, columns, out);
+  }
+  if (!rest_of_mean_.isZero(0))
+    add_product(-1, rest_of_mean_.transpose(), column_sums(columns), out);
+}
+
 Matrix CentredParts::transposed_times(ConstMatrixRef columns) const {
-  Matrix out = product(ArrayView(*x_.scattered).transposed(), columns);
-  const ShiftedRows dense(x_.dense, dense_origin_);
-  put_rows(product(ArrayView(dense).transposed(), columns), x_.dense_columns, out);
-  add_product(-1, rest_of_mean_.transpose(), column_sums(columns), out);
+  Matrix out = zeros(rest_of_mean_.size(), columns.cols());
+  add_transposed_product(0, columns, out);
   return out;
 }
 
 Vector CentredParts::diagonal_forms(const Vector& diagonal) const {
-  const Compressed& runs = x_.scattered->by_rows();
+  const Compressed& runs = parts_->scattered->by_rows();
   Vector of_scattered = diagonal;
-  for (const Index j : x_.dense_columns) of_scattered[j] = 0;
+  for (const Index j : parts_->dense_columns) of_scattered[j] = 0;
   // The terms of a row of zeros, which its entries then replace; infinite ones are counted.
   const auto term = [&](Index j, double value) {
     const double gap = value - rest_of_mean_[j];
@@ -93,11 +138,11 @@ Vector CentredParts::diagonal_forms(const Vector& diagonal) const {
       sum += term(runs.indices[e], runs.values[e]) - term(runs.indices[e], 0);
     forms[i] = sum[1] > 0 ? kInfinity : std::max(sum[0], 0.0);
   }
-  for (Index d = 0; d < x_.dense.cols; ++d) {
-    const Index j = x_.dense_columns[d];
+  for (Index d = 0; d < dense_.cols; ++d) {
+    const Index j = parts_->dense_columns[d];
     if (diagonal[j] == 0) continue;
     const Vector gaps =
-        transpose_of(x_.dense.column(d)).array() - dense_origin_[d] - rest_of_mean_[j];
+        transpose_of(dense_.column(d)).array() - dense_origin_[d] - rest_of_mean_[j];
     forms += (gaps.array() != 0).select(diagonal[j] * gaps.cwiseAbs2(), 0);
   }
   return forms;
@@ -108,12 +153,10 @@ Vector CentredParts::quadratic_forms(const Vector& diagonal, const ArrayView& ro
   Vector forms = diagonal_forms(diagonal);
   const Matrix columns = transpose_of(root), of_mean = at_mean(columns);
   const Index n = forms.size();
-  const double work = (x_.scattered->by_rows().size() + n * (1.0 + x_.dense.cols)) * root.rows;
-  parallel_for(ceil_div(n, kStep), threads_for(4 * work), [&](Index task) {
-    check_interrupt();
-    Matrix along(std::min(kStep, n - task * kStep), root.rows);
-    multiply(task * kStep, columns, of_mean, along);
-    forms.segment(task * kStep, along.rows()) += along.rowwise().squaredNorm();
+  parallel_blocks(n, kStep, threads_for(n * row_work(root.rows)), [&](Index first, Index count) {
+    Matrix along(count, root.rows);
+    multiply(first, columns, of_mean, along);
+    forms.segment(first, count) += along.rowwise().squaredNorm();
   });
   return forms;
 }

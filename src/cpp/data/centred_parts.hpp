@@ -1,4 +1,4 @@
-// A sparse X about a mean, which is never subtracted from its zeros.
+// Any X about a mean, which is never subtracted from the zeros of a sparse one.
 #pragma once
 
 #include "data/sparse_matrix.hpp"
@@ -11,6 +11,8 @@ class CentredParts {
   // entries lie close to it, lose their origin before any product, so that it is not rounded. `x`
   // must outlive this.
   CentredParts(const SparseParts& x, const Vector& origin, const Vector& offset);
+  // An X that is not sparse is all dense columns.
+  CentredParts(const ArrayView& x, const Vector& origin, const Vector& offset);
 
   // (X - mean) coef
   Matrix times(ConstMatrixRef coef) const;
@@ -19,15 +21,21 @@ class CentredParts {
   Matrix at_mean(ConstMatrixRef coef) const;
   // (X - mean)' columns
   Matrix transposed_times(ConstMatrixRef columns) const;
-  // For each row r about the mean, r' (diag(diagonal) + root' root) r. An infinite entry of the
-  // diagonal counts only where r is not zero.
+  // Adds the share of that from row `first` on. A sparse X is quick only with all its rows.
+  void add_transposed_product(Index first, ConstMatrixRef columns, MatrixRef out) const;
+  // The multiply-adds that multiply() is worth, for each row.
+  double row_work(Index n_columns) const;
+  // For a sparse X. For each row r about the mean, r' (diag(diagonal) + root' root) r. An infinite
+  // entry of the diagonal counts only where r is not zero.
   Vector quadratic_forms(const Vector& diagonal, const ArrayView& root) const;
 
  private:
   Vector diagonal_forms(const Vector& diagonal) const;
 
+  // Null if X is dense, in which case `dense_` is all of it.
+  const SparseParts* parts_ = nullptr;
   std::shared_ptr<const SparseParts> widened_;  // if those given leave such a column scattered
-  const SparseParts& x_;
+  ArrayView dense_;
   Vector dense_origin_, rest_of_mean_;
 };
 

@@ -5,8 +5,6 @@
 #include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
 
-#include "data/sparse_matrix.hpp"
-
 namespace ridgekit {
 
 namespace {
@@ -43,11 +41,15 @@ void Data::check_weights() const {
 void Data::check_values(const ArrayView& array, const char* name) const {
   bool (*const is_bad)(double) = omit_nan ? +[](double value) { return std::isinf(value); }
                                           : +[](double value) { return !std::isfinite(value); };
-  const SparseMatrix* const sparse = sparse_of(array);
-  const auto bad = sparse ? sparse->find_non_finite(is_bad) : find_entry(array, is_bad, true);
-  if (!bad) return;
-  throw bad_value(name, bad->value, bad->row, array.cols > 1 ? bad->col : kNoIndex,
-                  std::isnan(bad->value)
+  std::vector<Fault> faults(array.rows);
+  array.mark_faults(faults.data());
+  const Fault allowed = omit_nan ? Fault::nan : Fault::none;
+  const Index row =
+      std::ranges::find_if(faults, [&](Fault fault) { return fault > allowed; }) - faults.begin();
+  if (row == array.rows) return;
+  const Entry bad = find_entry(array.middle_rows(row, 1), is_bad).value();
+  throw bad_value(name, bad.value, row, array.cols > 1 ? bad.col : kNoIndex,
+                  std::isnan(bad.value)
                       ? "values must be finite, or fit with nan_policy=\"omit\" to allow NaN"
                       : "values must be finite");
 }

@@ -19,6 +19,10 @@ struct SparseArrays {
 // Repeated entries are summed. Throws BadInput for an index out of range.
 std::unique_ptr<SparseMatrix> read_sparse(const SparseArrays& arrays);
 
+// out = intercept + x coef for rows of CSR, in one pass that checks them as it goes. False for
+// unusual types, a malformed matrix or a result that is not finite, all left to read_sparse().
+bool multiply_unread(const SparseArrays& x, const ArrayView& coef, double intercept, double* out);
+
 // A categorical column. Row i has a 1 in column `columns[codes[i]]`, unless that is negative.
 struct CodedColumn {
   std::span<const Index> codes, columns;

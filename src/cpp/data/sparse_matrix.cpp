@@ -1,6 +1,7 @@
 #include "data/sparse_matrix.hpp"
 
 #include "data/run_products.hpp"
+#include "data/subset.hpp"
 #include "linalg/row_operations.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -203,6 +204,7 @@ Compressed Compressed::select(std::span<const std::int32_t> places) const {
 
 SparseMatrix::SparseMatrix(Index n_rows, Index n_cols, Compressed entries, bool is_by_rows)
     : LazyMatrix(n_rows, n_cols), is_by_rows_(is_by_rows) {
+  traits.is_sparse = true;
   runs_[is_by_rows] = std::move(entries);
 }
 
@@ -295,29 +297,46 @@ bool SparseMatrix::is_finite() const {
          !find_entry(parts_->dense, [](double value) { return !std::isfinite(value); }, true);
 }
 
-bool SparseMatrix::is_finite(Index row) const {
-  if (!is_in_parts_) {
-    const Compressed& runs = by_rows();
-    return !has_non_finite(runs.values + runs.starts[row], runs.starts[row + 1] - runs.starts[row]);
+bool SparseMatrix::mark_faults(const ArrayView& part, Fault* faults) const {
+  if (part.is_flipped || part.cols < cols) return false;
+  if (is_in_parts_) {
+    parts_->dense.middle_rows(part.first_row, part.rows).mark_faults(faults);
+    return parts_->scattered->mark_faults(part, faults);
   }
-  const std::lock_guard lock(mutex_);
-  if (is_finite_.empty()) {
-    // NaN and infinity, and nothing else, survive a product with zero.
-    Matrix marks = zeros(rows, 1);
-    add_product_by_parts(1, *this, zeros(cols, 1), marks);
-    is_finite_.resize(rows);
-    for (Index i = 0; i < rows; ++i) is_finite_[i] = marks(i) == 0;
-  }
-  return is_finite_[row];
+  if (part.rows == rows && is_finite()) return true;
+  const Compressed& runs = by_rows();
+  const Index* const starts = &runs.starts[part.first_row];
+  for (Index i = 0; i < part.rows; ++i)
+    faults[i] = std::max(faults[i], fault_of(runs.values + starts[i], starts[i + 1] - starts[i]));
+  return true;
 }
 
-std::optional<Entry> SparseMatrix::find_non_finite(bool (*is_wanted)(double)) const {
-  if (is_finite()) return {};
+bool SparseMatrix::visit_row(Index row, FunctionRef<void(Index, double)> visit) const {
   const Compressed& runs = by_rows();
-  const Index at = std::find_if(runs.values, runs.values + runs.size(), is_wanted) - runs.values;
-  if (at == runs.size()) return {};
-  return Entry{std::ranges::upper_bound(runs.starts, at) - runs.starts.begin() - 1,
-               runs.indices[at], runs.values[at]};
+  for (Index e = runs.starts[row]; e < runs.starts[row + 1]; ++e)
+    visit(runs.indices[e], runs.values[e]);
+  return true;
+}
+
+std::unique_ptr<LazyMatrix> SparseMatrix::pick_rows(std::span<const Index> picks) const {
+  const auto pick_entries = [&](const SparseMatrix& from) {
+    return std::make_unique<SparseMatrix>(std::ssize(picks), cols, from.by_rows().pick(picks),
+                                          true);
+  };
+  // Dense columns that hold most of the entries stay where they are.
+  if (2.0 * profile().n_dense * rows <= profile().n_entries) return pick_entries(*this);
+  auto scattered = pick_entries(*parts().scattered);
+  Picked dense = ridgekit::pick_rows(parts().dense, picks);
+  return std::make_unique<SparseMatrix>(SparseParts{parts().dense_columns,
+                                                    dense.view,
+                                                    scattered.get(),
+                                                    {},
+                                                    std::move(dense.owned),
+                                                    std::move(scattered)});
+}
+
+std::unique_ptr<LazyMatrix> SparseMatrix::pick_columns(std::span<const Index> picks) const {
+  return std::make_unique<SparseMatrix>(rows, std::ssize(picks), by_columns().pick(picks), false);
 }
 
 Compressed Compressed::pick(std::span<const Index> runs) const {
@@ -337,10 +356,9 @@ Compressed Compressed::pick(std::span<const Index> runs) const {
   return picked;
 }
 
-const SparseMatrix* sparse_of(const ArrayView& view) {
-  if (!view.lazy || view.is_flipped || view.rows != view.lazy->rows || view.cols != view.lazy->cols)
-    return nullptr;
-  return dynamic_cast<const SparseMatrix*>(view.lazy);
+SparseProfile profile_of(const ArrayView& x) {
+  if (x.is_sparse()) return x.entries().profile();
+  return {double(x.rows) * x.cols, kInfinity, kInfinity, x.cols};
 }
 
 bool is_worth_sparse_gram(const Compressed& runs, Index width) {

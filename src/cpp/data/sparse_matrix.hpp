@@ -86,10 +86,13 @@ class SparseMatrix final : public LazyMatrix {
   void copy_transposed(Index row, Index col, MatrixRef out) const override;
   bool add_product(double scale, const ArrayView& part, const ArrayView& b,
                    MatrixRef c) const override;
+  bool mark_faults(const ArrayView& part, Fault* faults) const override;
+  bool visit_row(Index row, FunctionRef<void(Index, double)> visit) const override;
+  std::unique_ptr<LazyMatrix> pick_rows(std::span<const Index> picks) const override;
+  std::unique_ptr<LazyMatrix> pick_columns(std::span<const Index> picks) const override;
+  const SparseMatrix* entries() const override { return this; }
 
-  std::optional<Entry> find_non_finite(bool (*is_wanted)(double)) const;
   bool is_finite() const;
-  bool is_finite(Index row) const;
 
  private:
   const Compressed& oriented(bool by_rows) const;
@@ -103,15 +106,19 @@ class SparseMatrix final : public LazyMatrix {
   mutable std::optional<SparseParts> parts_;
   mutable std::optional<SparseProfile> profile_;
   mutable Indices counts_, filled_columns_;  // found with the profile
-  mutable std::vector<bool> is_finite_;
   mutable std::recursive_mutex mutex_;
 };
 
-// Null unless `view` is the whole of a sparse matrix.
-const SparseMatrix* sparse_of(const ArrayView& view);
+// Of any matrix. A dense one has infinitely many pairs, so no route by entries pays for it.
+SparseProfile profile_of(const ArrayView& x);
 
-inline double sparse_dot(const std::int32_t* indices, const double* values, Index size,
-                         const double* dense) {
+// Null unless `view` is the whole of a sparse matrix.
+inline const SparseMatrix* sparse_of(const ArrayView& view) {
+  return view.is_sparse() ? &view.entries() : nullptr;
+}
+
+template <class Integer, class Scalar>
+double sparse_dot(const Integer* indices, const Scalar* values, Index size, const double* dense) {
   double even = 0, odd = 0;
   for (Index e = 0; e + 1 < size; e += 2) {
     even += values[e] * dense[indices[e]];

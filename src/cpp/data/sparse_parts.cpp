@@ -25,7 +25,9 @@ ColumnRange longest_disjoint(const std::vector<std::int32_t>& next) {
 SparseMatrix::SparseMatrix(SparseParts parts)
     : LazyMatrix(parts.scattered->rows, parts.scattered->cols),
       is_in_parts_(true),
-      parts_(std::move(parts)) {}
+      parts_(std::move(parts)) {
+  traits.is_sparse = true;
+}
 
 const SparseProfile& SparseMatrix::profile() const {
   const std::lock_guard lock(mutex_);
@@ -132,25 +134,24 @@ Compressed SparseMatrix::join_parts() const {
   whole.starts.resize(rows + 1);
   for (Index i = 0; i <= rows; ++i) whole.starts[i] = rest.starts[i] + i * width;
   whole.allocate(whole.size());
-  parallel_for(ceil_div(rows, kStep), threads_for(kEntryCost * whole.size()), [&](Index task) {
-    check_interrupt();
-    const Index first = task * kStep;
-    const Matrix dense =
-        parts_->dense.middle_rows(first, std::min(kStep, rows - first)).to_matrix();
-    Index at = whole.starts[first];
-    const auto append = [&](Index j, double value) {
-      whole.owned_indices[at] = static_cast<std::int32_t>(j);
-      whole.owned_values[at++] = value;
-    };
-    for (Index i = 0; i < dense.rows(); ++i) {
-      Index d = 0;
-      for (Index e = rest.starts[first + i]; e < rest.starts[first + i + 1]; ++e) {
-        for (; d < width && columns[d] < rest.indices[e]; ++d) append(columns[d], dense(i, d));
-        append(rest.indices[e], rest.values[e]);
-      }
-      for (; d < width; ++d) append(columns[d], dense(i, d));
-    }
-  });
+  parallel_blocks(rows, kStep, threads_for(kEntryCost * whole.size()),
+                  [&](Index first, Index count) {
+                    const Matrix dense = parts_->dense.middle_rows(first, count).to_matrix();
+                    Index at = whole.starts[first];
+                    const auto append = [&](Index j, double value) {
+                      whole.owned_indices[at] = static_cast<std::int32_t>(j);
+                      whole.owned_values[at++] = value;
+                    };
+                    for (Index i = 0; i < dense.rows(); ++i) {
+                      Index d = 0;
+                      for (Index e = rest.starts[first + i]; e < rest.starts[first + i + 1]; ++e) {
+                        for (; d < width && columns[d] < rest.indices[e]; ++d)
+                          append(columns[d], dense(i, d));
+                        append(rest.indices[e], rest.values[e]);
+                      }
+                      for (; d < width; ++d) append(columns[d], dense(i, d));
+                    }
+                  });
   return whole;
 }
 

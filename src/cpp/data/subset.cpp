@@ -1,6 +1,5 @@
 #include "data/subset.hpp"
 
-#include "data/sparse_matrix.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
@@ -30,26 +29,31 @@ class PickedRows final : public LazyMatrix {
   std::span<const Index> picks_;
 };
 
+Picked owning(std::unique_ptr<LazyMatrix> matrix) { return {*matrix, std::move(matrix)}; }
+
 }  // namespace
 
+Picked pick_rows(const ArrayView& array, std::span<const Index> rows) {
+  if (array.empty() || rows.empty())
+    return {array.middle_rows(0, array.rows ? std::ssize(rows) : 0)};
+  if (auto own = array.is_whole_lazy() ? array.lazy->pick_rows(rows) : nullptr)
+    return owning(std::move(own));
+  if (is_run(rows)) return {array.middle_rows(rows[0], std::ssize(rows))};
+  return owning(std::make_unique<PickedRows>(array, rows));
+}
+
+Picked pick_columns(const ArrayView& array, std::span<const Index> columns) {
+  if (auto own = array.is_whole_lazy() ? array.lazy->pick_columns(columns) : nullptr)
+    return owning(std::move(own));
+  Picked picked = pick_rows(array.transposed(), columns);
+  picked.view = picked.view.transposed();
+  return picked;
+}
+
 ArrayView Subset::pick(const ArrayView& array, std::span<const Index> rows) {
-  if (array.empty() || rows.empty()) return array.middle_rows(0, array.rows ? std::ssize(rows) : 0);
-  if (const SparseMatrix* sparse = sparse_of(array)) {
-    const auto pick_entries = [&](const SparseMatrix& from) {
-      return std::make_unique<SparseMatrix>(std::ssize(rows), array.cols, from.by_rows().pick(rows),
-                                            true);
-    };
-    // Dense columns that hold most of the entries stay where they are.
-    if (2.0 * sparse->profile().n_dense * array.rows <= sparse->profile().n_entries)
-      return *picked_.emplace_back(pick_entries(*sparse));
-    const SparseParts& whole = sparse->parts();
-    auto scattered = pick_entries(*whole.scattered);
-    SparseParts parts{whole.dense_columns, pick(whole.dense, rows), scattered.get()};
-    parts.owned_scattered = std::move(scattered);
-    return *picked_.emplace_back(std::make_unique<SparseMatrix>(std::move(parts)));
-  }
-  if (is_run(rows)) return array.middle_rows(rows[0], std::ssize(rows));
-  return *picked_.emplace_back(std::make_unique<PickedRows>(array, rows));
+  Picked picked = pick_rows(array, rows);
+  if (picked.owned) picked_.push_back(std::move(picked.owned));
+  return picked.view;
 }
 
 Subset Subset::of_rows(const Data& data, std::span<const Index> rows) {

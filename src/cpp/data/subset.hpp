@@ -5,6 +5,15 @@
 
 namespace ridgekit {
 
+// Some rows or columns of a matrix, which may repeat. The matrix and the picks must outlive it.
+struct Picked {
+  ArrayView view;
+  std::unique_ptr<LazyMatrix> owned{};
+};
+
+Picked pick_rows(const ArrayView& array, std::span<const Index> rows);
+Picked pick_columns(const ArrayView& array, std::span<const Index> columns);
+
 class Subset {
  public:
   // Reads dense X, Y and the weights in place, so they and `rows` must outlive this. Rows may

@@ -87,12 +87,8 @@ void BandGrams::with_summary(Index band, FunctionRef<void(Summary&)> use) const 
   const Data& data = rows_.data();
   const Indices& columns = bands.columns[band];
   const Index width = std::ssize(columns);
-  const SparseMatrix* const sparse = sparse_of(data.x);
-  std::optional<SparseMatrix> of_sparse;
-  if (sparse) of_sparse.emplace(data.x.rows, width, sparse->by_columns().pick(columns), false);
-  const Subset of_dense =
-      Subset::of_rows({sparse ? ArrayView() : data.x.transposed(), {}}, columns);
-  const DataRows rows({sparse ? ArrayView(*of_sparse) : of_dense.data.x.transposed(),
+  const Picked x = pick_columns(data.x, columns);
+  const DataRows rows({x.view,
                        data.y,
                        data.omit_nan ? ArrayView(row_weights_.transpose()) : data.weights,
                        {},

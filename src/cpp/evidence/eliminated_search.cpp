@@ -102,9 +102,9 @@ class EliminatedProblem {
 
 void search_eliminated(const DataRows& rows, const Model& model, const PenaltySum& penalties,
                        Searches& searches) {
-  const SparseMatrix* const sparse = sparse_of(rows.data().x);
-  if (!sparse) return;
-  const double n_levels = sparse->profile().disjoint.size(), rest = rows.n_features - n_levels;
+  if (!rows.data().x.is_sparse()) return;
+  const double n_levels = profile_of(rows.data().x).disjoint.size(),
+               rest = rows.n_features - n_levels;
   const double cost =
       kUsualSteps * (kStepCostOfLevel * n_levels + kStepCostOfRest * std::pow(rest, 3));
   // One penalty's spectrum costs two steps, and serves all the searches.

@@ -2,7 +2,6 @@
 
 #include <numbers>
 
-#include "data/sparse_matrix.hpp"
 #include "data/subset.hpp"
 #include "evidence/eliminated_search.hpp"
 #include "evidence/final_fit.hpp"
@@ -144,7 +143,7 @@ class Learner {
       return pieces_.push_back(
           {targets, summary ? posterior_on(std::move(*summary), model_of(targets), log_weights)
                             : fit_anew(data, targets)});
-    if (summary || !sparse_of(data.x))
+    if (summary || !data.x.is_sparse())
       require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
                      "fit fewer targets at a time");
     const Index first = std::ssize(pieces_);
@@ -275,7 +274,7 @@ BestEvidence maximize_evidence(const Data& data, const RowCovariance& covariance
   if (sum && !is_sum) model.feature_prior = sum->at(Vector::Ones(1));
   if (model.feature_prior.rank() == 0)
     throw BadInput("prior_precision is zero, so there is no alpha to learn");
-  if (!sum && sparse_of(data.x) && model.feature_prior.is_diagonal())
+  if (!sum && data.x.is_sparse() && model.feature_prior.is_diagonal())
     sum.emplace(std::vector{PenaltyTerm{index_range(data.n_features()), model.feature_prior}},
                 data.n_features());
   const Task task{covariance, sum ? &*sum : nullptr, is_sum, is_per_target};

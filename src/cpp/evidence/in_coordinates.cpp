@@ -52,10 +52,9 @@ void take_shortest(const CovariancePart& part, Solution& solution) {
 }  // namespace
 
 bool pays_to_change_coordinates(const Data& data, const Model& model, const PenaltySum& penalties) {
-  const SparseMatrix* const sparse = sparse_of(data.x);
-  if (!sparse || penalties.is_diagonal() || !penalties.tangled.empty() || model.prior_mean.size())
+  if (penalties.is_diagonal() || !penalties.tangled.empty() || model.prior_mean.size())
     return false;
-  const Index n_levels = sparse->profile().disjoint.size();
+  const Index n_levels = profile_of(data.x).disjoint.size();
   return n_levels >= std::max(kLeastLevelsToKeepApart, 2 * (data.n_features() - n_levels)) &&
          2 * std::ssize(mixed_features(penalties)) < n_levels;
 }
@@ -73,8 +72,7 @@ std::optional<Posterior> posterior_in_coordinates(Data data, Model model,
   penalties.to_coordinates(basis, places);
   put_rows(basis, mixed, embedded);
   const SparseMatrix x(
-      n, p, with_columns(*sparse_of(data.x), mixed, transpose_of(product(data.x, embedded))),
-      false);
+      n, p, with_columns(data.x.entries(), mixed, transpose_of(product(data.x, embedded))), false);
   data.x = x;
   model.feature_prior = Semidefinite(p).scaled(product(alphas, penalties.weights));
   Posterior result = posterior(data, model);

@@ -1,6 +1,5 @@
 #include "factor/qr_factor.hpp"
 
-#include "data/sparse_matrix.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/jacobi.hpp"
 #include "linalg/product.hpp"
@@ -65,10 +64,10 @@ Matrix mean_without(Matrix prior_mean, const Indices& constant_features) {
 constexpr double kSingleRounding = 0x1p-21;
 
 bool has_single_rows(const Summary& summary) {
-  const auto* const rows = dynamic_cast<const DataRows*>(summary.source());
+  const DataRows* const rows = summary.source() ? summary.source()->given() : nullptr;
   if (!rows) return false;
   const ArrayView& x = rows->data().x;
-  return x.type == ScalarType::float32 && (!x.lazy || sparse_of(x));
+  return x.type == ScalarType::float32 && (!x.lazy || x.is_sparse());
 }
 
 // Splines add up to the intercept, but float32 ones only to their rounding, and a difference

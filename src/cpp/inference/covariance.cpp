@@ -58,12 +58,11 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType gi
 
 // The same for a regular part with a diagonal, without making the rows dense. Its rows have unit
 // variance, but for the intercept's own.
-Matrix sparse_part_variances(const CovariancePart& part, const SparseMatrix& x) {
+Matrix sparse_part_variances(const CovariancePart& part, const ArrayView& x) {
   const auto slopes = part.root.leftCols(x.cols);
   const Index last = part.root.rows() - 1;
   const bool has_intercept = last >= 0 && slopes.row(last).isZero(0);
-  Vector forms =
-      CentredParts(x.parts(), part.origin, part.offset).quadratic_forms(part.diagonal, slopes);
+  Vector forms = CentredParts(x, part.origin, part.offset).quadratic_forms(part.diagonal, slopes);
   if (has_intercept)
     forms.array() += part.variances(last, 0) * std::pow(part.root(last, x.cols), 2);
   return forms.transpose().replicate(1, part.variances.cols());
@@ -198,32 +197,32 @@ Matrix Covariance::classical_at(const ArrayView& x) const {
   const auto is_eliminated = [](const CovariancePart& part) {
     return part.diagonal.size() > 0 && part.null.rows() == 0;
   };
-  if (const SparseMatrix* sparse = sparse_of(x);
-      sparse && std::ranges::all_of(parts, is_eliminated)) {
+  if (x.is_sparse() && std::ranges::all_of(parts, is_eliminated)) {
     Matrix variances = uninitialised(x.rows, scales.size());
     for (const CovariancePart& part : parts)
-      put_columns(sparse_part_variances(part, *sparse), part.columns, variances);
+      put_columns(sparse_part_variances(part, x), part.columns, variances);
     return variances;
   }
   const double work_per_row =
       is_dual() ? double(n_features) * parts[0].dual->x.rows : double(parts[0].root.size() + 100);
   const Index n_threads = threads_for(x.rows * work_per_row);
-  const Index step = ceil_div(x.rows, round_up(ceil_div(x.rows, kMostRows), n_threads));
-  parallel_for(ceil_div(x.rows, step), n_threads, [&](Index task) {
-    check_interrupt();
-    const ArrayView block = x.middle_rows(task * step, std::min(step, x.rows - task * step));
-    Matrix rows = is_dual() ? Matrix() : block.to_matrix(), variances(block.rows, scales.size());
-    for (const CovariancePart& part : parts)
-      put_columns(part.dual ? dual_part_variances(part, block) : part_variances(part, rows, x.type),
-                  part.columns, variances);
-    if (unseen) {
-      rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();
-      const Vector whole = rows.rowwise().squaredNorm();
-      unseen->project(rows);
-      add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
-    }
-    result.middleRows(task * step, block.rows) = variances;
-  });
+  parallel_blocks(
+      x.rows, even_step(x.rows, kMostRows, n_threads), n_threads, [&](Index first, Index count) {
+        const ArrayView block = x.middle_rows(first, count);
+        Matrix rows = is_dual() ? Matrix() : block.to_matrix(),
+               variances(block.rows, scales.size());
+        for (const CovariancePart& part : parts)
+          put_columns(
+              part.dual ? dual_part_variances(part, block) : part_variances(part, rows, x.type),
+              part.columns, variances);
+        if (unseen) {
+          rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();
+          const Vector whole = rows.rowwise().squaredNorm();
+          unseen->project(rows);
+          add_unseen(rows.rowwise().squaredNorm(), whole, unseen->variances, variances);
+        }
+        result.middleRows(first, block.rows) = variances;
+      });
   return result;
 }
 

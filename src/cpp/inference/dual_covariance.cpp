@@ -1,7 +1,6 @@
 #include "inference/dual_covariance.hpp"
 
 #include "data/shifted_rows.hpp"
-#include "data/sparse_matrix.hpp"
 #include "data/subset.hpp"
 #include "factor/ladder.hpp"
 #include "linalg/product.hpp"
@@ -118,12 +117,9 @@ Matrix unexplained_variances(const DualCovariance& dual, const ArrayView& x,
 void visit_feature_blocks(const DualCovariance& dual, const ArrayView& x,
                           FunctionRef<void(Index, const ArrayView&)> visit) {
   const Index width = kLeastBlockWidth;
-  parallel_for(ceil_div(x.cols, width), threads_for(double(x.cols) * dual.root.size()),
-               [&](Index task) {
-                 check_interrupt();
-                 visit(task * width,
-                       x.block(0, task * width, x.rows, std::min(width, x.cols - task * width)));
-               });
+  parallel_blocks(
+      x.cols, width, threads_for(double(x.cols) * dual.root.size()),
+      [&](Index first, Index count) { visit(first, x.block(0, first, x.rows, count)); });
 }
 
 // A block of the scaled rows, less what the free part predicts of them.
@@ -142,9 +138,8 @@ void read_scaled(const DualCovariance& dual, const ArrayView& rows, const Matrix
 // For each column b of X, b'Pb at each distinct shift.
 Matrix explained_squares(const DualCovariance& dual, const ArrayView& x, const Matrix& variances) {
   const Index n = x.rows, p = x.cols;
-  const bool is_sparse = sparse_of(x) != nullptr;
   Matrix triangle;
-  if (!is_sparse && variances.cols() == 1 && p >= kFeaturesForTriangle * n)
+  if (!x.is_sparse() && variances.cols() == 1 && p >= kFeaturesForTriangle * n)
     triangle =
         triangle_of(Matrix(dual.root * variances.col(0).cwiseSqrt().asDiagonal()).transpose());
   Matrix explained = zeros(p, variances.cols());
@@ -170,8 +165,8 @@ Matrix explained_squares(const DualCovariance& dual, const ArrayView& x, const M
 
 Matrix DualCovariance::combine_rows(const Matrix& amounts) const {
   const KeptRows kept(*this);
-  return sparse_of(kept.view) ? transpose_of(product(kept.view.transposed(), amounts))
-                              : product(amounts.transpose(), kept.view);
+  return kept.view.is_sparse() ? transpose_of(product(kept.view.transposed(), amounts))
+                               : product(amounts.transpose(), kept.view);
 }
 
 Matrix DualCovariance::of_coef(ConstMatrixRef free_root) const {
@@ -202,7 +197,7 @@ DualCovariance::Products DualCovariance::products_with(const ArrayView& rows,
   const Index n = kept.view.rows, p = x.cols;
   const bool is_scaled = !scales.isOnes(0);
   // A sparse product takes all the columns at once.
-  const bool is_sparse = sparse_of(kept.view) != nullptr;
+  const bool is_sparse = kept.view.is_sparse();
   const Index height =
       is_sparse ? std::min(std::max<Index>(kWholeRowsBlock / p, 8), rows.rows) : rows.rows;
   const Index width =

@@ -101,7 +101,7 @@ void fill_eliminated(Sandwich& sandwich, const CovariancePart& part, const Matri
 
   const RowMap map(x, part.origin, functions);
   const MappedScores scores(map, amounts);
-  const LevelScores of_levels(sparse_of(x)->parts(), diagonal, amounts);
+  const LevelScores of_levels(x.entries().parts(), diagonal, amounts);
   sandwich.levels.squares.setZero(p);
   Matrix gram = zeros(width, width), cross = zeros(p, width);
   for (const ScoreTerm& term : terms) {

@@ -57,7 +57,7 @@ class RobustPart {
         model_(model),
         rule_(request.rule),
         gives_nan_(request.gives_nan),
-        is_plain_(!part.dual && !sparse_of(data.x) && !posterior.covariance.unseen),
+        is_plain_(!part.dual && !data.x.is_sparse() && !posterior.covariance.unseen),
         weights_(is_plain_ && ((data.weights.empty() && !data.omit_nan) ||
                                (!rule_.needs_leverages() && request.labels.empty()))
                      ? Vector()
@@ -142,7 +142,7 @@ class RobustPart {
     Vector of_diagonal, factors(data_.n_samples());
     prefer_huge_pages(factors.data(), factors.size() * sizeof(double));
     if (part_.diagonal.size())
-      of_diagonal = CentredParts(sparse_of(data_.x)->parts(), part_.origin, part_.offset)
+      of_diagonal = CentredParts(data_.x, part_.origin, part_.offset)
                         .quadratic_forms(part_.diagonal, Matrix(0, data_.n_features()));
     const Matrix root = part_.variances.col(c).cwiseSqrt().asDiagonal() * part_.root;
     RowMap(data_.x, part_.origin, root).for_each([&](Index first, MatrixRef along) {
@@ -208,7 +208,7 @@ class RobustPart {
     }
     const RowMap whitened(data_.x, part_.origin, part_.root);
     const MappedScores scores(whitened, amounts);
-    const bool is_tall_and_sparse = sparse_of(data_.x) && rows.n_rows > kRowsForSparseGram * p;
+    const bool is_tall_and_sparse = data_.x.is_sparse() && rows.n_rows > kRowsForSparseGram * p;
     for (const ScoreTerm& term : terms_.terms) {
       Matrix root;
       if (is_tall_and_sparse && term.is_of_single_rows())

@@ -8,27 +8,26 @@ namespace ridgekit {
 
 class RowMap {
  public:
-  // Each row of `functions` acts on [x - origin, 1]. `x` and `origin` must outlive this.
+  // Each row of `functions` acts on [x - origin, 1]. `x` must outlive this.
   RowMap(const ArrayView& x, const Vector& origin, const Matrix& functions);
 
   RowMap(const RowMap&) = delete;
 
   // A row of values for each row from `first` on.
-  void apply(Index first, MatrixRef out) const;
+  void apply(Index first, MatrixRef out) const {
+    x_.multiply(first, slopes_, minus_constants_, out);
+  }
   // Calls visit(first, values) for blocks of all the rows, on several threads.
   void for_each(FunctionRef<void(Index, MatrixRef)> visit) const;
 
-  Index n_rows() const { return x_.rows; }
-  Index width() const { return constants_.size(); }
-  double row_work() const;
+  Index n_rows() const { return n_rows_; }
+  Index width() const { return slopes_.cols(); }
+  double row_work() const { return x_.row_work(width()); }
 
  private:
-  ArrayView x_;
-  const Vector& origin_;
-  Matrix slopes_;  // a column for each function
-  Vector constants_;
-  std::optional<SparseParts> own_parts_;
-  std::optional<CentredParts> sparse_;
+  Index n_rows_;
+  CentredParts x_;
+  Matrix slopes_, minus_constants_;  // a column for each function
 };
 
 }  // namespace ridgekit

@@ -72,22 +72,16 @@ Vector LevelSums::variances(const ArrayView& x) const {
   Indices in_runs(squares.size(), 0);
   for (const Index j : features) in_runs[j] = 1;
   Vector found = Vector::Zero(x.rows), row(x.cols);
-  const SparseMatrix* const sparse = sparse_of(x);
-  const Compressed* const runs = sparse ? &sparse->by_rows() : nullptr;
   for (Index i = 0; i < x.rows; ++i) {
     Index n_linked = 0;
-    const auto add = [&](Index j, double value) {
+    x.visit_row(i, [&](Index j, double value) {
       if (squares[j] != 0) found[i] += squares[j] * value * value;
       n_linked += in_runs[j] && value != 0;
-    };
-    if (runs)
-      for (Index e = runs->starts[i]; e < runs->starts[i + 1]; ++e)
-        add(runs->indices[e], runs->values[e]);
-    if (runs && n_linked < 2) continue;
-    check_interrupt();
+    });
+    if (n_linked > 1 || i % 64 == 0) check_interrupt();
+    if (n_linked < 2) continue;
     x.middle_rows(i, 1).copy_to(row.data(), x.cols);
-    for (Index j = 0; j < x.cols && !runs; ++j) add(j, row[j]);
-    if (n_linked > 1) found[i] += between_levels(*this, row);
+    found[i] += between_levels(*this, row);
   }
   return found;
 }

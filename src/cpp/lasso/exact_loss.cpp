@@ -1,6 +1,6 @@
 #include "lasso/exact_loss.hpp"
 
-#include "data/sparse_matrix.hpp"
+#include "data/subset.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
@@ -92,25 +92,16 @@ Vector ExactLoss::minus_gradient(const Vector& high, const Vector& low,
 
 Matrix ExactLoss::factor(const Indices& chosen) const {
   const Index m = std::ssize(chosen);
-  constexpr const char *kJob = "the factor of the active columns", *kWayOut = "use a larger l1";
-  require_memory(4.0 * m * m, kJob, kWayOut);
+  require_memory(4.0 * m * m, "the factor of the active columns", "use a larger l1");
   if (summary.moments().products.rows() > 0) return factor_from(*this, chosen, summary, chosen);
 
-  const auto& rows = static_cast<const DataRows&>(*summary.source());
+  const DataRows& rows = *summary.source()->given();
   const Vector weights = rows.all_weights(), no_target = Vector::Zero(rows.n_rows);
-  const auto factor_of_columns = [&](const ArrayView& x) {
-    const DataRows picked(
-        {x, no_target.transpose(), weights.transpose(), {}, rows.data().omit_nan});
-    Summary of_picked(picked, summary.moments().is_centred);
-    return factor_from(*this, chosen, of_picked, index_range(m));
-  };
-  if (const SparseMatrix* sparse = sparse_of(rows.data().x))
-    return factor_of_columns(
-        SparseMatrix(rows.n_rows, m, sparse->by_columns().pick(chosen), false));
-  require_memory((4.0 * m + rows.n_rows) * m, kJob, kWayOut);
-  Matrix columns = uninitialised(m, rows.n_rows);
-  rows.data().x.transposed().copy_rows_to(chosen, columns.data(), rows.n_rows, 1);
-  return factor_of_columns(columns.transpose());
+  const Picked x = pick_columns(rows.data().x, chosen);
+  const DataRows picked(
+      {x.view, no_target.transpose(), weights.transpose(), {}, rows.data().omit_nan});
+  Summary of_picked(picked, summary.moments().is_centred);
+  return factor_from(*this, chosen, of_picked, index_range(m));
 }
 
 Vector ExactLoss::column_norms() const {

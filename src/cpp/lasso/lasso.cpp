@@ -1,6 +1,5 @@
 #include "lasso/lasso.hpp"
 
-#include "data/sparse_matrix.hpp"
 #include "factor/qr_factor.hpp"
 #include "lasso/active_set.hpp"
 #include "lasso/descent.hpp"
@@ -176,7 +175,7 @@ class Lasso {
                   path_.solution.coef.middleCols(s * k_, k_));
     if (prior.is_diagonal() && !known_ && !prefers_whole_gram(data_, n_fits_ * rows.n_targets)) {
       stopping_ = arguments_.stopping;
-      if (!sparse_of(data_.x) && allows_whole_gram(data_))
+      if (!data_.x.is_sparse() && allows_whole_gram(data_))
         stopping_.most_active = kMostActiveShare * p_;
       if (solve_on_residuals(rows, targets, precisions)) return;
     }
@@ -269,7 +268,7 @@ class Lasso {
 
 bool prefers_whole_gram(const Data& data, Index n_fits) {
   const double p = data.n_features();
-  return (sparse_of(data.x) ? p <= kMostSparseGramFeatures : p / 2 <= kPassesCost * n_fits) &&
+  return (data.x.is_sparse() ? p <= kMostSparseGramFeatures : p / 2 <= kPassesCost * n_fits) &&
          allows_whole_gram(data);
 }
 

@@ -1,6 +1,5 @@
 #include "lasso/lasso_search.hpp"
 
-#include "data/sparse_matrix.hpp"
 #include "data/subset.hpp"
 #include "lasso/quadratic.hpp"
 #include "runtime/errors.hpp"
@@ -72,7 +71,7 @@ LassoSearch::Errors LassoSearch::errors(const Vector& ratios, const Matrix& alph
   // A path may come to hold a few Gram matrices, or as much as X.
   const double each = (6 * std::min(n, p) + alphas.cols()) * p;
   Index n_threads = threads_for(n_paths * alphas.cols() * (kLeastFitCost + p * std::min(n, p)));
-  if (!sparse_of(data_.x) && !fits_in_memory(n_threads * each)) n_threads = 1;
+  if (!data_.x.is_sparse() && !fits_in_memory(n_threads * each)) n_threads = 1;
   Matrix means(n_paths, alphas.cols());
   std::vector<char> is_converged(n_paths);
   parallel_stage("paths", n_paths, n_threads, [&](Index task) {

@@ -1,7 +1,6 @@
 // The smooth part of the lasso's objective, as coordinate descent sees it.
 #pragma once
 
-#include "data/sparse_matrix.hpp"
 #include "linalg/row_operations.hpp"
 #include "model/penalty.hpp"
 #include "summary/data_rows.hpp"
@@ -70,7 +69,7 @@ std::unique_ptr<ResidualQuadratic> quadratic_on_dense(const DataRows& rows, bool
 std::unique_ptr<ResidualQuadratic> quadratic_on_sparse(const DataRows& rows, bool centre);
 inline std::unique_ptr<ResidualQuadratic> quadratic_on_residuals(const DataRows& rows,
                                                                  bool centre) {
-  return (sparse_of(rows.data().x) ? quadratic_on_sparse : quadratic_on_dense)(rows, centre);
+  return (rows.data().x.is_sparse() ? quadratic_on_sparse : quadratic_on_dense)(rows, centre);
 }
 
 }  // namespace ridgekit

@@ -131,9 +131,8 @@ Matrix normal_product(const ArrayView& a, ConstMatrixRef v,
               step = std::min(a.rows, std::max(round_up(kCachedValues / a.cols, 8), least));
   const auto multiply = is_single ? multiply_each<float> : multiply_each<double>;
   const Matrix v_rows = one_by_one ? transpose_of(v) : Matrix();
-  std::vector<Matrix> parts(n_parts);
-  parallel_ranges(a.rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-    Matrix& total = parts[part] = one_by_one ? Matrix::Zero(k, a.cols) : Matrix::Zero(a.cols, k);
+  Matrix sum = one_by_one ? Matrix::Zero(k, a.cols) : Matrix::Zero(a.cols, k);
+  parallel_sum(a.rows, 8, n_parts, sum, [&](Index begin, Index end, MatrixRef total) {
     Matrix image, image_rows, converted;
     Lookahead ahead;
     for (Index first = begin; first < end; first += step) {
@@ -159,8 +158,7 @@ Matrix normal_product(const ArrayView& a, ConstMatrixRef v,
       }
     }
   });
-  for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
-  return one_by_one ? transpose_of(parts[0]) : std::move(parts[0]);
+  return one_by_one ? transpose_of(sum) : std::move(sum);
 }
 
 }  // namespace ridgekit

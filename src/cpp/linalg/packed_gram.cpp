@@ -154,9 +154,7 @@ void add_row_gram(const ArrayView& a, MatrixRef c, Arithmetic arithmetic) {
   const Index n_parts =
                   a.rows > PackedGram::kWidestPrivate ? 1 : threads_for(0.2 * c.size() * a.cols),
               step = PackedGram::block_rows();
-  std::vector<Matrix> parts(n_parts);
-  parallel_ranges(rows.rows, 64, n_parts, [&](Index part, Index begin, Index end) {
-    MatrixRef own = part ? MatrixRef(parts[part] = zeros(a.rows, a.rows)) : c;
+  parallel_sum(rows.rows, 64, n_parts, c, [&](Index begin, Index end, MatrixRef own) {
     PackedGram gram(a.rows, arithmetic);
     Lookahead ahead;
     Stage stage("features", end - begin);
@@ -170,7 +168,6 @@ void add_row_gram(const ArrayView& a, MatrixRef c, Arithmetic arithmetic) {
       gram.add_block(count, fill, own, &ahead);
     }
   });
-  for (Index part = 1; part < n_parts; ++part) c += parts[part];
 }
 
 }  // namespace ridgekit

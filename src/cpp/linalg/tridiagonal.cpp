@@ -153,10 +153,8 @@ double Tridiagonal::eigenvalue(Index position) const {
 
 void Tridiagonal::solve(const Vector& identity, const Vector& multiple, MatrixRef all) const {
   const Index p = diagonal_.size(), n_threads = threads_for(double(p) * p * all.cols());
-  const Index width =
-      simd::padded(ceil_div(all.cols(), round_up(ceil_div(all.cols(), 240), n_threads)));
-  parallel_for(ceil_div(all.cols(), width), n_threads, [&](Index strip) {
-    const Index first = strip * width, count = std::min(width, all.cols() - first);
+  const Index width = simd::padded(even_step(all.cols(), 240, n_threads));
+  parallel_blocks(all.cols(), width, n_threads, [&](Index first, Index count) {
     Matrix x = all.middleCols(first, count), ratios(p, count);
     const Vector a = identity.segment(first, count), b = multiple.segment(first, count);
     rotate(true, x);

@@ -1,7 +1,6 @@
 #include "model/observed.hpp"
 
 #include "data/row_noise.hpp"
-#include "data/sparse_matrix.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -56,18 +55,17 @@ Indices usable_counts(const Data& data, const Model& model, Index enough) {
     });
     return counts;
   }
-  const SparseMatrix* const sparse = data.omit_nan ? sparse_of(data.x) : nullptr;
-  const bool reads_x = data.omit_nan && !sparse;
-  const Index step = ceil_div(4096, k + reads_x * data.n_features());
-  for (Index first = 0; first < n && needs_more(); first += step) {
+  // The first rows are usually enough, so the blocks start small.
+  constexpr Index kFirstRows = 8, kMostValues = 4096;
+  for (Index first = 0, count; first < n && needs_more(); first += count) {
     check_interrupt();
-    const Index count = std::min(step, n - first);
+    count = std::min({kFirstRows + 8 * first, ceil_div(kMostValues, k), n - first});
     const Matrix weights = data.entry_weights(first, count),
-                 x = reads_x ? data.x.middle_rows(first, count).to_matrix() : Matrix(count, 0),
                  y = data.omit_nan ? data.y.middle_rows(first, count).to_matrix() : weights;
+    std::vector<Fault> faults(count);
+    if (data.omit_nan) data.x.middle_rows(first, count).mark_faults(faults.data());
     for (Index i = 0; i < count; ++i) {
-      if (sparse ? !sparse->is_finite(first + i) : has_non_finite(x.row(i).data(), x.cols()))
-        continue;
+      if (faults[i] != Fault::none) continue;
       for (Index t = 0; t < k; ++t) counts[t] += weights(i, t) > 0 && !std::isnan(y(i, t));
     }
   }

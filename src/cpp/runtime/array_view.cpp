@@ -1,6 +1,7 @@
 #include "runtime/array_view.hpp"
 
 #include <bit>
+#include <stdexcept>
 
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -162,6 +163,9 @@ void copy_as(const ArrayView& from, double* out, Index out_stride) {
   copy_scalars<Scalar, false>(from, out, out_stride);
 }
 
+// A search reads this many values at a time, which stay in the cache.
+constexpr Index kScannedValues = 8192;
+
 }  // namespace
 
 void LazyMatrix::copy_transposed(Index row, Index col, MatrixRef out) const {
@@ -172,6 +176,11 @@ void LazyMatrix::copy_transposed(Index row, Index col, MatrixRef out) const {
     copy_block(row + first, col, part);
     ArrayView(part).transposed().copy_to(out.data() + first, out.outerStride());
   }
+}
+
+const SparseMatrix& ArrayView::entries() const {
+  if (!is_sparse()) throw std::logic_error("a sparse method was chosen for a dense matrix");
+  return *lazy->entries();
 }
 
 void ArrayView::copy_to(double* out, Index out_stride) const {
@@ -257,10 +266,36 @@ double ArrayView::operator()(Index row, Index col) const {
   return value;
 }
 
+Vector ArrayView::diagonal() const {
+  if (Vector own = is_whole_lazy() ? lazy->diagonal() : Vector(); own.size()) return own;
+  return Vector::NullaryExpr(std::min(rows, cols), [&](Index i) { return (*this)(i, i); });
+}
+
+void ArrayView::mark_faults(Fault* faults) const {
+  if (empty() || (lazy && lazy->mark_faults(*this, faults))) return;
+  const Index step = std::min(rows, ceil_div(kScannedValues, cols));
+  Matrix block(step, cols);
+  for (Index first = 0; first < rows; first += step) {
+    check_interrupt();
+    const Index count = std::min(step, rows - first);
+    middle_rows(first, count).copy_to(block.data(), cols);
+    if (!has_non_finite(block.data(), count * cols)) continue;
+    for (Index i = 0; i < count; ++i)
+      faults[first + i] = std::max(faults[first + i], fault_of(&block(i, 0), cols));
+  }
+}
+
+void ArrayView::visit_row(Index row, FunctionRef<void(Index, double)> visit) const {
+  if (is_whole_lazy() && lazy->visit_row(row, visit)) return;
+  const Matrix values = middle_rows(row, 1).to_matrix();
+  for (Index j = 0; j < cols; ++j)
+    if (values(j) != 0) visit(j, values(j));
+}
+
 std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double),
                                 bool is_never_finite) {
   if (array.empty()) return {};
-  const Index step = ceil_div(8192, array.cols);
+  const Index step = ceil_div(kScannedValues, array.cols);
   for (Index first = 0; first < array.rows; first += step) {
     check_interrupt();
     const Matrix block = array.middle_rows(first, std::min(step, array.rows - first)).to_matrix();
@@ -306,6 +341,11 @@ bool has_non_finite(const double* values, Index size) {
   for (; i < size; i += kLanes)
     zero_or_nan[0] += load_first(values + i, std::min<Index>(kLanes, size - i)) * 0.0;
   return std::isnan(sum(zero_or_nan[0] + zero_or_nan[1]));
+}
+
+Fault fault_of(const double* values, Index size) {
+  if (!has_non_finite(values, size)) return Fault::none;
+  return Vector::Map(values, size).array().isInf().any() ? Fault::infinity : Fault::nan;
 }
 
 }  // namespace ridgekit

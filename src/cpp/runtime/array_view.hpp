@@ -1,8 +1,10 @@
-// A caller's two-dimensional array, read in place whatever its type, strides and alignment.
+// The one interface to a matrix of rows. An ArrayView reads a caller's array in place, whatever its
+// type, strides and alignment, or any LazyMatrix: sparse, categorical, a kernel or whitened.
 #pragma once
 
 #include <cstdint>
 
+#include "runtime/function_ref.hpp"
 #include "runtime/lookahead.hpp"
 
 namespace ridgekit {
@@ -27,8 +29,21 @@ inline constexpr ScalarType kTypeOf =
     std::is_same_v<Scalar, float> ? ScalarType::float32 : ScalarType::float64;
 
 struct ArrayView;
+class SparseMatrix;
+
+// The worst value of a row.
+enum class Fault : std::uint8_t { none, nan, infinity };
+
+// What a choice of method may depend on, beside the shape.
+struct MatrixTraits {
+  bool is_sparse = false;      // it has entries(), and multiplies quickly only by whole rows
+  bool has_dear_rows = false;  // a lone row costs far more than its share of a block
+  bool is_semidefinite = false;
+  double rank_bound = kInfinity;
+};
 
 // A matrix that is not stored as an array, and yields its entries a block at a time, to any thread.
+// Only copy_block is required. The rest are shorter ways, which callers reach through an ArrayView.
 class LazyMatrix {
  public:
   LazyMatrix(Index n_rows, Index n_cols) : rows(n_rows), cols(n_cols) {}
@@ -45,8 +60,20 @@ class LazyMatrix {
   }
   // Lists the memory that copying a view of this will read, so that it can be fetched early.
   virtual void announce(const ArrayView& /*part*/, Lookahead&) const {}
+  // As ArrayView::mark_faults for a view of this, if there is a better way than by blocks.
+  virtual bool mark_faults(const ArrayView& /*part*/, Fault* /*faults*/) const { return false; }
+  // As ArrayView::visit_row, on the same condition.
+  virtual bool visit_row(Index /*row*/, FunctionRef<void(Index, double)>) const { return false; }
+  // A matrix of the same kind, or null where reading the picks in place serves as well.
+  virtual std::unique_ptr<LazyMatrix> pick_rows(std::span<const Index>) const { return {}; }
+  virtual std::unique_ptr<LazyMatrix> pick_columns(std::span<const Index>) const { return {}; }
+  // Empty unless it is quicker than entry by entry.
+  virtual Vector diagonal() const { return {}; }
+  // Given exactly if traits.is_sparse.
+  virtual const SparseMatrix* entries() const { return nullptr; }
 
   Index rows, cols;
+  MatrixTraits traits;
 };
 
 struct ArrayView {
@@ -77,6 +104,14 @@ struct ArrayView {
                   matrix.derived().rowStride(), matrix.derived().colStride()) {}
 
   bool empty() const { return rows == 0 || cols == 0; }
+  // Whether this is all of a lazy matrix, the right way round.
+  bool is_whole_lazy() const {
+    return lazy && !is_flipped && rows == lazy->rows && cols == lazy->cols;
+  }
+  MatrixTraits traits() const { return is_whole_lazy() ? lazy->traits : MatrixTraits(); }
+  bool is_sparse() const { return traits().is_sparse; }
+  // For the methods that exist only for a sparse matrix. Any other throws std::logic_error.
+  const SparseMatrix& entries() const;
   // Whether `data` can be read as aligned values of this type.
   template <class Scalar = double>
   bool is_native() const {
@@ -131,6 +166,11 @@ struct ArrayView {
   // Adds the array's memory, unless it is thinly scattered.
   void announce(Lookahead& ahead) const;
   double operator()(Index row, Index col) const;
+  Vector diagonal() const;
+  // Raises faults[i] to the fault of row i.
+  void mark_faults(Fault* faults) const;
+  // Calls visit(column, value) for the entries of a row, of which it may skip any that are zero.
+  void visit_row(Index row, FunctionRef<void(Index, double)> visit) const;
 };
 
 inline Matrix transpose_of(const ArrayView& array) { return array.transposed().to_matrix(); }
@@ -147,5 +187,6 @@ std::optional<Entry> find_entry(const ArrayView& array, bool (*is_wanted)(double
 
 // Whether any value is NaN or infinite.
 bool has_non_finite(const double* values, Index size);
+Fault fault_of(const double* values, Index size);
 
 }  // namespace ridgekit

@@ -31,6 +31,12 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index step) { return ceil_div(a, step) * step; }
 
+// The step that cuts `size` into even pieces of at most `most`, as few as `n_sharing` threads can
+// share equally.
+constexpr Index even_step(Index size, Index most, Index n_sharing = 1) {
+  return ceil_div(size, round_up(ceil_div(size, most), n_sharing));
+}
+
 inline Indices index_range(Index size) {
   Indices indices(size);
   std::iota(indices.begin(), indices.end(), Index{0});

@@ -12,6 +12,8 @@
 
 #include "runtime/control_group.hpp"
 
+#include "runtime/memory.hpp"
+
 namespace ridgekit {
 namespace {
 
@@ -168,6 +170,24 @@ void parallel_ranges(Index size, Index step, Index n_parts,
     return std::min(size, ceil_div(size, step) * part / n_parts * step);
   };
   parallel_for(n_parts, n_parts, [&](Index part) { body(part, edge(part), edge(part + 1)); });
+}
+
+void parallel_blocks(Index size, Index step, Index n_threads,
+                     FunctionRef<void(Index, Index)> body) {
+  parallel_for(ceil_div(size, step), n_threads, [&](Index block) {
+    check_interrupt();
+    body(block * step, std::min(step, size - block * step));
+  });
+}
+
+void parallel_sum(Index size, Index step, Index n_parts, MatrixRef total,
+                  FunctionRef<void(Index, Index, MatrixRef)> body) {
+  std::vector<Matrix> others(n_parts - 1);
+  parallel_ranges(size, step, n_parts, [&](Index part, Index begin, Index end) {
+    body(begin, end,
+         part ? MatrixRef(others[part - 1] = zeros(total.rows(), total.cols())) : total);
+  });
+  for (const Matrix& other : others) total += other;
 }
 
 bool is_serial() { return this_thread.serial; }

@@ -25,6 +25,14 @@ void parallel_for(Index n_tasks, Index n_threads, FunctionRef<void(Index)> task)
 void parallel_ranges(Index size, Index step, Index n_parts,
                      FunctionRef<void(Index, Index, Index)> body);
 
+// Runs body(first, count) for consecutive blocks of `step` in [0, size), and allows interrupts.
+void parallel_blocks(Index size, Index step, Index n_threads, FunctionRef<void(Index, Index)> body);
+
+// As parallel_ranges, for a body(begin, end, sum) that adds to `sum`. The first part's is `total`,
+// to which the others' are then added in order.
+void parallel_sum(Index size, Index step, Index n_parts, MatrixRef total,
+                  FunctionRef<void(Index, Index, MatrixRef)> body);
+
 // Whether this thread is running a task of a parallel loop, or is within a SerialScope.
 bool is_serial();
 

@@ -30,10 +30,8 @@ constexpr Index kReducedStrip = 48, kSeenStrip = 120;
 constexpr double kMostBandTerms = 10;
 
 void for_each_reduced_strip(Index size, Index length, FunctionRef<void(Range)> visit) {
-  parallel_for(ceil_div(size, kReducedStrip), threads_for(32.0 * size * length), [&](Index strip) {
-    check_interrupt();
-    visit({strip * kReducedStrip, std::min(kReducedStrip, size - strip * kReducedStrip)});
-  });
+  parallel_blocks(size, kReducedStrip, threads_for(32.0 * size * length),
+                  [&](Index first, Index count) { visit({first, count}); });
 }
 
 std::vector<bool> rows_with_images(const FeatureRows& features, Index n) {

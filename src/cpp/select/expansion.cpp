@@ -104,7 +104,7 @@ Matrix Expansion::products(const Along& along, Index place) const {
   Matrix found = zeros(rows.rows(), rows.rows());
   if (rows.cols() == 0) return found;
   // In stretches that stay in cache.
-  const Index step = ceil_div(rows.cols(), ceil_div(rows.cols(), kNarrowDepth));
+  const Index step = even_step(rows.cols(), kNarrowDepth);
   Matrix shrunk(rows.rows(), step);
   for (Index first = 0; first < rows.cols(); first += step) {
     const Index count = std::min(step, rows.cols() - first);

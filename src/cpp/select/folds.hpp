@@ -15,8 +15,7 @@ class Folds final : public Validator {
 
   void hold_out(Index split, HeldOut& sums) override;
   Solution refit(const Model& model) override;
-  // The fits to the training rows of a split.
-  Solution path(Index split, Range scales);
+  Solution path(Index split, Range scales) override;
 
  private:
   // Chooses the route, and does the work that all splits share.

@@ -25,7 +25,7 @@ bool is_right(Metric metric, const double* y, const double* errors, Index k) {
 }  // namespace
 
 void for_each_part(Range scales, Index most, FunctionRef<void(Range)> visit) {
-  const Index step = ceil_div(scales.count, ceil_div(scales.count, std::max<Index>(most, 1)));
+  const Index step = even_step(scales.count, std::max<Index>(most, 1));
   for (Index first = scales.first; first < scales.end(); first += step) {
     check_interrupt();
     visit({first, std::min(step, scales.end() - first)});

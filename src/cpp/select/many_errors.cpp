@@ -134,7 +134,7 @@ class ErrorPass {
     for (Index i = 0; i < m; i += kTileRows) {
       const Index height = std::min<Index>(kTileRows, m - i),
                   length = rule_.is_triangular ? i + height : m,
-                  step = ceil_div(length, ceil_div(length, kNarrowDepth));
+                  step = even_step(length, kNarrowDepth);
       for (Index l = 0; l < length; l += step)
         for (Index j = 0; j < k; j += kTileColsOf<Scalar>)
           add_tile(1,

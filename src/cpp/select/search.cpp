@@ -155,8 +155,7 @@ FitNotes Search::errors(Index split, Range scales, Matrix& found) {
 
 Solution Search::path(Index split, Range scales) {
   try {
-    return naming_bad_values(data_, model_,
-                             [&] { return dynamic_cast<Folds&>(whole()).path(split, scales); });
+    return naming_bad_values(data_, model_, [&] { return whole().path(split, scales); });
   } catch (const NoData&) {
     throw empty_fold(split);
   }

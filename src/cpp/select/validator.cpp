@@ -11,6 +11,8 @@ constexpr Index kRefitTargets = 960;
 
 }  // namespace
 
+Solution Validator::path(Index, Range) { throw std::logic_error("this search keeps no fits"); }
+
 void Validator::hold_out_coupled(const Data& training, Index first, Index count,
                                  HeldOut& sums) const {
   constexpr Index kStep = 480;

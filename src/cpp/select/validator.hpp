@@ -26,6 +26,8 @@ class Validator {
   virtual void hold_out(Index split, HeldOut& sums) = 0;
   // The fit to all the rows, for a model that differs only in alpha.
   virtual Solution refit(const Model& model) = 0;
+  // The fits to the training rows of a split. Only folds of the linear model have them.
+  virtual Solution path(Index split, Range scales);
 
  protected:
   // Adds the errors of a fit to `training` by `solve`, for `count` of the sums' rows from `first`.

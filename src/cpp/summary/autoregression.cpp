@@ -216,7 +216,7 @@ std::unique_ptr<LazyMatrix> sparse_innovations(const Autoregression& process,
 }
 
 Whitening::Mapped Autoregression::apply(const ArrayView& array, const char* name) const {
-  if (const SparseMatrix* sparse = sparse_of(array)) return {sparse_innovations(*this, *sparse)};
+  if (array.is_sparse()) return {sparse_innovations(*this, array.entries())};
   return {std::make_unique<InnovationRows>(*this, array, name)};
 }
 

@@ -58,18 +58,15 @@ std::string DataRows::column_name(Index column) const {
 Vector DataRows::all_weights() const {
   data_.check_weights();
   Vector weights = Vector::Ones(n_rows);
-  if (const SparseMatrix* sparse = sparse_of(data_.x); sparse && data_.omit_nan) {
-    weights = DataRows({data_.x.block(0, 0, n_rows, 0), data_.y, data_.weights, {}, true}, targets_)
-                  .all_weights();
-    for (Index i = 0; i < n_rows; ++i)
-      if (!sparse->is_finite(i)) weights[i] = 0;
-  } else if (data_.omit_nan) {
-    RowBlock block(*this, 8);
-    block.for_each(0, n_rows, [&](Index first) {
-      for (Index i = 0; i < block.size(); ++i) weights[first + i] = block.weight(i);
-    });
-  } else {
-    weights_.copy_to(weights.data(), 1);
+  weights_.copy_to(weights.data(), 1);
+  if (!data_.omit_nan) return weights;
+  std::vector<Fault> faults(n_rows);
+  data_.x.mark_faults(faults.data());
+  if (targets_.empty()) data_.y.mark_faults(faults.data());
+  for (const Index t : targets_) data_.y.column(t).mark_faults(faults.data());
+  for (Index i = 0; i < n_rows; ++i) {
+    if (faults[i] == Fault::infinity) explain_non_finite();
+    if (faults[i] != Fault::none) weights[i] = 0;
   }
   return weights;
 }
@@ -110,9 +107,8 @@ std::vector<Indices> target_patterns(const Data& data) {
 }
 
 bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) const {
-  const SparseMatrix* const sparse = sparse_of(data_.x);
-  if (!sparse || extent == Extent::none ||
-      !is_worth_sparse_gram(sparse->profile().n_pairs, n_rows, n_features))
+  if (extent == Extent::none ||
+      !is_worth_sparse_gram(profile_of(data_.x).n_pairs, n_rows, n_features))
     return false;
   moments = SplitSummary(*this, centre, extent).with_gram();
   return true;

@@ -14,6 +14,7 @@ class DataRows final : public RowSource {
 
   bool read(Index first, MatrixRef rows, double* weights) const override;
   std::optional<StoredRows> stored() const override;
+  const DataRows* given() const override { return this; }
   void announce(Index first, Index count, Lookahead& ahead) const override;
   bool summarise_itself(bool centre, Extent extent, Moments& moments) const override;
   void explain_non_finite() const override { data_.check_all(); }

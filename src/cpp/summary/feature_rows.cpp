@@ -14,8 +14,7 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
       data_(rows.data()),
       prior_(prior),
       fit_intercept_(fit_intercept) {
-  if (const SparseMatrix* x = sparse_of(data_.x);
-      x && is_worth_sparse_gram(x->by_columns(), x->rows))
+  if (is_worth_sparse_gram(profile_of(data_.x).n_column_pairs, rows.n_features, rows.n_rows))
     sparse_.emplace(rows, fit_intercept);
   const Vector weights = rows.all_weights();
   for (Index i = 0; i < weights.size(); ++i)

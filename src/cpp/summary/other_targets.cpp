@@ -1,8 +1,6 @@
 #include "summary/other_targets.hpp"
 
 #include "data/centred_parts.hpp"
-#include "data/shifted_rows.hpp"
-#include "linalg/product.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
@@ -24,10 +22,8 @@ Summary summarise_targets(const Moments& known, const DataRows& rows, Extent ext
 
   // Products with X itself are the quickest, and lose little unless a mean swamps its column.
   const bool is_swamped = known.has_swamping_mean();
-  const Vector origin = known.origin.head(p),
-               mean = is_swamped ? Vector(known.offset.head(p)) : Vector(known.mean().head(p));
-  const ShiftedRows shifted(data.x, origin);
-  const ArrayView x = is_swamped ? ArrayView(shifted) : data.x;
+  const CentredParts x(data.x, is_swamped ? known.origin : Vector(Vector::Zero(p)),
+                       is_swamped ? known.offset : known.mean());
   // A sparse product takes all the rows at once.
   const Index step = data.x.lazy ? n : std::max<Index>(1024, (1 << 20) / k);
   auto cross = whole.products.topRightCorner(p, k);
@@ -37,12 +33,7 @@ Summary summarise_targets(const Moments& known, const DataRows& rows, Extent ext
     Matrix y = data.y.middle_rows(first, count).to_matrix();
     y = (y.rowwise() - own.origin.head(k)).rowwise() - own.offset.head(k);
     if (!data.weights.empty()) y.array() *= data.entry_weights(first, count).array();
-    if (const SparseMatrix* sparse = sparse_of(data.x)) {
-      cross = CentredParts(sparse->parts(), known.origin, known.offset).transposed_times(y);
-      break;
-    }
-    add_product(1, x.middle_rows(first, count).transposed(), y, cross);
-    if (known.is_centred) add_product(-1, mean.transpose(), column_sums(y), cross);
+    x.add_transposed_product(first, y, cross);
   }
   return {rows, std::move(whole)};
 }

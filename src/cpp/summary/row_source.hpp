@@ -9,6 +9,7 @@ namespace ridgekit {
 // Whether a summary has rows of products for no column, for the features, or for the targets too.
 enum class Extent { none, features, all_columns };
 
+class DataRows;
 struct Moments;
 
 // Rows as they lie in arrays. No weights means that all are 1.
@@ -28,6 +29,9 @@ class RowSource {
 
   // The arrays, if read() does no more than copy them.
   virtual std::optional<StoredRows> stored() const { return {}; }
+
+  // The caller's rows, unless these are a transformation of them.
+  virtual const DataRows* given() const { return nullptr; }
 
   // Lists the memory that reading these rows will touch, so that it can be fetched early.
   virtual void announce(Index /*first*/, Index /*count*/, Lookahead&) const {}

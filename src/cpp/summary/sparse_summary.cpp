@@ -57,7 +57,7 @@ void SparseSummary::sum_columns() {
 }
 
 void SparseSummary::rebuild() {
-  const Compressed& runs = sparse_of(rows_.data().x)->by_rows();
+  const Compressed& runs = rows_.data().x.entries().by_rows();
   Indices moved;
   for (Index j = 0; j < origin.size(); ++j)
     if (origin[j] != 0) moved.push_back(j);

@@ -14,7 +14,7 @@ class SparseSummary {
 
   // X less `origin`, with omitted rows emptied. Only a column whose mean would swamp its spread has
   // an origin, and such a column has hardly any zeros to lose.
-  const SparseMatrix& x() const { return owned_ ? *owned_ : *sparse_of(rows_.data().x); }
+  const SparseMatrix& x() const { return owned_ ? *owned_ : rows_.data().x.entries(); }
 
   // The targets about their mean, with zeros in omitted rows.
   Matrix centred_targets() const;

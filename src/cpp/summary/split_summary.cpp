@@ -55,9 +55,9 @@ Matrix sum_entries(const Compressed& runs, Index n_columns, const Vector& weight
                1 + runs.size() / (4 * n_columns));
   require_memory(double(n_parts) * n_columns * width, "the products of X and Y",
                  "fit fewer targets at a time");
-  std::vector<Matrix> parts(n_parts);
-  parallel_ranges(runs.n_runs(), 8, n_parts, [&](Index part, Index begin, Index end) {
-    double* const sums = (parts[part] = zeros(n_columns, width)).data();
+  Matrix total = zeros(n_columns, width);
+  parallel_sum(runs.n_runs(), 8, n_parts, total, [&](Index begin, Index end, MatrixRef own) {
+    double* const sums = own.data();
     Matrix block = Matrix::Zero(std::min(kStep, end - begin), width);
     Vector shift = Vector::Zero(width), of_squares = shift;
     shift.head(q) = origin.head(q);
@@ -83,8 +83,7 @@ Matrix sum_entries(const Compressed& runs, Index n_columns, const Vector& weight
       }
     }
   });
-  for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
-  return std::move(parts[0]);
+  return total;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ class SplitSummary {
   SplitSummary(const SplitSummary&) = delete;
 
   const SparseParts& parts() const { return own_parts_ ? *own_parts_ : x().parts(); }
-  const SparseMatrix& x() const { return *sparse_of(rows.data().x); }
+  const SparseMatrix& x() const { return rows.data().x.entries(); }
   CentredParts centred() const { return {parts(), moments.origin, moments.offset}; }
 
   // `moments` with the Gram matrix.

@@ -102,7 +102,7 @@ Totals sum_blocks(const RowSource& source, const Problems& problems, const Matri
 Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& problems,
                    const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
                    Index end) {
-  const SparseParts& parts = sparse_of(rows.data().x)->parts();
+  const SparseParts& parts = rows.data().x.entries().parts();
   const Compressed& runs = parts.scattered->by_rows();
   const Index p = rows.n_features, d = parts.dense.cols;
   const Matrix dense_coef = take_columns(coef_rows, parts.dense_columns);
@@ -145,8 +145,8 @@ Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& 
 }
 
 const DataRows* if_sparse(const RowSource& source) {
-  const auto* rows = dynamic_cast<const DataRows*>(&source);
-  return rows && sparse_of(rows->data().x) ? rows : nullptr;
+  const DataRows* const rows = source.given();
+  return rows && rows->data().x.is_sparse() ? rows : nullptr;
 }
 
 // entry(i, j) times `vector`, for each of `n_rows` rows.

@@ -19,14 +19,13 @@ bool survives_cancellation(const Moments& moments, ConstMatrixRef coef, const Ve
 
 // sqrt(M) (Y - X coef) about the means, for a sparse X whose summary has no Gram matrix.
 Matrix sparse_residuals(const Summary& summary, const Problems& problems, ConstMatrixRef coef) {
-  const auto& rows = static_cast<const DataRows&>(*summary.source());
+  const DataRows& rows = *summary.source()->given();
   const Moments& moments = summary.moments();
   const Index p = rows.n_features, k = rows.n_targets;
   Matrix y = uninitialised(rows.n_rows, k);
   rows.read_targets(0, y);
   y = (y.rowwise() - moments.origin.segment(p, k)).rowwise() - moments.offset.segment(p, k);
-  Matrix residuals =
-      CentredParts(sparse_of(rows.data().x)->parts(), moments.origin, moments.offset).times(coef);
+  Matrix residuals = CentredParts(rows.data().x, moments.origin, moments.offset).times(coef);
   y = problems.from_targets(y);
   const Vector roots = rows.all_weights().cwiseSqrt();
   for (Index i = 0; i < y.rows(); ++i)

@@ -11,19 +11,18 @@ namespace {
 Matrix sum_centred_blocks(const Summary& summary, const Problems& problems, ConstMatrixRef coef) {
   const RowSource& source = *summary.source();
   const Index n_parts = threads_for_pass(source, 2.0 * problems.size());
-  std::vector<Matrix> parts(n_parts, Matrix::Zero(coef.rows(), coef.cols()));
-  parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+  Matrix total = Matrix::Zero(coef.rows(), coef.cols());
+  parallel_sum(source.n_rows, 8, n_parts, total, [&](Index begin, Index end, MatrixRef sum) {
     const Index step = problems.size() > 2 ? 256 : 32;
     for_each_centred_block(
         source, summary.moments(), step, begin, end, [&](RowBlock& block, Index) {
           const Matrix y = problems.from_targets(block.targets());
-          parts[part] += normal_product(block.features(), coef, [&](Index first, MatrixRef fitted) {
+          sum += normal_product(block.features(), coef, [&](Index first, MatrixRef fitted) {
             fitted = y.middleRows(first, fitted.rows()) - fitted;
           });
         });
   });
-  for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
-  return std::move(parts[0]);
+  return total;
 }
 
 // The same from X where it lies, unless a mean swamps its column.
