@@ -27,9 +27,13 @@ class Summary {
       : moments_(std::move(moments)), triangle_(std::move(triangle)) {}
 
   const Moments& moments() const { return moments_; }
-  // Replaces rounded moments, by another pass.
+  // Whether the Gram matrix is of rounded rows, or was put off.
+  bool is_provisional() const {
+    return moments_.is_rounded || moments_.products.rows() < moments_.n_features;
+  }
+  // Replaces provisional moments, by another pass.
   void make_exact() {
-    if (moments_.is_rounded) moments_ = summarise(*source_, moments_.is_centred);
+    if (is_provisional()) moments_ = summarise(*source_, moments_.is_centred);
   }
   // Computed on first use.
   const Triangle& triangle();

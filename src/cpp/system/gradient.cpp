@@ -173,6 +173,16 @@ std::vector<Exact> prior_gradient(const Penalty& penalty, const Matrix& root,
     if (problems.prior_mean.size()) deviation[j].add(-problems.prior_mean(j, c));
   }
   std::vector<Exact> minus_gradient(p);
+  if (const SparseRoot* sparse = penalty.sparse_root()) {
+    for (const auto& row : sparse->rows) {
+      Exact image;
+      for (const auto& [j, value] : row) image.add_product(value, deviation[j]);
+      image = image.normalised();
+      for (const auto& [j, value] : row) minus_gradient[j].add_product(value, image);
+    }
+    for (Exact& entry : minus_gradient) entry = entry.normalised();
+    return minus_gradient;
+  }
   if (penalty.is_defined_by_root()) {
     const std::vector<Exact> image = exact_product(root.rows(), root, deviation);
     for (Index i = 0; i < root.rows(); ++i)
