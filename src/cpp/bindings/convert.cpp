@@ -41,25 +41,21 @@ void poll_signals() {
 }
 
 // Below this many values, a copy costs less than handing over the memory.
-constexpr Index kLeastAdopted = 1 << 14;
+constexpr Index kLeastAdopted = 1 << 12;
 
-// The class in _records.py, which is never freed.
-py::handle solution_class;
+RecordType solution_type("ridgekit._records", "Solution",
+                         "coef intercept rank_deficient method n_samples is_converged");
 
-// Filled in the order that find_records() has checked: keywords would slow a small fit by a tenth.
-py::tuple solution_record(const Solution& solution, py::object coef, py::object rank_deficient) {
-  py::object fields[] = {std::move(coef),
-                         to_array(solution.intercept),
-                         std::move(rank_deficient),
-                         py::str(method_name(solution.methods)),
-                         counts_to_object(solution.n_samples),
-                         py::bool_(!(solution.methods & kUnconverged))};
-  auto* const type = reinterpret_cast<PyTypeObject*>(solution_class.ptr());
-  auto record = py::reinterpret_steal<py::tuple>(type->tp_alloc(type, std::size(fields)));
-  if (!record) throw py::error_already_set();
-  for (size_t i = 0; i < std::size(fields); ++i)
-    PyTuple_SET_ITEM(record.ptr(), i, fields[i].release().ptr());
-  return record;
+py::tuple solution_record(const Solution& solution, py::handle coef, py::handle rank_deficient) {
+  return solution_type(
+      {coef, to_array(solution.intercept), rank_deficient, py::str(method_name(solution.methods)),
+       counts_to_object(solution.n_samples), py::bool_(!(solution.methods & kUnconverged))});
+}
+
+py::array copied(const double* values, std::initializer_list<Index> shape) {
+  py::array array = new_array(py::dtype::of<double>(), shape);
+  std::copy_n(values, array.size(), static_cast<double*>(array.mutable_data()));
+  return array;
 }
 
 }  // namespace
@@ -68,13 +64,7 @@ py::object record_class(const char* name) {
   return py::module_::import("ridgekit._records").attr(name);
 }
 
-void find_records() {
-  solution_class = record_class("Solution").release();
-  const std::string fields =
-      py::str(" ").attr("join")(solution_class.attr("_fields")).cast<std::string>();
-  if (fields != "coef intercept rank_deficient method n_samples is_converged")
-    throw py::import_error("the compiled core is out of date; reinstall ridgekit");
-}
+void find_records() { solution_type.find(); }
 
 void find_main_thread() {
   // Pending calls run on the main thread. `threading` cannot name it once gevent has patched it.
@@ -92,8 +82,8 @@ ArrayView view_of(py::handle object) {
   ArrayView view;
   if (object.is_none()) return view;
   if (!py::isinstance<py::array>(object)) {
-    view = object.attr("native").cast<const LazyMatrix&>();
-    view.type = scalar_type(object.attr("dtype"));
+    view = object.attr("native"_name).cast<const LazyMatrix&>();
+    view.type = scalar_type(object.attr("dtype"_name));
     return view;
   }
   const auto array = py::reinterpret_borrow<py::array>(object);
@@ -115,12 +105,12 @@ ArrayView row_view_of(py::handle object) {
 }
 
 Data data_from(const py::tuple& data) {
-  Data result{view_of(data.attr("x")),
-              view_of(data.attr("y")),
-              view_of(data.attr("weights")),
+  Data result{view_of(data.attr("x"_name)),
+              view_of(data.attr("y"_name)),
+              view_of(data.attr("weights"_name)),
               {},
-              data.attr("omit_nan").cast<bool>()};
-  if (const py::object row_noise = data.attr("row_noise"); !row_noise.is_none()) {
+              data.attr("omit_nan"_name).cast<bool>()};
+  if (const py::object row_noise = data.attr("row_noise"_name); !row_noise.is_none()) {
     const auto noise = py::reinterpret_borrow<py::array>(row_noise);
     ArrayView top_rows = view_of(noise);
     result.noise.row_step = top_rows.row_stride;
@@ -132,28 +122,31 @@ Data data_from(const py::tuple& data) {
 }
 
 ModelArguments model_from(const py::tuple& model) {
-  return {row_view_of(model.attr("alpha")),
-          row_view_of(model.attr("noise")),
-          view_of(model.attr("prior_mean")),
-          row_view_of(model.attr("prior_precision")),
-          row_view_of(model.attr("prior_target_precision")),
-          model.attr("noise_is_covariance").cast<bool>(),
-          model.attr("fit_intercept").cast<bool>()};
+  return {row_view_of(model.attr("alpha"_name)),
+          row_view_of(model.attr("noise"_name)),
+          view_of(model.attr("prior_mean"_name)),
+          row_view_of(model.attr("prior_precision"_name)),
+          row_view_of(model.attr("prior_target_precision"_name)),
+          model.attr("noise_is_covariance"_name).cast<bool>(),
+          model.attr("fit_intercept"_name).cast<bool>()};
 }
 
 ErrorRule error_rule_from(const py::tuple& rule) {
-  return {static_cast<ErrorKind>(rule.attr("kind").cast<int>()), rule.attr("lags").cast<Index>()};
+  return {static_cast<ErrorKind>(rule.attr("kind"_name).cast<int>()),
+          rule.attr("lags"_name).cast<Index>()};
+}
+
+py::array new_array(py::dtype type, std::span<const Index> shape) {
+  const auto& numpy = py::detail::npy_api::get();
+  auto array = py::reinterpret_steal<py::array>(
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, type.release().ptr(), int(shape.size()),
+                                  shape.data(), nullptr, nullptr, 0, nullptr));
+  if (!array) throw py::error_already_set();
+  return array;
 }
 
 py::array to_array(const double* values, std::initializer_list<Index> shape) {
-  // pybind11's constructor allocates shapes and strides, a tenth of the time of a small fit.
-  const auto& numpy = py::detail::npy_api::get();
-  auto array = py::reinterpret_steal<py::array>(numpy.PyArray_NewFromDescr_(
-      numpy.PyArray_Type_, py::dtype::of<double>().release().ptr(), static_cast<int>(shape.size()),
-      shape.begin(), nullptr, nullptr, 0, nullptr));
-  if (!array) throw py::error_already_set();
-  std::copy_n(values, array.size(), static_cast<double*>(array.mutable_data()));
-  return read_only(std::move(array));
+  return read_only(copied(values, shape));
 }
 
 Eigen::Map<Matrix> matrix_map(py::handle object) {
@@ -185,8 +178,7 @@ py::tuple to_record(const Solution& solution, bool vector_target) {
 py::tuple to_record(Solution&& solution, bool vector_target) {
   if (vector_target || solution.coef.size() < kLeastAdopted)
     return to_record(solution, vector_target);
-  py::array coef = adopt(std::move(solution.coef));
-  coef.attr("setflags")(false);
+  const py::array coef = read_only(adopt(std::move(solution.coef)));
   return solution_record(solution, coef, py::bool_(solution.any_rank_deficient()));
 }
 
@@ -213,7 +205,10 @@ py::object set_progress(py::object follower) {
 }
 
 py::array to_array(const Indices& indices) {
-  return py::array_t<Index>(std::ssize(indices), indices.data());
+  const Index size = std::ssize(indices);
+  py::array array = new_array(py::dtype::of<Index>(), std::span(&size, 1));
+  std::ranges::copy(indices, static_cast<Index*>(array.mutable_data()));
+  return array;
 }
 
 std::span<const Index> indices_of(py::handle object) {
@@ -228,6 +223,7 @@ py::tuple path_to_record(const Solution& path) {
 }
 
 py::array adopt(Matrix&& matrix) {
+  if (matrix.size() < kLeastAdopted) return copied(matrix.data(), {matrix.rows(), matrix.cols()});
   auto* const owned = new Matrix(std::move(matrix));
   const py::capsule owner(owned, [](void* pointer) { delete static_cast<Matrix*>(pointer); });
   return py::array_t<double>({owned->rows(), owned->cols()}, owned->data(), owner);

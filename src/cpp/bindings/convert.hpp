@@ -4,6 +4,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
+#include "bindings/records.hpp"
 #include "data/data.hpp"
 #include "inference/error_kind.hpp"
 #include "model/model.hpp"
@@ -12,7 +13,6 @@
 
 namespace ridgekit {
 
-namespace py = pybind11;
 using namespace py::literals;
 
 // The last two axes of a NumPy array, a vector as one column, or the Lazy of _input/arrays.py. None
@@ -31,6 +31,8 @@ struct RowCovariance;
 ErrorRequest error_request_from(const py::tuple& rule);
 RowCovariance row_covariance_from(const py::tuple& data);
 
+// Uninitialised. pybind11's constructor would allocate shapes and strides.
+py::array new_array(py::dtype type, std::span<const Index> shape);
 // A read-only float64 array of this shape with a copy of the values.
 py::array to_array(const double* values, std::initializer_list<Index> shape);
 inline py::array to_array(const Matrix& matrix) {
@@ -39,7 +41,7 @@ inline py::array to_array(const Matrix& matrix) {
 inline py::array to_array(const Vector& vector) { return to_array(vector.data(), {vector.size()}); }
 
 py::array to_array(const Indices& indices);
-// A writable array that takes over the matrix's memory.
+// A writable array, which takes over the memory of a large matrix.
 py::array adopt(Matrix&& matrix);
 inline py::array read_only(py::array array) {
   py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
@@ -75,7 +77,7 @@ inline bool is_vector(py::handle array) {
 
 // The PosteriorState of _records.py.
 struct Posterior;
-py::tuple to_record(const Posterior& posterior, bool vector_target);
+py::tuple to_record(Posterior posterior, bool vector_target);
 
 // Called once, at import on any thread.
 void find_main_thread();

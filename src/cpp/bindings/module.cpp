@@ -48,6 +48,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   register_frames(module);
   register_lazy(module);
   register_kernel(module);
+  register_plain(module);
   register_solve(module);
   register_system(module);
   register_lasso(module);

@@ -25,14 +25,14 @@ inline std::optional<Data> plain_data(py::handle x, py::handle y, py::handle wei
   return Data{view_of(x), view_of(y), view_of(weights)};
 }
 
-// Uninitialised. pybind11's constructor would allocate shapes and strides.
-inline py::array new_array(py::dtype type, std::span<const Index> shape) {
-  const auto& numpy = py::detail::npy_api::get();
-  auto array = py::reinterpret_steal<py::array>(
-      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, type.release().ptr(), int(shape.size()),
-                                  shape.data(), nullptr, nullptr, 0, nullptr));
-  if (!array) throw py::error_already_set();
-  return array;
+// The value of a float, or of an int that a float can hold.
+inline std::optional<double> plain_number(py::handle object) {
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (!PyLong_CheckExact(object.ptr())) return {};
+  const double value = PyLong_AsDouble(object.ptr());
+  if (!PyErr_Occurred()) return value;
+  PyErr_Clear();
+  return {};
 }
 
 }  // namespace ridgekit

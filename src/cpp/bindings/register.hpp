@@ -4,6 +4,7 @@
 
 namespace ridgekit {
 
+void register_plain(py::module_& module);
 void register_solve(py::module_& module);
 void register_posterior(py::module_& module);
 void register_evidence(py::module_& module);

@@ -14,7 +14,7 @@ Index step_of(py::handle object, Index n_axes) {
   return array.ndim() == n_axes && array.shape(0) > 1 ? array.strides(0) : 0;
 }
 
-Stack stack_of(py::handle array) { return {view_of(array), step_of(array, 3)}; }
+Stack stack_of(py::handle array) { return {row_view_of(array), step_of(array, 3)}; }
 
 template <class Value>
 Value* pointer_to(py::handle array) {
@@ -23,37 +23,44 @@ Value* pointer_to(py::handle array) {
                                const_cast<void*>(py::reinterpret_borrow<py::array>(array).data()));
 }
 
-// Every array of `model` has three axes, and `fields` is the dictionary that Fits keeps.
-void with_members(const Data& data, const py::tuple& model, const py::dict& fields,
+// Every array of `model` has three axes, or is a shared vector. `fields` is the dictionary that
+// Fits keeps. Returns whether every problem has enough rows for each target, and full rank.
+bool with_members(const Data& data, const py::tuple& model, const py::dict& fields,
                   const py::tuple& request, FunctionRef<void(const MemberSolver&)> solve) {
-  const StackedModel stacked{stack_of(model.attr("alpha")),
-                             stack_of(model.attr("noise")),
-                             stack_of(model.attr("prior_mean")),
-                             stack_of(model.attr("prior_precision")),
-                             stack_of(model.attr("prior_target_precision")),
-                             model.attr("noise_is_covariance").cast<bool>(),
-                             model.attr("fit_intercept").cast<bool>()};
-  const auto field = [&](const char* name) {
-    return fields.contains(name) ? pointer_to<double>(fields[name]) : nullptr;
+  const StackedModel stacked{stack_of(model.attr("alpha"_name)),
+                             stack_of(model.attr("noise"_name)),
+                             stack_of(model.attr("prior_mean"_name)),
+                             stack_of(model.attr("prior_precision"_name)),
+                             stack_of(model.attr("prior_target_precision"_name)),
+                             model.attr("noise_is_covariance"_name).cast<bool>(),
+                             model.attr("fit_intercept"_name).cast<bool>()};
+  const auto field = [&](py::handle name) {
+    PyObject* const found = PyDict_GetItem(fields.ptr(), name.ptr());
+    return found ? pointer_to<double>(found) : nullptr;
   };
+  const py::array counts = fields["n_samples"_name];
   const Outputs outputs{data.n_features(),
                         data.n_targets(),
                         data.n_targets(),
-                        pointer_to<bool>(fields["is_deficient"]),
-                        pointer_to<Index>(fields["n_samples"]),
-                        py::array(fields["n_samples"]).shape(1) == 1,
-                        field("coef"),
-                        field("intercept"),
-                        field("coef_std"),
-                        field("intercept_std"),
-                        field("noise_variance"),
-                        field("rss"),
-                        field("residual_dof"),
-                        field("r_squared")};
-  const auto min_periods = request.attr("min_periods").cast<Index>();
-  const ErrorRule errors = error_rule_from(request.attr("errors"));
-  without_gil(
-      [&] { solve(MemberSolver(stacked, outputs, min_periods, !data.noise.empty(), errors)); });
+                        pointer_to<bool>(fields["is_deficient"_name]),
+                        pointer_to<Index>(counts),
+                        counts.shape(1) == 1,
+                        field("coef"_name),
+                        field("intercept"_name),
+                        field("coef_std"_name),
+                        field("intercept_std"_name),
+                        field("noise_variance"_name),
+                        field("rss"_name),
+                        field("residual_dof"_name),
+                        field("r_squared"_name)};
+  const auto min_periods = request.attr("min_periods"_name).cast<Index>();
+  const ErrorRule errors = error_rule_from(request.attr("errors"_name));
+  return without_gil([&, n_problems = counts.shape(0), n_counts = counts.size()] {
+    solve(MemberSolver(stacked, outputs, min_periods, !data.noise.empty(), errors));
+    return !std::memchr(outputs.is_rank_deficient, true, n_problems) &&
+           std::all_of(outputs.n_samples, outputs.n_samples + n_counts,
+                       [&](Index count) { return count >= min_periods; });
+  });
 }
 
 // From the (codes, ranks) of _labels.py.
@@ -64,8 +71,8 @@ auto grouping_from(const py::tuple& labels) {
 }
 
 WindowRule window_rule_from(const py::tuple& windows) {
-  const py::object times = windows.attr("times"), span = windows.attr("span");
-  const auto halflife = windows.attr("halflife").cast<double>();
+  const py::object times = windows.attr("times"_name), span = windows.attr("span"_name);
+  const auto halflife = windows.attr("halflife"_name).cast<double>();
   if (PyFloat_Check(span.ptr()))
     return {nullptr, pointer_to<double>(times), 0, span.cast<double>(), halflife};
   return {pointer_to<std::int64_t>(times), nullptr, span.cast<std::uint64_t>(), 0, halflife};
@@ -96,33 +103,34 @@ py::array number_objects(const py::array& labels, Index* codes) {
 void register_batch(py::module_& module) {
   module.def("solve_batch", [](const py::tuple& rows, const py::tuple& model,
                                const py::dict& fields, const py::tuple& request) {
-    const StackedData data{py::ssize_t(py::len(fields["is_deficient"])),
+    const StackedData data{py::ssize_t(py::len(fields["is_deficient"_name])),
                            data_from(rows),
-                           step_of(rows.attr("x"), 3),
-                           step_of(rows.attr("y"), 3),
-                           step_of(rows.attr("weights"), 3),
-                           step_of(rows.attr("row_noise"), 4)};
-    with_members(data.first, model, fields, request,
-                 [&](const MemberSolver& members) { solve_stacked(data, members); });
+                           step_of(rows.attr("x"_name), 3),
+                           step_of(rows.attr("y"_name), 3),
+                           step_of(rows.attr("weights"_name), 3),
+                           step_of(rows.attr("row_noise"_name), 4)};
+    return with_members(data.first, model, fields, request,
+                        [&](const MemberSolver& members) { solve_stacked(data, members); });
   });
-  module.def("solve_groups", [](const py::tuple& rows, const py::tuple& model,
-                                const py::dict& fields, const py::tuple& request,
-                                const py::tuple& labels) {
-    const Data data = data_from(rows);
-    const auto grouping = grouping_from(labels);
-    with_members(data, model, fields, request,
-                 [&](const MemberSolver& members) { solve_grouped(data, grouping(), members); });
-  });
+  module.def("solve_groups",
+             [](const py::tuple& rows, const py::tuple& model, const py::dict& fields,
+                const py::tuple& request, const py::tuple& labels) {
+               const Data data = data_from(rows);
+               const auto grouping = grouping_from(labels);
+               return with_members(data, model, fields, request, [&](const MemberSolver& members) {
+                 solve_grouped(data, grouping(), members);
+               });
+             });
   module.def(
       "solve_rolling", [](const py::tuple& rows, const py::tuple& model, const py::dict& fields,
                           const py::tuple& request, const py::tuple& windows) {
         const Data data = data_from(rows);
         const WindowRule rule = window_rule_from(windows);
         std::function<Grouping()> grouping;
-        if (const py::object labels = windows.attr("labels"); !labels.is_none())
+        if (const py::object labels = windows.attr("labels"_name); !labels.is_none())
           grouping = grouping_from(labels);
         bool* const is_tied = rule.has_times() ? pointer_to<bool>(fields["is_tied"]) : nullptr;
-        with_members(data, model, fields, request, [&](const MemberSolver& members) {
+        return with_members(data, model, fields, request, [&](const MemberSolver& members) {
           const auto groups = grouping ? std::optional(grouping()) : std::nullopt;
           const Series series(data.n_samples(), groups ? &*groups : nullptr, rule);
           if (is_tied) series.mark_ties(is_tied);

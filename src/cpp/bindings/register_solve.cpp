@@ -35,15 +35,9 @@ template <auto SolveViews>
 py::object solve_plain_with(ModelArguments&& arguments, py::handle x, py::handle y,
                             py::handle alpha, py::handle weights, py::handle fit_intercept) {
   const auto data = plain_data(x, y, weights);
-  if (!data || !(PyFloat_Check(alpha.ptr()) || PyLong_CheckExact(alpha.ptr())) ||
-      !PyBool_Check(fit_intercept.ptr()))
-    return py::none();
-  const double value = PyFloat_AsDouble(alpha.ptr());
-  if (PyErr_Occurred()) {
-    PyErr_Clear();
-    return py::none();
-  }
-  arguments.alpha = ArrayView(&value, 1, 1, 1, 1);
+  const auto strength = plain_number(alpha);
+  if (!data || !strength || !PyBool_Check(fit_intercept.ptr())) return py::none();
+  arguments.alpha = ArrayView(&*strength, 1, 1, 1, 1);
   arguments.fit_intercept = fit_intercept.ptr() == Py_True;
   return SolveViews(*data, arguments, is_vector(y));
 }
@@ -71,7 +65,7 @@ py::object solve_plain_with_prior(py::handle x, py::handle y, py::handle alpha, 
 
 template <auto SolveViews>
 py::tuple solve_tuples(const py::tuple& data, const py::tuple& model) {
-  return SolveViews(data_from(data), model_from(model), is_vector(data.attr("y")));
+  return SolveViews(data_from(data), model_from(model), is_vector(data.attr("y"_name)));
 }
 
 // With a last axis for the targets only if `coef` has one. `intercept` is an array or a float.
@@ -105,9 +99,10 @@ void register_solve(py::module_& module) {
   module.def("solve_resumably", solve_tuples<solve_views_resumably>);
   module.def("solve_with_factor", [](const py::tuple& rows, const py::tuple& model) {
     const FactoredFit fit = fit_without_gil(rows, model, solve_with_factor);
-    if (view_of(rows.attr("x")).type == ScalarType::float32) require_single_range(fit.solution);
+    if (view_of(rows.attr("x"_name)).type == ScalarType::float32)
+      require_single_range(fit.solution);
     return record_class("FactoredFit")(
-        "solution"_a = to_record(fit.solution, is_vector(rows.attr("y"))),
+        "solution"_a = to_record(fit.solution, is_vector(rows.attr("y"_name))),
         "factor"_a = to_array(fit.factor), "rank"_a = fit.rank);
   });
   module.def("singular_values", [](py::handle factor) {

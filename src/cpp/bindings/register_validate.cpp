@@ -1,5 +1,3 @@
-#include <map>
-
 #include "bindings/register.hpp"
 #include "bindings/splits.hpp"
 #include "model/observed.hpp"
@@ -9,15 +7,18 @@ namespace ridgekit {
 namespace {
 
 Metric metric_named(const std::string& name) {
-  return std::map<std::string, Metric>{{"summed_squares", Metric::summed_squares},
-                                       {"squared_error", Metric::squared_error},
-                                       {"root_error", Metric::root_error},
-                                       {"absolute_error", Metric::absolute_error},
-                                       {"r2", Metric::r2},
-                                       {"correlation", Metric::correlation},
-                                       {"accuracy", Metric::accuracy},
-                                       {"label_accuracy", Metric::label_accuracy}}
-      .at(name);
+  using enum Metric;
+  constexpr std::pair<std::string_view, Metric> kMetrics[] = {{"summed_squares", summed_squares},
+                                                              {"squared_error", squared_error},
+                                                              {"root_error", root_error},
+                                                              {"absolute_error", absolute_error},
+                                                              {"r2", r2},
+                                                              {"correlation", correlation},
+                                                              {"accuracy", accuracy},
+                                                              {"label_accuracy", label_accuracy}};
+  for (const auto& [known, metric] : kMetrics)
+    if (known == name) return metric;
+  throw py::key_error(name);
 }
 
 std::unique_ptr<Search> make_search(const py::tuple& rows, const py::tuple& model,
@@ -42,12 +43,13 @@ void register_validate(py::module_& module) {
             const Scores found = without_gil([&, metric = metric_named(name)] {
               return search.score(metric, keeps_errors ? &errors : nullptr);
             });
-            return py::dict("totals"_a = to_array(found.totals),
-                            "weights"_a = to_array(found.weights),
-                            "errors"_a = adopt(std::move(errors)),
-                            "is_rank_deficient"_a = found.notes.is_rank_deficient,
-                            "method"_a = method_name(found.notes.methods),
-                            "is_converged"_a = !(found.notes.methods & kUnconverged));
+            return dict_of(
+                {{"totals"_name, to_array(found.totals)},
+                 {"weights"_name, to_array(found.weights)},
+                 {"errors"_name, adopt(std::move(errors))},
+                 {"is_rank_deficient"_name, py::bool_(found.notes.is_rank_deficient)},
+                 {"method"_name, py::str(method_name(found.notes.methods))},
+                 {"is_converged"_name, py::bool_(!(found.notes.methods & kUnconverged))}});
           },
           "metric"_a, "keeps_errors"_a = false)
       .def(

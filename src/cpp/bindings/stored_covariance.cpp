@@ -9,6 +9,7 @@ namespace ridgekit {
 namespace {
 
 py::dtype dtype_of(const ArrayView& array) {
+  if (array.type == ScalarType::float64 && !array.byte_swapped) return py::dtype::of<double>();
   // In the order of ScalarType.
   constexpr const char* kCodes[] = {"f8", "f4", "f2", "i8", "i4", "i2",
                                     "i1", "u8", "u4", "u2", "u1", "?"};
@@ -19,7 +20,7 @@ py::dtype dtype_of(const ArrayView& array) {
 // In its own type and order, and on all threads, since this is a good share of a fit's time.
 py::array copy_of_dense(const ArrayView& x) {
   if (!x.lies_by_rows()) return copy_of_dense(x.transposed()).attr("T");
-  py::array copy(dtype_of(x), {x.rows, x.cols});
+  py::array copy = new_array(dtype_of(x), std::array{x.rows, x.cols});
   const Index size = copy.itemsize(), run = x.col_stride == size ? x.cols : 1;
   char* const out = static_cast<char*>(copy.mutable_data());
   without_gil([&] {
@@ -212,41 +213,47 @@ void from_plain(py::handle plain, Value& value) {
 
 }  // namespace
 
-py::dict to_dict(const Covariance& covariance) {
-  const py::dict state = to_plain(covariance);
-  if (!covariance.is_dual()) return state;
+StoredCovariance::StoredCovariance(Covariance&& covariance) : covariance_(std::move(covariance)) {
+  if (!covariance_.is_dual()) return;
   // The parts share one X, unless each has whitened its own.
   py::list designs;
-  for (size_t i = 0; i < covariance.parts.size(); ++i) {
-    const ArrayView& x = covariance.parts[i].dual->x;
-    const ArrayView* const earlier = i > 0 ? &covariance.parts[i - 1].dual->x : nullptr;
+  for (size_t i = 0; i < covariance_.parts.size(); ++i) {
+    const ArrayView& x = covariance_.parts[i].dual->x;
+    const ArrayView* const earlier = i > 0 ? &covariance_.parts[i - 1].dual->x : nullptr;
     const bool is_shared = earlier && earlier->data == x.data && earlier->lazy == x.lazy;
     designs.append(is_shared ? py::object(designs[i - 1]) : copy_of(x));
   }
-  state["designs"] = designs;
-  return state;
+  covariance_.owners.clear();
+  refer_to(designs);
 }
 
-Covariance covariance_from(const py::dict& state) {
-  Covariance covariance{};
-  from_plain(state, covariance);
-  covariance.n_features = covariance.parts[0].origin.size();
-  if (!covariance.is_dual()) return covariance;
-  const py::list designs = state["designs"];
+StoredCovariance::StoredCovariance(const py::dict& plain) {
+  from_plain(plain, covariance_);
+  covariance_.n_features = covariance_.parts[0].origin.size();
+  if (covariance_.is_dual()) refer_to(plain["designs"]);
+}
+
+py::dict StoredCovariance::as_plain() const {
+  const py::dict plain = to_plain(covariance_);
+  if (designs_) plain["designs"] = designs_;
+  return plain;
+}
+
+void StoredCovariance::refer_to(const py::list& designs) {
+  designs_ = designs;
   for (size_t i = 0; i < designs.size(); ++i) {
-    ArrayView& x = covariance.parts[i].dual->x;
+    ArrayView& x = covariance_.parts[i].dual->x;
     if (i > 0 && designs[i].is(designs[i - 1])) {
-      x = covariance.parts[i - 1].dual->x;
+      x = covariance_.parts[i - 1].dual->x;
     } else if (py::isinstance<py::dict>(designs[i])) {
       std::shared_ptr<const SparseMatrix> sparse = sparse_from(designs[i]);
       x = *sparse;
-      covariance.owners.push_back(std::move(sparse));
+      covariance_.owners.push_back(std::move(sparse));
     } else {
       x = view_of(designs[i]);
     }
-    covariance.n_features = x.cols;
+    covariance_.n_features = x.cols;
   }
-  return covariance;
 }
 
 }  // namespace ridgekit

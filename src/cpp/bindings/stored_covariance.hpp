@@ -1,4 +1,5 @@
-// A covariance as plain arrays, so that a pickle does not depend on the compiled module.
+// A covariance that Python holds. It is pickled as plain arrays, so that a pickle does not depend
+// on the compiled module.
 #pragma once
 
 #include "bindings/convert.hpp"
@@ -7,10 +8,21 @@
 
 namespace ridgekit {
 
-// It copies any X that the covariance refers to.
-py::dict to_dict(const Covariance& covariance);
+// It never changes, so any number of threads may use it.
+class StoredCovariance {
+ public:
+  // It copies any X that the covariance refers to.
+  explicit StoredCovariance(Covariance&& covariance);
+  explicit StoredCovariance(const py::dict& plain);
 
-// X is read in place, so `state` must outlive the result.
-Covariance covariance_from(const py::dict& state);
+  const Covariance& get() const { return covariance_; }
+  py::dict as_plain() const;
+
+ private:
+  void refer_to(const py::list& designs);
+
+  py::object designs_;  // the X of each part of a dual
+  Covariance covariance_{};
+};
 
 }  // namespace ridgekit

@@ -19,7 +19,6 @@ from ._input import (
     PriorArguments,
     argument_shapes,
     as_array,
-    as_flag,
     check_columns,
     check_rows,
     check_targets,
@@ -66,15 +65,12 @@ class _Contents:
 
     def model(self, alpha: Any, arguments: PriorArguments) -> tuple[Model, Layout]:
         layout = self.layout
-        if type(alpha) is float and arguments.keys() <= {"fit_intercept"}:
-            flag = as_flag(arguments.get("fit_intercept", False), "fit_intercept")
-            model = Model(np.array([alpha]), None, None, None, None, False, flag)
-            return model, layout._replace(has_intercept=flag)
         if misplaced := arguments.keys() & {"sample_weight", "nan_policy"}:
             raise TypeError(f"{min(misplaced)} depends on the rows, so pass it to update")
         p, k = self.stream.n_features(), self.stream.n_targets()
-        shapes = argument_shapes((p,) if layout.vector_target else (p, k), None)
-        model = read_model(alpha, arguments, k, shapes, layout.axes())
+        if (model := _native.core.plain_model(alpha, arguments, k)) is None:
+            shapes = argument_shapes((p,) if layout.vector_target else (p, k), None)
+            model = read_model(alpha, arguments, k, shapes, layout.axes())
         return model, layout._replace(has_intercept=model.fit_intercept)
 
     def solve(self, model: Model) -> Solution:

@@ -181,11 +181,13 @@ def cross_validate(
         search = layout.call(_native.core.Search, data, arguments, own, splits)
         sums = layout.call(search.score, "summed_squares")
         squares, weights = sums["totals"], sums["weights"]
-        if not weights.any():
+        if not (n_weights := np.count_nonzero(weights)):
             raise ValueError("cv holds out no row of positive weight")
-        if not np.isfinite(squares).all():
+        if np.count_nonzero(np.isfinite(squares)) < squares.size:
             raise ValueError("the held-out errors are too large for float64; rescale Y")
-        errors[chosen] = squares / np.where(weights > 0, weights, np.nan)
+        if n_weights < weights.size:
+            weights = np.where(weights > 0, weights, np.nan)
+        errors[chosen] = squares / weights
         is_deficient |= sums["is_rank_deficient"]
         is_converged &= sums["is_converged"]
     warn_about(is_deficient, is_converged, "some training sets are")

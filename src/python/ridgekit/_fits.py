@@ -270,10 +270,12 @@ def path_result(parts: list[tuple[Any, Solution, Layout]], alphas: Floats) -> Ba
     is_usual = type(path.n_samples) is int and path.n_samples > 0 and path.is_converged
     if len(parts) == 1 and is_usual and not np.count_nonzero(path.rank_deficient):
         coef = layout.spread(path.coef.reshape(len(path.coef), size, -1))
+        counts = np.empty((size, coef.shape[2]), np.intp)
+        counts.fill(path.n_samples)
         whole = {
             "coef": coef.swapaxes(0, 1).copy(),
-            "intercept": path.intercept.reshape(size, -1).copy(),
-            "n_samples": np.full((size, coef.shape[2]), path.n_samples),
+            "intercept": path.intercept.reshape(size, -1),
+            "n_samples": counts,
             "status": np.zeros(size, np.int8),
             "alphas": alphas,
         }

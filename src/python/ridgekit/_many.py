@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
 from ._input import (
+    CLASSICAL,
     ENDLESS,
     Array,
     Axes,
@@ -60,6 +61,9 @@ class Request(NamedTuple):
     has_std: bool
 
 
+_ESTIMATES = Request(1, CLASSICAL, False)
+
+
 class Windows(NamedTuple):
     """What the core reads of a rolling fit's windows. Lengths are in rows, or else in `times`."""
 
@@ -105,12 +109,14 @@ def _read_stacked_model(
     n: int,
     size: int,
     is_stacked: bool,
-    axes: Axes,
+    axes: Callable[[], Axes],
 ) -> tuple[Model, Array | None]:
-    """The model with three axes in every array, and the noise if each row has its own."""
+    """The model, whose arrays are shared vectors or have three axes, and any noise per row."""
     k = (*coef_shape, 1)[1]
+    if model := _native.core.plain_model(alpha, arguments, k):
+        return model, None
     shapes = _shapes_per_problem(coef_shape, n, size, is_stacked)
-    model = read_model(alpha, arguments, k, shapes, axes)
+    model = read_model(alpha, arguments, k, shapes, axes())
     noise, row_noise, mean = model.noise, None, model.prior_mean
     if noise is not None and noise.ndim == 4 and noise.shape[1] == 1:
         noise = noise[:, 0]
@@ -130,37 +136,45 @@ def _read_stacked_model(
 
 
 def _read_request(min_periods: Any, return_std: Any, errors: Errors) -> Request:
+    if errors is None and return_std is False and type(min_periods) is int and min_periods == 1:
+        return _ESTIMATES
     rule = read_errors(errors)
     least = max(read_count(min_periods, "min_periods", 0), 1)
     return Request(least, rule, as_flag(return_std, "return_std") or rule.is_robust)
 
 
 def _fill(
-    solve: Callable[[dict[str, Array]], None],
+    solve: Callable[[dict[str, Array]], bool],
     data: Data,
     model: Model,
     shape: Shape,
     request: Request,
     noun: str,
 ) -> dict[str, Array]:
-    """Has `solve` fill the fields of a result whose `coef` has this shape."""
-    check_errors_fit(request.errors, model, data.row_noise is not None)
+    """Has `solve` fill the fields of a result whose `coef` has this shape, and say if all is OK."""
     size, p, k = shape
-    shapes = {"coef": shape}
     if request.has_std:
-        shapes |= {"coef_std": shape} | dict.fromkeys(_STATISTICS, (size, k))
+        check_errors_fit(request.errors, model, data.row_noise is not None)
     n_doubles = size * k * (2 * p + 7 if request.has_std else p + 2)
     _native.core.require_memory(n_doubles, "the results", "solve fewer problems at a time")
-    fields: dict[str, Array] = {name: np.empty(own) for name, own in shapes.items()}
     has_entry_weights = (
         data.weights is not None and data.weights.ndim > 1 and data.weights.shape[-1] > 1
     )
     counts_differ = data.omit_nan or has_entry_weights or data.row_noise is not None
-    fields["n_samples"] = np.empty((size, k if counts_differ else 1), np.intp)
-    fields |= {"intercept": np.zeros((size, k)), "is_deficient": np.zeros(size, bool)}
-    solve(fields)
-    status = report_status(
-        fields.pop("is_deficient"), fields["n_samples"], request.min_periods, noun
+    fields: dict[str, Array] = {
+        "coef": np.empty(shape),
+        "intercept": np.zeros((size, k)),
+        "n_samples": np.empty((size, k if counts_differ else 1), np.intp),
+        "is_deficient": np.zeros(size, bool),
+    }
+    if request.has_std:
+        fields["coef_std"] = np.empty(shape)
+        fields |= {name: np.empty((size, k)) for name in _STATISTICS}
+    is_ok, is_deficient = solve(fields), fields.pop("is_deficient")
+    fields["status"] = status = (
+        np.zeros(size, np.int8)
+        if is_ok
+        else report_status(is_deficient, fields["n_samples"], request.min_periods, noun)
     )
     if fields["n_samples"].shape[1] < k:
         fields["n_samples"] = np.broadcast_to(fields["n_samples"], (size, k))
@@ -171,15 +185,15 @@ def _fill(
             )
         if data.row_noise is not None:
             del fields["noise_variance"]
-    return {**fields, "status": status}
+    return fields
 
 
 def _count_problems(x: Array, y: Array, alpha: Any, arguments: ModelArguments) -> int:
     """The first leading axis other than 1, since weights or priors alone may make the batch."""
-    axes = {"alpha": 2, "sample_weight": 2, "noise_precision": 4, "noise_covariance": 4}
-    axes |= {"prior_mean": y.ndim, "prior_precision": 3, "prior_target_precision": 3}
     if (size := max(len(x), len(y))) > 1:
         return size
+    axes = {"alpha": 2, "sample_weight": 2, "noise_precision": 4, "noise_covariance": 4}
+    axes |= {"prior_mean": y.ndim, "prior_precision": 3, "prior_target_precision": 3}
     for name, value in {"alpha": alpha, **arguments}.items():
         if (
             name in axes
@@ -246,7 +260,7 @@ def solve_batch(
             f"(n_problems, {n}, n_targets); a leading axis of 1 is shared"
         )
     size = _count_problems(x, y, alpha, model) if len(x) and len(y) else 0
-    targets = np.atleast_3d(y)
+    targets = y if y.ndim == 3 else y[..., None]
     k = targets.shape[2]
     layout = Layout(
         y.ndim == 2,
@@ -256,11 +270,13 @@ def solve_batch(
         column_names(Y) if y.ndim == 3 else None,
         model.get("fit_intercept", False),
     )
-    index = check_stacks(X=X, Y=Y, sample_weight=model.get("sample_weight"))
-    axes = layout.axes(RowAxis(index))
-    stacked, row_noise = _read_stacked_model(alpha, model, (p, *y.shape[2:]), n, size, True, axes)
-    weights = None
-    if (given := model.get("sample_weight")) is not None:
+    given, index, weights = model.get("sample_weight"), None, None
+    if not (type(X) is type(Y) is np.ndarray and given is None):
+        index = check_stacks(X=X, Y=Y, sample_weight=given)
+    stacked, row_noise = _read_stacked_model(
+        alpha, model, (p, *y.shape[2:]), n, size, True, lambda: layout.axes(RowAxis(index))
+    )
+    if given is not None:
         shapes = {
             "a scalar": (),
             "(n_samples,)": (n,),
@@ -276,9 +292,7 @@ def solve_batch(
     data = Data(x, targets, weights, row_noise, layout.omit_nan)
     request = _read_request(min_periods, return_std, errors)
     fields = _fill(
-        lambda out: (
-            layout.call(_native.core.solve_batch, data, stacked, out, request) if size else None
-        ),
+        lambda out: not size or layout.call(_native.core.solve_batch, data, stacked, out, request),
         data,
         stacked,
         (size, p, k),
@@ -294,8 +308,15 @@ def _read_long_table(
     (n, p), y = x.shape, table.y
     omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
     layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
-    axes, coef_shape = layout.axes(problems, RowAxis(table.row_index)), (p, *y.shape[1:])
-    model, row_noise = _read_stacked_model(alpha, arguments, coef_shape, n, size, False, axes)
+    model, row_noise = _read_stacked_model(
+        alpha,
+        arguments,
+        (p, *y.shape[1:]),
+        n,
+        size,
+        False,
+        lambda: layout.axes(problems, RowAxis(table.row_index)),
+    )
     return Data(x, y, table.weights, row_noise, omit_nan), model, layout, (size, p, y.size // n)
 
 

@@ -28,6 +28,8 @@ def read_path(
 
     Categories give up a level where they are unpenalised, so alphas of 0 are a problem apart.
     """
+    if covariance is None and (problem := _native.core.plain_problem(X, Y, 1.0, model)):
+        return [(slice(None), problem, alphas)]
     table = read_fit_table(X, Y, model.get("sample_weight"))
 
     def problem_at(alpha: float) -> Problem:

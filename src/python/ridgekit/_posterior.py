@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._input import (
+    CLASSICAL,
     Errors,
     ModelArguments,
     SampleCovariance,
@@ -15,6 +16,7 @@ from ._input import (
     is_dask,
     read_errors,
     read_fit_table,
+    read_problem,
     refuse_row_covariance,
     with_row_covariance,
 )
@@ -73,14 +75,20 @@ def posterior(
             )
         summary, rest = accumulate(X, Y, alpha, model)
         return summary.posterior(alpha, **rest)
-    table = read_fit_table(X, Y, model.get("sample_weight"), **cluster_labels(errors))
-    rule, problem = read_errors(errors, len(table.y)), build_problem(table, alpha, model)[0]
-    data, arguments, layout = with_row_covariance(problem, table, sample_covariance)
-    check_errors_fit(
-        rule, arguments, data.row_noise is not None, sample_covariance=sample_covariance
-    )
-    state = layout.call(_native.core.posterior, data, arguments, rule)
+    if errors is None:
+        rule, (data, arguments, layout) = (
+            CLASSICAL,
+            read_problem(X, Y, alpha, model, sample_covariance),
+        )
+    else:
+        table = read_fit_table(X, Y, model.get("sample_weight"), **cluster_labels(errors))
+        rule, problem = read_errors(errors, len(table.y)), build_problem(table, alpha, model)[0]
+        data, arguments, layout = with_row_covariance(problem, table, sample_covariance)
+        check_errors_fit(
+            rule, arguments, data.row_noise is not None, sample_covariance=sample_covariance
+        )
+    state = layout.call(_native.core.posterior, data, arguments, None if errors is None else rule)
     state = note_prior_variances(state, arguments, layout)
     result = Posterior(state, layout, describe_errors(arguments, data, rule))
-    warn_about(result.rank_deficient)
+    warn_about(state.solution.rank_deficient)
     return result

@@ -66,21 +66,20 @@ class Posterior(Fit):
     __slots__ = ("_cached_samplers", "_factors", "_statistics")
 
     def __init__(self, state: PosteriorState, layout: Layout, errors: str | None = None) -> None:
-        self._factors, statistics = state.factors, state.statistics
-        super().__init__(spread_solution(state.solution, layout), layout)
-        self._statistics = {**statistics, "errors": errors}
-        if "coef_std" in statistics:
-            self._keep_errors(statistics)
+        solution, self._factors, self._statistics = state
+        self._solution, self._layout = spread_solution(solution, layout), layout
+        self._statistics["errors"] = errors
 
-    def _keep_errors(self, errors: dict[str, Any]) -> None:
-        coef_std = self._layout.spread(errors["coef_std"])
-        self._statistics = {**self._statistics, **errors, "coef_std": coef_std}
+    def _coef_errors(self) -> Floats:
+        """Worked out on first use, since for a wide fit they cost as much as the fit."""
+        if (errors := self._statistics.get("coef_std")) is None:
+            errors = self._statistics["coef_std"] = self._layout.spread(self._factors.coef_std())
+        return errors
 
-    def _errors(self) -> tuple[Floats, Floats]:
-        """Of `coef` and `intercept`. A wide fit works them out on first use."""
-        if "coef_std" not in self._statistics:
-            self._keep_errors(_native.core.standard_errors(self._factors))
-        return self._statistics["coef_std"], self._statistics["intercept_std"]
+    def _intercept_errors(self) -> Floats:
+        if (errors := self._statistics.get("intercept_std")) is None:
+            errors = self._statistics["intercept_std"] = self._factors.intercept_std()
+        return errors
 
     def _statistic(self, name: str) -> Any:
         value = self._statistics.get(name)
@@ -89,12 +88,12 @@ class Posterior(Fit):
     @property
     def coef_std(self) -> Any:
         """The standard errors of `coef`, in its shape."""
-        return self._layout.present(self._errors()[0])
+        return self._layout.present(self._coef_errors())
 
     @property
     def intercept_std(self) -> Any:
         """The standard errors of `intercept`, in its shape. Zero unless it was fitted."""
-        return self._layout.present(self._errors()[1])
+        return self._layout.present(self._intercept_errors())
 
     @property
     def effective_dof(self) -> Any:
@@ -160,7 +159,7 @@ class Posterior(Fit):
         Like `sample`, it raises `ValueError` for a rank-deficient design, and where the noise
         between targets is neither given nor estimated.
         """
-        whole = _native.core.covariance(self._factors, as_flag(intercept, "intercept"))
+        whole = self._factors.dense(as_flag(intercept, "intercept"))
         if self._layout.categories:
             k = len(self._solution.intercept)
             blocks = self._layout.spread(whole.reshape(len(whole) // k, k, -1, k))
@@ -217,7 +216,7 @@ class Posterior(Fit):
         A new level adds its prior variance. `include_noise` is an error with noise per row, and
         takes a variance of 1 in any `sample_covariance`.
         """
-        own, layout, core = self._statistics, self._layout, _native.core
+        own, layout, factors = self._statistics, self._layout, self._factors
         noise = own["noise_variance"] if include_noise else None
         if include_noise and noise is None:
             raise ValueError("include_noise needs one noise for all rows, but each row had its own")
@@ -230,7 +229,7 @@ class Posterior(Fit):
             spread = np.sqrt(own["prior_variances"] / prior.precision)
             of_levels[rows] = np.hypot(of_levels[rows], spread)
         if observed is None:
-            deviations = layout.call(core.predict_std, self._factors, x, noise, layout.omit_nan)
+            deviations = layout.call(factors.predict_std, x, noise, layout.omit_nan)
             if of_levels is not None:
                 deviations = np.hypot(deviations, of_levels)
         else:
@@ -241,7 +240,7 @@ class Posterior(Fit):
                 of_levels,
                 own.get("prior_links"),
             )
-            deviations = layout.call(core.filled_std, self._factors, x, question, layout.omit_nan)
+            deviations = layout.call(factors.filled_std, x, question, layout.omit_nan)
         return layout.present_predictions(deviations, x)
 
     def sample(self, size: int, rng: Any = None, *, intercept: bool = False) -> Floats:
@@ -260,7 +259,8 @@ class Posterior(Fit):
         return sampler.draw(size, rng)
 
     def _frame_fields(self) -> dict[str, tuple[Floats, Floats]]:
-        return {**super()._frame_fields(), "std_error": self._errors()}
+        errors = self._coef_errors(), self._intercept_errors()
+        return {**super()._frame_fields(), "std_error": errors}
 
     def _test(self, level: float) -> Test:
         own = self._statistics
@@ -320,6 +320,17 @@ class Posterior(Fit):
         factors["link"] = int(factors.pop("is_coupled"))
         statistics = {**state["_statistics"], "noise_covariance": None}
         return {**super()._from_format_1(state), "_factors": factors, "_statistics": statistics}
+
+    def __getstate__(self) -> dict[str, Any]:
+        factors, statistics = self._factors.to_plain(), dict(self._statistics)
+        if np.array_equal(factors.get("noise_covariance", ()), statistics["noise_covariance"]):
+            factors["noise_covariance"] = statistics["noise_covariance"]  # to be stored once
+        return {**super().__getstate__(), "_factors": factors, "_statistics": statistics}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        plain: Any = self._factors
+        self._factors = _native.core.Covariance(plain)
 
     def __repr__(self) -> str:
         fields = "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "effective_dof"

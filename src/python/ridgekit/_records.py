@@ -1,8 +1,11 @@
 """What the core returns."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from ._core import Covariance
 
 
 class Solution(NamedTuple):
@@ -18,7 +21,7 @@ class Solution(NamedTuple):
 
 class PosteriorState(NamedTuple):
     solution: Solution
-    factors: dict[str, Any]  # of the covariance, as plain data
+    factors: "Covariance"
     statistics: dict[str, Any]  # by their public names
 
 

@@ -1,12 +1,15 @@
 """Draws from a posterior."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _native
 from ._input import Floats, Layout
 from ._records import Solution
+
+if TYPE_CHECKING:
+    from ._core import Covariance
 
 # Up to these numbers of coefficients, a draw is one product with a kept matrix. With several
 # targets that matrix is mostly zeros, which cost less than the call only while it is small.
@@ -19,13 +22,13 @@ class Sampler:
     __slots__ = ("_factors", "_layout", "_loadings", "_mean", "_n_normals", "_with_intercept")
 
     def __init__(
-        self, factors: dict[str, Any], solution: Solution, layout: Layout, with_intercept: bool
+        self, factors: "Covariance", solution: Solution, layout: Layout, with_intercept: bool
     ) -> None:
         self._factors, self._layout, self._with_intercept = factors, layout, with_intercept
         mean, levels = solution.coef, solution.intercept
         if with_intercept:
             mean = np.concatenate([mean, levels.reshape(1, *mean.shape[1:])])
-        self._mean, self._n_normals = mean, _native.core.n_normals(factors)
+        self._mean, self._n_normals = mean, factors.n_normals()
         self._loadings = None
         most = _MOST_OF_ONE_TARGET if len(levels) == 1 else _MOST_OF_SEVERAL
         if mean.size <= most and 0 < self._n_normals <= 2 * most:
@@ -33,7 +36,7 @@ class Sampler:
             self._loadings = self._deviations(units).reshape(len(units), -1)
 
     def _deviations(self, normals: Floats) -> Floats:
-        draws = _native.core.draw(self._factors, normals, self._with_intercept)
+        draws = self._factors.draw(normals, self._with_intercept)
         targets = self._mean.shape[1:]
         n_rows = draws.shape[1] // (*targets, 1)[0]
         return self._layout.spread(draws.reshape(len(normals), n_rows, *targets), axis=1)

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ._input import CLASSICAL, Array, Data, ErrorKind, ErrorRule, Floats, Layout, Model
 
 # A longer table first loses the levels of its long categories, and then its middle.
@@ -28,20 +30,24 @@ class _Table(NamedTuple):
     rows: list[list[str]]  # a row of one cell says what is left out
 
 
+def _name_of(rule: ErrorRule) -> str:
+    if rule.kind == ErrorKind.CLUSTERED:
+        return "clustered" if len(rule.clusters) == 1 else "clustered two ways"
+    if rule.kind == ErrorKind.NEWEY_WEST:
+        return f"Newey-West, {rule.lags} {'lag' if rule.lags == 1 else 'lags'}"
+    return rule.kind.name
+
+
 def describe_errors(model: Model, data: Data | None = None, rule: ErrorRule = CLASSICAL) -> str:
     """What a reader of the table must know of its standard errors."""
     precision = model.prior_precision
-    is_penalised = model.alpha.any() and (precision is None or precision.any())
-    if rule.kind == ErrorKind.CLUSTERED:
-        parts = ["clustered" if len(rule.clusters) == 1 else "clustered two ways"]
-    elif rule.kind == ErrorKind.NEWEY_WEST:
-        parts = [f"Newey-West, {rule.lags} {'lag' if rule.lags == 1 else 'lags'}"]
-    elif rule.is_robust:
-        parts = [rule.kind.name]
-    else:
+    is_penalised = np.count_nonzero(model.alpha) and (precision is None or precision.any())
+    if rule is CLASSICAL:
         parts = ["posterior, with the penalty as the prior" if is_penalised else "classical"]
-    if rule.is_robust and is_penalised:
-        parts.append("they leave out the bias from the penalty")
+    else:
+        parts = [_name_of(rule)]
+        if is_penalised:
+            parts.append("they leave out the bias from the penalty")
     if model.noise is not None or (data and data.row_noise is not None):
         parts.append("the noise is given")
     if data and isinstance(data.row_covariance, float):

@@ -39,7 +39,6 @@ from .model import (
     argument_shapes,
     read_alphas,
     read_model,
-    scalar_model,
 )
 from .problem import (
     Features,
@@ -143,7 +142,6 @@ __all__ = [
     "refuse_dates",
     "refuse_row_covariance",
     "row_index",
-    "scalar_model",
     "text_labels",
     "unknown_prior",
     "with_row_covariance",

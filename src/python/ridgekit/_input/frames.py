@@ -1,5 +1,6 @@
 """Frames and columns taken apart: their numbers, their names and their labels."""
 
+import functools
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from .arrays import (
     CORE_TYPE_CODES,
     Array,
     ColumnNames,
+    is_core_type,
     not_real,
     real_values,
     require_in_memory,
@@ -93,14 +95,18 @@ def _pandas_numbers(value: Any, types: set[Any], keeps_sparse: bool) -> Array | 
     return np.asarray(value.to_numpy(wanted, na_value=np.nan))
 
 
-def _polars_numbers(value: Any, dtypes: list[Any]) -> Array | None:
+@functools.lru_cache(256)
+def _polars_joins(types: frozenset[type]) -> bool:
+    """Whether polars turns columns of these types into the array that we would."""
     import polars as pl
 
-    # Their classes hash several times as fast as they do.
-    types = set(map(type, dtypes))
     widened = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
-    is_whole = types == {pl.Float32} or (pl.Float64 in types and types <= widened)
-    return np.asarray(value.to_numpy()) if is_whole else None
+    return types == {pl.Float32} or (pl.Float64 in types and types <= widened)
+
+
+def _polars_numbers(value: Any, dtypes: list[Any]) -> Array | None:
+    # Their classes hash several times as fast as they do.
+    return value.to_numpy() if _polars_joins(frozenset(map(type, dtypes))) else None
 
 
 def _arrow_numbers(columns: list[Any]) -> list[Array] | None:
@@ -233,6 +239,12 @@ def _plain_names(names: list[Hashable]) -> tuple[Hashable, ...]:
     return tuple([None if isinstance(name, float) and name != name else name for name in names])
 
 
+def _own_name(name: Any) -> ColumnNames:
+    if isinstance(name, str):
+        return (name,) if name else None
+    return None if name is None else _plain_names([name])
+
+
 def _names_in(index: Any) -> tuple[Hashable, ...]:
     if getattr(index.dtype, "storage", None) == "pyarrow" and index.dtype.type is str:
         # pandas' own way out of Arrow's strings takes longer than a small fit.
@@ -265,8 +277,31 @@ def column_names(value: Any) -> ColumnNames:
             return None
         if value.dtype.is_nested():
             return tuple(field.name for field in getattr(value.dtype, "fields", ())) or None
-    name = getattr(value, "name", None)
-    return None if name is None or (isinstance(name, str) and not name) else _plain_names([name])
+    return _own_name(getattr(value, "name", None))
+
+
+def plain_parts(value: Any) -> tuple[Array, ColumnNames, Any] | None:
+    """The numbers, `column_names` and `row_index` of the commonest inputs, and otherwise None.
+
+    Asking for each in turn takes several times as long as a small fit.
+    """
+    if type(value) is np.ndarray:
+        return (value, None, None) if is_core_type(value.dtype) else None
+    kind = kind_of(value)
+    if kind == POLARS_FRAME:
+        numbers = _polars_numbers(value, value.dtypes)
+        return None if numbers is None else (numbers, tuple(value.columns), None)
+    if kind == POLARS_SERIES:
+        numbers = _polars_numbers(value, [value.dtype])
+        return None if numbers is None else (numbers, _own_name(value.name), None)
+    if kind not in (PANDAS_FRAME, PANDAS_SERIES):
+        return None
+    blocks = getattr(value._mgr, "blocks", ())
+    numbers = blocks[0].values if len(blocks) == 1 else None
+    if type(numbers) is not np.ndarray or not is_core_type(numbers.dtype):
+        return None
+    names = _names_in(value.columns) if kind == PANDAS_FRAME else _own_name(value.name)
+    return numbers.T, names, value.index
 
 
 def row_index(value: Any) -> Any:

@@ -102,6 +102,11 @@ def _sort(found: Array) -> tuple[Array, Array]:
 def _levels_of_array(values: Array) -> Labels:
     codes, firsts = _number(values)
     found = values[firsts] if values.dtype.kind in "fiubmMSU" else values[firsts].astype(object)
+    if found.dtype.kind in "iub":
+        # None is missing, and no two codes stand for one value.
+        order, ranks = found.argsort(), np.empty_like(firsts)
+        ranks[order] = np.arange(len(order))
+        return Labels(codes, ranks, found[order])
     is_known, ranks = ~missing_among(found), np.full(len(firsts), -1)
     ranks[is_known], names = _sort(found[is_known])
     return Labels(codes, ranks, names)
@@ -152,11 +157,11 @@ def read_levels(values: "Column | Array", name: str) -> Labels:
 
 def complete_labels(values: "Column | Array", name: str) -> Labels:
     labels = read_levels(values, name)
+    if len(labels.ranks) == len(labels.names):
+        return labels
     if (labels.ranks < 0).any():
         raise missing_error(name, labels.places().argmin())
-    if len(labels.ranks) > len(labels.names):
-        return Labels(labels.places(), np.arange(len(labels.names)), labels.names)
-    return labels
+    return Labels(labels.places(), np.arange(len(labels.names)), labels.names)
 
 
 def _joined(parts: list[Labels], part_names: tuple[Hashable, ...] | None) -> Labels:

@@ -13,8 +13,6 @@ from .values import as_array, with_shape
 
 NanPolicy = Literal["raise", "omit"]
 
-_SCALAR_KEYWORDS = {"fit_intercept", "nan_policy", "noise_precision", "sample_weight"}
-
 
 class PriorArguments(TypedDict, total=False):
     """The keywords of `solve` that do not depend on the rows."""
@@ -61,17 +59,6 @@ def argument_shapes(coef_shape: Shape, n_samples: int | None) -> dict[str, dict[
         "prior_precision": {"(n_features,)": (p,), "(n_features, n_features)": (p, p)},
         "prior_target_precision": dict(per_target),
     }
-
-
-def scalar_model(alpha: Any, arguments: PriorArguments, n_targets: int) -> Model | None:
-    """`read_model` where no argument has a shape or labels to check, and otherwise None."""
-    if type(alpha) is not float or not arguments.keys() <= _SCALAR_KEYWORDS:
-        return None
-    noise, flag = arguments.get("noise_precision"), arguments.get("fit_intercept", False)
-    if type(flag) is not bool or not (noise is None or type(noise) is float):
-        return None
-    precisions = None if noise is None else np.array([noise]).repeat(n_targets)
-    return Model(np.array([alpha]), precisions, None, None, None, False, flag)
 
 
 def read_model(

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _native
 from .alignment import RowAxis, align
-from .arrays import Array, is_core_type, is_single
+from .arrays import Array, is_single
 from .categories import Categories, incomplete_rows
 from .design import MixedColumns, read_features
-from .frames import column_names, dimensions_of, row_index
+from .frames import column_names, dimensions_of, plain_parts, row_index
+from .kinds import library_of
 from .layout import Layout
 from .level_priors import Prior, fix_first_levels, new_level_priors
-from .model import Model, ModelArguments, argument_shapes, read_model, scalar_model
+from .model import Model, ModelArguments, argument_shapes, read_model
 from .row_covariance import SampleCovariance, read_row_covariance
 from .rows import (
     Data,
@@ -24,6 +26,7 @@ from .rows import (
     check_rows,
     check_target_shape,
     read_table,
+    read_weights,
 )
 from .scalars import omits_nan
 from .values import as_array, with_shape
@@ -44,18 +47,18 @@ class Lasso(NamedTuple):
 
 def read_fit_table(X: Any, Y: Any, sample_weight: Any, **more: Any) -> Table:
     """For a single fit, whose X may have categories."""
-    if (
-        type(X) is type(Y) is np.ndarray
-        and sample_weight is None
-        and not more
-        and X.ndim == 2
-        and X.size
-        and is_core_type(X.dtype)
-        and is_core_type(Y.dtype)
-    ):
-        # Looking for labels would take as long as a small fit.
-        check_target_shape(Y, len(X))
-        return Table(X, Y, None, None, None, False, None)
+    is_labelled = more or (sample_weight is not None and library_of(sample_weight))
+    if not is_labelled and (of_y := plain_parts(Y)) and (of_x := plain_parts(X)):
+        (x, names, index), (y, targets, of_targets) = of_x, of_y
+        if x.ndim == 2 and x.size:
+            if index is None:
+                index = of_targets
+            elif of_targets is not None:
+                check_indexes("X", index, "Y", of_targets)
+            n = len(x)
+            check_target_shape(y, n)
+            weights = read_weights(sample_weight, n, y.size // n, targets)
+            return Table(x, y, weights, names, targets, library_of(X) == "polars", index)
     return read_table(read_features(X), X, Y, sample_weight, **more)
 
 
@@ -125,7 +128,7 @@ def build_problem(
         is_kept = _complete_rows(x, y) if omit_nan else None
         layout = _find_levels(x, is_kept, layout)
         p = len(layout.feature_names or ())
-    model = scalar_model(alpha, arguments, k)
+    model = _native.core.plain_model(alpha, arguments, k)
     if model and not (isinstance(x, MixedColumns) or lasso or precision_of):
         return Problem(Data(x, y, weights, None, omit_nan), model, layout), None
     axes = layout.axes(rows=RowAxis(table.row_index))
@@ -164,6 +167,8 @@ def with_row_covariance(problem: Problem, table: Table, covariance: SampleCovari
 def read_problem(
     X: Any, Y: Any, alpha: Any, arguments: ModelArguments, covariance: SampleCovariance = None
 ) -> Problem:
+    if covariance is None and (problem := _native.core.plain_problem(X, Y, alpha, arguments)):
+        return problem
     table = read_fit_table(X, Y, arguments.get("sample_weight"))
     return with_row_covariance(build_problem(table, alpha, arguments)[0], table, covariance)
 

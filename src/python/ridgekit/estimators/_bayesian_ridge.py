@@ -80,7 +80,7 @@ class BayesianRidge(LinearRegressor, linear_model.BayesianRidge):  # type: ignor
             GammaPrior.read(self.lambda_1, self.lambda_2, self.lambda_init),
             sweep_limit(self.max_iter),
         )
-        solution, self._factors = found["posterior"].solution, found["posterior"].factors
+        solution, self._factors = found["posterior"].solution, found["posterior"].factors.to_plain()
         warn_about_fit(solution, 1.0)
         warn_if_unconverged(found["last_change"] <= self.tol, "raise max_iter")
         self._set_coefficients(solution.coef, solution.intercept, 1, is_single(x))
@@ -95,7 +95,7 @@ class BayesianRidge(LinearRegressor, linear_model.BayesianRidge):  # type: ignor
     @property
     def sigma_(self) -> Floats:
         """The posterior covariance of `coef_`, worked out on each access."""
-        covariance: Floats = _native.core.covariance(self._factors, False) / self.alpha_
+        covariance: Floats = _native.core.Covariance(self._factors).dense(False) / self.alpha_
         return covariance.astype(self.coef_.dtype, copy=False)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -107,6 +107,7 @@ class BayesianRidge(LinearRegressor, linear_model.BayesianRidge):  # type: ignor
 
     def _with_deviations(self, x: Any) -> tuple[Floats, Floats]:
         means = self._predictions(x)
-        at_unit_noise = _native.core.predict_std(self._factors, read_design(x), None, False)[:, 0]
+        factors = _native.core.Covariance(self._factors)
+        at_unit_noise = factors.predict_std(read_design(x), None, False)[:, 0]
         variances = np.maximum(at_unit_noise**2 - self._variance_of_mean, 0) + 1
         return means, np.sqrt(variances / self.alpha_).astype(means.dtype)

@@ -87,7 +87,10 @@ class Kernel(NamedTuple):
 
 
 def _kept_errors(state: PosteriorState) -> dict[str, Any]:
-    return {"factors": state.factors, "noise_variance": state.statistics["noise_variance"]}
+    return {
+        "factors": state.factors.to_plain(),
+        "noise_variance": state.statistics["noise_variance"],
+    }
 
 
 def _design_deviations(
@@ -95,7 +98,7 @@ def _design_deviations(
 ) -> Floats:
     """Of a fit with the kernel as its design."""
     noise = errors["noise_variance"] if include_noise else None
-    return _native.core.predict_std(errors["factors"], cross, noise, False)
+    return _native.core.Covariance(errors["factors"]).predict_std(cross, noise, False)
 
 
 class CentresSummary(NamedTuple):

@@ -18,7 +18,6 @@ from .._input import (
     check_targets,
     column_names,
     is_single,
-    scalar_model,
 )
 from .._records import Solution
 from .._solve import PLAIN_LAYOUTS
@@ -221,7 +220,7 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
         prior_mean = prior.pop("prior_mean", None)
         contents = rows._given()
         layout, prior["fit_intercept"] = contents.layout, self.fit_intercept
-        model = scalar_model(alpha, prior, k) or contents.model(alpha, prior)[0]
+        model = _native.core.plain_model(alpha, prior, k) or contents.model(alpha, prior)[0]
         if prior_mean is not None:
             model = model._replace(prior_mean=np.asarray(prior_mean))
         solution = contents.solve(model)
