@@ -154,3 +154,39 @@ def test_a_stream_saves_merges_and_infers_from_all_its_rows(rng, tmp_path):
         found = own.posterior(2, fit_intercept=True)
         assert_close([found.coef, found.coef_std], [expected.coef, expected.coef_std])
         assert_close(own.solve(2, fit_intercept=True).coef, expected.coef)
+
+
+def test_copies_of_an_accumulator_go_on_alike(rng):
+    X, Y = regression(rng, 40, 12, 2)
+    total = rk.Accumulator()
+    for i in range(30):
+        total.update(X[i : i + 1], Y[i : i + 1]).solve(1)
+    twins = [copy.copy(total), total + rk.Accumulator(), total, copy.copy(total)]
+    fits = [own.update(X[30:31], Y[30:31]).solve(1) for own in twins]
+    assert_same_fit(fits[0], *reference.solve(X[:31], Y[:31], 1))
+    assert all(np.array_equal(fit.coef, fits[0].coef) for fit in fits)
+
+
+def test_partial_fit_checks_every_row_and_parameter_after_plain_ones(rng):
+    X, Y = regression(rng, 300, 6, 1)
+    y, weights, stream = Y[:, 0], rng.uniform(0, 2, 300), rk.Ridge(2.0)
+    for i in range(280):
+        stream.partial_fit(X[i : i + 1], y[i : i + 1], weights[i : i + 1])
+    for x, target, weight, message in (
+        (X[:1, :5], y[:1], None, "features"),
+        (X[:1], Y[:1].repeat(2, 1), None, "targets"),
+        (X[:1], y[:1] * np.inf, None, "infinity"),
+        (X[:1], y[:1], -np.ones(1), "Negative"),
+        (X[:1] * 1e200, y[:1], None, "too large"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            stream.partial_fit(x, target, weight)
+    stream.fit_intercept = 1
+    with pytest.raises(ValueError, match="fit_intercept"):
+        stream.partial_fit(X[:1], y[:1])
+    stream.fit_intercept = True
+    for i, alpha in enumerate([2.0, 2.0, 5.0, 5.0], 280):
+        stream.set_params(alpha=alpha).partial_fit(X[i : i + 1], y[i : i + 1], weights[i : i + 1])
+        whole = rk.Ridge(alpha).fit(X[: i + 1], y[: i + 1], weights[: i + 1])
+        assert_close(stream.coef_, whole.coef_)
+        assert_close(stream.intercept_, whole.intercept_)

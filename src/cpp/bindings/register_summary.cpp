@@ -18,13 +18,13 @@ constexpr std::pair<const char*, Vector Moments::*> kStateVectors[] = {
 
 // Its shapes have been checked in Python.
 Stream stream_from(py::handle state) {
-  SummaryView view{moments_of_no_rows(state.attr("n_features").cast<Index>(),
-                                      state.attr("n_targets").cast<Index>()),
-                   view_of(state.attr("factor"))};
-  view.moments.n_samples = state.attr("n_samples").cast<Index>();
-  view.moments.total_weight = state.attr("total_weight").cast<double>();
+  Moments moments = moments_of_no_rows(state.attr("n_features").cast<Index>(),
+                                       state.attr("n_targets").cast<Index>());
+  moments.n_samples = state.attr("n_samples").cast<Index>();
+  moments.total_weight = state.attr("total_weight").cast<double>();
   for (const auto& [name, field] : kStateVectors)
-    view_of(state.attr(name)).copy_to((view.moments.*field).data(), 1);
+    view_of(state.attr(name)).copy_to((moments.*field).data(), 1);
+  const SummaryView view{moments, view_of(state.attr("factor"))};
   return Stream(StreamSummary(view),
                 {state.attr("log_weights").cast<double>(), state.attr("has_decayed").cast<bool>()});
 }
@@ -42,18 +42,28 @@ py::dict state_of(const Stream& stream) {
 }
 
 template <class Fit>
-auto fit_stream(const Stream& stream, const py::tuple& model, const Fit& fit) {
+auto fit_stream(const Stream& stream, const py::tuple& model, bool is_single, const Fit& fit) {
   const Moments& moments = stream.moments();
   const ModelArguments arguments = model_from(model);
   if (moments.n_samples == 0) throw NoData();
   return without_gil([&] {
-    return fit(stream.view().summary(arguments.fit_intercept),
+    return fit(stream.view(is_single).summary(arguments.fit_intercept),
                Model(arguments, moments.n_features, moments.n_targets));
   });
 }
 
 Stream with_rows(const Stream& stream, const Data& data) {
   return without_gil([&] { return stream.with_rows(data); });
+}
+
+// Empty unless the arrays are plain, and leave the layout of the rows so far as it is.
+std::optional<Data> plain_rows_like(py::handle x, py::handle y, py::handle weights,
+                                    bool is_vector_target, bool is_single) {
+  auto data = plain_data(x, y, weights);
+  if (data &&
+      ((is_vector_target && !is_vector(y)) || (is_single && data->x.type != ScalarType::float32)))
+    data.reset();
+  return data;
 }
 
 }  // namespace
@@ -69,9 +79,8 @@ void register_summary(py::module_& module) {
            [](RowQueue& queue, const py::tuple& rows) { return queue.push(data_from(rows)); })
       .def("push_plain", [](RowQueue& queue, py::handle x, py::handle y, py::handle weights,
                             bool is_vector_target, bool is_single) {
-        const auto data = plain_data(x, y, weights);
-        return data && (is_vector(y) || !is_vector_target) &&
-               (data->x.type == ScalarType::float32 || !is_single) && queue.push(*data);
+        const auto data = plain_rows_like(x, y, weights, is_vector_target, is_single);
+        return data && queue.push(*data);
       });
   streams.def(py::init([](Index p, Index k) { return Stream(StreamSummary(p, k)); }))
       .def("state", state_of)
@@ -89,10 +98,21 @@ void register_summary(py::module_& module) {
              return without_gil([&] { return stream.decayed(factor); });
            })
       .def("fitted",
-           [](const Stream& stream, const py::tuple& model) {
-             return without_gil(
-                 [&, arguments = model_from(model)] { return stream.fitted(arguments); });
+           [](const Stream& stream, const py::tuple& model, bool is_single) {
+             return without_gil([&, arguments = model_from(model)] {
+               return stream.fitted(arguments, is_single);
+             });
            })
+      .def("refitted_with_plain",
+           [](const Stream& stream, py::handle x, py::handle y, py::handle weights,
+              bool is_vector_target, bool is_single) -> py::object {
+             const auto data = plain_rows_like(x, y, weights, is_vector_target, is_single);
+             if (!data || !stream.has_model() || data->x.cols != stream.moments().n_features ||
+                 data->y.cols != stream.moments().n_targets)
+               return py::none();
+             return py::cast(without_gil([&] { return stream.refitted_with(*data, is_single); }));
+           })
+      .def("share", &Stream::share)
       .def("solution", [](const Stream& stream, bool vector_target, bool is_single) {
         if (is_single) require_single_range(stream.solution());
         return to_record(stream.solution(), vector_target);
@@ -101,17 +121,18 @@ void register_summary(py::module_& module) {
   module.def("add_rows", [](const Stream& stream, const py::tuple& rows) {
     return with_rows(stream, data_from(rows));
   });
-  module.def("path_of_stream", [](const Stream& stream, const py::tuple& model, py::handle alphas,
-                                  bool is_single) {
-    const Vector scales = read_alphas(row_view_of(alphas), "alphas");
-    return path_to_record(fit_stream(stream, model, [&](Summary summary, const Model& checked) {
-      Solution path = solve(std::move(summary), checked, scales);
-      if (is_single) require_single_range(path);
-      return path;
-    }));
-  });
+  module.def("path_of_stream",
+             [](const Stream& stream, const py::tuple& model, py::handle alphas, bool is_single) {
+               const Vector scales = read_alphas(row_view_of(alphas), "alphas");
+               return path_to_record(
+                   fit_stream(stream, model, is_single, [&](Summary summary, const Model& checked) {
+                     Solution path = solve(std::move(summary), checked, scales);
+                     if (is_single) require_single_range(path);
+                     return path;
+                   }));
+             });
   module.def("posterior_of_stream", [](const Stream& stream, const py::tuple& model,
-                                       bool vector_target) {
+                                       bool vector_target, bool is_single) {
     const auto fit = [weights = stream.weights()](Summary summary, const Model& checked) {
       if (weights.has_decayed && !checked.has_noise())
         throw BadInput(
@@ -119,7 +140,7 @@ void register_summary(py::module_& module) {
             "give noise_precision or noise_covariance");
       return posterior(std::move(summary), checked, weights.log_sum, NoiseCorrelation::wanted);
     };
-    return to_record(fit_stream(stream, model, fit), vector_target);
+    return to_record(fit_stream(stream, model, is_single, fit), vector_target);
   });
 }
 

@@ -163,20 +163,17 @@ QrFactor::QrFactor(Summary& summary, const Penalty& penalty, double shift, const
   if (fitted) solve_fitted(*fitted, mean);
 }
 
-QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& summary,
+QrFactor::QrFactor(QrFactor& earlier, bool is_spent, ConstMatrixRef rows, const Summary& summary,
                    const Penalty& penalty, const Problems& fitted)
-    : Factor(kQr), system_(uninitialised(earlier.system_.rows(), earlier.system_.cols())) {
+    : Factor(kQr), system_(is_spent ? std::move(earlier.system_) : earlier.system_) {
   const Moments& moments = summary.moments();
   const Index p = moments.n_features, m = fitted.size();
   require_no_faint_column(summary, penalty, fitted.shifts[0]);
-  // An update is bound by memory, so it leaves the lower part alone.
-  for (Index i = 0; i < p; ++i)
-    system_.row(i).tail(p + m - i) = earlier.system_.row(i).tail(p + m - i);
   for (const Index j : earlier.constant_features_) {
     if (moments.summed_squares[j] == 0)
       constant_features_.push_back(j);
     else if (fitted.prior_mean.size())
-      add_product(1, earlier.system_.col(j).head(j + 1), fitted.prior_mean.row(j),
+      add_product(1, system_.col(j).head(j + 1), fitted.prior_mean.row(j),
                   system_.topRightCorner(j + 1, m));
   }
   Matrix added(rows.rows(), p + m);
@@ -188,10 +185,8 @@ QrFactor::QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& 
   inverse_norm_ =
       earlier.inverse_norm_ * raw_norms_.cwiseQuotient(earlier.raw_norms_).cwiseAbs2().maxCoeff();
   const double threshold = rank_threshold(moments.n_samples, p);
-  if (!(kInverseNormMargin * inverse_norm_ * threshold * threshold < 1)) {
-    zero_below_diagonal(system_);
+  if (!(kInverseNormMargin * inverse_norm_ * threshold * threshold < 1))
     basis_ = basis_if_deficient(triangle(), raw_norms_, threshold, &inverse_norm_);
-  }
   if (basis_) method = kPivotedQr;
   rank = basis_ ? basis_->rank() : p;
   condition_ = p * inverse_norm_;

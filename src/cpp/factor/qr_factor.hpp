@@ -20,8 +20,9 @@ class QrFactor final : public Factor {
   QrFactor(Summary& summary, const Penalty& penalty, double shift, const Problems* fitted = nullptr,
            const RankRule* rule = nullptr);
   // A factor of full rank with its `fitted` problems, after these further rows of [X, Y], in O(p^2)
-  // a row. The summary need only have the moments of all the rows.
-  QrFactor(const QrFactor& earlier, ConstMatrixRef rows, const Summary& summary,
+  // a row. The summary need only have the moments of all the rows. If `earlier` is spent, this
+  // takes over its matrix.
+  QrFactor(QrFactor& earlier, bool is_spent, ConstMatrixRef rows, const Summary& summary,
            const Penalty& penalty, const Problems& fitted);
 
   void solve(const Vector&, MatrixRef columns) const override;
@@ -31,7 +32,6 @@ class QrFactor final : public Factor {
     return columns - basis_->shortest_equivalent(columns);
   }
 
-  // After an update, only the upper part is meaningful.
   auto triangle() const { return system_.leftCols(system_.rows()); }
   // The independent columns, or null if all are.
   const ColumnBasis* basis() const { return basis_.get(); }

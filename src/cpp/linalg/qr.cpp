@@ -93,10 +93,65 @@ void reflect_strip(const Panel& panel, Index count, Index width, double* r, Inde
   }
 }
 
+// Up to this many rows are quicker taken one by one than as a block.
+constexpr Index kMostRotatedRows = 2;
+// Rows of the factor that meet each vector of a new row while it is in a register.
+constexpr int kRotations = 4;
+
+// Givens rotations of `row` into rows [first, first + Count) of r.
+template <int Count>
+void rotate_into(double* row, Index first, MatrixRef r) {
+  const Index q = r.cols(), stride = r.outerStride();
+  double* const top = &r(first, 0);
+  double cosines[Count], sines[Count];
+  RIDGEKIT_UNROLL
+  for (int a = 0; a < Count; ++a) {
+    double* const own = top + a * stride;
+    const double head = own[first + a], tail = row[first + a];
+    cosines[a] = 1;
+    sines[a] = 0;
+    const double length = own[first + a] = Reflection(head, tail * tail).image;
+    if (length == head) continue;  // only for a negligible tail: any other turns the sign
+    cosines[a] = head / length;
+    sines[a] = tail / length;
+    for (Index j = first + a + 1; j < first + Count; ++j) {
+      const double old = own[j];
+      own[j] = cosines[a] * old + sines[a] * row[j];
+      row[j] = cosines[a] * row[j] - sines[a] * old;
+    }
+  }
+  const auto step = [&](Index j, Index count) __attribute__((always_inline)) {
+    Vec left = simd::load_first(row + j, count);
+    RIDGEKIT_UNROLL
+    for (int a = 0; a < Count; ++a) {
+      const Vec old = simd::load_first(top + a * stride + j, count),
+                cosine = simd::splat(cosines[a]);
+      simd::store_first(top + a * stride + j, simd::fma(cosine, old, sines[a] * left), count);
+      left = simd::fma(cosine, left, -sines[a] * old);
+    }
+    simd::store_first(row + j, left, count);
+  };
+  Index j = first + Count;
+  for (; j + kLanes <= q; j += kLanes) step(j, kLanes);
+  if (j < q) step(j, q - j);
+}
+
+// absorb_block() for one row, in a single pass along the rows of r.
+void absorb_row(double* row, MatrixRef r) {
+  Index first = 0;
+  for (; first + kRotations <= r.rows(); first += kRotations)
+    rotate_into<kRotations>(row, first, r);
+  for (; first < r.rows(); ++first) rotate_into<1>(row, first, r);
+}
+
 }  // namespace
 
 void absorb_block(MatrixRef block, MatrixRef r, Lookahead* ahead) {
   const Index p = r.rows(), q = r.cols(), n_rows = block.rows();
+  if (n_rows <= kMostRotatedRows) {
+    for (Index i = 0; i < n_rows; ++i) absorb_row(block.row(i).data(), r);
+    return;
+  }
   Panel panel;
   panel.vectors.setZero(kPanel, simd::padded(n_rows));
   for (Index first = 0; first < p; first += kPanel) {

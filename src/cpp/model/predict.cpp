@@ -17,14 +17,14 @@ using simd::Vec;
 // Up to these, a register tile would be mostly empty, or packing the coefficients would cost more
 // than using them.
 constexpr Index kFewTargets = 2, kFewRows = 3;
-// Columns that are read together, and how far ahead each is requested.
-constexpr Index kColumnStreams = 8, kColumnBytesAhead = 1024;
+// Columns that are read together.
+constexpr int kColumnStreams = 8;
 // With more, a task has too few rows for long runs down its columns.
 constexpr Index kMostColumns = 256;
 // Up to this many bytes, a row ends before the processor has seen that it is read in order.
 constexpr Index kLongestUnseenRow = 8192;
 // The results of a block stay in the first cache level while they are checked and rounded.
-constexpr Index kBlockResults = 1024;
+constexpr Index kBlockResults = 2048;
 
 // Lane r of the result is the sum of the lanes of rows[r].
 template <int Step = 1>
@@ -136,30 +136,35 @@ void predict_packed(const ArrayView x, const double* slopes, double intercept, d
   if (i < x.rows) step(i, x.rows - i);
 }
 
-// The same for contiguous columns, a few at a time.
+// out = (out or zero) + x slopes + last, for contiguous columns. Unrolled, since it takes the loads
+// of many steps at once to keep the memory busy.
+template <class Scalar, int Columns>
+void add_columns(const ArrayView x, const double* slopes, bool is_first, double last, double* out) {
+  Vec factors[Columns];
+  RIDGEKIT_UNROLL
+  for (int j = 0; j < Columns; ++j) factors[j] = simd::splat(slopes[j]);
+  const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
+    const char* const row = x.data + i * sizeof(Scalar);
+    Vec sum = is_first ? Vec{} : simd::load_first(out + i, count);
+    RIDGEKIT_UNROLL
+    for (int j = 0; j < Columns; ++j)
+      sum = simd::fma(simd::load_first<Scalar>(row + j * x.col_stride, count), factors[j], sum);
+    simd::store_first(out + i, sum + last, count);
+  };
+  Index i = 0;
+  for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
+  if (i < x.rows) step(i, x.rows - i);
+}
+
 template <class Scalar>
 void predict_by_columns(const ArrayView x, const double* slopes, double intercept, double* out) {
-  for (Index first = 0; first < x.cols; first += kColumnStreams) {
-    const Index end = std::min(first + kColumnStreams, x.cols);
-    const auto step = [&](Index i, Index count) __attribute__((always_inline)) {
-      const char* column = x.data + i * sizeof(Scalar) + first * x.col_stride;
-      // Near the end of these columns, it is the next ones that will be needed.
-      const Index ahead = kColumnBytesAhead, left = (x.rows - i) * Index{sizeof(Scalar)};
-      const Index turn =
-          left > ahead
-              ? 0
-              : (end < x.cols ? kColumnStreams * x.col_stride - x.rows * Index{sizeof(Scalar)}
-                              : -first * x.col_stride);
-      Vec sum = first > 0 ? simd::load_first(out + i, count) : Vec{};
-      for (Index j = first; j < end; ++j, column += x.col_stride) {
-        __builtin_prefetch(column + ahead + turn);
-        sum = simd::fma(simd::load_first<Scalar>(column, count), simd::splat(slopes[j]), sum);
-      }
-      simd::store_first(out + i, end < x.cols ? sum : sum + intercept, count);
-    };
-    Index i = 0;
-    for (; i + kLanes <= x.rows; i += kLanes) step(i, kLanes);
-    if (i < x.rows) step(i, x.rows - i);
+  for (Index first = 0, count; first < x.cols; first += count) {
+    const Index left = x.cols - first;
+    count = ceil_div(left, ceil_div(left, kColumnStreams));
+    simd::with_constant<kColumnStreams>(count, [&](auto n_columns) {
+      add_columns<Scalar, n_columns>(x.block(0, first, x.rows, count), slopes + first, first == 0,
+                                     count == left ? intercept : 0, out);
+    });
   }
 }
 

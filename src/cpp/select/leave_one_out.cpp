@@ -4,6 +4,7 @@
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/simd.hpp"
 #include "select/centred_rows.hpp"
 #include "select/many_errors.hpp"
 #include "select/rounded_forms.hpp"
@@ -33,6 +34,22 @@ double least_slack(const Inverse& inverse) {
   return std::max(usual, amplification / (amplification + kMostAmplification));
 }
 
+// From a row's quadratic form at each shift to 1 - leverage. True if none is below `least`.
+bool make_slack(double weight, double of_intercept, const Vector& least, double* forms) {
+  using namespace simd;
+  Vec n_short{};
+  for (Index c = 0; c < least.size(); c += kLanes) {
+    const Index count = std::min<Index>(kLanes, least.size() - c);
+    const Vec slack =
+        weight == 0 ? splat(1) : 1 - weight * (of_intercept + load_first(forms + c, count));
+    const Vec bound = load_first(least.data() + c, count);
+    // Lanes past the end have no bound.
+    n_short += slack >= bound ? Vec{} : (bound == 0 ? Vec{} : splat(1));
+    store_first(forms + c, slack, count);
+  }
+  return sum(n_short) == 0;
+}
+
 // In either form, an error is a numerator over a slack that depends only on the row and the shift.
 void add_ratios(const Grid& grid, Index first_row, Range scales, const Matrix& slack,
                 FunctionRef<Matrix(Range)> numerators, HeldOut& sums) {
@@ -40,14 +57,19 @@ void add_ratios(const Grid& grid, Index first_row, Range scales, const Matrix& s
   const Matrix gains = slack.cwiseInverse();
   for_each_part(scales, grid.scales_per_product(), [&](Range part) {
     Matrix errors = numerators(part);
+    // Each run of columns shares a shift.
+    const Index run = grid.groups.size() == 1 ? k : 1;
+    Indices places(errors.cols() / run);
+    for (Index r = 0; r < std::ssize(places); ++r)
+      places[r] = grid.place(part.first + r * run / k, r * run % k);
     for (Index i = 0; i < errors.rows(); ++i) {
-      for (Index s = 0; s < part.count; ++s) {
-        if (grid.groups.size() == 1 && k > 1)
-          errors.row(i).segment(s * k, k) *= gains(i, grid.place(part.first + s, 0));
-        else
-          for (Index t = 0; t < k; ++t)
-            errors(i, s * k + t) *= gains(i, grid.place(part.first + s, t));
-      }
+      double* const row = errors.row(i).data();
+      const double* const own = gains.row(i).data();
+      if (run == 1)
+        for (size_t c = 0; c < places.size(); ++c) row[c] *= own[places[c]];
+      else
+        for (size_t r = 0; r < places.size(); ++r)
+          Vector::Map(row + r * run, run) *= own[places[r]];
     }
     grid.rotate_back(errors);
     sums.add(first_row, part, errors);
@@ -173,11 +195,8 @@ Indices LeaveOneOut::by_primal(HeldOut& sums) {
       Matrix slack = rounded ? rounded->forms(block.features(), weights_.segment(first, count))
                              : expansion_->forms(block.along);
       for (Index i = 0; i < count; ++i) {
-        auto row = slack.row(i).array();
-        row = 1 - block.weight(i) * (of_intercept + row);
-        if (block.weight(i) == 0) row = 1;
-        is_left[first + i] = !(row >= least.array()).all();
-        if (is_left[first + i]) row = kNaN;
+        is_left[first + i] = !make_slack(block.weight(i), of_intercept, least, &slack(i, 0));
+        if (is_left[first + i]) slack.row(i).setConstant(kNaN);
       }
       if (is_many)
         return add_many_errors(

@@ -46,6 +46,22 @@ Vector weighted_mean(const Moments& moments) {
   return std::sqrt(moments.total_weight) * moments.mean();
 }
 
+// `row` is padded to whole vectors.
+Moments moments_of_row(Vector row, double weight) {
+  Moments single;
+  single.n_samples = 1;
+  single.total_weight = weight;
+  single.offset = single.summed_squares = Vector::Zero(row.size());
+  single.raw_squares = (weight * row).cwiseProduct(row);
+  single.origin = std::move(row);
+  return single;
+}
+
+bool is_in_range(const Moments& moments) {
+  return moments.total_weight < kGreatestSquare &&
+         (moments.raw_squares.array() < kGreatestSquare).all();
+}
+
 }  // namespace
 
 Moments moments_of_no_rows(Index p, Index k) {
@@ -54,9 +70,7 @@ Moments moments_of_no_rows(Index p, Index k) {
 }
 
 void require_in_range(const Moments& moments) {
-  if (!(moments.total_weight < kGreatestSquare &&
-        (moments.raw_squares.array() < kGreatestSquare).all()))
-    throw out_of_range("X, Y or sample_weight", "too large");
+  if (!is_in_range(moments)) throw out_of_range("X, Y or sample_weight", "too large");
 }
 
 Moments SummaryView::moments_about(bool centre) const {
@@ -79,7 +93,11 @@ Moments SummaryView::moments_about(bool centre) const {
 
 Matrix SummaryView::whole_factor() const {
   Matrix whole = r.to_matrix();
-  if (!waiting.empty()) absorb_rows(waiting, whole);
+  if (!waiting) return whole;
+  Matrix rows(waiting->count, r.cols);
+  for (const WaitingRows* own = waiting; own; own = own->earlier.get())
+    rows.middleRows(own->count - own->latest.rows(), own->latest.rows()) = own->latest;
+  absorb_rows(rows, whole);
   return whole;
 }
 
@@ -97,7 +115,7 @@ Summary SummaryView::summary(bool centre, Extent extent) const {
 }
 
 Matrix AddedRows::rows(bool centre) const {
-  Matrix all(size() + 1, about_own_mean.cols());
+  Matrix all(about_own_mean.rows() + 1, about_own_mean.cols());
   all << (centre ? between : own_mean).head(all.cols()), about_own_mean;
   return all;
 }
@@ -127,6 +145,16 @@ std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments) {
 }
 
 AddedRows add_to_moments(const RowSource& source, Moments& moments) {
+  if (source.n_rows == 1) {
+    const Index q = source.n_columns();
+    Vector row = Vector::Zero(simd::padded(q));
+    double weight = 1;
+    source.read(0, Matrix::Map(row.data(), 1, q), &weight);
+    // Any other row is dropped or refused below.
+    if (const Moments own = moments_of_row(std::move(row), weight);
+        weight >= kLeastSquare && is_in_range(own))
+      return {Matrix(0, q), moments.merge_means(own), weighted_mean(own)};
+  }
   const bool is_short = source.n_rows <= source.n_columns();
   Moments own = summarise(source, true, is_short ? Extent::none : Extent::all_columns);
   if (own.n_samples == 0) return {};
@@ -163,13 +191,9 @@ void StreamSummary::clear() {
 }
 
 void StreamSummary::add_row(const double* row, double weight) {
-  Moments single;
-  single.n_samples = 1;
-  single.total_weight = weight;
-  single.origin = single.offset = single.summed_squares = Vector::Zero(moments.origin.size());
-  std::copy_n(row, r.cols(), single.origin.data());
-  single.raw_squares = weight * single.origin.cwiseAbs2();
-  absorb_rows(moments.merge_means(single).head(r.cols()), r);
+  Vector padded = Vector::Zero(moments.origin.size());
+  std::copy_n(row, r.cols(), padded.data());
+  absorb_rows(moments.merge_means(moments_of_row(std::move(padded), weight)).head(r.cols()), r);
 }
 
 void StreamSummary::merge(const StreamSummary& other) {

@@ -10,7 +10,15 @@ Moments moments_of_no_rows(Index n_features, Index n_targets);
 // Throws BadInput if the sums have left the range of float64.
 void require_in_range(const Moments& moments);
 
-// A summary whose factor lies elsewhere.
+// Rows that a summary's moments count, but that its factor has yet to absorb. Lists share their
+// earlier rows, so that adding to one copies none.
+struct WaitingRows {
+  Matrix latest;
+  std::shared_ptr<const WaitingRows> earlier;
+  Index count;  // with the earlier ones
+};
+
+// A summary that lies elsewhere.
 struct SummaryView {
   // About the mean or about zero, without products.
   Moments moments_about(bool centre) const;
@@ -18,18 +26,19 @@ struct SummaryView {
   // With Extent::none it has no Gram matrix, and serves only QR.
   Summary summary(bool centre, Extent extent = Extent::all_columns) const;
 
-  Moments moments;
+  const Moments& moments;
   ArrayView r;
-  ArrayView waiting{};  // rows that the moments count, but that `r` has yet to absorb
+  const WaitingRows* waiting = nullptr;
+  bool is_single = false;  // whether every X was float32
 };
 
 // What one chunk added to a summary.
 struct AddedRows {
-  Index size() const { return about_own_mean.rows(); }
+  Index size() const { return between.size() ? std::max<Index>(about_own_mean.rows(), 1) : 0; }
   // Rows that add the same to the products about the running mean, or to those about zero.
   Matrix rows(bool centre) const;
 
-  Matrix about_own_mean;
+  Matrix about_own_mean;     // without rows for a single one
   Vector between, own_mean;  // weighted: the gap between the two means, and the chunk's mean
 };
 

@@ -1,6 +1,7 @@
 #include "system/running_fit.hpp"
 
 #include <array>
+#include <atomic>
 
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
@@ -38,6 +39,7 @@ struct RunningFit::KeptModel : Model {
       : Model(arguments, moments.n_features, moments.n_targets),
         problems(problems_for(*this, {}, Vector::Ones(1))),
         groups(group_by_shift(problems.shifts)) {
+    for (const Indices& group : groups) problems_of_groups.push_back(problems.subset(group));
     for (const auto field : kModelArrays) {
       const ArrayView& array = arguments.*field;
       given.push_back({array.empty() ? Matrix() : array.to_matrix(), array.type});
@@ -54,24 +56,46 @@ struct RunningFit::KeptModel : Model {
 
   Problems problems;
   std::vector<Indices> groups;
+  std::vector<Problems> problems_of_groups;
   std::vector<ArrayCopy> given;
 };
 
-RunningFit::RunningFit(const SummaryView& stream, const ModelArguments& arguments,
-                       const RunningFit* earlier) {
-  if (stream.moments.n_samples == 0) throw NoData();
-  std::optional<Solution> found;
-  if (earlier && earlier->model_->comes_from(arguments)) {
-    *this = *earlier;
-    if (solution_ && n_new_rows_ == 0) return;
-    if (may_use_factors()) found = solve_by_factors(stream);
-  } else {
-    model_ = std::make_shared<KeptModel>(arguments, stream.moments);
+// A copy of a factor would take longer than its update. So the first fit to go on from these takes
+// over their matrices, unless they are shared, and a later one starts from the summary.
+struct RunningFit::Factors {
+  enum class State { own, shared, spent };
+
+  // Moves on from `own`, and returns the state that it found.
+  State leave_own_for(State next) {
+    State found = State::own;
+    state.compare_exchange_strong(found, next);
+    return found;
   }
+
+  std::vector<std::unique_ptr<QrFactor>> of_groups;  // one for each distinct shift
+  std::atomic<State> state = State::own;
+};
+
+RunningFit::RunningFit(const ModelArguments& arguments, const Moments& moments) {
+  if (moments.n_samples == 0) throw NoData();
+  model_ = std::make_shared<KeptModel>(arguments, moments);
+}
+
+bool RunningFit::has_model(const ModelArguments& arguments) const {
+  return model_->comes_from(arguments);
+}
+
+void RunningFit::share() const {
+  if (factors_) factors_->leave_own_for(Factors::State::shared);
+}
+
+void RunningFit::solve(const SummaryView& stream) {
+  if (solution_ && n_new_rows_ == 0) return;
+  auto found = may_use_factors() ? solve_by_factors(stream) : std::nullopt;
   if (!found) {
-    factors_.clear();
-    found =
-        solve(stream.summary(model_->fit_intercept, Extent::features), *model_, Vector::Ones(1));
+    factors_.reset();
+    found = ridgekit::solve(stream.summary(model_->fit_intercept, Extent::features), *model_,
+                            Vector::Ones(1));
   }
   solution_ = std::make_shared<Solution>(std::move(*found));
   n_new_rows_ = 0;
@@ -82,8 +106,8 @@ RunningFit RunningFit::after(const AddedRows& added) const {
   RunningFit next = *this;
   if (added.size() == 0) return next;
   next.n_new_rows_ += added.size();
-  if (factors_.empty() || !next.may_use_factors()) {
-    next.factors_.clear();
+  if (!factors_ || !next.may_use_factors()) {
+    next.factors_.reset();
     next.waiting_ = Matrix();
     return next;
   }
@@ -96,7 +120,7 @@ RunningFit RunningFit::after(const AddedRows& added) const {
 RunningFit RunningFit::outdated() const {
   RunningFit next = *this;
   next.solution_.reset();
-  next.factors_.clear();
+  next.factors_.reset();
   return next;
 }
 
@@ -109,19 +133,22 @@ bool RunningFit::may_use_factors() const {
 std::optional<Solution> RunningFit::solve_by_factors(const SummaryView& stream) {
   const KeptModel& model = *model_;
   const Index p = stream.moments.n_features, k = stream.moments.n_targets;
-  const bool is_first = factors_.empty();
-  // Old and new factors are held together, beside a copy of the summary and the prior's rows.
+  using enum Factors::State;
+  const std::shared_ptr<Factors> earlier = std::exchange(factors_, std::make_shared<Factors>());
+  const auto state = earlier ? earlier->leave_own_for(spent) : spent;
+  const bool is_first = state == spent;
+  // Old and new factors may be held together, beside a copy of the summary and the prior's rows.
   if (is_first && !fits_in_memory((2.0 * model.groups.size() + 3) * (p + k) * (p + k))) return {};
   Summary summary = is_first ? stream.summary(model.fit_intercept, Extent::none)
                              : Summary(stream.moments_about(model.fit_intercept), {});
   const Penalty penalty(model.feature_prior);
-  factors_.resize(model.groups.size());
   Solution solution(p, k);
-  for (size_t g = 0; g < factors_.size(); ++g) {
-    const Problems own = model.problems.subset(model.groups[g]);
-    auto& factor = factors_[g];
-    factor = is_first ? std::make_shared<QrFactor>(summary, penalty, own.shifts[0], &own)
-                      : std::make_shared<QrFactor>(*factor, waiting_, summary, penalty, own);
+  for (size_t g = 0; g < model.groups.size(); ++g) {
+    const Problems& fitted = model.problems_of_groups[g];
+    const auto& factor = factors_->of_groups.emplace_back(
+        is_first ? std::make_unique<QrFactor>(summary, penalty, fitted.shifts[0], &fitted)
+                 : std::make_unique<QrFactor>(*earlier->of_groups[g], state == own, waiting_,
+                                              summary, penalty, fitted));
     if (factor->basis()) return {};
     put_columns(factor->coefficients(), model.groups[g], solution.coef);
   }

@@ -7,7 +7,7 @@ namespace ridgekit {
 namespace {
 
 // While fits do not need the summary's factor, rows wait to share one copy of it and one pass.
-constexpr Index kMostWaitingRows = 64;
+constexpr Index kMostWaitingRows = 128;
 
 // Decay stops at this total weight, which keeps the sums in range. It is already nothing beside a
 // prior or a new row, and without either the fit does not depend on it.
@@ -26,8 +26,9 @@ Stream Stream::with_rows(const Data& data) const {
         "Y has a row with only some of its targets, which a summary of rows cannot hold; fit "
         "such targets one at a time");
   const DataRows source(data);
+  const Index n_waiting = waiting_ ? waiting_->count : 0;
   const bool waits =
-      running_ && running_->has_factors() && waiting_.rows() + source.n_rows < kMostWaitingRows;
+      running_ && running_->has_factors() && n_waiting + source.n_rows < kMostWaitingRows;
   AddedRows added;
   Stream next = [&] {
     if (waits) return *this;
@@ -36,9 +37,9 @@ Stream Stream::with_rows(const Data& data) const {
     return Stream(std::move(summary), weights_);
   }();
   if (waits && (added = add_to_moments(source, next.moments_)).size() > 0) {
-    const Matrix more = added.rows(true);
-    next.waiting_.conservativeResize(waiting_.rows() + more.rows(), more.cols());
-    next.waiting_.bottomRows(more.rows()) = more;
+    Matrix more = added.rows(true);
+    const Index count = n_waiting + more.rows();
+    next.waiting_ = std::make_shared<WaitingRows>(WaitingRows{std::move(more), waiting_, count});
   }
   require_in_range(next.moments_);
   next.weights_.log_sum += source.log_weights();
@@ -66,9 +67,16 @@ Stream Stream::decayed(double factor) const {
   return next;
 }
 
-Stream Stream::fitted(const ModelArguments& arguments) const {
+Stream Stream::fitted(const ModelArguments& arguments, bool is_single) const {
   Stream next = *this;
-  next.running_.emplace(view(), arguments, running_ ? &*running_ : nullptr);
+  if (!running_ || !running_->has_model(arguments)) next.running_.emplace(arguments, moments_);
+  next.running_->solve(view(is_single));
+  return next;
+}
+
+Stream Stream::refitted_with(const Data& data, bool is_single) const {
+  Stream next = with_rows(data);
+  next.running_->solve(next.view(is_single));
   return next;
 }
 

@@ -23,19 +23,29 @@ class Stream {
   // With every weight times `factor`, which is in (0, 1].
   Stream decayed(double factor) const;
   // The same rows with a solution(), and with the factors that speed up the model's next fit.
-  Stream fitted(const ModelArguments& arguments) const;
+  Stream fitted(const ModelArguments& arguments, bool is_single) const;
+  // with_rows(), and then fitted() for the model of the last fit. Only if has_model().
+  Stream refitted_with(const Data& data, bool is_single) const;
+  bool has_model() const { return running_.has_value(); }
+  // Says that several streams will go on from this one, which keeps that as quick for each.
+  void share() const {
+    if (running_) running_->share();
+  }
 
   // Only straight after fitted().
   const Solution& solution() const { return running_->solution(); }
 
   const Moments& moments() const { return moments_; }
   const Weights& weights() const { return weights_; }
-  SummaryView view() const { return {moments_, *factor_, waiting_}; }
+  // `is_single` says that every X was float32.
+  SummaryView view(bool is_single = false) const {
+    return {moments_, *factor_, waiting_.get(), is_single};
+  }
 
  private:
   Moments moments_;
   std::shared_ptr<const Matrix> factor_;
-  Matrix waiting_;  // rows that the moments count, but that the factor has yet to absorb
+  std::shared_ptr<const WaitingRows> waiting_;
   Weights weights_;
   std::optional<RunningFit> running_;
 };

@@ -74,8 +74,9 @@ class _Contents:
         return model, layout._replace(has_intercept=model.fit_intercept)
 
     def solve(self, model: Model) -> Solution:
-        self.stream = stream = self.stream.fitted(model)
-        return stream.solution(self.layout.vector_target, self.layout.single_precision)
+        layout = self.layout
+        self.stream = stream = self.stream.fitted(model, layout.single_precision)
+        return stream.solution(layout.vector_target, layout.single_precision)
 
 
 def _no_rows(p: int, k: int) -> "Stream":
@@ -238,8 +239,7 @@ class Accumulator:
             p, k = theirs.stream.n_features(), theirs.stream.n_targets()
             layout = _joined_layout(mine, p, k, theirs.layout)
             return Accumulator._of(mine.stream.merged(theirs.stream), layout)
-        rows = mine or theirs
-        return Accumulator._of(rows.stream, rows.layout) if rows else Accumulator()
+        return (self if mine else other)._successor(shares=True)
 
     def __radd__(self, other: int) -> "Accumulator":
         """Lets `sum` start from its 0."""
@@ -268,7 +268,9 @@ class Accumulator:
         """`ridgekit.posterior` on all the rows so far."""
         rows = self._given()
         arguments, layout = rows.model(alpha, model)
-        state = _native.core.posterior_of_stream(rows.stream, arguments, layout.vector_target)
+        state = _native.core.posterior_of_stream(
+            rows.stream, arguments, layout.vector_target, layout.single_precision
+        )
         result = Posterior(state, layout, describe_errors(arguments))
         warn_about(result.rank_deficient)
         return result
@@ -317,11 +319,26 @@ class Accumulator:
         contents = from_arrays(read_archive(path, MARK), os.fspath(path))
         return cls._of(_native.core.stream_from(contents[0]), contents[1]) if contents else cls()
 
-    def __copy__(self) -> Self:
+    def _successor(self, shares: bool = False) -> Self:
+        """A copy. Unless it `shares`, its next fit may cost this one the speed of its own."""
         twin = type(self).__new__(type(self))
         rows = self._settled()
         twin._contents, twin._locks = rows and _Contents(rows.stream, rows.layout), {}
+        if rows and shares:
+            rows.stream.share()
         return twin
+
+    def _refitted_with(self, X: Any, Y: Any, weights: Any) -> tuple[Self, Solution] | None:
+        """A successor with more rows, and its fit of the last model. None unless they are plain."""
+        if (rows := self._contents) is None or rows.queue is not None:
+            return None
+        is_vector, is_single = rows.layout.vector_target, rows.layout.single_precision
+        if (stream := rows.stream.refitted_with_plain(X, Y, weights, is_vector, is_single)) is None:
+            return None
+        return self._of(stream, rows.layout), stream.solution(is_vector, is_single)
+
+    def __copy__(self) -> Self:
+        return self._successor(shares=True)
 
     def __getstate__(self) -> dict[str, Any]:
         if (rows := self._settled()) is None:

@@ -1,6 +1,6 @@
 """Ridge regression and classification at a given alpha."""
 
-import copy
+import operator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -43,6 +43,7 @@ _RULES = {
     "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
     "tol": NON_NEGATIVE,
 }
+_parameters_in = operator.attrgetter(*_RULES, *PRIOR_RULES)
 
 
 class _RidgeModel(LinearModel):
@@ -119,7 +120,8 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
     _rules: ClassVar[dict[str, Rule]] = _RULES | PRIOR_RULES
     _rows: Accumulator | None = None
     _lacks_mean = False
-
+    # The parameters of the last `partial_fit`, if none of them can change in place.
+    _last_parameters: tuple[Any, ...] | None = None
     _target_names: ColumnNames = None
 
     def __init__(
@@ -162,6 +164,7 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
 
     def _fit(self, x: Any, y: Array, weights: Array | None) -> None:
         self._fit_targets(x, y, weights)
+        self._last_parameters = None
         if self.positive:
             self._rows = None
 
@@ -188,12 +191,41 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
         intercept does not. After a `fit` without an intercept, one cannot be turned on. A frame as
         y must keep its column names. There is no `partial_fit` with `positive=True`.
         """
+        if self._last_parameters and self._goes_on_plainly(X, y, sample_weight):
+            return self
         is_first, names = not hasattr(self, "coef_"), _names_of_targets(y)
         known = None if is_first else self._target_names
         check_targets(names, known)
         self._with_rows(self._add_rows, X, y, sample_weight, reset=is_first)
         self._target_names = known or names
         return self
+
+    def _goes_on_plainly(self, X: Any, y: Any, sample_weight: Any) -> bool:
+        """Adds plain rows under parameters that have been checked. False if it has done nothing."""
+        before = self.__dict__.copy()
+        if (
+            not all(map(operator.is_, _parameters_in(self), before["_last_parameters"]))
+            or "feature_names_in_" in before
+            or "coef_" not in before
+        ):
+            return False
+        try:
+            if (found := before["_rows"]._refitted_with(X, y, sample_weight)) is not None:
+                self._take_fit(*found, self.alpha)
+        except BaseException as error:
+            self.__dict__ = before
+            # The long way has scikit-learn's words for it.
+            if isinstance(error, ValueError):
+                return False
+            raise
+        return found is not None
+
+    def _take_fit(self, rows: Accumulator, solution: Solution, alpha: Any) -> None:
+        warn_about_fit(solution, alpha)
+        assert rows._contents
+        is_single = rows._contents.layout.single_precision
+        self._set_coefficients(solution.coef, solution.intercept, solution.coef.ndim, is_single)
+        self._rows, self.solver_ = rows, solution.method
 
     def _rows_so_far(self) -> Accumulator:
         if not hasattr(self, "coef_"):
@@ -214,20 +246,19 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
 
     def _add_rows(self, x: Any, y: Array, weights: Array | None) -> None:
         # A new summary, so that a failure leaves the old one and a shallow copy keeps its own.
-        rows = copy.copy(self._rows_so_far()).update(x, y, weights)
+        rows = self._rows_so_far()._successor().update(x, y, weights)
         k = as_columns(y).shape[1]
         alpha, prior = self._read_alpha(k), self._read_prior(x.shape[1], k)
+        is_fixed = not prior and isinstance(self.alpha, float | int)
         prior_mean = prior.pop("prior_mean", None)
         contents = rows._given()
-        layout, prior["fit_intercept"] = contents.layout, self.fit_intercept
-        model = _native.core.plain_model(alpha, prior, k) or contents.model(alpha, prior)[0]
+        prior["fit_intercept"] = self.fit_intercept
+        model = contents.model(alpha, prior)[0]
         if prior_mean is not None:
             model = model._replace(prior_mean=np.asarray(prior_mean))
-        solution = contents.solve(model)
-        warn_about_fit(solution, alpha)
-        y_ndim = 1 if layout.vector_target else 2
-        self._set_coefficients(solution.coef, solution.intercept, y_ndim, layout.single_precision)
-        self._rows, self.solver_, self.n_iter_ = rows, solution.method, np.ones(k, np.int32)
+        self._take_fit(rows, contents.solve(model), alpha)
+        self.n_iter_ = np.ones(k, np.int32)
+        self._last_parameters = _parameters_in(self) if is_fixed else None
 
 
 class RidgeClassifier(LinearClassifier, _RidgeModel, linear_model.RidgeClassifier):  # type: ignore[misc]
