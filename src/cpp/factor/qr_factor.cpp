@@ -65,7 +65,7 @@ constexpr double kSingleRounding = 0x1p-21;
 
 bool has_single_rows(const Summary& summary) {
   const DataRows* const rows = summary.source() ? summary.source()->given() : nullptr;
-  if (!rows) return false;
+  if (!rows) return summary.had_single_rows();
   const ArrayView& x = rows->data().x;
   return x.type == ScalarType::float32 && (!x.lazy || x.is_sparse());
 }

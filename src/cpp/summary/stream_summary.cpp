@@ -111,7 +111,7 @@ Summary SummaryView::summary(bool centre, Extent extent) const {
     whole.products = zeros(n_leading, r.cols);
     add_product(1, rows.leftCols(n_leading).transpose(), rows, whole.products, Part::upper);
   }
-  return {std::move(whole), std::move(triangle)};
+  return {std::move(whole), std::move(triangle), is_single};
 }
 
 Matrix AddedRows::rows(bool centre) const {

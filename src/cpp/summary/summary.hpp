@@ -23,8 +23,10 @@ class Summary {
   Summary(const RowSource& source, Moments moments)
       : source_(&source), moments_(std::move(moments)) {}
   // For rows that are gone: see StreamSummary.
-  Summary(Moments moments, Triangle triangle)
-      : moments_(std::move(moments)), triangle_(std::move(triangle)) {}
+  Summary(Moments moments, Triangle triangle, bool had_single_rows = false)
+      : moments_(std::move(moments)),
+        triangle_(std::move(triangle)),
+        had_single_rows_(had_single_rows) {}
 
   const Moments& moments() const { return moments_; }
   // Whether the Gram matrix is of rounded rows, or was put off.
@@ -39,11 +41,14 @@ class Summary {
   const Triangle& triangle();
   // Null if the rows cannot be read again.
   const RowSource* source() const { return source_; }
+  // Whether the rows that are gone had a float32 X.
+  bool had_single_rows() const { return had_single_rows_; }
 
  private:
   const RowSource* source_ = nullptr;
   Moments moments_;
   std::optional<Triangle> triangle_;
+  bool had_single_rows_ = false;
 };
 
 // Reads [begin, end) as blocks of sqrt(weight) (row - mean).
