@@ -43,7 +43,23 @@ def test_regression(rng, name, cv, each):
     assert_same_search(rk.RidgeCV, name, X, Y + 100, weights, cv=cv, alpha_per_target=each)
 
 
-@pytest.mark.parametrize("name", ["balanced_accuracy", *AVERAGED])
+@pytest.mark.parametrize(
+    "name", ["neg_max_error", "neg_mean_gamma_deviance", "neg_mean_poisson_deviance"]
+)
+@pytest.mark.parametrize("cv", [None, 2])
+def test_one_target(rng, name, cv):
+    X, Y = regression(rng, 40, 5, 1)
+    weights = rng.uniform(0.5, 2, 40) if cv and "deviance" in name else None
+    assert_same_search(rk.RidgeCV, name, X, Y.ravel() + 30, weights, cv=cv)
+
+
+def test_a_deviance_outside_its_domain_is_left_to_scikit_learn(rng):
+    X, y = rng.standard_normal((30, 2)), np.arange(30.0)
+    with pytest.raises(ValueError, match="strictly positive"):
+        rk.RidgeCV(scoring="neg_mean_gamma_deviance").fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["balanced_accuracy", "matthews_corrcoef", *AVERAGED])
 def test_several_classes(rng, name):
     X = rng.standard_normal((150, 3))
     labels = np.array(["a", "b", "c"])[(X + rng.standard_normal(X.shape)).argmax(axis=1)]
@@ -53,7 +69,7 @@ def test_several_classes(rng, name):
 @pytest.mark.parametrize(
     "name", ["f1", "jaccard", "precision", "recall", "roc_auc", "average_precision", "f1_macro"]
 )
-@pytest.mark.parametrize(("classes", "cv"), [((0, 1), None), ((1, 2), 2)])
+@pytest.mark.parametrize(("classes", "cv"), [((0, 1), None), ((1, 2), 2), ((-1, 1), 2)])
 def test_two_classes(rng, name, classes, cv):
     X = rng.integers(3, size=(200, 2)).astype(float)  # whose scores tie
     labels = np.take(classes, X.sum(axis=1) + rng.standard_normal(200) > 2)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 from sklearn import get_config, metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
@@ -23,6 +24,11 @@ _BY_COLUMN = {
     "neg_mean_squared_log_error": (-1, metrics.mean_squared_log_error),
     "neg_median_absolute_error": (-1, metrics.median_absolute_error),
     "neg_root_mean_squared_log_error": (-1, metrics.root_mean_squared_log_error),
+}
+# Of one target, the loss of each row. scikit-learn's function takes one column at a time.
+_DEVIANCES: dict[str, Callable[[Any, Any], Floats]] = {
+    "neg_mean_gamma_deviance": lambda y, mean: 2 * (np.log(mean / y) + y / mean - 1),
+    "neg_mean_poisson_deviance": lambda y, mean: 2 * (xlogy(y, y / mean) - y + mean),
 }
 # For each class, from the weights of its hits, its rows and its predictions.
 _BY_CLASS: dict[str, Callable[[Any, Any, Any], Floats]] = {
@@ -71,6 +77,11 @@ def _take(values: Any, rows: Array, n: int) -> Any:
 
 def _column_scores(name: str, y: Array, errors: Floats, weights: Array | None) -> Floats | None:
     """(n_alphas, k), from y (n, k) and its errors (n, n_alphas, k)."""
+    if y.shape[1] == 1 and name == "neg_max_error" and weights is None:
+        return np.asarray(-np.abs(errors).max(axis=0))
+    if y.shape[1] == 1 and name in _DEVIANCES and y.min() >= 0 and (errors < y[:, None]).all():
+        losses = _DEVIANCES[name](y[:, None], y[:, None] - errors)
+        return np.asarray(-np.average(losses, axis=0, weights=weights))
     if name not in _BY_COLUMN or len(y) < 2:
         return None
     sign, metric = _BY_COLUMN[name]
@@ -81,18 +92,32 @@ def _column_scores(name: str, y: Array, errors: Floats, weights: Array | None) -
     return sign * scores.reshape(errors.shape[1:])
 
 
-def _areas_under_roc(is_positive: Array, values: Floats, weights: Array) -> Floats:
-    """For each row of `values`: the share of pairs that are in order, and half of the ties."""
-    areas = np.empty(len(values))
+def _area_under_roc(positive: Floats, negative: Floats) -> Any:
+    """The share of pairs that are in order, and half of the ties."""
+    pairs = positive * (np.cumsum(negative) - negative / 2)
+    return pairs.sum() / (positive.sum() * negative.sum())
+
+
+def _average_precision(positive: Floats, negative: Floats) -> Any:
+    hits, chosen = np.cumsum(positive[::-1]), np.cumsum((positive + negative)[::-1])
+    return (positive[::-1] * hits / chosen).sum() / positive.sum()
+
+
+def _rank_scores(score: Any, is_positive: Array, values: Floats, weights: Array) -> Floats:
+    """For each row of `values`, the score of the two classes' weights at each value, rising."""
+    scores, sides = np.empty(len(values)), (weights * is_positive, weights * ~is_positive)
     for i, row in enumerate(values):
         order = np.argsort(row)
         starts = np.flatnonzero(np.diff(row[order], prepend=-np.inf))
-        positive, negative = (
-            np.add.reduceat((weights * side)[order], starts) for side in (is_positive, ~is_positive)
-        )
-        pairs = positive * (np.cumsum(negative) - negative / 2)
-        areas[i] = pairs.sum() / (positive.sum() * negative.sum())
-    return areas
+        scores[i] = score(*(np.add.reduceat(side[order], starts) for side in sides))
+    return scores
+
+
+def _matthews(hits: Array, rows: Array, predicted: Array) -> Floats:
+    total = rows.sum()
+    spreads = (total**2 - (predicted**2).sum(axis=1)) * (total**2 - (rows**2).sum())
+    scores: Floats = (total * hits.sum(axis=1) - (predicted * rows).sum(axis=1)) / np.sqrt(spreads)
+    return scores
 
 
 def _class_scores(
@@ -102,10 +127,13 @@ def _class_scores(
     metric, _, average = name.replace("balanced_accuracy", "recall_macro").partition("_")
     is_binary, (n, n_alphas, _) = len(classes) == 2, errors.shape
     weights = np.ones(n) if weights is None else np.asarray(weights, float)
-    if name == "roc_auc" and is_binary:
-        return _areas_under_roc(y[:, 0] > 0, _with_ties(y - errors[..., 0]).T, weights)
     has_positive_class = is_binary and classes.dtype.kind in "biuf" and 1 in classes
-    if metric not in _BY_CLASS or average == "samples" or not (average or has_positive_class):
+    is_precision = name == "average_precision" and has_positive_class and classes[1] == 1
+    if is_precision or (name == "roc_auc" and is_binary):
+        score = _average_precision if is_precision else _area_under_roc
+        return _rank_scores(score, y[:, 0] > 0, _with_ties(y - errors[..., 0]).T, weights)
+    is_by_class = metric in _BY_CLASS and average != "samples" and (average or has_positive_class)
+    if not is_by_class and name != "matthews_corrcoef":
         return None
     truth, chosen = (
         (values[..., 0] > 0).astype(np.intp) if is_binary else values.argmax(axis=-1)
@@ -117,6 +145,8 @@ def _class_scores(
         for own in (weights[:, None] * (chosen == truth[:, None]), np.repeat(weights, n_alphas))
     )
     rows = np.bincount(truth, weights, len(classes))
+    if not is_by_class:
+        return _matthews(hits, rows, predicted)
     if average == "micro":
         return _BY_CLASS[metric](hits.sum(axis=1), rows.sum(), rows.sum())
     each = _BY_CLASS[metric](hits, rows, predicted)
@@ -152,13 +182,14 @@ class Scorer:
             if np.shape(weights) != (self._n,):
                 return None
             weights = np.asarray(weights)[rows]
-        if not isinstance(search, LinearClassifier):
-            each = _column_scores(name, y, errors, weights)
-            return each if each is None or per_target else each.mean(axis=1)
-        if search._multilabel is not None or len(search.classes_) < 2:
-            return None
-        with np.errstate(invalid="ignore"):
-            scores = _class_scores(name, search.classes_, y, errors, weights)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if not isinstance(search, LinearClassifier):
+                scores = _column_scores(name, y, errors, weights)
+                scores = scores if scores is None or per_target else scores.mean(axis=1)
+            elif search._multilabel is None and len(search.classes_) > 1:
+                scores = _class_scores(name, search.classes_, y, errors, weights)
+            else:
+                return None
         return scores if scores is not None and np.isfinite(scores).all() else None
 
     def _score(self, estimator: Any, X: Any, y: Any, metadata: Metadata) -> Any:
