@@ -81,6 +81,15 @@ def kernel_ridge(targets, **parameters):
     return lambda: model.fit(X, targets, WEIGHTS)
 
 
+def decayed_accumulator():
+    rows = rk.Accumulator().update(X[:12], Y[:12])
+    rows.decay(0.5)
+    return rows.update(X[12:], Y[12:])
+
+
+PANEL = FRAME.assign(firm=pd.Categorical(GROUPS))
+SUMMARY = {"p_values": lambda fit: fit.to_frame().p_value.to_numpy()}
+ERRORS = {"coef_std": lambda errors: rk.posterior(X, y, 0.5, errors=errors).coef_std}
 SCORES = {"decision_function": lambda model: model.decision_function(NEW)}
 RESUMED = {"resumed": lambda model: model.partial_fit(NEW, Y[:4]).coef_}
 
@@ -180,15 +189,78 @@ OBJECTS = {
         lambda: rk.KernelRidgeCV(gammas=[0.1, 1]).fit(X, y),
         of_kernel("alpha_", "gamma_", "cv_errors_", "best_score_"),
     ),
+    "posterior-clustered": (
+        posterior(PANEL, y, errors=rk.Clustered(TIMES)),
+        ask("coef", "coef_std", "r_squared", "feature_names", **SUMMARY),
+    ),
+    "posterior-newey-west": (
+        posterior(X, Y, errors=rk.NeweyWest(2)),
+        ask("coef_std", "intercept_std", predict_std=lambda fit: fit.predict_std(NEW)),
+    ),
+    "posterior-correlated": (
+        posterior(X, Y, sample_covariance=rk.AR1(0.5)),
+        of_posterior(NEW, "noise_covariance", "n_samples"),
+    ),
+    "posterior-penalties": (
+        lambda: rk.maximize_evidence(PANEL, y, penalties=["firm", rk.Penalty(["a", "b"])]),
+        of_posterior(PANEL[:4], "alpha", "penalty_dof"),
+    ),
+    "pooled-groups": (
+        lambda: rk.pool_groups(X, y, TIMES // 2, varying=[0], fit_intercept=True),
+        ask("coef", "coef_std", "between_covariance", new=lambda f: f.predict(NEW, [0, 1, 9, 9])),
+    ),
+    "pooled": (
+        lambda: rk.pool_groups(X, y, TIMES // 2, varying=[0], fit_intercept=True).pooled,
+        ask("coef", "intercept", "coef_std", "intercept_std", "noise_variance"),
+    ),
+    "rolling-halflife": (
+        lambda: rk.solve_rolling(X, y, None, 0.5, halflife=6, return_std=True),
+        of_many(predict=lambda fits: fits.predict(X, lag=1)),
+    ),
+    "accumulator-decayed": (
+        decayed_accumulator,
+        ask("n_samples", updated=lambda rows: rows.update(NEW, Y[:4]).solve(0.5).coef),
+    ),
+    "system": (
+        lambda: rk.factorize(FRAME, 0.5, sample_weight=WEIGHTS, fit_intercept=True),
+        ask("leverage", coef=lambda system: system.solve(Y).coef),
+    ),
+    "AR1": (
+        lambda: rk.AR1(0.5),
+        ask(coef=lambda covariance: rk.solve(X, y, 0.5, sample_covariance=covariance).coef),
+    ),
+    "Clustered": (lambda: rk.Clustered(TIMES, GROUPS), ERRORS),
+    "NeweyWest": (lambda: rk.NeweyWest(2), ERRORS),
+    "Penalty": (
+        lambda: rk.Penalty([0, 1], H),
+        ask("columns", "matrix"),
+    ),
+    "BandedRidgeCV": (
+        lambda: rk.BandedRidgeCV([0, 0, 1], candidates=[[0.5, 0.5], [0.9, 0.1]]).fit(X, Y),
+        of_linear(NEW, "alphas_"),
+    ),
+    "BayesianRidge": (
+        lambda: rk.BayesianRidge().fit(X, y),
+        of_linear(NEW, "alpha_", "sigma_", std=lambda model: model.predict(NEW, True)[1]),
+    ),
+    "LassoCV": (lambda: rk.LassoCV(alphas=4).fit(X, y), of_linear(NEW, "alpha_", "mse_path_")),
+    "ElasticNetCV": (
+        lambda: rk.ElasticNetCV(alphas=4).fit(X, y),
+        of_linear(NEW, "alpha_", "l1_ratio_", "mse_path_"),
+    ),
 }
+# Only an object of format 1 answers these, since it takes its targets' noise to be independent.
+REFUSED = {"posterior-gaps": {"covariance", "sample"}}
 
 
 def write(folder):
     folder.mkdir(parents=True)
     for name, (make, questions) in OBJECTS.items():
         stored = pickle.dumps(make(), 4)
-        answers = {question: call(pickle.loads(stored)) for question, call in questions.items()}
+        asked = [question for question in questions if question not in REFUSED.get(name, ())]
+        answers = {question: questions[question](pickle.loads(stored)) for question in asked}
         (folder / f"{name}.pickle").write_bytes(pickle.dumps((stored, answers), 4))
+    decayed_accumulator().save(folder / "accumulator-decayed.npz")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,13 @@ def test_a_released_pickle_gives_its_answers(isa, path):
     assert b"ridgekit._" not in again
 
 
+def test_a_released_file_of_a_decayed_accumulator_opens():
+    folder = Path(__file__).parent / "fixtures" / "2"
+    rows = rk.Accumulator.load(folder / "accumulator-decayed.npz")
+    answers = pickle.loads((folder / "accumulator-decayed.pickle").read_bytes())[1]
+    assert_answers(pickle.dumps(rows), "accumulator-decayed", answers)
+
+
 def test_released_results_make_frames():
     for path in FIXTURES:
         assert_frame(pickle.loads(pickle.loads(path.read_bytes())[0]))
@@ -58,6 +65,4 @@ def assert_frame(result):
 def test_every_public_class_has_a_fixture():
     covered = {type(pickle.loads(pickle.loads(path.read_bytes())[0])) for path in FIXTURES}
     classes = {value for name in rk.__all__ if isinstance(value := getattr(rk, name), type)}
-    unreleased = {rk.System, rk.AR1, rk.Clustered, rk.NeweyWest, rk.Penalty, rk.PooledFit}
-    unreleased |= {rk.BandedRidgeCV, rk.BayesianRidge, rk.ElasticNetCV, rk.LassoCV}
-    assert classes - covered == {rk.Status, rk.RankWarning, rk.ConvergenceWarning, *unreleased}
+    assert classes - covered == {rk.Status, rk.RankWarning, rk.ConvergenceWarning}
