@@ -82,7 +82,7 @@ Inverse EliminatedFactor::inverse(const Penalty&, const Vector& shifts) const {
   const Moments& moments = gram_->split.moments;
   require_memory(3.0 * r * p, "an inverse for each distinct alpha", "use fewer alphas or features");
   Matrix of_rest = zeros(gram_->n_rest(), r);
-  put_rows(transpose_of(inverse_transposed(complement_.r)), complement_.columns, of_rest);
+  put_rows(transpose_of(inverse_root(complement_.r)), complement_.columns, of_rest);
   Inverse inverse{};
   inverse.root = null_rows_from(of_rest);
   inverse.variances.setOnes(r, shifts.size());

@@ -23,13 +23,21 @@ Matrix Factor::quadratic_forms(const Vector& shifts, Matrix columns) const {
   return forms;
 }
 
+Matrix Factor::inverse_root(ConstMatrixRef r) const {
+  if (!is_orthogonal()) return inverse_transposed(r);
+  // Each row must solve R x = e, or its products with the design's rows would square the condition.
+  Matrix inverse = Matrix::Identity(r.rows(), r.rows());
+  if (inverse.size()) solve_upper(r, inverse);
+  return transpose_of(inverse);
+}
+
 Inverse Factor::inverse_of_triangle(ConstMatrixRef r, const Penalty& penalty, const Vector& shifts,
                                     const Indices* columns) const {
   const double shift = shifts[0];
   require_memory(2.0 * r.rows() * penalty.size(), "an inverse for each distinct alpha",
                  "use fewer alphas or features");
   Inverse inverse{};
-  inverse.root = inverse_transposed(r);
+  inverse.root = inverse_root(r);
   if (columns) {
     Matrix root = zeros(r.rows(), penalty.size());
     put_columns(inverse.root, *columns, root);

@@ -57,6 +57,8 @@ class Factor {
   std::optional<Index> rank;  // if it had to find that
 
  protected:
+  // The inverse of R', as accurate as this kind of factor is.
+  Matrix inverse_root(ConstMatrixRef r) const;
   // Of R'R for an upper triangular R, which has these columns of the matrix; all if none are given.
   Inverse inverse_of_triangle(ConstMatrixRef r, const Penalty& penalty, const Vector& shifts,
                               const Indices* columns = nullptr) const;
