@@ -72,7 +72,9 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
                                .select(0, shift > 0 ? system.precisions.cwiseInverse().eval()
                                                     : Vector::Ones(p)),
                spreads = system.squares.cwiseProduct(variances);
-  if (has_drowning_column(spreads)) return {};
+  // The dual cannot see a dependence among a few features beside which the prior is lost.
+  const bool is_deficient = is_lost.any() || system.surplus_features(shift) > 0;
+  if (has_drowning_column(spreads) || !(is_deficient || system.has_firm_prior(shift))) return {};
   system.sparse.x().by_columns();
 
   const DualOperator matrix(system, variances, shift);
@@ -104,7 +106,7 @@ std::optional<Iterate> iterate_in_dual(const SparseProblem& problem, Index steps
   const Vector errors = amplification * (column_norms(right) + 4 * kEpsilon * column_norms(u));
   if (!(errors.array() <= problem.promise(found.coef).array()).all()) return {};
   found.meets_promise = true;
-  found.is_rank_deficient = is_lost.any() || system.surplus_features(shift) > 0;
+  found.is_rank_deficient = is_deficient;
   found.methods |= kDual;
   return found;
 }

@@ -222,7 +222,7 @@ Iterate iterate_in_primal(const SparseProblem& problem, Index steps_left, Index 
     return found;
   };
   const double bound = (diagonal.array() > 0).select(shifts.cwiseQuotient(diagonal), 1).minCoeff();
-  if (bound >= kLeastPrimalBound)
+  if (bound >= kLeastPrimalBound && (is_lost.any() || system.has_firm_prior(problem.shift)))
     return finish(PrimalIteration(problem, {system, problem.shift, diagonal, {}}, steps_left)
                       .solve(bound, false));
   if (system.surplus_features(problem.shift) >= kManyProbes)

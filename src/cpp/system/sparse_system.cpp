@@ -81,6 +81,10 @@ Vector SparseSystem::lost_features(double shift) const {
       .cast<double>();
 }
 
+bool SparseSystem::has_firm_prior(double shift) const {
+  return (shift * precisions.array() > threshold() * threshold() * raw_squares.array()).all();
+}
+
 Index SparseSystem::surplus_features(double shift) const {
   const Moments& moments = summary.moments();
   return (shift * precisions.array() <= threshold() * threshold() * raw_squares.array() &&

@@ -23,6 +23,8 @@ class SparseSystem {
   Vector row_squares(const Vector& factors) const;
   // 1 for each feature on which neither the data nor this shift has a hold, by the rank rule.
   Vector lost_features(double shift) const;
+  // Whether the prior alone gives the design full rank, at this shift.
+  bool has_firm_prior(double shift) const;
   // How many more features this shift leaves unpenalised than the rows could determine.
   Index surplus_features(double shift) const;
   double threshold() const;
