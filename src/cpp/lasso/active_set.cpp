@@ -64,7 +64,7 @@ class ActiveSet {
         grow_working_set(minus_gradient);
         least_travel = kInfinity;
       } else if ((is_solved && is_still) || n_idle >= kMostIdleRounds) {
-        progress.is_converged = travel_ <= kSettledShare * size;
+        progress.is_converged = travel_ <= kSettledShare * size || is_level(minus_gradient);
         progress.is_rank_deficient = is_prior_lost();
         if (progress.is_converged) progress.gap = travel_ * travel_;
         return;
@@ -96,6 +96,17 @@ class ActiveSet {
   }
   double steepest(Index j, double minus_gradient) const {
     return std::max(slope(j, minus_gradient, 1), slope(j, minus_gradient, -1));
+  }
+
+  // Whether every slope is lost in the rounding of the l1 term, which is then all that moves nearly
+  // dependent columns.
+  bool is_level(const Vector& minus_gradient) const {
+    double rounding = 0;
+    for (const Index place : factor_->face())
+      rounding = std::max(rounding, half_l1_[working_[place]] / norms_[working_[place]]);
+    return std::ranges::all_of(index_range(high_.size()), [&](Index j) {
+      return steepest(j, minus_gradient[j]) <= 16 * kEpsilon * rounding;
+    });
   }
 
   Indices outside_working_set() const {

@@ -58,9 +58,12 @@ class OnDense final : public ResidualQuadratic {
     const Index at = rows_.n_features + t;
     y_ = transpose_of(rows_.target_column(t));
     y_ = (y_.array() - moments_.origin[at]) - moments_.offset[at];
-    if (prior_mean.size())
-      y_ -= product(x_, prior_mean.transpose()).transpose() -
-            Vector::Constant(y_.size(), level_.dot(prior_mean));
+    if (prior_mean.size()) {
+      // A constant column predicts only rounding, however large it is.
+      const Vector mean = (diagonal.array() > 0).select(prior_mean, 0);
+      y_ -=
+          product(x_, mean.transpose()).transpose() - Vector::Constant(y_.size(), level_.dot(mean));
+    }
     y_.array() *= roots_.array();
     constant = y_.squaredNorm();
   }
