@@ -21,6 +21,8 @@ struct CovariancePart {
   // From an eliminated block: each coefficient also varies on its own with this variance, which may
   // be infinite, and x takes that about origin + offset.
   Vector diagonal{}, offset{};
+  // Empty, or what was taken out of X before the fit. All of the above take x less this.
+  Vector removed{};
 
   // [x - origin, 1] root', for each row x.
   Matrix along_root(const Matrix& x) const;
@@ -112,6 +114,8 @@ struct Covariance {
   // A row of coefficients of column c of `part` for each row of normal values, at unit noise.
   Matrix draw_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
                      bool with_intercept) const;
+  Matrix draw_primal_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
+                            bool with_intercept) const;
   // The same for each normal value alone.
   Matrix loadings(const CovariancePart& part, Index c, bool with_intercept) const;
   Matrix dense_of_independent(Index height, bool with_intercept) const;

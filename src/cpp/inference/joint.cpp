@@ -76,7 +76,15 @@ Index Covariance::n_normals() const {
 Matrix Covariance::draw_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
                                bool with_intercept) const {
   check_interrupt();
-  if (part.dual) return draw_dual_column(part, c, normals, with_intercept);
+  Matrix draws = part.dual ? draw_dual_column(part, c, normals, with_intercept)
+                           : draw_primal_column(part, c, normals, with_intercept);
+  if (with_intercept && part.removed.size())
+    draws.rightCols(1) -= product(draws.leftCols(n_features), part.removed.transpose());
+  return draws;
+}
+
+Matrix Covariance::draw_primal_column(const CovariancePart& part, Index c, ConstMatrixRef normals,
+                                      bool with_intercept) const {
   const Index p = n_features, n_data = part.of_data.cols(), n_prior = part.of_prior.cols();
   const Index n_mixed = part.of_data.rows(), n_plain = part.root.rows() - n_mixed;
   Matrix amounts = zeros(normals.rows(), part.root.rows());
