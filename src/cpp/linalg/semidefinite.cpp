@@ -251,8 +251,10 @@ Semidefinite Semidefinite::scaled(const Vector& factors) const {
 }
 
 double Semidefinite::log_determinant() const {
-  if (is_diagonal()) return diagonal_.unaryExpr([](double value) { return std::log(value); }).sum();
-  return rank() < size_ ? -kInfinity : log_gram_determinant(triangle_of(root_));
+  if (is_diagonal())
+    return diagonal_.unaryExpr([](double value) { return value > 0 ? std::log(value) : 0; }).sum();
+  return log_gram_determinant(
+      triangle_of(rank() < size_ ? ArrayView(root_).transposed() : ArrayView(root_)));
 }
 
 Semidefinite Semidefinite::pick(const Indices& indices) const {

@@ -49,7 +49,7 @@ class Semidefinite {
   bool is_defined_by_root() const { return origin_of_root_ != Root::cholesky; }
   // Whether the entries came rounded, so that they fix the null space only roughly.
   bool has_rounded_null_space() const { return origin_of_root_ == Root::truncated; }
-  // Minus infinity if singular.
+  // Of the product of its eigenvalues that are not zero.
   double log_determinant() const;
   // The block at these indices.
   Semidefinite pick(const Indices& indices) const;
