@@ -91,8 +91,8 @@ class QrSpectrum {
   Vector eigenvalues_;
 };
 
-// Whether the design annuls every combination of the `faint` directions, by the rank rule. It reads
-// the rows, since the Gram matrix cannot tell an exact dependence from a near one.
+// Whether the centred design annuls every combination of the `faint` directions, to its rounding.
+// It reads the rows, since the Gram matrix cannot tell an exact dependence from a near one.
 bool annuls(const SearchForm& form, const Spectrum& spectrum, const Indices& faint) {
   const Moments& moments = form.summary.moments();
   const RowSource& source = *form.summary.source();
@@ -117,8 +117,8 @@ bool annuls(const SearchForm& form, const Spectrum& spectrum, const Indices& fai
   for (const Index i : faint) mixed_in[i] = 0;
   const double left = std::max(squares.sum() - mixed_in.sum(), kSearchTolerance * squares.sum());
   // A column of zeros is dependent on any scale.
-  const Vector raw = moments.raw_squares.head(p),
-               norms = (raw.array() > 0).select(raw, raw.maxCoeff()).cwiseSqrt();
+  const Vector own = moments.summed_squares.head(p),
+               norms = (own.array() > 0).select(own, own.maxCoeff()).cwiseSqrt();
   const Matrix sizes = triangle_of(Matrix(norms.asDiagonal() * directions));
   return left / count * scaled_inverse_norm(sizes, Vector::Ones(count), 0) <=
          form.threshold() * form.threshold();

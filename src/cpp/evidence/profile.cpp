@@ -77,7 +77,12 @@ Peak highest_peak(const SpectralTargets& targets) {
                            .minCoeff();
 
   Profile profile(targets);
-  const double low = std::log(kBelow * least), high = std::log(kAbove * greatest);
+  // A prior mean that predicts far more than the targets moves the peak down by as much.
+  const double excess = (column_sums(whole.cwiseAbs2()).array() /
+                         targets.raw_norms.array().square().max(kLeastSquare))
+                            .maxCoeff();
+  const double low = std::log(kBelow * least / std::clamp(excess, 1.0, 1 / (kEpsilon * kEpsilon))),
+               high = std::log(kAbove * greatest);
   const double resolution = kProfileResolution * targets.n_free * k;
   const double first = profile.value(low), last = profile.value(high);
   int end = first > last + resolution ? -1 : 1;

@@ -42,6 +42,19 @@ Matrix reduced_rows(const FeatureRows& features, const Vector& scales) {
   return rows;
 }
 
+// Orthonormal rows that span these. Pivoted reflections keep each feature's own digits if the large
+// ones come first.
+Matrix graded_basis(const Matrix& rows) {
+  const Vector sizes = column_sums(rows.cwiseAbs2());
+  Indices order = index_range(rows.cols());
+  std::ranges::stable_sort(order, {}, [&](Index j) { return -sizes[j]; });
+  const ColumnBasis reflections(take_columns(rows, order), Vector::Zero(rows.rows()), 0);
+  Matrix sorted = Matrix::Identity(reflections.rank(), rows.cols()), basis = sorted;
+  reflections.rotate_rows_back(sorted);
+  put_columns(sorted, order, basis);
+  return basis;
+}
+
 }  // namespace
 
 RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSystem* solved)
@@ -109,6 +122,7 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
   Summary& summary = dual ? dual->system->summary() : own.emplace(features, false);
   const GramRoot root(summary, kRowGramLimit);
   const Matrix& r = root.r;
+  has_independent_rows = root.condition < kInfinity;
   const auto coordinates_of_root = [&]() -> Matrix {
     if (!dual) return transpose_of(r);
     const Matrix of_samples =
@@ -130,10 +144,17 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
   const ColumnBasis independent(transpose_of(r), summary.moments().raw_squares.head(n).cwiseSqrt(),
                                 rank_threshold(n, rows.cols));
   if (independent.rank() == 0) return zeros(n, 1);
-  basis = take_rows(whole, independent.basis());
-  solve_upper_transposed(independent.triangle(), basis);
-  // Orthogonal to epsilon times the condition so far, and to epsilon after a second pass.
-  solve_upper_transposed(triangle_of(basis.transpose()), basis);
+  // Rows may look dependent only because a few features are far larger than the others.
+  const double dropped = std::pow(rank_threshold(n, rows.cols), 2) * r.squaredNorm(),
+               shift = model.rotation.shifts.minCoeff();
+  if (independent.rank() < n && shift > 0 && dropped > kEpsilon * shift) {
+    basis = graded_basis(whole);
+  } else {
+    basis = take_rows(whole, independent.basis());
+    solve_upper_transposed(independent.triangle(), basis);
+    // Orthogonal to epsilon times the condition so far, and to epsilon after a second pass.
+    solve_upper_transposed(triangle_of(basis.transpose()), basis);
+  }
   return product(dual ? rows : ArrayView(whole), basis.transpose());
 }
 

@@ -27,6 +27,8 @@ class RowSpace {
   Model model;
   Vector origin, scales;  // the scale of an unpenalised feature is zero
   Matrix basis;
+  // If not, a coordinate may be mere rounding, which only a prior keeps out of a fit.
+  bool has_independent_rows = true;
 
  private:
   Matrix find_coordinates(const Indices& spanning, const Data& wide, Basis, DualSystem* lender);
