@@ -50,11 +50,12 @@ class Factor {
   bool is_orthogonal() const { return method == kQr || method == kPivotedQr; }
   // How much it magnifies rounding: the condition, or for QR only its root.
   double amplification(double shift) const {
-    return is_orthogonal() ? std::sqrt(condition(shift)) : condition(shift);
+    return std::max(is_orthogonal() ? std::sqrt(condition(shift)) : condition(shift), inherited);
   }
 
   Method method;
   std::optional<Index> rank;  // if it had to find that
+  double inherited = 0;       // how much it magnifies rounding that its input already had
 
  protected:
   // The inverse of R', as accurate as this kind of factor is.
