@@ -179,9 +179,13 @@ double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmle
   });
 }
 
+double inverse_norm(Index p, FunctionRef<void(MatrixRef)> solve) {
+  Vector x(p);
+  return iterate_inverse(x, [&] { solve(Matrix::Map(x.data(), p, 1)); });
+}
+
 double inverse_norm(ConstFloatMatrixRef r) {
-  Vector x(r.rows());
-  return iterate_inverse(x, [&] { solve_factored(r, Matrix::Map(x.data(), x.size(), 1)); });
+  return inverse_norm(r.rows(), [&](MatrixRef x) { solve_factored(r, x); });
 }
 
 }  // namespace ridgekit

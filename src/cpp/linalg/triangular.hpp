@@ -1,6 +1,7 @@
 // Solves with an upper triangular R. Nothing below its diagonal is read.
 #pragma once
 
+#include "runtime/function_ref.hpp"
 #include "runtime/matrix.hpp"
 
 namespace ridgekit {
@@ -24,6 +25,8 @@ Matrix inverse_transposed(ConstMatrixRef r);
 // with its columns divided by `scales`. Infinity if R is singular. A cheap upper bound is returned
 // where it is below `harmless`, and otherwise an estimate by inverse iteration.
 double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmless);
+// The estimate for any symmetric matrix of side p, by a function that solves with it in place.
+double inverse_norm(Index p, FunctionRef<void(MatrixRef)> solve);
 // The estimate for a float32 R, with D = I.
 double inverse_norm(ConstFloatMatrixRef r);
 
