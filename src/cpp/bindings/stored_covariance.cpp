@@ -93,6 +93,7 @@ void for_each_field(Is<CovariancePart> auto& part, auto visit) {
   visit("dual", part.dual);
   visit("diagonal", part.diagonal);
   visit("offset", part.offset);
+  visit("removed", part.removed);
 }
 
 void for_each_field(Is<UnseenDirections> auto& unseen, auto visit) {
