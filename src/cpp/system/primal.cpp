@@ -21,6 +21,9 @@ constexpr double kPivotedContraction = 1e-4;
 // more for its sake.
 constexpr double kInterceptShare = 0.1, kMostInterceptDemand = 100;
 
+// The amplification of a QR factor up to which refinement can do without Q.
+constexpr double kSeminormalLimit = 1e12;
+
 // A whole number of register tiles.
 constexpr Index kLeverageRows = 240;
 
@@ -182,10 +185,17 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
   const auto fit_part = [&](const Ladder::Rung& rung, const Indices& part) {
     const bool is_all = std::ssize(part) == problems.size();
     const auto some = is_all ? std::nullopt : std::optional(problems.subset(part));
-    PrimalFit fit(targets, penalty_, is_all ? problems : *some, rung.factor);
+    const Problems& own = is_all ? problems : *some;
+    std::optional<QrFactor> anew;
+    if (!rung.coefficients && rung.factor.is_orthogonal() && summary_.moments().has_gram() &&
+        rung.factor.amplification(own.shifts[0]) > kSeminormalLimit) {
+      Summary with_targets = targets;
+      anew.emplace(with_targets, penalty_, own.shifts[0], &own);
+    }
+    const Matrix* const coefficients = anew ? &anew->coefficients() : rung.coefficients;
+    PrimalFit fit(targets, penalty_, own, rung.factor);
     const RoundedRules* const rounded = summary_.moments().is_rounded ? &*rounded_ : nullptr;
-    std::optional<Solution> found =
-        rung.coefficients ? fit.finish(*rung.coefficients) : fit.solve(rounded);
+    std::optional<Solution> found = coefficients ? fit.finish(*coefficients) : fit.solve(rounded);
     if (!found) return false;
     if (is_all) {
       solution = std::move(found);
