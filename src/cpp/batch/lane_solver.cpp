@@ -316,18 +316,18 @@ Vec LaneSolver<Number>::decayed_variances(Vec shift) {
     const Number* const own = slopes + i * p;
     std::fill_n(image, p, Number{});
     subtract_rows(own, meat, p, p, p, image);
-    Number of_data{}, along = i == p ? Number(-inverse_weight) : Number{};
-    Vec of_prior{};
+    Number of_data{}, of_prior{}, along = i == p ? Number(-inverse_weight) : Number{};
     for (Index j = 0; j < p; ++j) {
       of_data = fused(-own[j], image[j], of_data);
       along = fused(own[j], gap[j], along);
+      Number pull = own[j] * model_.diagonal[j];
       for (Index s = 0; s < p && !model_.has_diagonal_prior; ++s)
-        if (s != j) of_prior += model_.prior(s, j) * rounded(own[s]) * rounded(own[j]);
-      of_prior += model_.diagonal[j] * rounded(own[j]) * rounded(own[j]);
+        if (s != j) pull = fused(own[s], model_.prior(s, j), pull);
+      of_prior = fused(own[j], pull, of_prior);
       if (i < p) used = fused(-own[j], meat[i * p + j], used);
     }
     if (i < p) used = fused(-along * gap[i], second[0], used);
-    variances_[i] = rounded(of_data) + weight * squared(rounded(along)) + shift * of_prior;
+    variances_[i] = rounded(of_data) + weight * squared(rounded(along)) + shift * rounded(of_prior);
   }
   const Vec dof = rounded(count() - used);
   // The sum of the decays is a double, and leaves no more digits than this.
