@@ -26,10 +26,12 @@ Matrix columns_of(const Matrix& values, const Indices& part) {
 }  // namespace
 
 ReducedDual::ReducedDual(const FeatureRows& features, const Data& data, const Semidefinite& prior,
-                         const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded)
+                         const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded,
+                         std::optional<Moments> known)
     : features_(features),
       prior_(prior),
-      summary_(features, false, rounded.has_value()),
+      summary_(known ? Summary(features, std::move(*known))
+                     : Summary(features, false, rounded.has_value())),
       identity_(features.n_features),
       ladder_(summary_, Penalty(identity_), rules),
       rounded_(rounded),

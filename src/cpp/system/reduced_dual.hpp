@@ -11,9 +11,10 @@ namespace ridgekit {
 
 class ReducedDual {
  public:
-  // All of these must outlive this.
+  // The first three must outlive this. Without `known` moments, it summarises the features.
   ReducedDual(const FeatureRows& features, const Data& data, const Semidefinite& prior,
-              const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded = {});
+              const Ladder::Rules& rules, const std::optional<RoundedRules>& rounded = {},
+              std::optional<Moments> known = {});
   ReducedDual(const ReducedDual&) = delete;
 
   // `start` is the prior mean of the penalised features, or empty. Only dependent rows with no
@@ -23,6 +24,7 @@ class ReducedDual {
   // Of B'B + shift I, with each feature's row weighted by its prior variance.
   std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
   const Factor* cholesky(double shift) { return ladder_.cholesky(shift); }
+  Ladder& ladder() { return ladder_; }
   // Whether the rank rule may find the rows dependent at this shift.
   bool is_negligible(double shift) const { return shift <= negligible_; }
   // Never a rounded one.
