@@ -60,6 +60,12 @@ void Data::check_all() const {
   check_values(x, "X");
 }
 
+Vector Data::raw_row(Index i) const {
+  Vector row = x.middle_rows(i, 1).to_matrix();
+  if (x_origin) row += *x_origin;
+  return row;
+}
+
 Matrix Data::entry_weights(Index first, Index count) const {
   if (weights.empty()) return Matrix::Ones(count, n_targets());
   return weights.middle_rows(first, count).to_matrix().replicate(1, n_targets() / weights.cols);

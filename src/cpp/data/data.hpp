@@ -29,6 +29,8 @@ struct Data {
   ArrayView weights{};  // empty, n x 1, or n x k
   MatrixStack noise{};  // empty unless each row has its own
   bool omit_nan = false;
+  // Null, or what an intercept has let the caller take out of X. Rank is judged with it put back.
+  const Vector* x_origin = nullptr;
 
   Index n_samples() const { return x.rows; }
   Index n_features() const { return x.cols; }
@@ -36,6 +38,9 @@ struct Data {
 
   // Whether the form of the arguments alone shows that a row counts alike for every target.
   bool targets_share_rows() const { return noise.empty() && weights.cols <= 1 && !omit_nan; }
+
+  // With `x_origin`.
+  Vector raw_row(Index i) const;
 
   // With a column for each target, whatever the shape that was given.
   Matrix entry_weights(Index first, Index count) const;

@@ -386,6 +386,7 @@ void add_sparse_gram(const Compressed& runs, const Vector& weights, MatrixRef gr
     const double* const values = runs.values;
     for (Index run = 0; run < runs.n_runs(); ++run) {
       if (run % 1024 == 1023) check_interrupt();
+      if (weights[run] == 0) continue;  // an omitted row holds NaN
       const Index end = runs.starts[run + 1];
       Index e = runs.starts[run];
       while (e < end && indices[e] < top) ++e;

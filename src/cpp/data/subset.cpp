@@ -62,7 +62,8 @@ Subset Subset::of_rows(const Data& data, std::span<const Index> rows) {
                  subset.pick(data.y, rows),
                  subset.pick(data.weights, rows),
                  {},
-                 data.omit_nan};
+                 data.omit_nan,
+                 data.x_origin};
   if (data.noise.empty()) return subset;
   const Index k = data.n_targets();
   Matrix& noise = subset.copied_ = uninitialised(std::ssize(rows), k * k);
@@ -79,7 +80,8 @@ Subset Subset::of_targets(const Data& data, const Indices& targets) {
                  y,
                  data.weights.cols > 1 ? data.weights.column(targets[0]) : data.weights,
                  {},
-                 data.omit_nan};
+                 data.omit_nan,
+                 data.x_origin};
   return subset;
 }
 

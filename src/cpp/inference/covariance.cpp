@@ -1,6 +1,7 @@
 #include "inference/covariance.hpp"
 
 #include "data/centred_parts.hpp"
+#include "data/shifted_rows.hpp"
 #include "linalg/product.hpp"
 #include "model/problems.hpp"
 #include "runtime/errors.hpp"
@@ -31,14 +32,17 @@ Matrix with_ones(const Matrix& x, const Vector& origin) {
   return z;
 }
 
-Matrix dual_part_variances(const CovariancePart& part, const ArrayView& x) {
+Matrix dual_part_variances(const CovariancePart& part, const ArrayView& given) {
+  const ShiftedRows shifted(given, part.removed);
+  const ArrayView x = part.removed.size() ? ArrayView(shifted) : given;
   const Matrix along = part.along_free(x);
   return part.dual->of_rows(x, along) + product(Matrix(along.cwiseAbs2()), part.variances);
 }
 
 Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType given_type) {
   const Index p = x.cols();
-  Matrix z = with_ones(x, part.origin);
+  Matrix z = part.removed.size() ? with_ones(x.rowwise() - part.removed, part.origin)
+                                 : with_ones(x, part.origin);
   Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
   for (Index i = 0; i < x.rows() && part.diagonal.size(); ++i) {
     const Vector squares = (z.row(i).head(p) - part.offset).cwiseAbs2();
@@ -62,7 +66,12 @@ Matrix sparse_part_variances(const CovariancePart& part, const ArrayView& x) {
   const auto slopes = part.root.leftCols(x.cols);
   const Index last = part.root.rows() - 1;
   const bool has_intercept = last >= 0 && slopes.row(last).isZero(0);
-  Vector forms = CentredParts(x, part.origin, part.offset).quadratic_forms(part.diagonal, slopes);
+  Vector origin = part.origin, offset = part.offset;
+  if (part.removed.size()) {
+    offset += origin;
+    origin = part.removed;
+  }
+  Vector forms = CentredParts(x, origin, offset).quadratic_forms(part.diagonal, slopes);
   if (has_intercept)
     forms.array() += part.variances(last, 0) * std::pow(part.root(last, x.cols), 2);
   return forms.transpose().replicate(1, part.variances.cols());
@@ -216,6 +225,7 @@ Matrix Covariance::classical_at(const ArrayView& x) const {
               part.dual ? dual_part_variances(part, block) : part_variances(part, rows, x.type),
               part.columns, variances);
         if (unseen) {
+          if (parts[0].removed.size()) rows.rowwise() -= parts[0].removed;
           rows = (rows.rowwise() - unseen->origin) * unseen->scales.asDiagonal();
           const Vector whole = rows.rowwise().squaredNorm();
           unseen->project(rows);

@@ -13,8 +13,16 @@ namespace {
 struct Innovation {
   static constexpr Index kDropped = -1;
 
+  // A light row after a heavy one ends near that, and would lose its own part from its own side.
+  bool ends_near_earlier() const { return std::abs(share) < 0.125; }
+  double of(double value, double previous) const {
+    return ends_near_earlier() ? previous + share * (value - previous)
+                               : value + gain * (value - previous);
+  }
+
   Index earlier;
   double gain;
+  double share = 1 + gain;
 };
 
 // The first row has weight 1, and all the others the same.
@@ -61,7 +69,7 @@ class Autoregression final : public Whitening {
       double constant = root - link * earlier_root;
       if (std::abs(constant) < kEpsilon * root) constant = kEpsilon * root;
       weights.dense(i) = constant * constant / ((1 - link) * (1 + link));
-      steps_.push_back({is_first ? i : earlier, link * earlier_root / constant});
+      steps_.push_back({is_first ? i : earlier, link * earlier_root / constant, root / constant});
       earlier = i;
       earlier_root = root;
     }
@@ -79,11 +87,12 @@ class Autoregression final : public Whitening {
     const Vector of_rows = transpose_of(weights.view());
     Vector white(columns.cols());
     for (Index i = 0; i < columns.rows(); ++i) {
-      const auto [earlier, gain] = step(i);
-      if (earlier == Innovation::kDropped) continue;
-      white = of_rows[i] * (columns.row(i) + gain * (columns.row(i) - columns.row(earlier)));
-      found.row(i) += (1 + gain) * white;
-      found.row(earlier) -= gain * white;
+      const Innovation own = step(i);
+      if (own.earlier == Innovation::kDropped) continue;
+      for (Index j = 0; j < white.size(); ++j)
+        white[j] = of_rows[i] * own.of(columns(i, j), columns(own.earlier, j));
+      found.row(i) += own.share * white;
+      found.row(own.earlier) -= own.gain * white;
     }
     return found;
   }
@@ -92,7 +101,7 @@ class Autoregression final : public Whitening {
   double log_determinant() const override {
     if (steps_.empty()) return -2 * double(weights.view().rows - 1) * std::log1p(-rho_);
     double sum = 0;
-    for (const Innovation& own : steps_) sum += 2 * std::log(std::abs(1 + own.gain));
+    for (const Innovation& own : steps_) sum += 2 * std::log(std::abs(own.share));
     return sum;
   }
 
@@ -157,17 +166,20 @@ class InnovationRows final : public LazyMatrix {
     // Backwards, since `from` may be `out`.
     for (Index end = count, i; end > 0; end = i) {
       i = process_.is_even() && end > 1 ? 1 : end - 1;
-      const auto [earlier, gain] = process_.step(row + i);
+      const Innovation own = process_.step(row + i);
+      const Index earlier = own.earlier;
       if (earlier == Innovation::kDropped) {
         out.row(i).setZero();
-      } else if (in_place || earlier >= row) {
-        is_finite &= whiten_run(values + i * stride, stride, (row + i - earlier) * stride, gain,
+      } else if ((in_place || earlier >= row) && !own.ends_near_earlier()) {
+        is_finite &= whiten_run(values + i * stride, stride, (row + i - earlier) * stride, own.gain,
                                 end - i, width, &out(i, 0), out.outerStride());
       } else {
-        Matrix pair(2, width);
-        array_.block(earlier, col, 1, width).copy_to(pair.data(), width);
-        pair.row(1) = out.row(i);
-        is_finite &= whiten_run(&pair(1, 0), width, width, gain, 1, width, &out(i, 0), width);
+        const Vector previous = array_.block(earlier, col, 1, width).to_matrix();
+        for (Index j = 0; j < width; ++j) {
+          const double value = values[i * stride + j];
+          is_finite &= std::isfinite(value);
+          out(i, j) = own.of(value, previous[j]);
+        }
       }
     }
     if (!is_finite) Data{}.check_values(array_, name_);
@@ -194,7 +206,8 @@ std::unique_ptr<LazyMatrix> sparse_innovations(const Autoregression& process,
   built.owned_values.reserve(2 * runs.size());
   for (Index i = 0; i < x.rows; ++i, built.starts.push_back(std::ssize(built.owned_values))) {
     if (i % 4096 == 4095) check_interrupt();
-    const auto [earlier, gain] = process.step(i);
+    const Innovation step = process.step(i);
+    const Index earlier = step.earlier;
     if (earlier == Innovation::kDropped) continue;
     const Index own_end = runs.starts[i + 1], before_end = runs.starts[earlier + 1];
     for (Index own = runs.starts[i], before = runs.starts[earlier];
@@ -205,7 +218,7 @@ std::unique_ptr<LazyMatrix> sparse_innovations(const Autoregression& process,
       const double previous =
           before < before_end && runs.indices[before] == j ? runs.values[before++] : 0;
       if (!std::isfinite(value)) Data{}.check_values(x, "X");
-      if (const double white = value + gain * (value - previous); white != 0) {
+      if (const double white = step.of(value, previous); white != 0) {
         built.owned_indices.push_back(static_cast<std::int32_t>(j));
         built.owned_values.push_back(white);
       }

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "runtime/errors.hpp"
 #include "runtime/parallel.hpp"
 #include "summary/split_summary.hpp"
 
@@ -106,7 +107,23 @@ std::vector<Indices> target_patterns(const Data& data) {
   return groups;
 }
 
+void DataRows::put_back_origin(Moments& moments) const {
+  if (!data_.x_origin) return;
+  const Vector &origin = *data_.x_origin, mean = moments.mean().head(n_features);
+  auto raw = moments.raw_squares.head(n_features);
+  raw = (raw + moments.total_weight * origin.cwiseProduct(origin + 2 * mean)).cwiseAbs();
+  for (Index j = 0; j < n_features; ++j)
+    if (!(raw[j] < kGreatestSquare)) throw out_of_range(column_name(j), "too large");
+}
+
 bool DataRows::summarise_itself(bool centre, Extent extent, Moments& moments) const {
+  if (data_.x_origin) {
+    DataRows plain = *this;
+    plain.data_.x_origin = nullptr;
+    moments = summarise(plain, centre, extent, moments.is_rounded);
+    put_back_origin(moments);
+    return true;
+  }
   if (extent == Extent::none ||
       !is_worth_sparse_gram(profile_of(data_.x).n_pairs, n_rows, n_features))
     return false;

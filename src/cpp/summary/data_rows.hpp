@@ -20,6 +20,9 @@ class DataRows final : public RowSource {
   void explain_non_finite() const override { data_.check_all(); }
   std::string column_name(Index column) const override;
 
+  // Adds the data's `x_origin` to the raw squares of centred moments.
+  void put_back_origin(Moments& moments) const;
+
   const Data& data() const { return data_; }
   const Indices& targets() const { return targets_; }
   ArrayView target_column(Index i) const { return data_.y.column(target(i)); }

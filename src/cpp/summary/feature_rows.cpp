@@ -42,7 +42,8 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
   Vector norms(n_removed);
   for (Index f = 0; f < n_free; ++f) {
     const Matrix column = data_.x.column(free_features_[f]).to_matrix();
-    gather(column.data(), false, &columns(f, 0));
+    const Matrix raw = column.array() + (data_.x_origin ? (*data_.x_origin)[free_features_[f]] : 0);
+    gather(raw.data(), false, &columns(f, 0));
     norms[f] = columns.row(f).norm();
     gather(column.data(), fit_intercept, &columns(f, 0));
   }
@@ -108,7 +109,7 @@ Vector FeatureRows::feature_norms() const {
   Vector squares = Vector::Zero(n_rows);
   for (Index i = 0; i < weights_.size(); ++i) {
     check_interrupt();
-    squares += weights_[i] * data_.x.middle_rows(samples_[i], 1).to_matrix().cwiseAbs2();
+    squares += weights_[i] * data_.raw_row(samples_[i]).cwiseAbs2();
   }
   return squares.cwiseSqrt();
 }

@@ -108,6 +108,7 @@ Moments SparseSummary::moments() const {
   put_first(whole.summed_squares, squares);
   put_first(whole.raw_squares,
             (squares + total * origin.cwiseProduct(origin + 2 * offset)).cwiseAbs());
+  rows_.put_back_origin(whole);
   return whole;
 }
 

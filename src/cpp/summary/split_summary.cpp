@@ -124,6 +124,7 @@ Indices SplitSummary::summarise_parts(bool centre, Extent extent) {
     if (linear * moments.offset[j] > (1 - 1 / kMostCancellation) * squares) swamped.push_back(j);
     add_scaled(-linear, own.offset.data(), d + k, &sums(j, 0));
   }
+  rows.put_back_origin(moments);
   const Index n_paired = extent == Extent::all_columns ? k : 0;
   moments.products = uninitialised(p + n_paired, k);
   moments.products.topRows(p) = sums.middleCols(d, k);

@@ -78,8 +78,10 @@ class LaneSums {
 // For each column in turn, X' M r followed by the sum of M r.
 using Totals = std::vector<Exact>;
 
-Totals sum_blocks(const RowSource& source, const Problems& problems, const Matrix& coef_rows,
-                  const std::vector<Exact>& intercepts, Index begin, Index end) {
+// These two take the targets, and so the intercepts, about `origin`.
+Totals sum_blocks(const RowSource& source, const Problems& problems, const Vector& origin,
+                  const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
+                  Index end) {
   const Index p = source.n_features;
   std::vector<LaneSums> sums(problems.size(), LaneSums(p));
   Matrix x = Matrix::Ones(p + 1, kExactRows), y = Matrix::Zero(problems.size(), kExactRows);
@@ -88,6 +90,7 @@ Totals sum_blocks(const RowSource& source, const Problems& problems, const Matri
     double weights[kExactRows] = {};
     for (Index i = 0; i < block.size(); ++i) weights[i] = block.weight(i);
     ArrayView(block.features()).transposed().copy_to(x.data(), kExactRows);
+    block.targets().rowwise() -= origin;
     ArrayView(problems.from_targets(block.targets())).transposed().copy_to(y.data(), kExactRows);
     for (Index c = 0; c < problems.size(); ++c)
       sums[c].add_block(x, &y(c, 0), weights, coef_rows.row(c).data(), intercepts[c],
@@ -100,8 +103,8 @@ Totals sum_blocks(const RowSource& source, const Problems& problems, const Matri
 }
 
 Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& problems,
-                   const Matrix& coef_rows, const std::vector<Exact>& intercepts, Index begin,
-                   Index end) {
+                   const Vector& origin, const Matrix& coef_rows,
+                   const std::vector<Exact>& intercepts, Index begin, Index end) {
   const SparseParts& parts = rows.data().x.entries().parts();
   const Compressed& runs = parts.scattered->by_rows();
   const Index p = rows.n_features, d = parts.dense.cols;
@@ -115,6 +118,7 @@ Totals sum_entries(const DataRows& rows, const Vector& weights, const Problems& 
     if ((first - begin) % 1024 == 0) check_interrupt();
     const Index count = std::min(kExactRows, end - first);
     rows.read_targets(first, targets.topRows(count));
+    targets.topRows(count).rowwise() -= origin;
     const Matrix y = problems.from_targets(targets.topRows(count));
     parts.dense.middle_rows(first, count).transposed().copy_to(x.data(), kExactRows);
     double own_weights[kExactRows] = {};
@@ -220,14 +224,19 @@ Gradient exact_gradient(const Summary& summary, const Penalty& penalty, const Pr
   const Moments& moments = summary.moments();
   const Index p = source.n_features, n_parts = threads_for_pass(source, 20.0 * problems.size());
   const std::vector<Exact> intercepts = intercepts_for(moments, problems, coef);
-  const Matrix coef_rows = coef.transpose();
+  // A rotation rounds the targets, so their means must be out of them first.
+  const Vector origin =
+      moments.origin.segment(p, source.n_targets) * (problems.rotation.size() > 0);
+  const Matrix rotated_origin = problems.from_targets(origin), coef_rows = coef.transpose();
+  std::vector<Exact> levels = intercepts;
+  for (Index c = 0; c < problems.size(); ++c) levels[c].add(-rotated_origin(c));
   const DataRows* const sparse = if_sparse(source);
   const Vector weights = sparse ? sparse->all_weights() : Vector();
   std::vector<Totals> parts(n_parts);
   parallel_ranges(source.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-    parts[part] = sparse
-                      ? sum_entries(*sparse, weights, problems, coef_rows, intercepts, begin, end)
-                      : sum_blocks(source, problems, coef_rows, intercepts, begin, end);
+    parts[part] =
+        sparse ? sum_entries(*sparse, weights, problems, origin, coef_rows, levels, begin, end)
+               : sum_blocks(source, problems, origin, coef_rows, levels, begin, end);
   });
   Gradient gradient{Matrix(p, problems.size()), Vector::Zero(problems.size())};
   Matrix storage;
