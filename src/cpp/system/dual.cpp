@@ -63,7 +63,7 @@ DualSystem::DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit
       rules_(rules),
       rounded_(rounded) {}
 
-DualSystem::Reduction& DualSystem::reduction(bool is_shifted) {
+DualSystem::Reduction& DualSystem::reduction(bool is_shifted, std::optional<Moments> known) {
   const bool uses_prior = is_shifted && !prior_.is_identity();
   std::unique_ptr<Reduction>& found = reductions_[uses_prior];
   if (found) return *found;
@@ -71,7 +71,7 @@ DualSystem::Reduction& DualSystem::reduction(bool is_shifted) {
   std::unique_ptr<Reduction> made(new Reduction{{rows_, prior, fit_intercept_}, {}});
   if (made->features.samples().empty()) throw NoData();
   if (made->features.n_features > 0)
-    made->system.emplace(made->features, rows_.data(), prior, rules_, rounded_);
+    made->system.emplace(made->features, rows_.data(), prior, rules_, rounded_, std::move(known));
   else
     rows_.data().check_all();
   return *(found = std::move(made));

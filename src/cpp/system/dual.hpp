@@ -24,8 +24,8 @@ class DualSystem final : public System {
     std::optional<ReducedDual> system;  // empty if the unpenalised part fits every row
   };
   // Without a shift the prior plays no part, and the shortest solution is the Euclidean one. Throws
-  // NoData if no row has a weight.
-  Reduction& reduction(bool is_shifted);
+  // NoData if no row has a weight. The first call may bring the moments of its features.
+  Reduction& reduction(bool is_shifted, std::optional<Moments> known = {});
 
  private:
   Solution fit_reduced(const DataRows& rows, const Problems& problems, Reduction& reduction) const;

@@ -22,6 +22,7 @@ class PrimalSystem : public System {
   Vector leverages(double shift) override;
   Solution shortest_equivalent(ConstMatrixRef coef) override;
 
+  Ladder& ladder() { return ladder_; }
   std::vector<Inverse> inverses(const Vector& shifts) { return ladder_.inverses(shifts); }
   std::vector<Inverse> shared_inverse(const Vector& shifts, double limit) {
     return ladder_.shared_inverse(shifts, limit);
