@@ -47,7 +47,14 @@ void Folds::prepare(bool needs_coefficients) {
       (model_.feature_prior.is_identity() || job.is_penalised) &&
       !prior_mean_swamps(data_, model_.prior_mean)) {
     narrow_.emplace(data_, model_, RowSpace::Basis::unwanted);
-    narrow_grid_.emplace(narrow_->model, grid_.scales, grid_.precision);
+    const auto squares = [&] {
+      const Matrix x = narrow_->data.x.to_matrix();
+      return x.array().isNaN().select(0, x).rowwise().squaredNorm().dot(rows_.all_weights());
+    };
+    if (narrow_->has_independent_rows || grid_.shifts[0] > kEpsilon * squares())
+      narrow_grid_.emplace(narrow_->model, grid_.scales, grid_.precision);
+    else
+      narrow_.reset();
   }
   const Data& data = narrow_ ? narrow_->data : data_;
   if (!is_coupled_ &&
