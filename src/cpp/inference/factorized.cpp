@@ -14,7 +14,8 @@ constexpr Index kExpectedFits = 100;
 
 Data with_zero_target(const Data& data) {
   static constexpr double kZero = 0;
-  return {data.x, ArrayView(&kZero, data.n_samples(), 1, 0, 0), data.weights};
+  return {data.x,       ArrayView(&kZero, data.n_samples(), 1, 0, 0), data.weights, {}, false,
+          data.x_origin};
 }
 
 }  // namespace
@@ -22,10 +23,10 @@ Data with_zero_target(const Data& data) {
 Factorized::Factorized(const Data& data, const RowCovariance& covariance,
                        const ModelArguments& arguments)
     : model_(arguments, data.n_features(), 1),
-      given_x_(data.x),
       whitened_(covariance.empty() ? nullptr
                                    : std::make_unique<WhitenedData>(
                                          with_zero_target(data), covariance, model_.fit_intercept)),
+      centred_x_(whitened_ ? whitened_->x.centred : data.x),
       rows_(with_zero_target(whitened_ ? whitened_->data : data)) {
   Job job = Job::of(rows_, model_.feature_prior, model_.rotation.shifts, Need::coefficients);
   job.n_problems = kExpectedFits;
@@ -48,18 +49,31 @@ Model Factorized::target_model(Index n_targets, const ArrayView& prior_mean) con
   return {arguments, rows_.n_features, n_targets};
 }
 
-Whitening::Mapped Factorized::whiten(const ArrayView& y) const {
+Data Factorized::with_targets(const ArrayView& y) const {
+  Data data = rows_.data();
+  data.y = y;
+  return data;
+}
+
+std::unique_ptr<WhitenedArray> Factorized::whiten(const ArrayView& y) const {
   if (!whitened_) return {};
   // Whitening passes over the rows of weight zero.
   Data{}.check_values(y, "Y");
-  return whitened_->whitening->apply(y, "Y");
+  return std::make_unique<WhitenedArray>(*whitened_->whitening, y, "Y");
+}
+
+Solution Factorized::solve_centred(const ArrayView& y, const ArrayView& prior_mean) const {
+  const Problems problems = problems_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
+  const auto white = whiten(y);
+  Solution found = system_->fit(DataRows(with_targets(white ? white->view() : y)), problems);
+  if (white) found.intercept += white->origin;
+  return found;
 }
 
 Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
-  const Problems problems = problems_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
-  const auto white = whiten(y);
-  return require_finite(
-      system_->fit(DataRows(with_targets(whitened_ ? white.view() : y)), problems));
+  Solution found = solve_centred(y, prior_mean);
+  if (const Vector* origin = rows_.data().x_origin) found.intercept -= product(*origin, found.coef);
+  return require_finite(std::move(found));
 }
 
 Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
@@ -67,9 +81,12 @@ Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
   Model model = target_model(y.cols, prior_mean);
   model.feature_prior = model_.feature_prior;
   const auto white = whiten(y);
-  const DataRows rows(with_targets(whitened_ ? white.view() : y));
+  const DataRows rows(with_targets(white ? white->view() : y));
   Posterior result = classical_posterior(rows, model);
-  if (whitened_) result.undo_whitening(*whitened_->whitening);
+  if (white) {
+    result.undo_whitening(*whitened_->whitening);
+    result.solution.intercept += white->origin;
+  }
   make_robust(result, rows.data(), model, errors);
   return result;
 }
@@ -81,14 +98,15 @@ Vector Factorized::leverages() const {
 // Whitening mixes the rows, so these are not the leverages of the whitened ones.
 Vector Factorized::correlated_leverages() const {
   constexpr Index kStep = 48;
-  const Index n = given_x_.rows;
+  const Index n = centred_x_.rows;
   Vector found = Vector::Zero(n);
-  if (n < given_x_.cols) {
+  if (n < centred_x_.cols) {
     for (Index first = 0; first < n; first += 10 * kStep) {
       const Index count = std::min(10 * kStep, n - first);
-      const Solution fits = solve(Matrix(Matrix::Identity(n, n).middleCols(first, count)), {});
+      const Solution fits =
+          solve_centred(Matrix(Matrix::Identity(n, n).middleCols(first, count)), {});
       found.segment(first, count) =
-          product(given_x_.middle_rows(first, count), fits.coef).diagonal().transpose() +
+          product(centred_x_.middle_rows(first, count), fits.coef).diagonal().transpose() +
           fits.intercept;
     }
     return found;
@@ -103,7 +121,7 @@ Vector Factorized::correlated_leverages() const {
   const Matrix root = part.variances.col(0).cwiseSqrt().asDiagonal() * part.root;
   for (Index first = 0; first < root.rows(); first += kStep) {
     Matrix along(n, std::min(kStep, root.rows() - first));
-    RowMap(given_x_, part.origin, root.middleRows(first, along.cols()))
+    RowMap(centred_x_, part.origin, root.middleRows(first, along.cols()))
         .for_each([&](Index row, MatrixRef block) { along.middleRows(row, block.rows()) = block; });
     found += whitened_->whitening->precision_times(along).cwiseProduct(along).rowwise().sum();
   }

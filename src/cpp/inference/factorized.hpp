@@ -19,17 +19,19 @@ class Factorized {
 
  private:
   double shift() const { return model_.rotation.shifts[0]; }
-  Data with_targets(const ArrayView& y) const { return {rows_.data().x, y, rows_.data().weights}; }
-  // Empty for independent rows.
-  Whitening::Mapped whiten(const ArrayView& y) const;
+  Data with_targets(const ArrayView& y) const;
+  // Null for independent rows.
+  std::unique_ptr<WhitenedArray> whiten(const ArrayView& y) const;
+  // With the intercepts of `centred_x_`.
+  Solution solve_centred(const ArrayView& y, const ArrayView& prior_mean) const;
   Posterior classical_posterior(const DataRows& rows, const Model& model) const;
   Vector correlated_leverages() const;
   // For these targets, with the identity in place of the feature prior.
   Model target_model(Index n_targets, const ArrayView& prior_mean) const;
 
   const Model model_;
-  const ArrayView given_x_;
   const std::unique_ptr<WhitenedData> whitened_;  // null for independent rows
+  const ArrayView centred_x_;                     // X less the origin of any whitening
   const DataRows rows_;
   Form form_;
   std::unique_ptr<System> system_;

@@ -14,6 +14,9 @@
 namespace ridgekit {
 namespace {
 
+// A column gets an origin where this many rows put its mean at this multiple of its spread.
+constexpr double kSwampingMean = 64;
+
 Matrix checked_block(const ArrayView& covariance, const Indices& kept) {
   const Index n = covariance.rows, m = std::ssize(kept);
   if (const auto bad = find_entry(covariance, [](double x) { return !std::isfinite(x); }, true))
@@ -101,20 +104,49 @@ class MatrixWhitening final : public Whitening {
 std::unique_ptr<Whitening> Whitening::of(const RowCovariance& covariance, const DataRows& rows,
                                          bool fit_intercept) {
   const Data& data = rows.data();
-  const bool is_even = data.weights.empty() && !data.omit_nan;
-  if (covariance.rho && is_even) return whiten_autoregression(*covariance.rho, rows.n_rows, {});
-  const Vector given = rows.all_weights();
+  const bool is_even = covariance.rho && data.weights.empty() && !data.omit_nan;
+  const Vector given = is_even ? Vector() : rows.all_weights();
   // Nothing reads a dropped row again.
-  if (given.minCoeff() == 0) data.check_all();
-  if (covariance.rho) return whiten_autoregression(*covariance.rho, rows.n_rows, given);
-  return std::make_unique<MatrixWhitening>(covariance.matrix, given, fit_intercept);
+  if (!is_even && given.minCoeff() == 0) data.check_all();
+  std::unique_ptr<Whitening> made =
+      covariance.rho ? whiten_autoregression(*covariance.rho, rows.n_rows, given)
+                     : std::make_unique<MatrixWhitening>(covariance.matrix, given, fit_intercept);
+  return made;
+}
+
+Vector Whitening::origin_of(const ArrayView& array) const {
+  if (probes_.empty()) return Vector::Zero(array.cols);
+  const Vector first = array.middle_rows(probes_[0], 1).to_matrix();
+  Vector squares = Vector::Zero(array.cols);
+  for (Index i = 1; i < std::ssize(probes_); ++i)
+    squares += probe_weights_[i] / probe_weights_.sum() *
+               (array.middle_rows(probes_[i], 1).to_matrix() - first).cwiseAbs2();
+  return (first.array().abs() > kSwampingMean * squares.array().sqrt() && first.array().isFinite())
+      .select(first, 0);
+}
+
+WhitenedArray::WhitenedArray(const Whitening& whitening, const ArrayView& array, const char* name,
+                             const DataRows* rows)
+    : origin(whitening.origin_of(array)), centred(array), shifted_(array, origin) {
+  if (!origin.isZero(0)) {
+    centred = shifted_;
+    if (rows && array.is_sparse()) {
+      origin = sparse_.emplace(*rows, true).origin;
+      centred = sparse_->x();
+    }
+  }
+  mapped_ = whitening.apply(centred, name);
 }
 
 WhitenedData::WhitenedData(const Data& correlated, const RowCovariance& covariance,
                            bool fit_intercept)
-    : whitening(Whitening::of(covariance, DataRows(correlated), fit_intercept)),
-      x_(whitening->apply(correlated.x, "X")),
-      y_(whitening->apply(correlated.y, "Y")),
-      data{x_.view(), y_.view(), whitening->weights.view()} {}
+    : correlated_(correlated),
+      whitening(Whitening::of(covariance, correlated_, fit_intercept)),
+      x(*whitening, correlated.x, "X", &correlated_),
+      y(*whitening, correlated.y, "Y"),
+      data{x.view(), y.view(), whitening->weights.view(),
+           {},       false,    x.origin.isZero(0) ? nullptr : &x.origin} {
+  if (data.x_origin) whitening->x_origin = x.origin;
+}
 
 }  // namespace ridgekit

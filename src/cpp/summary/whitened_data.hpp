@@ -1,7 +1,8 @@
 // Correlated rows as independent ones, for generalised least squares.
 #pragma once
 
-#include "summary/data_rows.hpp"
+#include "data/shifted_rows.hpp"
+#include "summary/sparse_summary.hpp"
 
 namespace ridgekit {
 
@@ -36,22 +37,49 @@ class Whitening {
   // ln |M| - ln |diag(w)|, over the rows that count: twice what T adds to each target's evidence.
   virtual double log_determinant() const = 0;
 
-  Mapped weights;  // one column
+  // For each column, one of its values if they lie so close that the map would round away their
+  // differences, and otherwise zero. The intercept makes up for it; without one, all are zero.
+  Vector origin_of(const ArrayView& array) const;
+
+  Mapped weights;   // one column
+  Vector x_origin;  // that of the WhitenedData; empty for zero
+
+ private:
+  // A few rows that count, the heaviest first, and their weights.
+  Indices probes_;
+  Vector probe_weights_;
 };
 
-// A problem with the same fit, and with no missing values.
+// An array less its origin, whitened.
+class WhitenedArray {
+ public:
+  // The arguments must outlive this. A sparse array comes with its `rows`.
+  WhitenedArray(const Whitening& whitening, const ArrayView& array, const char* name,
+                const DataRows* rows = nullptr);
+  WhitenedArray(const WhitenedArray&) = delete;
+
+  ArrayView view() const { return mapped_.view(); }
+
+  Vector origin;
+  ArrayView centred;  // before whitening
+
+ private:
+  std::optional<SparseSummary> sparse_;
+  ShiftedRows shifted_;
+  Whitening::Mapped mapped_;
+};
+
+// A problem with the same fit about the origins, and with no missing values.
 class WhitenedData {
+  const DataRows correlated_;
+
  public:
   // The targets share their rows and weights. The arrays of `correlated` must outlive this.
   WhitenedData(const Data& correlated, const RowCovariance& covariance, bool fit_intercept);
   WhitenedData(const WhitenedData&) = delete;
 
   const std::unique_ptr<Whitening> whitening;
-
- private:
-  const Whitening::Mapped x_, y_;
-
- public:
+  const WhitenedArray x, y;
   const Data data;
 };
 

@@ -1,6 +1,7 @@
 #include "system/correlated.hpp"
 
 #include "data/subset.hpp"
+#include "linalg/product.hpp"
 #include "model/observed.hpp"
 #include "runtime/errors.hpp"
 #include "system/solve.hpp"
@@ -11,7 +12,11 @@ namespace {
 Solution solve_whitened(const Data& data, const RowCovariance& covariance, const Model& model,
                         const Vector& scales) {
   const auto of_group = [&](const Data& rows, const Model& own) {
-    return solve(WhitenedData(rows, covariance, own.fit_intercept).data, own, scales);
+    const WhitenedData whitened(rows, covariance, own.fit_intercept);
+    Solution found = solve(whitened.data, own, scales);
+    found.intercept += whitened.y.origin.replicate(1, scales.size());
+    if (whitened.data.x_origin) found.intercept -= product(whitened.x.origin, found.coef);
+    return found;
   };
   const std::vector<Indices> groups = whitened_groups(data, model);
   if (groups.size() == 1) return of_group(data, model);
