@@ -1,5 +1,9 @@
-"""Writes a run's figures between the marks in docs/performance.md and the README, and the chart."""
+"""Writes a run's figures between the marks in docs/performance.md and the README.
 
+The chart and the table of every case go beside them.
+"""
+
+import csv
 import re
 import textwrap
 
@@ -16,16 +20,28 @@ def table(headings, rows):
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
+RACE_HEADINGS = ["Workload", "ridgekit", "Compared with", "Ratio", "Digits", "Limit", "Memory"]
+
+
+def race_row(case, machine):
+    peer, its_ratio = (fastest_peer(case), times(ratio(case))) if case["peers"] else ("", "")
+    digits = report.shared_digits(case) if case["peers"] else ""
+    share = report.share_of_limit(case, machine)
+    return [case["label"], report.time(case), peer, its_ratio, digits, share, memory(case)]
+
+
 def race_table(cases, machine):
-    headings = ["Workload", "ridgekit", "Fastest peer", "Ratio", "Digits", "Limit", "Memory"]
-    rows = [
-        [
-            *(case["label"], report.time(case), fastest_peer(case), times(ratio(case))),
-            *(report.shared_digits(case), report.share_of_limit(case, machine), memory(case)),
-        ]
-        for case in cases
-    ]
-    return table(headings, rows)
+    return table(RACE_HEADINGS, [race_row(case, machine) for case in cases])
+
+
+def write_every_case(run, path):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["Family", "Against", *RACE_HEADINGS])
+        kinds = {"a peer": report.against_peers(run), "itself": report.against_itself(run)}
+        for against, cases in kinds.items():
+            for case in sorted(cases, key=lambda case: case["family"]):
+                writer.writerow([case["family"], against, *race_row(case, run["machine"])])
 
 
 def figures(run):
@@ -35,13 +51,9 @@ def figures(run):
         for family in sorted({case["family"] for case in races})
     }
     overview = [
-        [f"[{name}](#{name})", str(len(cases)), mean_ratio(cases)]
+        [name, str(len(cases)), mean_ratio(cases)]
         + [times(ratio(case)) for case in (cases[0], cases[-1])]
         for name, cases in families.items()
-    ]
-    own = [
-        [case["label"], report.time(case), "".join(case["peers"]), report.cost(case), memory(case)]
-        for case in report.against_itself(run)
     ]
     losses = [case for case in races if ratio(case) < 1]
     drawn = f" Sizes are those of `--redraw {run['redraw']}`." if run["redraw"] else ""
@@ -49,15 +61,10 @@ def figures(run):
         report.totals(races) + drawn,
         table(["Family", "Cases", "Geometric mean", "Worst", "Best"], overview),
         report.machine_line(machine),
+        "### The workloads of the chart",
+        race_table([case for case in reversed(races) if case["headline"]], machine),
         "### Every loss",
         race_table(losses, machine) if losses else "No case is slower than its fastest peer.",
-    ]
-    for name, cases in families.items():
-        parts += [f"### {name.capitalize()}", race_table(cases, machine)]
-    parts += [
-        "### What an option or a size costs",
-        "These compare two calls of ridgekit, and are no part of the mean.",
-        table(["Workload", "Time", "Compared with", "Cost", "Memory"], own),
     ]
     return "\n\n".join(parts)
 
@@ -109,4 +116,5 @@ def rewrite(page, text):
 def publish(run, root):
     rewrite(root / "docs" / "performance.md", figures(run))
     rewrite(root / "README.md", headline(run))
+    write_every_case(run, root / "docs" / "performance.csv")
     draw_chart(run, root / "docs" / "images" / "performance.png")

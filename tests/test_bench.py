@@ -86,6 +86,7 @@ def test_failures_lose_nothing_and_a_clean_run_is_published(tmp_path):
     assert readme.startswith("Before\n")
     assert readme.endswith("After\n")
     assert "geometric mean" in readme
-    assert win["label"] in performance
+    assert win["label"] in (tmp_path / "docs" / "performance.csv").read_text("utf-8")
+    assert "Every loss" in performance
     assert "stale" not in readme + performance
     assert (tmp_path / "docs" / "images" / "performance.png").exists()
