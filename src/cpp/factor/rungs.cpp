@@ -4,10 +4,12 @@
 #include "factor/qr_factor.hpp"
 #include "factor/rounded_factor.hpp"
 #include "factor/spectral_factor.hpp"
+#include "factor/woodbury_factor.hpp"
 
 namespace ridgekit {
 
 std::shared_ptr<const Factor> SummaryRungs::shared(double anchor, double limit) {
+  if (summary_.moments().products.rows() == 0) return nullptr;
   return SpectralFactor::of(summary_.moments(), penalty_, anchor, limit);
 }
 
@@ -17,7 +19,8 @@ bool SummaryRungs::serves(const Factor& shared, double shift, double limit) cons
 }
 
 std::shared_ptr<const Factor> SummaryRungs::cholesky(double shift, double limit) {
-  if (is_rounded()) return RoundedFactor::of(summary_.moments(), penalty_, shift);
+  if (summary_.moments().is_rounded) return RoundedFactor::of(summary_.moments(), penalty_, shift);
+  if (summary_.is_provisional()) return WoodburyFactor::of(summary_, penalty_, shift);
   return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
 }
 

@@ -17,7 +17,7 @@ class Rungs {
   virtual ~Rungs() = default;
 
   virtual Penalty penalty() const = 0;
-  // Whether shared() and cholesky() are of a rounded matrix, until make_exact().
+  // Whether shared() and cholesky() only guide refinement, until make_exact().
   virtual bool is_rounded() const { return false; }
   virtual void make_exact() {}
   // One factor for the shifts around `anchor`, or null.
@@ -40,7 +40,7 @@ class SummaryRungs final : public Rungs {
   SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }
-  bool is_rounded() const override { return summary_.moments().is_rounded; }
+  bool is_rounded() const override { return summary_.is_provisional(); }
   void make_exact() override { summary_.make_exact(); }
   std::shared_ptr<const Factor> shared(double anchor, double limit) override;
   bool serves(const Factor& shared, double shift, double limit) const override;
