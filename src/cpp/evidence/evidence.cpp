@@ -118,6 +118,8 @@ class Learner {
     for (Piece& piece : std::span(pieces_).subspan(first)) {
       Posterior& found = piece.posterior;
       found.undo_whitening(*whitened->whitening);
+      const Index place = std::ranges::find(targets, piece.targets[0]) - targets.begin();
+      found.solution.intercept += whitened->y.origin.segment(place, piece.targets.size());
       if (found.covariance.is_dual()) found.covariance.owners.push_back(whitened);
     }
   }
@@ -225,6 +227,7 @@ class Learner {
     Posterior found =
         primal_posterior(whitened.data, model_of(targets), NoiseCorrelation::unwanted);
     found.undo_whitening(*whitened.whitening);
+    found.solution.intercept += whitened.y.origin;
     return found;
   }
 

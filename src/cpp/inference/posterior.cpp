@@ -171,6 +171,7 @@ Posterior posterior_of_correlated(const Data& data, const RowCovariance& covaria
           auto whitened = std::make_shared<WhitenedData>(rows, covariance, own.fit_intercept);
           Posterior found = of_whitened(whitened->data, own, own_correlation);
           found.undo_whitening(*whitened->whitening);
+          found.solution.intercept += whitened->y.origin;
           if (!found.covariance.parts.empty() && found.covariance.is_dual())
             found.covariance.owners.push_back(std::move(whitened));
           return found;
@@ -262,6 +263,9 @@ void Posterior::set_noise_and_evidence(const Model& model, const Moments& moment
 
 void Posterior::undo_whitening(const Whitening& whitening) {
   log_evidence += rss.size() * whitening.log_determinant() / 2;
+  if (whitening.x_origin.size() == 0) return;
+  solution.intercept -= product(whitening.x_origin, solution.coef);
+  for (CovariancePart& part : covariance.parts) part.removed = whitening.x_origin;
 }
 
 Vector Posterior::r_squared() const {

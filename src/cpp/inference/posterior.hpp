@@ -26,7 +26,7 @@ struct Posterior {
   // columns.
   void set_noise_and_evidence(const Model& model, const Moments& moments, double log_weights,
                               double log_shrinkage);
-  // From the evidence of whitened rows to that of the correlated ones.
+  // From whitened rows to the correlated ones, but for the origin of Y.
   void undo_whitening(const Whitening& whitening);
   // Ties the estimated noise together, by the upper part of the residuals' products.
   void correlate_noise(Matrix products);

@@ -36,7 +36,7 @@ ReducedDual::ReducedDual(const FeatureRows& features, const Data& data, const Se
       ladder_(summary_, Penalty(identity_), rules),
       rounded_(rounded),
       threshold_(rank_threshold(std::ssize(features.samples()), features.n_rows)) {
-  const Matrix sample = data.x.middle_rows(features.samples()[0], 1).to_matrix();
+  const Vector sample = data.raw_row(features.samples()[0]);
   double largest = 0;
   for (Index j = 0; j < sample.cols(); ++j)
     if (prior.diagonal(j) > 0)
