@@ -13,9 +13,10 @@ namespace {
 // Subtracting a prediction this much larger than Y leaves Y only about eleven digits.
 constexpr double kSwampingPrediction = 1e5;
 
-// Fits the intercept and the unpenalised features to what the others leave.
-void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix residuals,
-                   const Matrix& prior_mean, bool fit_intercept, Solution& solution) {
+// Fits the intercept and the unpenalised features to what the others leave. `x` is about `origin`.
+void fit_free_part(const FeatureRows& features, const Data& data, const ArrayView& x,
+                   const Vector& origin, Matrix residuals, const Matrix& prior_mean,
+                   bool fit_intercept, Solution& solution) {
   const Indices &samples = features.samples(), &free = features.free_features();
   if (free.empty() && !fit_intercept) return;
   const Vector& weights = features.sample_weights();
@@ -42,8 +43,11 @@ void fit_free_part(const FeatureRows& features, const ArrayView& x, Matrix resid
   Matrix x_free(y.rows(), std::ssize(free));
   for (Index i = 0; i < x_free.rows(); ++i)
     for (Index f = 0; f < x_free.cols(); ++f) x_free(i, f) = x(samples[i], free[f]);
+  Vector free_origin = take_columns(origin, free);
+  if (data.x_origin) free_origin += take_columns(*data.x_origin, free);
   const Solution part = solve_problems(
-      DataRows({x_free, y, weights.transpose()}), Semidefinite(x_free.cols()),
+      DataRows({x_free, y, weights.transpose(), {}, false, &free_origin}),
+      Semidefinite(x_free.cols()),
       {Vector::Zero(y.cols()), {}, {}, prior_mean.size() ? take_rows(prior_mean, free) : Matrix()},
       fit_intercept);
   for (Index f = 0; f < x_free.cols(); ++f) solution.coef.row(free[f]) = part.coef.row(f);
@@ -99,7 +103,8 @@ Solution DualSystem::fit_reduced(const DataRows& rows, const Problems& problems,
     for (Index c = 0; c < problems.size(); ++c)
       solution.is_rank_deficient[c] = problems.shifts[c] <= least_shift;
   }
-  fit_free_part(features, targets.x, targets.y, problems.prior_mean, fit_intercept_, solution);
+  fit_free_part(features, rows.data(), targets.x, targets.x_origin, targets.y, problems.prior_mean,
+                fit_intercept_, solution);
   if (fit_intercept_)
     solution.intercept += targets.y_origin - product(targets.x_origin, solution.coef);
   solution.methods |= kDual;

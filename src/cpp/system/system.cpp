@@ -1,6 +1,8 @@
 #include "system/system.hpp"
 
+#include "data/shifted_rows.hpp"
 #include "linalg/product.hpp"
+#include "summary/sparse_summary.hpp"
 #include "system/dual.hpp"
 #include "system/eliminated.hpp"
 #include "system/iterative.hpp"
@@ -21,11 +23,26 @@ std::unique_ptr<System> System::of(const DataRows& rows, const Semidefinite& pri
 }
 
 Solution System::shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef) {
-  const Matrix fitted = product(rows.data().x, coef);
+  const Data& data = rows.data();
   const Vector weights = rows.all_weights();
-  const DataRows refit({rows.data().x, fitted, weights.transpose(), {}, rows.data().omit_nan});
-  return solve_problems(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())},
-                        fit_intercept);
+  // About an origin, so that a large mean does not round the fitted values.
+  Vector origin = Vector::Zero(rows.n_features);
+  Matrix fitted;
+  if (data.x.is_sparse()) {
+    const SparseSummary sparse(rows, fit_intercept);
+    origin = sparse.origin;
+    fitted = product(sparse.x(), coef);
+  } else {
+    Index heaviest;
+    weights.maxCoeff(&heaviest);
+    if (fit_intercept) origin = data.x.middle_rows(heaviest, 1).to_matrix();
+    fitted = product(ShiftedRows(data.x, origin), coef);
+  }
+  const DataRows refit({data.x, fitted, weights.transpose(), {}, data.omit_nan, data.x_origin});
+  Solution shortest =
+      solve_problems(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())}, fit_intercept);
+  shortest.intercept += product(origin, coef);
+  return shortest;
 }
 
 Solution solve_problems(const DataRows& rows, const Semidefinite& prior, const Problems& problems,
