@@ -9,6 +9,11 @@
 namespace ridgekit {
 namespace {
 
+// For loops that spend nanoseconds on a row.
+void check_interrupt_at(Index row) {
+  if (row % 65536 == 65535) check_interrupt();
+}
+
 std::uint64_t mix(std::uint64_t value) {
   value *= 0x9E3779B97F4A7C15;
   return value ^ (value >> 32);
@@ -39,7 +44,7 @@ std::optional<Indices> number_by_offset(const char* keys, Index n_rows, Index* c
   if (offset(most) >= std::uint64_t(n_rows / 2)) return {};
   Indices firsts, table(offset(most) + 1, -1);
   for (Index i = 0; i < n_rows; ++i) {
-    if (i % 65536 == 65535) check_interrupt();
+    check_interrupt_at(i);
     Index& code = table.at(offset(key(i)));
     if (code < 0) {
       code = std::ssize(firsts);
@@ -60,7 +65,7 @@ Indices number_by_hash(const char* keys, Index n_rows, Index key_bytes, Index* c
   Indices firsts;
   std::vector<Slot> table(1024);
   for (Index i = 0; i < n_rows; ++i) {
-    if (i % 65536 == 65535) check_interrupt();
+    check_interrupt_at(i);
     const size_t mask = table.size() - 1;
     const char* const key = keys + i * key_bytes;
     if (i % kRun == 0) {
@@ -110,7 +115,10 @@ Grouping::Grouping(std::span<const Index> codes, std::span<const Index> groups)
   const Index n_parts = std::min(threads_for(50.0 * n), 1 + n / (4 * n_codes));
   std::vector<Indices> places(n_parts, Indices(n_codes));
   parallel_ranges(n, 1, n_parts, [&](Index part, Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) ++places[part][codes[i]];
+    for (Index i = begin; i < end; ++i) {
+      check_interrupt_at(i);
+      ++places[part][codes[i]];
+    }
   });
   for (const Indices& counts : places)
     for (Index c = 0; c < n_codes; ++c) starts[groups[c] + 1] += counts[c];
@@ -122,6 +130,7 @@ Grouping::Grouping(std::span<const Index> codes, std::span<const Index> groups)
   parallel_ranges(n, 1, n_parts, [&](Index part, Index begin, Index end) {
     Index* const place = places[part].data();
     for (Index i = begin; i < end; ++i) {
+      check_interrupt_at(i);
       if (i + 16 < end) __builtin_prefetch(rows.get() + place[codes[i + 16]], 1);
       rows[place[codes[i]]++] = i;
     }
