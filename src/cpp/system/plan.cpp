@@ -21,6 +21,10 @@ constexpr double kRoundingCost = 10, kByteCost = 3, kStepCost = 3;
 // Rounded rows may have to be given up, so they must promise to save this share.
 constexpr double kLeastSaving = 0.15;
 
+// In multiply-adds: applying an entry of a prior's sparse root, and for each value of X the steps
+// of one problem with a Woodbury factor.
+constexpr double kRootEntryCost = 16, kWoodburyStepsCost = 16;
+
 // Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
 constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
 
@@ -117,6 +121,14 @@ Plan plan_in(const Job& job, Form form) {
           length * side * side / 2 + factors + job.n_problems * side * (length + side)};
 }
 
+// It may have to be given up, so it must promise to halve the cost.
+bool suits_woodbury(const Job& job, const Plan& primal) {
+  const double n = job.n_rows, p = job.n_features;
+  const double factor = n * (n * (p / 2 + n / 6) + kRootEntryCost * job.n_root_entries);
+  return job.n_root_entries > 0 && job.need == Need::coefficients && job.has_rows &&
+         job.n_shifts * factor + job.n_problems * kWoodburyStepsCost * n * p < primal.cost / 2;
+}
+
 // No rows stand behind a kernel to refine against, so Cholesky serves until it is singular.
 Plan plan_for_kernel(const Job& job) {
   const Index n = job.n_rows;
@@ -174,6 +186,7 @@ Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shift
 Job Job::of(const DataRows& rows, const Semidefinite& prior, const Problems& problems) {
   Job job = of(rows, prior, problems.shifts, Need::coefficients);
   job.mixes_targets = problems.rotation.size() > 0;
+  if (prior.sparse_root()) job.n_root_entries = prior.sparse_root()->n_entries;
   return job;
 }
 
@@ -202,6 +215,10 @@ Job Job::of_kernel(Index n_rows, bool has_even_weights, const Vector& shifts, Ne
 Plan plan(const Job& job) {
   if (job.is_kernel) return plan_for_kernel(job);
   Plan best = plan_in(job, Form::primal);
+  if (suits_woodbury(job, best)) {
+    best.defers_gram = true;
+    return best;
+  }
   if (!job.has_diagonal_prior) return with_rounding(job, best);
   // The dual of a tall problem is singular but for its shift.
   const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);

@@ -38,6 +38,7 @@ struct Job {
   ScalarType type = ScalarType::float64;  // of X
   // Whether the answers will be rotated, which hands the error of a large target to a small one.
   bool mixes_targets = false;
+  Index n_root_entries = 0;  // of the prior, if it has a sparse root
 };
 
 struct Plan {
@@ -46,6 +47,7 @@ struct Plan {
   double cost;                            // in multiply-adds, of the direct form
   Index most_rank = 0;                    // up to which to try a low-rank factor of a kernel first
   std::optional<RoundedRules> rounded{};  // if System::of should start from rounded rows
+  bool defers_gram = false;               // whether System::of should start from a WoodburyFactor
 };
 
 Plan plan(const Job& job);

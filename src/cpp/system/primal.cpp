@@ -16,6 +16,8 @@ namespace {
 constexpr double kExactTolerance = 4 * kEpsilon, kRoundedTolerance = 1e-12;
 // The contraction with a pivoted factor, whose dropped columns leave it unknown.
 constexpr double kPivotedContraction = 1e-4;
+// Two digits a step reach kRoundedTolerance in this many.
+constexpr double kMostGuidedSteps = 6;
 
 // From rounded rows, an intercept gets a digit less than the coefficients, but they get at most two
 // more for its sake.
@@ -55,10 +57,28 @@ class PrimalFit {
     return std::move(solution_);
   }
 
+  // With no Gram matrix, and a factor that only guides. Empty unless the steps show convergence.
+  std::optional<Solution> solve_by_steps() {
+    Matrix coef =
+        rounded_gradient(summary_, penalty_, problems_, zeros(penalty_.size(), problems_.size()))
+            .of_coef;
+    factor_.solve(problems_.shifts, coef);
+    start_from(std::move(coef));
+    solution_.methods |= kDual;
+    const bool is_exact = affords_exact_sums(summary_, problems_);
+    const auto propose = [&] { return with_intercepts(propose_step(is_exact)); };
+    if (refine(
+            contraction(), kRoundedTolerance, propose, [&](bool) { take_step(); }, kMostGuidedSteps)
+            .has_diverged)
+      return {};
+    return std::move(solution_);
+  }
+
   // From the normal equations. Empty if refinement falls short of the accuracy of QR, or of the
   // rules that come with a factor of rounded rows.
   std::optional<Solution> solve(const RoundedRules* rounded) {
     const Matrix& mean = problems_.prior_mean;
+    if (!rounded && summary_.is_provisional()) return solve_by_steps();
     Matrix coef = problems_.from_targets(summary_.moments().cross());
     if (mean.size()) coef += penalty_.times(mean) * problems_.shifts.asDiagonal();
     factor_.solve(problems_.shifts, coef);

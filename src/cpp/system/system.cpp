@@ -18,6 +18,9 @@ std::unique_ptr<System> System::of(const DataRows& rows, const Semidefinite& pri
     return std::make_unique<EliminatedSystem>(rows, prior, fit_intercept, plan.rules);
   if (plan.form == Form::dual)
     return std::make_unique<DualSystem>(rows, prior, fit_intercept, plan.rules, plan.rounded);
+  if (plan.defers_gram)
+    return std::make_unique<PrimalSystem>(
+        Summary(rows, summarise(rows, fit_intercept, Extent::none)), Penalty(prior), plan.rules);
   return std::make_unique<PrimalSystem>(Summary(rows, fit_intercept, plan.rounded.has_value()),
                                         Penalty(prior), plan.rules, plan.rounded);
 }
