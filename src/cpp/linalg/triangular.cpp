@@ -10,6 +10,8 @@ namespace ridgekit {
 namespace {
 
 constexpr Index kUnblockedSize = 24;
+// A smaller block takes too little time to be worth a look at the clock.
+constexpr Index kLeastInterruptedSize = 256;
 // Up to this many rows of one strip stay in the second-level cache.
 constexpr Index kMostStreamedSize = 2048;
 constexpr Index kStripTiles = 10;
@@ -54,6 +56,7 @@ void substitute_blocks(Eigen::Ref<const MatrixOf<Scalar>> r, Side side,
     }
     return;
   }
+  if (p >= kLeastInterruptedSize) check_interrupt();
   // One strip of columns uses each entry of R once, so R' is read along a few rows at a time.
   const bool streams =
       side == Side::transposed && b.cols() <= kTileColsOf<Scalar> && p <= kMostStreamedSize;
