@@ -15,6 +15,7 @@ namespace ridgekit {
 namespace {
 
 // A column gets an origin where this many rows put its mean at this multiple of its spread.
+constexpr Index kOriginProbes = 16;
 constexpr double kSwampingMean = 64;
 
 Matrix checked_block(const ArrayView& covariance, const Indices& kept) {
@@ -111,6 +112,18 @@ std::unique_ptr<Whitening> Whitening::of(const RowCovariance& covariance, const 
   std::unique_ptr<Whitening> made =
       covariance.rho ? whiten_autoregression(*covariance.rho, rows.n_rows, given)
                      : std::make_unique<MatrixWhitening>(covariance.matrix, given, fit_intercept);
+  if (!fit_intercept) return made;
+  Indices& probes = made->probes_;
+  for (Index part = 0; part < kOriginProbes; ++part) {
+    const Index first = rows.n_rows * part / kOriginProbes,
+                count = rows.n_rows * (part + 1) / kOriginProbes - first;
+    Index heaviest = 0;
+    if (count > 0 && (is_even || given.segment(first, count).maxCoeff(&heaviest) > 0))
+      probes.push_back(first + heaviest);
+  }
+  if (!is_even) std::ranges::stable_sort(probes, {}, [&](Index i) { return -given[i]; });
+  made->probe_weights_ =
+      is_even ? Vector::Ones(std::ssize(probes)).eval() : Vector(take_columns(given, probes));
   return made;
 }
 
