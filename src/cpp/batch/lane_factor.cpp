@@ -23,6 +23,7 @@ void LaneFactor<Number>::grow() {
   work_.resize(std::max(std::ssize(work_), side_ * width_));
   if (std::ssize(pivots) >= side_) return;
   pivots.resize(side_);
+  is_dropped.resize(side_);
   for (LaneVector* lanes : {&scales, &spreads, &column_}) lanes->resize(side_);
 }
 

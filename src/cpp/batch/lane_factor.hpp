@@ -17,6 +17,7 @@ class LaneFactor {
   void start(Index side, Index n_right_sides) {
     side_ = side;
     width_ = side + n_right_sides;
+    is_deficient = LaneMask{};
     if (std::ssize(work_) < side * width_ || std::ssize(pivots) < side) grow();
   }
 
@@ -56,6 +57,9 @@ class LaneFactor {
   std::vector<Number> pivots;  // the inverse of D
   LaneVector scales;           // of the rounding of each diagonal entry
   LaneVector spreads;          // the diagonal of the whole inverse
+  // A caller that leaves columns out notes where: for each column, and for any.
+  std::vector<LaneMask> is_dropped;
+  LaneMask is_deficient{};
 
  private:
   // A large matrix leaves the first cache, so several rows share each reading of the earlier ones.

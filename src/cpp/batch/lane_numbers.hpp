@@ -73,6 +73,10 @@ using WideVec = Wide<simd::Vec>;
 template <class Number>
 inline constexpr bool kIsWide = std::is_same_v<Number, WideVec>;
 
+// How much more cancellation the numbers bear than doubles do, with a digit to spare.
+template <class Number>
+inline constexpr double kExtraRoom = kIsWide<Number> ? 1e15 : 1;
+
 // One lane of a number.
 template <class Number>
 using ScalarOf = std::conditional_t<kIsWide<Number>, Wide<double>, double>;
@@ -80,6 +84,7 @@ using ScalarOf = std::conditional_t<kIsWide<Number>, Wide<double>, double>;
 RIDGEKIT_INLINE simd::Vec fused(simd::Vec a, simd::Vec b, simd::Vec c) {
   return simd::fma(a, b, c);
 }
+RIDGEKIT_INLINE simd::Vec squared(simd::Vec a) { return a * a; }
 RIDGEKIT_INLINE simd::Vec reciprocal(simd::Vec a) { return 1 / a; }
 RIDGEKIT_INLINE double reciprocal(double a) { return 1 / a; }
 RIDGEKIT_INLINE simd::Vec rounded(simd::Vec a) { return a; }

@@ -60,6 +60,7 @@ void LaneResults::write(const LaneJob& job, const Vec* values, Index n_rows, dou
 
 unsigned LaneResults::write(const LaneJob& job, Vec n_samples, LaneMask is_safe,
                             LaneMask is_deficient) {
+  constexpr Index kMostFetchedValues = 16, kValuesPerLine = Lookahead::kLine / sizeof(double);
   const Outputs& out = members_.outputs;
   const Index p = model_.p, k = model_.k, n_lanes = std::ssize(job.problems);
   const unsigned used = (1u << n_lanes) - 1;
@@ -79,6 +80,11 @@ unsigned LaneResults::write(const LaneJob& job, Vec n_samples, LaneMask is_safe,
     for (Index lane = 0; lane < n_lanes; ++lane) first[job.problems[lane] * step] = counts[lane];
   }
   write(job, coef.data(), p, out.coef);
+  // In a stack the next results follow these, and a store that misses holds up all later ones.
+  const Index next = job.problems.back() + 1, size = p * out.stride;
+  for (Index at = 0; at <= kLanes * std::min(size, kMostFetchedValues); at += kValuesPerLine)
+    __builtin_prefetch(out.coef + next * size + at, 1);
+  __builtin_prefetch(out.n_samples + (next + kLanes) * step, 1);
   if (model_.shared.fit_intercept || any_short) write(job, &coef[p * k], 1, out.intercept);
   if (out.coef_std) {
     write(job, variances.data(), p, out.coef_std);
