@@ -130,6 +130,18 @@ def test_wide_members_keep_the_promise(rng, isa, alpha):
         assert exact.share_of_bound(coef, X[i], y[i], alpha) <= 1
 
 
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_faint_uneven_prior_chooses_among_the_minimisers(rng, isa, fit_intercept, is_shared):
+    X, y = rng.standard_normal((9, 4, 10)), rng.standard_normal((9, 4))
+    precisions = np.tile(rng.uniform(0.1, 10, 10), (9, 1))
+    prior = precisions[0] if is_shared else precisions[..., None] * np.eye(10)
+    fits = rk.solve_batch(X, y, 1e-40, prior_precision=prior, fit_intercept=fit_intercept)
+    for coef, rows, own, roots in zip(fits.coef, X, y, np.sqrt(precisions), strict=True):
+        centred = rows - fit_intercept * rows.mean(axis=0)
+        assert_close(coef, np.linalg.pinv(centred / roots, 1e-10) @ own / roots)
+
+
 @pytest.mark.parametrize("k", [65, 131, 300])
 @pytest.mark.parametrize("own", ["nothing", "alpha", "gaps", "weights"])
 def test_targets_in_blocks(rng, k, own):
@@ -149,11 +161,11 @@ def test_targets_in_blocks(rng, k, own):
         assert_as_alone(fits, i, X[40:], Y[40:], alpha, sample_weight=weights[40:], **model)
 
 
-@pytest.mark.parametrize("window", [2, 7, 150])
-@pytest.mark.parametrize(("p", "k"), [(1, 1), (2, 1), (1, 2)])
+@pytest.mark.parametrize("window", [2, 7, 150, 1100])
+@pytest.mark.parametrize(("p", "k"), [(1, 1), (1, 2), (3, 1), (3, 2)])
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_narrow_windows_equal_those_in_time(rng, backend, window, p, k, fit_intercept):
-    n = 2700
+    n = max(2700, 9 * window)
     X, Y = regression(rng, n, p, k)
     groups = np.sort(rng.integers(0, 9, n) * rng.integers(0, 2, n))
     X += 100 * fit_intercept * groups[:, None]
@@ -207,7 +219,7 @@ def test_a_bad_prior_is_named_though_the_data_would_hide_it(rng, prior, message)
         rk.solve_batch(X, Y, 0.01, prior_precision=priors)
 
 
-@pytest.mark.parametrize(("n", "p", "k"), [(50, 14, 1), (60, 40, 3), (20, 70, 2)])
+@pytest.mark.parametrize(("n", "p", "k"), [(30, 2, 3), (50, 14, 1), (60, 40, 3), (20, 70, 2)])
 @pytest.mark.parametrize("own", ["nothing", "alpha", "mean", "noise", "gaps", "singular"])
 def test_a_shared_design(rng, n, p, k, own):
     X, Y = rng.standard_normal((n, p)), rng.standard_normal((5, n, k))

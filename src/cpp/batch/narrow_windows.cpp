@@ -1,14 +1,17 @@
 #include "batch/narrow_windows.hpp"
 
+#include "runtime/parallel.hpp"
+
 namespace ridgekit {
 namespace {
 
 using simd::kLanes;
 using simd::Vec;
 
-constexpr int kMostNarrowColumns = 3;
-// The backward sums of longer windows leave the second cache.
-constexpr Index kLongestNarrowWindow = 2048;
+// With more, a row of sums fills enough of a vector.
+constexpr int kMostNarrowColumns = 5;
+// Backward sums are kept for this many rows at a time, so that they stay in the cache.
+constexpr Index kNarrowRun = 512;
 
 constexpr int kStretches = kLanes + 1;
 
@@ -38,8 +41,8 @@ RIDGEKIT_INLINE void add_narrow_row(const double* row, Vec weight, const Vec* or
 bool NarrowWindows::serves(const Series& series, const MemberSolver& members) {
   const Index length = series.fixed_length();
   return members.outputs.n_features + members.outputs.n_targets <= kMostNarrowColumns &&
-         length > 1 && length <= kLongestNarrowWindow && series.size() >= kLanes * length &&
-         !series.forgets() && !members.errors.is_robust();
+         length > 1 && series.size() >= kLanes * length && !series.forgets() &&
+         !members.errors.is_robust();
 }
 
 NarrowWindows::NarrowWindows(SeriesRows& rows, const MemberSolver& members, Index length)
@@ -80,7 +83,8 @@ void NarrowWindows::slide(std::span<const Window> windows) {
   const SumsLayout& layout = solver_.layout;
   const Index length = length_, p = layout.p, stride = layout.stride;
   read<Columns>(windows);
-  stack_.resize(length * kSums);
+  stack_.resize(std::min(length, kNarrowRun) * kSums);
+  checkpoints_.resize(ceil_div(length, kNarrowRun) * (kSums + 1));
   Vec origin[Columns] = {}, running[kSums] = {};
   const auto set_origin = [&](const double* row, LaneMask where) __attribute__((always_inline)) {
     RIDGEKIT_UNROLL
@@ -89,21 +93,37 @@ void NarrowWindows::slide(std::span<const Window> windows) {
   };
   const double* const pivot = &table_[1];
   set_origin(pivot, kAllLanes);
-  LaneMask lacks_origin = simd::load(pivot + kWeight) == 0,
-           is_cut = simd::load(pivot + kStarts) != 0;
-  for (Index i = length - 1; i >= 0; --i) {
+  // A checkpoint has the backward sums at the end of a run, and then whether a group has started.
+  Vec* const last = &checkpoints_[checkpoints_.size() - kSums - 1];
+  std::fill_n(last, kSums, Vec{});
+  last[kSums] = simd::load(pivot + kStarts);
+  LaneMask lacks_origin = simd::load(pivot + kWeight) == 0, is_cut{};
+  const auto fill_stack = [&](Index run) __attribute__((noinline)) {
+    Vec *const checkpoint = &checkpoints_[run * (kSums + 1)], later[kSums];
     RIDGEKIT_UNROLL
-    for (int s = 0; s < kSums; ++s) stack_[i * kSums + s] = running[s];
-    const double* const row = &table_[i * kStride];
-    const Vec weight = is_cut ? Vec{} : simd::load(row + kWeight);
-    set_origin(row, lacks_origin & (weight > 0));
-    lacks_origin &= weight == 0;
-    add_narrow_row<Columns>(row, weight, origin, running);
-    is_cut |= simd::load(row + kStarts) != 0;
-  }
-  std::ranges::fill(running, Vec{});
-  is_cut = LaneMask{};
+    for (int s = 0; s < kSums; ++s) later[s] = checkpoint[s];
+    Vec starts = checkpoint[kSums];
+    for (Index i = std::min(length - run * kNarrowRun, kNarrowRun) - 1; i >= 0; --i) {
+      RIDGEKIT_UNROLL
+      for (int s = 0; s < kSums; ++s) stack_[i * kSums + s] = later[s];
+      const double* const row = &table_[(run * kNarrowRun + i) * kStride];
+      const Vec weight = starts != 0 ? Vec{} : simd::load(row + kWeight);
+      set_origin(row, lacks_origin & (weight > 0));
+      lacks_origin &= weight == 0;
+      add_narrow_row<Columns>(row, weight, origin, later);
+      starts += simd::load(row + kStarts);
+    }
+    if (run == 0) return;
+    RIDGEKIT_UNROLL
+    for (int s = 0; s < kSums; ++s) checkpoint[s - kSums - 1] = later[s];
+    checkpoint[-1] = starts;
+  };
+  for (Index run = (length - 1) / kNarrowRun; run >= 0; --run) fill_stack(run);
   for (Index i = 0; i < std::min(length, std::ssize(windows)); ++i) {
+    if (i > 0 && i % kNarrowRun == 0) {
+      check_interrupt();
+      fill_stack(i / kNarrowRun);
+    }
     const double* const row = pivot + i * kStride;
     const Vec weight = simd::load(row + kWeight);
     const LaneMask starts = simd::load(row + kStarts) != 0;
@@ -112,7 +132,7 @@ void NarrowWindows::slide(std::span<const Window> windows) {
     RIDGEKIT_UNROLL
     for (int s = 0; s < kSums; ++s) {
       running[s] = starts ? Vec{} : running[s];
-      whole[s] = is_cut ? Vec{} : stack_[i * kSums + s];
+      whole[s] = is_cut ? Vec{} : stack_[i % kNarrowRun * kSums + s];
     }
     set_origin(row, running[0] + whole[0] == 0);
     add_narrow_row<Columns>(row, weight, origin, running);
@@ -145,7 +165,8 @@ std::span<const Window> NarrowWindows::solve(std::span<const Window> windows) {
   failed_.clear();
   for (size_t first = 0, step = kLanes * length_; first < windows.size(); first += step) {
     const auto part = windows.subspan(first, std::min(step, windows.size() - first));
-    solver_.layout.width == 3 ? slide<2>(part) : slide<kMostNarrowColumns>(part);
+    simd::with_constant<kMostNarrowColumns - 1>(solver_.layout.width - 2,
+                                                [&](auto more) { slide<1 + more>(part); });
   }
   std::ranges::sort(failed_, {}, &Window::end);
   return failed_;

@@ -31,7 +31,7 @@ class NarrowWindows {
   // For each row of a stretch: its columns, its weight and whether it starts a group. Each of those
   // has a value for the stretch before the first, and then one for each lane.
   std::vector<double> table_;
-  LaneVector stack_, sums_;
+  LaneVector stack_, checkpoints_, sums_;
   std::vector<Window> failed_;
 };
 
