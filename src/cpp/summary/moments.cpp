@@ -74,7 +74,7 @@ PartialSums sum_range(const RowSource& source, const Vector& origin, Index n_lea
     add_packed_sums(source, origin, arithmetic, begin, end, sums.columns, sums.products);
     return sums;
   }
-  if (is_narrow(source)) {
+  if (is_narrow(source, n_leading)) {
     add_narrow_sums(source, origin, begin, end, sums.columns, sums.products);
     return sums;
   }
