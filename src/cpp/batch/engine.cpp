@@ -13,14 +13,18 @@ namespace {
 using simd::kLanes;
 
 // Beyond these, the single solver's own overhead is nothing, and its products are faster.
-constexpr Index kMostLaneRows = 4096, kMostLaneFeatures = 96;
+constexpr Index kMostLaneRows = 4096, kMostLaneFeatures = 96, kMostLaneEntries = 65536;
 // A chunk of rows with this many targets stays in the first cache.
 constexpr Index kBlockTargets = 64;
-// The dual keeps all the entries of its problems in the second cache.
-constexpr Index kMostDualEntries = 8192;
-// Double-doubles cost ten times as much as doubles. Past this many multiply-adds, the single
-// solver's refinement is cheaper.
-constexpr double kMostWideWork = 1.5e5;
+// The dual keeps all the entries of its problems in the second cache. On few rows it pays for
+// longer, since those would leave the single solver's tiles mostly empty.
+constexpr Index kMostDualEntries = 6144, kFewDualRows = 15;
+// What the single solver takes to refine a problem, and for each of its values, as multiply-adds
+// in double-doubles.
+constexpr double kRefiningOverhead = 6e4, kRefiningValueCost = 7;
+// In multiply-adds: what the single solver takes however small the problem, and a task of lanes
+// that is long beside handing it out.
+constexpr double kMemberOverhead = 1e5, kLaneTaskWork = 5e6;
 
 // What the passes of one call share.
 struct LaneCall {
@@ -180,11 +184,14 @@ class Route {
 
 bool suits_dual(const MemberSolver& members, Index n_rows) {
   const Index p = members.outputs.n_features;
-  return n_rows < p && n_rows * p <= kMostDualEntries && LaneDual::serves(members);
+  return n_rows < p &&
+         n_rows * p <= (n_rows <= kFewDualRows ? kMostLaneEntries : kMostDualEntries) &&
+         LaneDual::serves(members);
 }
 
 bool suits_lanes(const MemberSolver& members, Index n_rows) {
-  return (n_rows <= kMostLaneRows && members.outputs.n_features <= kMostLaneFeatures) ||
+  const Index p = members.outputs.n_features;
+  return (n_rows <= kMostLaneRows && p <= kMostLaneFeatures && n_rows * p <= kMostLaneEntries) ||
          suits_dual(members, n_rows);
 }
 
@@ -204,7 +211,8 @@ class LaneWorker {
                                   : primal_.run(positions);
       for (Index lane = 0; failed >> lane; ++lane) {
         if (!(failed >> lane & 1)) continue;
-        if (double(call_.source.n_rows(first + lane) + p) * p * (p / 2 + k) > kMostWideWork)
+        if (const double n = call_.source.n_rows(first + lane);
+            (n + p) * p * (p / 2 + k) > kRefiningOverhead + kRefiningValueCost * n * (p + k))
           solve_alone(first + lane);
         else if (doubtful_.push_back(first + lane); doubtful_.size() == kLanes)
           solve_doubtful();
@@ -255,13 +263,14 @@ void solve_problems(const ProblemSource& source, const MemberSolver& members) {
     return (n + side) * double(p + members.outputs.n_targets) * (16 + side / 2);
   };
   parallel_stage("problems", first_lane - first,
-                 threads_for((first_lane - first) * (work(first) + 1e5)),
+                 threads_for((first_lane - first) * (work(first) + kMemberOverhead)),
                  [&](Index task) { solve_alone(first + task); });
 
   Indices edges{first_lane};
   double total = 0;
   for (Index position; (position = edges.back()) < size;) {
-    edges.push_back(std::min(size, position + round_up(1 + 5e6 / work(position), kLanes)));
+    edges.push_back(
+        std::min(size, position + round_up(1 + kLaneTaskWork / work(position), kLanes)));
     total += (edges.back() - position) * work(position);
   }
   const Index n_threads = std::min(threads_for(total), std::ssize(edges) - 1);

@@ -123,8 +123,11 @@ MemberSolver MemberSolver::for_estimates(Index min_periods) const {
 }
 
 bool MemberSolver::is_large(Index n_rows) const {
+  // In multiply-adds, from which the threads lose little by sharing each member's work.
+  constexpr double kLargeWork = 1e7;
   const Index p = outputs.n_features;
-  return double(n_rows) * simd::padded(p + outputs.n_targets) * (8 + std::min(n_rows, p) / 2) > 1e7;
+  return double(n_rows) * simd::padded(p + outputs.n_targets) * (8 + std::min(n_rows, p) / 2) >
+         kLargeWork;
 }
 
 void MemberSolver::with_model(Index problem, FunctionRef<void(const Model&)> use) const {

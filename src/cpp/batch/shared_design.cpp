@@ -5,8 +5,6 @@
 namespace ridgekit {
 namespace {
 
-// With fewer features than this for each target, a lane's own Gram matrix costs next to nothing.
-constexpr Index kLeastSharedFeatures = 12;
 // Targets that differ in their missing rows each need a factor, which lanes find sooner up to here.
 constexpr Index kMostFeaturesWithGaps = 64;
 
@@ -53,6 +51,18 @@ Vector per_column(const Stack& stack, Index size, Index k) {
   return values;
 }
 
+// Whether a problem's work on X in its lane exceeds what its targets cost as columns of one large
+// problem. Costs are in multiply-adds, as measured.
+bool pays_to_share(const Data& first, const MemberSolver& members) {
+  constexpr double kReadCost = 6, kCopyCost = 20, kErrorsCost = 2000, kShiftCost = 15'000;
+  const StackedModel& model = members.model;
+  const double n = first.n_samples(), p = first.n_features(), k = first.n_targets();
+  const bool has_own_shift = model.alpha.step || !model.shares_matrices();
+  return (n + p) * p * (p / 2 + kReadCost) >=
+         k * ((k > 1) * kCopyCost * n + (members.outputs.coef_std ? kErrorsCost : 0)) +
+             has_own_shift * kShiftCost;
+}
+
 bool has_gaps(const ArrayView& y) {
   return find_entry(y, [](double value) { return std::isnan(value); }, true).has_value();
 }
@@ -65,7 +75,7 @@ bool solve_on_shared_design(const StackedData& data, const MemberSolver& members
   const Index size = data.n_problems, p = first.n_features(), k = first.n_targets();
   if (size == 1 || data.x_step || data.weight_step || first.weights.cols > 1 ||
       !first.noise.empty() || stacked.prior_precision.step || !members.has_separate_targets ||
-      p < std::min(kLeastSharedFeatures * k, kMostFeaturesWithGaps))
+      !pays_to_share(first, members))
     return false;
   const SideBySide targets({first.y, data.y_step}, size), means(stacked.prior_mean, size);
   const ArrayView y = targets.view();
