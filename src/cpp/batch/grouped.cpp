@@ -1,5 +1,7 @@
 #include "batch/grouped.hpp"
 
+#include <array>
+
 #include "batch/engine.hpp"
 #include "runtime/errors.hpp"
 #include "system/solve.hpp"
@@ -8,6 +10,43 @@ namespace ridgekit {
 namespace {
 
 using simd::kLanes;
+using simd::Vec;
+
+using Picks = std::array<std::span<const Index>, kLanes>;
+
+// For contiguous rows, a vector of each lane's at a time.
+template <class Scalar>
+void gather_rows(const ArrayView from, const Picks& picks, Index n_rows, Vec* into, Index stride) {
+  for (Index first = 0; first < from.cols; first += kLanes) {
+    const Index width = std::min<Index>(kLanes, from.cols - first);
+    const char* const data = from.data + first * sizeof(Scalar);
+    for (Index i = 0; i < n_rows; ++i) {
+      Vec square[kLanes];
+      RIDGEKIT_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane)
+        square[lane] =
+            i < std::ssize(picks[lane])
+                ? simd::load_first<Scalar>(data + picks[lane][i] * from.row_stride, width)
+                : Vec{};
+      simd::transpose(square);
+      RIDGEKIT_UNROLL
+      for (int j = 0; j < kLanes; ++j)
+        if (j < width) into[i * stride + first + j] = square[j];
+    }
+  }
+}
+
+// Into `n_rows` rows of `stride` vectors, with zeros where a lane has fewer.
+void gather(const ArrayView& from, const Picks& picks, Index n_rows, Vec* into, Index stride) {
+  if (from.is_native() && (from.cols == 1 || from.col_stride == sizeof(double)))
+    return gather_rows<double>(from, picks, n_rows, into, stride);
+  if (from.is_native<float>() && (from.cols == 1 || from.col_stride == sizeof(float)))
+    return gather_rows<float>(from, picks, n_rows, into, stride);
+  for (Index i = std::ssize(picks.back()); i < n_rows; ++i)
+    std::fill_n(into + i * stride, from.cols, Vec{});
+  for (int lane = 0; lane < kLanes; ++lane)
+    from.copy_rows_to(picks[lane], doubles_of(into) + lane, stride * kLanes, kLanes);
+}
 
 // A counting sort, but for the few groups that are large.
 Indices by_falling_size(const Grouping& grouping) {
@@ -36,26 +75,22 @@ class GroupedSource final : public ProblemSource {
 
   // Shorter groups, and lanes that are not in use, are filled up with zeros of weight zero.
   bool read(const Part& part, LaneChunk& chunk) const override {
-    const Index p = chunk.p, width = chunk.width, n_lanes = std::ssize(part.positions);
-    const bool is_ragged =
-        n_lanes < kLanes || n_rows(part.positions.back()) < part.first_row + part.n_rows;
-    for (Index i = 0; is_ragged && i < part.n_rows; ++i) {
-      std::fill_n(&chunk.rows[i * width + 1], width - 1, simd::Vec{});
-      chunk.weights[i] = simd::Vec{};
+    Picks picks{};
+    for (size_t lane = 0; lane < part.positions.size(); ++lane) picks[lane] = rows_of(part, lane);
+    const Index n = part.n_rows, width = chunk.width;
+    gather(data_.x, picks, n, &chunk.rows[1], width);
+    gather(data_.y.block(0, part.first_target, data_.y.rows, chunk.k), picks, n,
+           &chunk.rows[1 + chunk.p], width);
+    if (const ArrayView& weights = data_.weights; !weights.empty()) {
+      gather(weights.column(weights.cols > 1 ? part.first_target : 0), picks, n,
+             chunk.weights.data(), 1);
+      return true;
     }
-    const ArrayView y = data_.y.block(0, part.first_target, data_.y.rows, chunk.k),
-                    weights = data_.weights.cols > 1 ? data_.weights.column(part.first_target)
-                                                     : data_.weights;
-    for (Index lane = 0; lane < n_lanes; ++lane) {
-      const auto picks = rows_of(part, lane);
-      double* const own_weights = doubles_of(chunk.weights.data()) + lane;
-      data_.x.copy_rows_to(picks, doubles_of(&chunk.rows[1]) + lane, width * kLanes, kLanes);
-      y.copy_rows_to(picks, doubles_of(&chunk.rows[1 + p]) + lane, width * kLanes, kLanes);
-      weights.copy_rows_to(picks, own_weights, kLanes, kLanes);
-      if (is_ragged && weights.empty())
-        for (size_t i = 0; i < picks.size(); ++i) own_weights[i * kLanes] = 1;
-    }
-    return is_ragged || !weights.empty();
+    if (std::ssize(picks.back()) == n) return false;
+    Vec counts{};
+    for (int lane = 0; lane < kLanes; ++lane) counts[lane] = picks[lane].size();
+    for (Index i = 0; i < n; ++i) chunk.weights[i] = counts > double(i) ? simd::splat(1) : Vec{};
+    return true;
   }
 
   void announce(const Part& part, Lookahead&) const override {

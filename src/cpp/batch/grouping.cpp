@@ -38,20 +38,37 @@ std::optional<Indices> number_by_offset(const char* keys, Index n_rows, Index* c
     std::memcpy(&value, keys + i * sizeof value, sizeof value);
     return value;
   };
-  Integer least = std::numeric_limits<Integer>::max(), most = std::numeric_limits<Integer>::min();
-  for (Index i = 0; i < n_rows; ++i) least = std::min(least, key(i)), most = std::max(most, key(i));
-  const auto offset = [&](Integer value) { return std::uint64_t(value) - std::uint64_t(least); };
+  const Index n_parts = threads_for(50.0 * n_rows);
+  std::vector<std::pair<Integer, Integer>> ranges(n_parts);
+  parallel_ranges(n_rows, 1, n_parts, [&](Index part, Index begin, Index end) {
+    Integer low = std::numeric_limits<Integer>::max(), high = std::numeric_limits<Integer>::min();
+    for (Index i = begin; i < end; ++i) low = std::min(low, key(i)), high = std::max(high, key(i));
+    ranges[part] = {low, high};
+  });
+  auto [least, most] = ranges[0];
+  for (const auto& [low, high] : ranges) least = std::min(least, low), most = std::max(most, high);
+  const auto offset = [base = std::uint64_t(least)](Integer value) {
+    return std::uint64_t(value) - base;
+  };
   if (offset(most) >= std::uint64_t(n_rows / 2)) return {};
   Indices firsts, table(offset(most) + 1, -1);
-  for (Index i = 0; i < n_rows; ++i) {
-    check_interrupt_at(i);
-    Index& code = table.at(offset(key(i)));
+  Index done = 0;
+  for (; done < n_rows && firsts.size() < table.size(); ++done) {
+    check_interrupt_at(done);
+    Index& code = table.at(offset(key(done)));
     if (code < 0) {
       code = std::ssize(firsts);
-      firsts.push_back(i);
+      firsts.push_back(done);
     }
-    codes[i] = code;
+    codes[done] = code;
   }
+  // Once every key has appeared, the table no longer changes.
+  parallel_ranges(n_rows - done, 1, n_parts, [&](Index, Index begin, Index end) {
+    for (Index i = done + begin, stop = done + end; i < stop; ++i) {
+      check_interrupt_at(i);
+      codes[i] = table.at(offset(key(i)));
+    }
+  });
   return firsts;
 }
 
@@ -103,6 +120,8 @@ Indices number_by_hash(const char* keys, Index n_rows, Index key_bytes, Index* c
 Indices number_keys(const char* keys, Index n_rows, Index key_bytes, Index* codes) {
   auto firsts = key_bytes == 8   ? number_by_offset<std::int64_t>(keys, n_rows, codes)
                 : key_bytes == 4 ? number_by_offset<std::int32_t>(keys, n_rows, codes)
+                : key_bytes == 2 ? number_by_offset<std::int16_t>(keys, n_rows, codes)
+                : key_bytes == 1 ? number_by_offset<std::int8_t>(keys, n_rows, codes)
                                  : std::nullopt;
   return firsts ? std::move(*firsts) : number_by_hash(keys, n_rows, key_bytes, codes);
 }

@@ -78,9 +78,7 @@ def exact_vector(values: Any, name: str, n_rows: int) -> Array:
 
 def _number(keys: Array) -> tuple[Array, Array]:
     """A code for each row, in order of first appearance, and the rows of those appearances."""
-    if keys.dtype.kind in "iub" and keys.itemsize < 4:
-        keys = keys.astype(np.int32)  # which the core numbers without hashing
-    elif keys.dtype.kind not in "fiumMSU":
+    if keys.dtype.kind not in "fiubmMSU":
         keys = keys.astype(object, copy=False)
     codes = np.empty(len(keys), np.intp)
     return codes, _native.core.number_labels(np.ascontiguousarray(keys), codes)
@@ -89,6 +87,8 @@ def _number(keys: Array) -> tuple[Array, Array]:
 def _sort(found: Array) -> tuple[Array, Array]:
     """The rank of each label among the distinct ones, and those in order."""
     if found.dtype.kind == "O":
+        if (found[:-1] < found[1:]).all():
+            return np.arange(len(found)), found
         # Python's sort knows strings and integers, and is twice as fast on them.
         order = np.array(sorted(range(len(found)), key=found.tolist().__getitem__), np.intp)
     else:
@@ -118,7 +118,7 @@ def _levels_of_column(column: "Column") -> Labels:
             raise missing_error(column.name, column.is_null().argmax())
         return _levels_of_array(column.exact_values())
     codes, firsts = _number(coded.keys)
-    # Categories mostly come sorted, and sorting them again in that order takes one pass.
+    # Categories mostly come sorted, which in that order one pass shows.
     known = np.argsort(coded.keys[firsts])
     values = as_column(coded.look_up(firsts[known]), column.name)
     if (is_null := values.is_null()).any():
