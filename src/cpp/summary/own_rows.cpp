@@ -122,61 +122,55 @@ void OwnTargets::announce(Index first, Index count, Lookahead& ahead) const {
   if (data.weights.cols > 1) data.weights.block(first, columns[0], count, size()).announce(ahead);
 }
 
-void OwnTargets::read(Index first, MatrixRef weights, MatrixRef y) const {
+void OwnTargets::read(Index first, MatrixRef weights, MatrixRef y, TargetTotals* totals) const {
   using namespace simd;
+  constexpr Index kBand = 8;
   const Data& data = rows_.data;
   const bool has_entry_weights = data.weights.cols > 1, omits = data.omit_nan;
   const ConstMatrixRef values = view_columns(data.y, first, y),
                        own =
                            has_entry_weights ? view_columns(data.weights, first, weights) : values;
-  const Index k = size();
-  const double* const centres = origin.data();
-  for (Index i = 0; i < y.rows(); ++i) {
-    const double *from_y = values.row(i).data(), *from_weights = own.row(i).data();
-    double *to_y = &y(i, 0), *to_weights = &weights(i, 0);
-    const Vec shared = splat(rows_.weights[first + i]);
-    const auto convert = [=](Index c, Index width) __attribute__((always_inline)) {
-      const Vec centre = load_first(centres + c, width);
-      Vec value = load_first(from_y + c, width), weight = shared;
-      if (has_entry_weights) weight *= load_first(from_weights + c, width);
-      if (omits) {
-        weight = value == value ? weight : Vec{};
-        value = value == value ? value : centre;
+  const Index y_step = values.outerStride(), own_step = own.outerStride(),
+              to_y_step = y.outerStride(), to_step = weights.outerStride();
+  for (Index top = 0; top < y.rows(); top += kBand) {
+    const Index height = std::min(kBand, y.rows() - top);
+    const double *const from_y = values.row(top).data(), *const from = own.row(top).data(),
+                        *const shared = &rows_.weights[first + top];
+    double *const to_y = &y(top, 0), *const to = &weights(top, 0);
+    const auto convert = [&](Index c, Index width) __attribute__((always_inline)) {
+      const Vec centre = load_first(&origin[c], width);
+      Vec count{}, total{}, sum{}, square{};
+      for (Index i = 0; i < height; ++i) {
+        Vec value = load_first(from_y + i * y_step + c, width), weight = splat(shared[i]);
+        if (has_entry_weights) weight *= load_first(from + i * own_step + c, width);
+        if (omits) {
+          weight = value == value ? weight : Vec{};
+          value = value == value ? value : centre;
+        }
+        value -= centre;
+        const Vec weighted = weight * value;
+        count += weight > 0 ? splat(1) : Vec{};
+        total += weight < 0 ? splat(kNaN) : weight;
+        sum += weighted;
+        square = fma(weighted, value, square);
+        store_first(to + i * to_step + c, weight, width);
+        store_first(to_y + i * to_y_step + c, totals ? weighted : value, width);
       }
-      store_first(to_weights + c, weight, width);
-      store_first(to_y + c, value - centre, width);
+      if (!totals) return;
+      const auto add = [c](Vector& into, Vec part) { store(&into[c], load(&into[c]) + part); };
+      add(totals->counts, count);
+      add(totals->weights, total);
+      add(totals->linear, sum);
+      add(totals->squares, square);
     };
     Index c = 0;
-    for (; c + kLanes <= k; c += kLanes) convert(c, kLanes);
-    if (c < k) convert(c, k - c);
+    for (; c + kLanes <= size(); c += kLanes) convert(c, kLanes);
+    if (c < size()) convert(c, size() - c);
   }
 }
 
 TargetTotals::TargetTotals(Index size)
     : counts(Vector::Zero(simd::padded(size))), weights(counts), linear(counts), squares(counts) {}
-
-void TargetTotals::add_and_weigh(ConstMatrixRef entry_weights, MatrixRef y) {
-  using namespace simd;
-  const Index n = y.rows(), y_stride = y.outerStride(), stride = entry_weights.outerStride();
-  for (Index c = 0; c < y.cols(); c += kLanes) {
-    const Index width = std::min<Index>(kLanes, y.cols() - c);
-    const double* from = entry_weights.data() + c;
-    double* at = y.data() + c;
-    Vec count{}, total{}, sum{}, square{};
-    for (Index i = 0; i < n; ++i, from += stride, at += y_stride) {
-      const Vec weight = load_first(from, width), value = load_first(at, width);
-      count += weight > 0 ? splat(1) : Vec{};
-      total += weight;
-      sum += weight * value;
-      square = fma(weight * value, value, square);
-      store_first(at, weight * value, width);
-    }
-    store(&counts[c], load(&counts[c]) + count);
-    store(&weights[c], load(&weights[c]) + total);
-    store(&linear[c], load(&linear[c]) + sum);
-    store(&squares[c], load(&squares[c]) + square);
-  }
-}
 
 void TargetTotals::add(const TargetTotals& other) {
   counts += other.counts;

@@ -29,14 +29,28 @@ class CommonRows final : public LazyMatrix {
   std::vector<char> is_dropped_;  // empty if none is
 };
 
+// Sums over the rows of each target.
+struct TargetTotals {
+  explicit TargetTotals(Index size);
+
+  void add(const TargetTotals& other);
+  // Whether every value was allowed, and far from overflow and underflow in any product.
+  bool is_in_range(Index target) const;
+  // Whether the target's origin is near enough to its mean to cost no digits.
+  bool is_near_mean(Index target) const;
+
+  Vector counts, weights, linear, squares;
+};
+
 // Some columns of Y, less an origin of their own, with the weight of each entry.
 class OwnTargets {
  public:
   // `rows` must outlive this.
   OwnTargets(const CommonRows& rows, Indices targets);
 
-  // Fills both from row `first` on. A missing entry is zero with weight zero.
-  void read(Index first, MatrixRef weights, MatrixRef y) const;
+  // Fills both from row `first` on. A missing entry is zero with weight zero. With `totals`, it
+  // adds the rows to them and multiplies y by the weights.
+  void read(Index first, MatrixRef weights, MatrixRef y, TargetTotals* totals = nullptr) const;
   // Lists the memory that reading these rows, of X too, will touch.
   void announce(Index first, Index count, Lookahead& ahead) const;
   Index size() const { return std::ssize(columns); }
@@ -51,21 +65,6 @@ class OwnTargets {
 
   const CommonRows& rows_;
   Indices run_starts_;  // of consecutive columns, and then size()
-};
-
-// Sums over the rows of each target.
-struct TargetTotals {
-  explicit TargetTotals(Index size);
-
-  // Adds these rows, and multiplies y by the weights.
-  void add_and_weigh(ConstMatrixRef weights, MatrixRef y);
-  void add(const TargetTotals& other);
-  // Whether every value was finite, and far from overflow and underflow in any product.
-  bool is_in_range(Index target) const;
-  // Whether the target's origin is near enough to its mean to cost no digits.
-  bool is_near_mean(Index target) const;
-
-  Vector counts, weights, linear, squares;
 };
 
 }  // namespace ridgekit

@@ -4,6 +4,7 @@
 #include "factor/cholesky_factor.hpp"
 #include "model/model.hpp"
 #include "summary/own_rows.hpp"
+#include "system/own_plan.hpp"
 
 namespace ridgekit {
 
@@ -39,8 +40,8 @@ struct OwnBatch {
 // What all the batches of a fit share, in the primal or the dual.
 class OwnForm {
  public:
-  // Null where a System for each of `n_groups` would be as quick. All must outlive the result.
-  static std::unique_ptr<OwnForm> primal(const Data& data, const Model& model, Index n_groups);
+  // Both must outlive the result. The dual is null for a model that it does not serve.
+  static std::unique_ptr<OwnForm> primal(const Data& data, const Model& model, OwnRoute route);
   static std::unique_ptr<OwnForm> dual(const Data& data, const Model& model);
 
   OwnForm(const Data& data, bool centre, Vector scales = {})

@@ -54,8 +54,7 @@ class DualBatch {
 
   void fit() {
     batch_.targets.read(0, weights_, y_);
-    step_ = y_;
-    batch_.totals.add_and_weigh(weights_, step_);
+    batch_.targets.read(0, weights_, step_ = y_, &batch_.totals);
     Matrix& coef = batch_.solution.coef;
     const Vector& scales = form_.rows.scales;
     if (batch_.prior_mean.size()) {

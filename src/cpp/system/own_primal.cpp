@@ -10,16 +10,6 @@
 namespace ridgekit {
 namespace {
 
-enum class GramRoute {
-  pairs,         // PairedGrams
-  narrow_pairs,  // the same in float32, as a preconditioner for refinement
-  downdates,  // the Gram matrix of all rows less that of the missing ones, or of the others alone
-};
-
-// Past this side the sums of the pairs leave the cache.
-constexpr Index kMostPairedSide = 200;
-// From this side on, float32 saves more than its two or three steps of refinement cost.
-constexpr Index kLeastNarrowSide = 56;
 // The relative error of sums of pairs in float32, the condition up to which that leaves a good
 // preconditioner, and the mean square below which they underflow.
 constexpr double kNarrowRounding = 1e-6, kNarrowLimit = 1e5, kLeastNarrowSquare = 1e-25;
@@ -27,7 +17,6 @@ constexpr double kNarrowRounding = 1e-6, kNarrowLimit = 1e5, kLeastNarrowSquare 
 constexpr double kLeastSharedRefinement = 2e5;
 // The limits on the condition allow for the rounding of sums over this many rows.
 constexpr double kRowsOfPlainSums = 65536;
-constexpr Index kSampledEntries = 1024;
 
 struct OwnBlock {
   Index part, first;
@@ -57,12 +46,12 @@ struct GroupScratch {
 
 class OwnPrimal final : public OwnForm {
  public:
-  OwnPrimal(const Data& data, const Model& model, GramRoute route)
+  OwnPrimal(const Data& data, const Model& model, OwnRoute route)
       : OwnForm(data, model.fit_intercept),
         penalty(model.feature_prior),
         side(rows.cols + rows.is_centred),
         route_(route) {
-    if (route != GramRoute::downdates) return;
+    if (route != OwnRoute::downdates) return;
     for (Index i = 0; i < rows.rows; ++i)
       if (rows.weights[i] > 0) usable.push_back(i);
     PickedGrams(rows).find(usable, whole_gram);
@@ -77,13 +66,13 @@ class OwnPrimal final : public OwnForm {
   Matrix whole_gram;
 
  private:
-  GramRoute route_;
+  OwnRoute route_;
 };
 
 // Coefficients and gradients have a last row for the intercept, if there is one.
 class PrimalBatch {
  public:
-  PrimalBatch(const OwnPrimal& form, OwnBatch& batch, GramRoute route)
+  PrimalBatch(const OwnPrimal& form, OwnBatch& batch, OwnRoute route)
       : form_(form),
         batch_(batch),
         route_(route),
@@ -95,8 +84,8 @@ class PrimalBatch {
 
   // False if float32 does not do for some group.
   bool fit() {
-    coef_ = route_ == GramRoute::narrow_pairs ? sum_rows<float>() : sum_rows<double>();
-    add_prior_pull(Matrix::Zero(p_, coef_.cols()), coef_);
+    coef_ = route_ == OwnRoute::narrow_pairs ? sum_rows<float>() : sum_rows<double>();
+    subtract_prior_gradient(Matrix::Zero(p_, coef_.cols()), coef_);
     if (!solve_groups()) return false;
     Matrix step;
     batch_.refine_together([&] { return propose(step); }, [&] { coef_ += step; });
@@ -111,7 +100,9 @@ class PrimalBatch {
                        (work_per_entry + 16));
   }
 
-  void for_each_block(Index n_parts, FunctionRef<void(OwnBlock)> visit) const {
+  // With `totals`, one for each part, the blocks' y is weighted.
+  void for_each_block(Index n_parts, TargetTotals* totals,
+                      FunctionRef<void(OwnBlock)> visit) const {
     parallel_ranges(form_.rows.rows, 8, n_parts, [&](Index part, Index begin, Index end) {
       const Index height = std::min(kOwnBlockRows, end - begin), k = batch_.targets.size();
       Matrix x = Matrix::Ones(height, side_), weights = Matrix::Zero(height, simd::padded(k)),
@@ -121,7 +112,8 @@ class PrimalBatch {
         check_interrupt();
         const Index count = std::min(height, end - first);
         form_.rows.copy_block(first, 0, x.topLeftCorner(count, p_));
-        batch_.targets.read(first, weights.topLeftCorner(count, k), y.topLeftCorner(count, k));
+        batch_.targets.read(first, weights.topLeftCorner(count, k), y.topLeftCorner(count, k),
+                            totals ? totals + part : nullptr);
         upcoming.clear();
         if (const Index next = first + count; next < end)
           batch_.targets.announce(next, std::min(height, end - next), upcoming);
@@ -135,23 +127,21 @@ class PrimalBatch {
   template <class Scalar>
   Matrix sum_rows() {
     const Index k = batch_.targets.size();
-    const bool has_pairs = route_ != GramRoute::downdates;
+    const bool has_pairs = route_ != OwnRoute::downdates;
     struct Sums {
-      TargetTotals totals;
       Matrix cross;
       PairedGrams<Scalar> pairs;
     };
     std::vector<Sums> parts;
     for (Index left = n_parts(has_pairs ? side_ * side_ / 2.0 : side_); left > 0; --left)
-      parts.push_back(
-          {TargetTotals(k), zeros(side_, k), {has_pairs * side_, has_pairs * n_groups_}});
+      parts.push_back({zeros(side_, k), {has_pairs * side_, has_pairs * n_groups_}});
     if (!has_pairs) is_present_.resize(n_groups_, form_.rows.rows);
     Indices leaders;
     for (const OwnBatch::Group& group : batch_.groups) leaders.push_back(group.start);
-    for_each_block(std::ssize(parts), [&](OwnBlock block) {
+    std::vector totals(parts.size(), TargetTotals(k));
+    for_each_block(std::ssize(parts), totals.data(), [&](OwnBlock block) {
       auto& [part, first, x, weights, y, upcoming] = block;
       Sums& sums = parts[part];
-      sums.totals.add_and_weigh(weights, y);
       add_cross(x, y, sums.cross, has_pairs ? nullptr : &upcoming);
       if (!has_pairs) {
         for (Index g = 0; g < n_groups_; ++g)
@@ -165,11 +155,11 @@ class PrimalBatch {
       sums.pairs.add(x, weights.leftCols(n_groups_), upcoming);
     });
     for (size_t part = 1; part < parts.size(); ++part) {
-      parts[0].totals.add(parts[part].totals);
+      totals[0].add(totals[part]);
       parts[0].cross += parts[part].cross;
       parts[0].pairs.sums += parts[part].pairs.sums;
     }
-    batch_.totals = std::move(parts[0].totals);
+    batch_.totals = std::move(totals[0]);
     pairs_ = transpose_of(parts[0].pairs.sums);
     return std::move(parts[0].cross);
   }
@@ -178,7 +168,7 @@ class PrimalBatch {
   void find_gram(Index g, GroupScratch& scratch) const {
     auto& [grams, picks, moments] = scratch;
     Matrix& gram = moments.products;
-    if (route_ != GramRoute::downdates) {
+    if (route_ != OwnRoute::downdates) {
       gram.resize(side_, side_);
       for (Index i = 0, at = 0; i < side_; at += side_ - i++)
         std::copy_n(&pairs_(g, at), side_ - i, &gram(i, i));
@@ -214,7 +204,7 @@ class PrimalBatch {
       for (Index i = 0; i < p_; ++i) add_scaled(-gram(i, p_), &means_(g, i), p_ - i, &gram(i, i));
       moments.raw_squares.head(p_) += total * (form_.rows.origin + means_.row(g)).cwiseAbs2();
     }
-    const double least = route_ == GramRoute::narrow_pairs
+    const double least = route_ == OwnRoute::narrow_pairs
                              ? kLeastNarrowSquare * std::max<double>(total, moments.n_samples)
                              : 0;
     for (Index j = 0; j < p_; ++j) {
@@ -228,7 +218,7 @@ class PrimalBatch {
   }
 
   bool solve_groups() {
-    const bool is_narrow = route_ == GramRoute::narrow_pairs;
+    const bool is_narrow = route_ == OwnRoute::narrow_pairs;
     const double n = form_.rows.rows, growth = std::sqrt(std::max(n / kRowsOfPlainSums, 1.0));
     const bool refines = n * p_ * batch_.targets.size() >= kLeastSharedRefinement;
     const double limit =
@@ -272,7 +262,7 @@ class PrimalBatch {
           own.row(p_) / batch_.totals.weights[group.start] - means_.row(g).lazyProduct(step);
   }
 
-  void add_prior_pull(Matrix coef, Matrix& gradient) const {
+  void subtract_prior_gradient(Matrix coef, Matrix& gradient) const {
     if (batch_.prior_mean.size()) coef -= batch_.prior_mean;
     coef = form_.penalty.times(coef);
     for (const OwnBatch::Group& group : batch_.groups)
@@ -282,14 +272,14 @@ class PrimalBatch {
 
   Vector propose(Matrix& step) const {
     std::vector<Matrix> parts(n_parts(2.0 * side_), zeros(side_, coef_.cols()));
-    for_each_block(std::ssize(parts), [&](OwnBlock block) {
+    for_each_block(std::ssize(parts), nullptr, [&](OwnBlock block) {
       add_product(-1, block.x, coef_, block.y, Part::whole, &block.upcoming);
       block.y.array() *= block.weights.array();
       add_cross(block.x, block.y, parts[block.part]);
     });
     step = std::move(parts[0]);
     for (size_t part = 1; part < parts.size(); ++part) step += parts[part];
-    add_prior_pull(coef_.topRows(p_), step);
+    subtract_prior_gradient(coef_.topRows(p_), step);
     Vector sizes = Vector::Zero(step.cols());
     batch_.for_each_group(8.0 * p_ * step.size(), [&](Index g, OwnBatch::Group& group) {
       if (!group.factor) return void(step.middleCols(group.start, group.size).setZero());
@@ -306,7 +296,7 @@ class PrimalBatch {
 
   const OwnPrimal& form_;
   OwnBatch& batch_;
-  const GramRoute route_;
+  const OwnRoute route_;
   const Index p_, side_, n_groups_;
   Matrix coef_;
   // These have a row for each group.
@@ -315,45 +305,13 @@ class PrimalBatch {
 };
 
 void OwnPrimal::fit(OwnBatch& batch) const {
-  if (!PrimalBatch(*this, batch, route_).fit()) PrimalBatch(*this, batch, GramRoute::pairs).fit();
-}
-
-// The share of the rows that a downdate reads, on average over a sample of the targets.
-double downdated_share(const Data& data) {
-  const Index n = data.n_samples(), k = data.n_targets();
-  const Index n_targets = std::min<Index>(k, 16), n_rows = std::min(n, kSampledEntries / n_targets);
-  double total = 0;
-  for (Index t = 0; t < n_targets; ++t) {
-    Index missing = 0;
-    for (Index i = 0; i < n_rows; ++i)
-      missing += std::isnan(data.y(i * n / n_rows, t * k / n_targets));
-    total += std::min(missing, n_rows - missing);
-  }
-  return total / (n_rows * n_targets);
+  if (!PrimalBatch(*this, batch, route_).fit()) PrimalBatch(*this, batch, OwnRoute::pairs).fit();
 }
 
 }  // namespace
 
-// Costs are for one row, in multiply-adds at the rate of a large product, as measured.
-std::unique_ptr<OwnForm> OwnForm::primal(const Data& data, const Model& model, Index n_groups) {
-  constexpr double kReadCost = 24, kRowCost = 200, kScanCost = 40, kSystemCost = 1e5;
-  const double side = data.n_features() + model.fit_intercept, n_pairs = side * (side + 1) / 2;
-  const double gram = 1.2 * n_pairs + kReadCost * side + kRowCost;
-  const double apart = n_groups * (gram + kSystemCost / data.n_samples());
-  const bool is_narrow = side >= kLeastNarrowSide;
-  const double by_pairs =
-      side > kMostPairedSide
-          ? kInfinity
-          : n_pairs * (std::max<Index>(simd::padded(n_groups), 16) + 8) / (1 + is_narrow);
-  const double by_downdates =
-      data.weights.cols > 1 || by_pairs < gram + n_groups * kScanCost
-          ? kInfinity
-          : gram + n_groups * (kScanCost + downdated_share(data) * (gram + kRowCost));
-  if (apart < std::min(by_pairs, by_downdates)) return nullptr;
-  return std::make_unique<OwnPrimal>(data, model,
-                                     by_downdates < by_pairs ? GramRoute::downdates
-                                     : is_narrow             ? GramRoute::narrow_pairs
-                                                             : GramRoute::pairs);
+std::unique_ptr<OwnForm> OwnForm::primal(const Data& data, const Model& model, OwnRoute route) {
+  return std::make_unique<OwnPrimal>(data, model, route);
 }
 
 }  // namespace ridgekit

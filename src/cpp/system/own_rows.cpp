@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "linalg/product.hpp"
-#include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "system/own_batch.hpp"
@@ -12,14 +11,25 @@
 namespace ridgekit {
 namespace {
 
-// A batch's weights and targets stay in cache, and its factors, in doubles, within a few dozen MB.
-constexpr Index kMostBatchGroups = 144;
-constexpr double kMostBatchFactors = 4e6;
 // With this many groups for each thread, they split the groups and not each group's work.
 constexpr Index kLeastGroupsPerThread = 4;
-constexpr Index kLeastRowsPerThread = 1024;
-// What a group costs however small it is, in multiply-adds.
-constexpr double kGroupOverhead = 3e4;
+constexpr Index kSampledEntries = 1024;
+
+// The share of the rows that a downdate reads, on average over a sample of the targets.
+double downdated_share(const Data& data) {
+  if (data.weights.cols > 1) return kInfinity;
+  const Index n = data.n_samples(), k = data.n_targets();
+  const Index n_targets = std::min<Index>(k, 16),
+              n_rows = std::min(ceil_div(n, 8), kSampledEntries / n_targets);
+  double total = 0;
+  for (Index t = 0; t < n_targets; ++t) {
+    Index missing = 0;
+    for (Index i = 0; i < n_rows; ++i)
+      missing += std::isnan(data.y(i * n / n_rows, t * k / n_targets));
+    total += std::min(missing, n_rows - missing);
+  }
+  return total / (n_rows * n_targets);
+}
 
 class OwnRowsFit {
  public:
@@ -28,9 +38,8 @@ class OwnRowsFit {
         data_(data),
         model_(model),
         scales_(scales),
-        route_(plan(Job::of(DataRows(data), model.feature_prior, model.rotation.shifts.head(1),
-                            Need::coefficients))),
-        side_(route_.form == Form::primal ? data.n_features() : data.n_samples()) {
+        job_(Job::of(DataRows(data), model.feature_prior, model.rotation.shifts.head(1),
+                     Need::coefficients)) {
     solution.n_samples.resize(data.n_targets());
   }
 
@@ -42,20 +51,16 @@ class OwnRowsFit {
       return std::ranges::all_of(group, [&](Index t) { return shifts[t] == shifts[group[0]]; });
     });
     const std::span<Indices> members(groups.begin(), others.begin());
-    const Index n_groups = std::ssize(members), n_threads = threads_for_groups(n_groups);
-    const Index most =
-        std::clamp<Index>(Index(kMostBatchFactors / (side_ * side_)), 1, kMostBatchGroups);
-    if (n_groups < 2 || !fits_in_memory((2.0 * most * n_threads + 2) * side_ * side_)) return;
-    const auto form = route_.form == Form::primal ? OwnForm::primal(data_, model_, n_groups)
-                                                  : OwnForm::dual(data_, model_);
+    const Index n_groups = std::ssize(members);
+    const OwnPlan route = plan_for_groups(n_groups, downdated_share(data_));
+    const Index width = route.batch_size;
+    if (route.route == OwnRoute::apart ||
+        !fits_in_memory((2.0 * width * route.n_batch_threads + 2) * route.side * route.side))
+      return;
+    const auto form = route.route == OwnRoute::dual ? OwnForm::dual(data_, model_)
+                                                    : OwnForm::primal(data_, model_, route.route);
     if (!form) return;
-    // Narrow batches waste lanes, so the threads split the rows instead where there are enough.
-    const Index least_width =
-        std::min(most, data_.n_samples() < n_threads * kLeastRowsPerThread ? kTileCols : most);
-    const Index n_sharing = n_groups >= n_threads * least_width ? n_threads : 1;
-    Index width = ceil_div(n_groups, round_up(ceil_div(n_groups, most), n_sharing));
-    if (width > kTileCols) width = round_up(width, kLanesOf<float>);
-    parallel_for(ceil_div(n_groups, width), n_sharing, [&](Index b) {
+    parallel_for(ceil_div(n_groups, width), route.n_batch_threads, [&](Index b) {
       const auto own = members.subspan(b * width, std::min(width, n_groups - b * width));
       OwnBatch batch(form->rows, model_, own);
       form->fit(batch);
@@ -65,11 +70,11 @@ class OwnRowsFit {
   }
 
   void fit_apart(const std::vector<Indices>& groups) {
-    const Index n_groups = std::ssize(groups), n_threads = threads_for_groups(n_groups);
-    const double each = route_.form == Form::iterative ? 0 : 4.0 * side_ * side_;
-    const bool splits =
-        n_groups >= kLeastGroupsPerThread * n_threads && fits_in_memory(n_threads * each);
-    parallel_for(n_groups, splits ? n_threads : 1, [&](Index g) {
+    const Index n_groups = std::ssize(groups);
+    const OwnPlan route = plan_for_groups(n_groups);
+    const bool splits = n_groups >= kLeastGroupsPerThread * route.n_threads &&
+                        fits_in_memory(route.n_threads * 4 * route.side * route.side);
+    parallel_for(n_groups, splits ? route.n_threads : 1, [&](Index g) {
       const Indices& group = groups[g];
       const Solution part =
           solve_problems(DataRows(data_, group), model_.feature_prior,
@@ -83,8 +88,8 @@ class OwnRowsFit {
   Solution solution;
 
  private:
-  Index threads_for_groups(Index n_groups) const {
-    return threads_for(n_groups * (route_.cost + kGroupOverhead));
+  OwnPlan plan_for_groups(Index n_groups, double share = kInfinity) const {
+    return plan_own_rows({job_, n_groups, model_.fit_intercept, share});
   }
 
   // Empties the groups that the batch has served. The others' columns are overwritten later.
@@ -111,8 +116,7 @@ class OwnRowsFit {
   const Data& data_;
   const Model& model_;
   const Vector& scales_;
-  const Plan route_;  // of one group
-  const double side_;
+  const Job job_;  // of one group
   std::mutex mutex_;
 };
 
