@@ -72,7 +72,7 @@ class IterativeFit {
     for (const Indices& block : as_blocks(served, PenalisedIteration::kMostColumns)) {
       if (!is_hopeless(block)) {
         const SparseProblem problem(system_, problems_.subset(block));
-        Index steps_left = affordable_steps(block);
+        Index steps_left = affordable_steps();
         if (accepts(problem, iteration.solve(problem, steps_left), block)) continue;
         if (steps_left <= 0 && has_factor_) hopeless_shift_ = problem.shift;
       }
@@ -92,7 +92,7 @@ class IterativeFit {
     for (const Indices& block : as_blocks(groups, kMostBlockColumns)) {
       if (!is_hopeless(block)) {
         const SparseProblem problem(system_, problems_.subset(block));
-        const Index steps = affordable_steps(block);
+        const Index steps = affordable_steps();
         auto found = iterate_in_dual(problem, steps);
         if (!found) found = iterate_in_primal(problem, steps, has_factor_ ? 0 : steps);
         if (accepts(problem, *found, block, !has_factor_)) continue;
@@ -107,11 +107,9 @@ class IterativeFit {
 
  private:
   // As many as would, for all the blocks, take as long as the factorisation that follows a failure.
-  Index affordable_steps(const Indices& block) const {
+  Index affordable_steps() const {
     if (!has_factor_) return kStepsWithoutFactor;
-    const double share = double(block.size()) / problems_.size();
-    return static_cast<Index>(
-        std::min<double>(share * work_ / step_cost(job_, std::ssize(block)), kMostSteps));
+    return Index(std::min<double>(work_ / step_cost(job_, problems_.size()), kMostSteps));
   }
 
   bool is_hopeless(const Indices& block) const {

@@ -10,6 +10,8 @@ constexpr double kDualEntryCost = 200;
 
 // A factorisation that takes under a millisecond or so is not worth replacing.
 constexpr double kLeastIteratedCost = 1e8;
+// Where the two compete, a factor takes this share longer than its multiply-adds would.
+constexpr double kFactorSlack = 0.6;
 // Past this side, its memory tells against a factorisation however many fits share it.
 constexpr Index kLargestFactorisedSide = 8000;
 // An iteration's preparation, as steps on one column, and the bounds on the steps that it takes.
@@ -50,8 +52,10 @@ double iteration_cost(const Job& job) {
 }  // namespace
 
 double promised_error(Index n_rows, Index n_features) {
+  // Past this side no factor is quick enough to stand in, so the promise is the iteration's own.
   constexpr Index kLongSide = 3000;
-  return std::min(n_rows, n_features) > kLongSide ? 1e-8 : 1e-10;
+  constexpr double kIteratedError = 1e-8, kDirectError = 1e-10;
+  return std::min(n_rows, n_features) > kLongSide ? kIteratedError : kDirectError;
 }
 
 double entry_cost_of_block(Index n_columns) {
@@ -84,6 +88,7 @@ Plan plan_for_sparse(const Job& job, Plan direct, Index largest_direct_side) {
   if (!job.may_iterate || job.need != Need::coefficients) return direct;
   const double factorised =
       direct.form == Form::eliminated ? job.n_features - x.disjoint.size() + 1 : side;
+  direct.cost += kFactorSlack * factorised * factorised * factorised / 6;
   if (factorised > (largest_direct_side < 0 ? kLargestFactorisedSide : largest_direct_side)) {
     direct.form = Form::iterative;
     direct.cost = std::max(direct.cost, kLeastForcedSteps * step_cost(job, 1) * job.n_problems);
