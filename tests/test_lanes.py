@@ -142,6 +142,21 @@ def test_a_faint_uneven_prior_chooses_among_the_minimisers(rng, isa, fit_interce
         assert_close(coef, np.linalg.pinv(centred / roots, 1e-10) @ own / roots)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("labels", ["i1", "u1", "i2", "i8"])
+def test_groups_of_uneven_sizes_in_any_layout(rng, backend, dtype, order, labels):
+    groups = (rng.permutation(np.repeat(np.arange(19), 30 + 3 * np.arange(19))) - 7).astype(labels)
+    for p, k in [(3, 1), (8, 9), (19, 2)]:
+        X, Y = regression(rng, len(groups), p, k)
+        X = np.asarray(9 * X, dtype, order)
+        fits = rk.solve_groups(X, Y, groups, 1.0)
+        for coef, label in zip(fits.coef, np.unique(groups), strict=True):
+            x, y = X[groups == label].astype(float), Y[groups == label]
+            expected = np.linalg.solve(x.T @ x + np.eye(p), x.T @ y)
+            assert_close(coef, expected, 1e-6 if dtype == "f4" else 1e-10)
+
+
 @pytest.mark.parametrize("k", [65, 131, 300])
 @pytest.mark.parametrize("own", ["nothing", "alpha", "gaps", "weights"])
 def test_targets_in_blocks(rng, k, own):

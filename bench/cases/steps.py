@@ -12,6 +12,8 @@ from cases.batches import stack
 from cases.search import ALPHAS
 
 LARGEST_STEP = 1.5
+# A label takes these three for a whole shape.
+NAMES = {"n": "rows", "p": "features", "problems": "members"}
 
 
 def step(title, prepare, axis, last, power=1, **sizes):
@@ -21,11 +23,13 @@ def step(title, prepare, axis, last, power=1, **sizes):
     """
 
     def build(rng, **drawn):
-        before, after = (prepare(rng, **drawn, **{axis: size}) for size in (last, last + 1))
+        others = dict(zip(sizes, drawn.values(), strict=True))
+        before, after = (prepare(rng, **others, **{axis: size}) for size in (last, last + 1))
         return against_itself(after, f"{axis} = {last:,}", before)
 
     at_most = round(LARGEST_STEP * (1 + 1 / last) ** power, 2)
-    return Case(f"{title}, {axis} = {last + 1:,}, with", build, at_most=at_most, **sizes)
+    named = {NAMES.get(key, key): size for key, size in sizes.items()}
+    return Case(f"{title} at {axis} = {last + 1:,}", build, at_most=at_most, **named)
 
 
 def on_table(fit, **fixed):
@@ -37,15 +41,15 @@ def on_table(fit, **fixed):
 
 
 def batch(**fixed):
-    def prepare(rng, count, **sizes):
-        X, Y = stack(rng, count, **sizes, **fixed)
+    def prepare(rng, problems, **sizes):
+        X, Y = stack(rng, problems, **sizes, **fixed)
         return lambda: rk.solve_batch(X, Y, 1.0)
 
     return prepare
 
 
-def shared(rng, count, n, p):
-    X, Y = data.features(rng, n, p), rng.random((count, n))
+def shared(rng, problems, n, p):
+    X, Y = data.features(rng, n, p), rng.random((problems, n))
     return lambda: rk.solve_batch(X[None], Y, 1.0)
 
 
@@ -82,12 +86,12 @@ CASES = [
     step("solve, sparse", sparse, "k", 32, n=8_000, p=2_000),
     step("solve, sparse", sparse, "p", 3_000, n=20_000),
     step("solve_lasso", lasso, "p", 400, 2, n=2_000),
-    step("solve_batch of 10 features", batch(p=10), "n", 4_096, count=48),
-    step("solve_batch of 64 features", batch(p=64), "n", 1_024, count=48),
-    step("solve_batch of 200 rows", batch(n=200), "p", 96, 2, count=96),
-    step("solve_batch of 20 rows", batch(n=20), "p", 307, count=128),
-    step("solve_batch of 50 × 5", batch(n=50, p=5), "k", 64, count=200),
-    step("solve_batch, shared X", shared, "p", 11, count=2_000, n=300),
+    step("solve_batch of 10 features", batch(p=10), "n", 4_096, problems=48),
+    step("solve_batch of 64 features", batch(p=64), "n", 1_024, problems=48),
+    step("solve_batch of 200 rows", batch(n=200), "p", 96, 2, problems=96),
+    step("solve_batch of 20 rows", batch(n=20), "p", 307, problems=128),
+    step("solve_batch of 50 × 5", batch(n=50, p=5), "k", 64, problems=200),
+    step("solve_batch, shared X", shared, "p", 11, problems=2_000, n=300),
     step("solve_rolling", rolling, "p", 4, 2, n=50_000),
     step("solve_rolling", rolling, "window", 2_048, 0, n=200_000),
 ]

@@ -14,36 +14,43 @@ using simd::Vec;
 
 using Picks = std::array<std::span<const Index>, kLanes>;
 
-// For contiguous rows, a vector of each lane's at a time.
+// It makes no masked loads, which would wait for the line after a short row too.
 template <class Scalar>
-void gather_rows(const ArrayView from, const Picks& picks, Index n_rows, Vec* into, Index stride) {
-  for (Index first = 0; first < from.cols; first += kLanes) {
-    const Index width = std::min<Index>(kLanes, from.cols - first);
-    const char* const data = from.data + first * sizeof(Scalar);
-    for (Index i = 0; i < n_rows; ++i) {
+void gather_as(const ArrayView from, const Picks& picks, Vec* into, Index stride) {
+  const bool has_long_rows = from.cols >= kLanes && from.col_stride == sizeof(Scalar);
+  const Index n_common = has_long_rows ? std::ssize(picks.back()) : 0;
+  for (Index i = 0; i < n_common; ++i) {
+    for (Index next = 0; next < from.cols; next += kLanes) {
+      const Index first = std::min(next, from.cols - kLanes);
+      const char* const data = from.data + first * sizeof(Scalar);
       Vec square[kLanes];
       RIDGEKIT_UNROLL
       for (int lane = 0; lane < kLanes; ++lane)
-        square[lane] =
-            i < std::ssize(picks[lane])
-                ? simd::load_first<Scalar>(data + picks[lane][i] * from.row_stride, width)
-                : Vec{};
+        square[lane] = simd::load<Scalar>(data + picks[lane][i] * from.row_stride);
       simd::transpose(square);
       RIDGEKIT_UNROLL
-      for (int j = 0; j < kLanes; ++j)
-        if (j < width) into[i * stride + first + j] = square[j];
+      for (int j = 0; j < kLanes; ++j) into[i * stride + first + j] = square[j];
+    }
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto rows = picks[lane].subspan(n_common);
+    for (Index j = 0; j < from.cols && !rows.empty(); ++j) {
+      const char* const column = from.data + j * from.col_stride;
+      double* to = doubles_of(into + n_common * stride + j) + lane;
+      for (const Index row : rows) {
+        *to = *reinterpret_cast<const Scalar*>(column + row * from.row_stride);
+        to += stride * kLanes;
+      }
     }
   }
 }
 
-// Into `n_rows` rows of `stride` vectors, with zeros where a lane has fewer.
+// Into `n_rows` rows of `stride` vectors, with zeros where a lane has fewer. The last has fewest.
 void gather(const ArrayView& from, const Picks& picks, Index n_rows, Vec* into, Index stride) {
-  if (from.is_native() && (from.cols == 1 || from.col_stride == sizeof(double)))
-    return gather_rows<double>(from, picks, n_rows, into, stride);
-  if (from.is_native<float>() && (from.cols == 1 || from.col_stride == sizeof(float)))
-    return gather_rows<float>(from, picks, n_rows, into, stride);
   for (Index i = std::ssize(picks.back()); i < n_rows; ++i)
     std::fill_n(into + i * stride, from.cols, Vec{});
+  if (from.is_native()) return gather_as<double>(from, picks, into, stride);
+  if (from.is_native<float>()) return gather_as<float>(from, picks, into, stride);
   for (int lane = 0; lane < kLanes; ++lane)
     from.copy_rows_to(picks[lane], doubles_of(into) + lane, stride * kLanes, kLanes);
 }
@@ -94,6 +101,14 @@ class GroupedSource final : public ProblemSource {
   }
 
   void announce(const Part& part, Lookahead&) const override {
+    // The row numbers of the groups after these lie elsewhere, and are the next to be read.
+    constexpr Index kPerLine = Lookahead::kLine / sizeof(Index), kMostFetched = 16 * kPerLine;
+    for (Index at = part.positions.back() + 1, end = std::min(at + kLanes, size());
+         at < end && part.first_row == 0; ++at) {
+      const auto rows = grouping_[order_[at]];
+      for (Index i = 0; i < std::min(std::ssize(rows) + kPerLine, kMostFetched); i += kPerLine)
+        __builtin_prefetch(rows.data() + i);
+    }
     for (Index lane = 0; lane < std::ssize(part.positions); ++lane)
       for (const ArrayView* array : {&data_.x, &data_.y, &data_.weights})
         array->fetch_rows(rows_of(part, lane));
