@@ -77,7 +77,8 @@ std::vector<Indices> target_patterns(const Data& data) {
   const Index k = data.n_targets(), step = std::max<Index>(ceil_div(4096, k), 32);
   const bool has_entry_weights = data.weights.cols > 1;
   std::vector<Indices> groups{index_range(k)};
-  if (has_entry_weights) data.check_weights();
+  // No fit reads the weight of a missing entry.
+  if (has_entry_weights && data.omit_nan) data.check_weights();
   // Each block of rows splits the groups that it can tell apart.
   for (Index first = 0; first < data.n_samples() && std::ssize(groups) < k; first += step) {
     check_interrupt();
