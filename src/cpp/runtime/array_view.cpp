@@ -257,7 +257,11 @@ void ArrayView::announce(Lookahead& ahead) const {
   if (runs.col_stride <= 0 || runs.col_stride > Lookahead::kLine) return;
   const Index run_bytes = runs.cols * runs.col_stride;
   if (runs.row_stride == run_bytes) return ahead.add(data, run_bytes * runs.rows);
-  for (Index run = 0; run < runs.rows; ++run) ahead.add(data + run * runs.row_stride, run_bytes);
+  // A run that starts inside a line ends in one more.
+  for (Index run = 0; run < runs.rows; ++run) {
+    const char* const start = data + run * runs.row_stride;
+    ahead.add(start, run_bytes + reinterpret_cast<std::uintptr_t>(start) % Lookahead::kLine);
+  }
 }
 
 double ArrayView::operator()(Index row, Index col) const {
