@@ -24,9 +24,9 @@ def full_prior(X, y, prior):
     )
 
 
-def smoothing(rng, n, p):
-    prior = np.diag(np.r_[1, np.full(p - 2, 2.0), 1]) - np.eye(p, k=1) - np.eye(p, k=-1)
-    return full_prior(*data.regression(rng, n, p), prior)
+def smoothing(rng, n, p, order=1):
+    steps = np.diff(np.eye(p), order, axis=0)
+    return full_prior(*data.regression(rng, n, p), steps.T @ steps)
 
 
 def dense_prior(rng, n, p):
@@ -135,6 +135,7 @@ def noise_per_row(rng, n, p, k):
 CASES = [
     Case("solve, singular tridiagonal Λ,", smoothing, n=200, p=2_000, target=1),
     Case("solve, singular tridiagonal Λ,", smoothing, n=5_000, p=100),
+    Case("solve, second differences as Λ,", partial(smoothing, order=2), n=100, p=1_500),
     Case("solve, full Λ,", dense_prior, n=100, p=10),
     Case("solve, full Λ,", dense_prior, n=3_000, p=600),
     Case("solve, diagonal Λ and a prior mean,", diagonal_prior, n=20_000, p=100),
