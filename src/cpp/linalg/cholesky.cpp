@@ -52,7 +52,8 @@ void solve_panel(ConstMatrixRef pivots, MatrixRef panel) { solve_upper_transpose
 void drop_faint_entries(FloatMatrixRef block) {
   using Register = simd::Register<float>;
   const auto kept = [](auto values) {
-    return (values < kLeastFloatEntry) & (values > -kLeastFloatEntry) ? decltype(values){} : values;
+    return ((values < kLeastFloatEntry) & (values > -kLeastFloatEntry)) ? decltype(values){}
+                                                                        : values;
   };
   for (Index i = 0; i < block.rows(); ++i) {
     float *at = &block(i, 0), *const end = at + block.cols();
