@@ -43,7 +43,7 @@ void LaneChunk::drop_missing() {
       }
     }
     const Vec weight = weights[i];
-    weights[i] = is_dropped & (weight > 0) ? weight * 0.0 : weight;
+    weights[i] = (is_dropped & (weight > 0)) ? weight * 0.0 : weight;
     const LaneMask is_gap = lacks_y & ~is_dropped & (weight > 0);
     lanes_with_gaps |= is_gap;
     for (Index t = 0; k > 1 && t < k; ++t) has_gap[t] |= any_lane(is_gap & (y[t] != y[t]));
