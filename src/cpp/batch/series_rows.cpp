@@ -70,7 +70,7 @@ void WindowRows::for_each_chunk(FunctionRef<void(const LaneChunk&)> use) {
       simd::Vec* const into = &chunk.rows[chunk.count * chunk.width + 1];
       for (Index j = 0, q = chunk.width - 1; j < q; ++j) into[j] = simd::splat(row.values[j]);
       chunk.weights[chunk.count] =
-          (begins <= place) & (place < ends) ? simd::splat(row.weight) : simd::Vec{};
+          ((begins <= place) & (place < ends)) ? simd::splat(row.weight) : simd::Vec{};
       if (++chunk.count < chunk.capacity) continue;
       use(chunk);
       chunk.count = 0;
