@@ -25,16 +25,24 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
   // A small difference of large columns carries their rounding noise, not just its own. `noise`
   // tracks that scale roughly, and measure_noise() exactly.
   Vector noise = norms;
-  const auto measure_noise = [&](Index j) {
+  const Vector lengths = remainder;
+  const auto measure_noise = [&](Index j, const Vector& sizes) {
     Matrix mix = columns.row(j).head(rank()).transpose();
     solve_upper(triangle.topLeftCorner(rank(), rank()), mix);
-    for (Index i = 0; i < rank(); ++i) mix(i) *= norms[basis_[i]];
-    return noise[j] = std::hypot(mix.norm(), norms[j]);
+    for (Index i = 0; i < rank(); ++i) mix(i) *= sizes[basis_[i]];
+    return std::hypot(mix.norm(), sizes[j]);
   };
+  // Columns whose remainder is real, and small only beside their mean, with the rank at the time.
+  std::vector<std::pair<Index, Index>> swamped;
   const auto freeze_if_dependent = [&](Index j) {
-    if (remainder[j] > threshold * norms[j] && remainder[j] > threshold * measure_noise(j))
+    if (remainder[j] > threshold * norms[j] &&
+        remainder[j] > threshold * (noise[j] = measure_noise(j, norms)))
       return false;
-    columns.row(j).tail(length - rank()).setZero();
+    if (remainder[j] > threshold * lengths[j] &&
+        remainder[j] > threshold * measure_noise(j, lengths))
+      swamped.emplace_back(j, rank());
+    else
+      columns.row(j).tail(length - rank()).setZero();
     dependent_.push_back(j);
     return true;
   };
@@ -67,6 +75,13 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
                         noise[open[i]] = std::max(noise[open[i]], std::abs(inherited));
                       }
                     });
+  }
+  // Such a remainder is kept if the later columns of the basis explain all of it.
+  for (const auto& [j, first] : swamped) {
+    for (Index i = first; i < rank(); ++i)
+      reflect(tau_[i], &columns(basis_[i], i) + 1, length - i, &columns(j, i));
+    if (columns.row(j).tail(length - rank()).norm() > threshold * measure_noise(j, lengths))
+      columns.row(j).tail(length - first).setZero();
   }
   triangle_ = triangle.topLeftCorner(rank(), rank());
   reflections_ = take_rows(columns, basis_);
