@@ -99,7 +99,9 @@ Matrix CovariancePart::along_free(const ArrayView& x) const {
 }
 
 void UnseenDirections::project(MatrixRef rows) const {
-  add_product(-1, product(rows, basis.transpose()), basis, rows);
+  // The second pass removes the first one's rounding, which would swamp a small variance.
+  for (int pass = 0; pass < 2; ++pass)
+    add_product(-1, product(rows, basis.transpose()), basis, rows);
 }
 
 Matrix Covariance::deviations(Matrix variances) const {
