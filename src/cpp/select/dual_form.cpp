@@ -20,6 +20,8 @@ constexpr double kLeastImageShare = 1e-10;
 constexpr double kMostScratch = 3e7;
 // The condition up to which the dual's eigenvectors give held-out errors to nine digits.
 constexpr double kDeflatedLimit = 1e7;
+// Past this amplification without a prior, the training sets may be far better conditioned.
+constexpr double kUnpenalisedLimit = 1e9;
 // The condition up to which the square of a block keeps the promise for float32 X with ease.
 constexpr double kSingleSquaredLimit = 1e8;
 // From this many shifts, eigenvectors cost less than a careful factor for each.
@@ -166,8 +168,11 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
   if (!reduced->is_negligible(grid.shifts[0]))
     inverses = deflated_inverse(reduced->summary().moments(), grid.shifts);
   if (inverses.empty()) inverses = reduced->inverses(grid.shifts);
-  if (std::ranges::any_of(inverses, [](const Inverse& one) { return one.null.rows() > 0; }))
-    return {};
+  const auto is_spent = [&](const Inverse& one) {
+    return one.null.rows() > 0 ||
+           (grid.shifts[one.columns[0]] == 0 && one.amplification > kUnpenalisedLimit);
+  };
+  if (std::ranges::any_of(inverses, is_spent)) return {};
   std::vector<Matrix> seen = seen_targets(rows, features, model, inverses);
   Expansion expansion = Expansion::of_seen(grid, std::move(inverses), std::move(seen));
   Expansion::Along by_sample;
