@@ -119,7 +119,7 @@ def _levels_of_column(column: "Column") -> Labels:
         return _levels_of_array(column.exact_values())
     codes, firsts = _number(coded.keys)
     # Categories mostly come sorted, which in that order one pass shows.
-    known = np.argsort(coded.keys[firsts])
+    known = coded.keys[firsts].astype(np.int64).argsort()  # NumPy is slow on 16 bits
     values = as_column(coded.look_up(firsts[known]), column.name)
     if (is_null := values.is_null()).any():
         known = known[~is_null]
