@@ -1,5 +1,7 @@
 """Errors, flags and the evidence where a design is at the edge of its rank."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -76,10 +78,14 @@ def test_float32_splines_add_up_to_the_intercept(rng, factor, p, order, alpha):
     model = {"prior_precision": factor * steps.T @ steps}
     expected = rk.posterior(X, y, alpha, **model)
     X, new, model["fit_intercept"] = X.astype(np.float32), new.astype(np.float32), True
+    stream = rk.Accumulator().update(X[:200], y[:200]).update(X[200:], y[200:])
     for fit in (
         lambda: rk.solve(sp.csr_array(X), y, alpha, **model),
         lambda: rk.solve_path(X, y, alpha * np.arange(1.0, 9), **model),
         lambda: rk.solve_batch(X[None], y[None], alpha, **model),
+        lambda: stream.solve(alpha, **model),
+        lambda: stream.solve_path([alpha, 2 * alpha], **model),
+        lambda: pickle.loads(pickle.dumps(stream)).posterior(alpha, **model),
         lambda: rk.posterior(X, y, alpha, **model),
     ):
         with one_rank_warning():

@@ -46,10 +46,21 @@ constexpr Index kLeastAdopted = 1 << 12;
 RecordType solution_type("ridgekit._records", "Solution",
                          "coef intercept rank_deficient method n_samples is_converged");
 
+// Fits in a loop mostly take the same steps, so the last text is kept.
+py::object method_text(unsigned methods) {
+  static unsigned last = 0;
+  static py::handle text;
+  if (!text || methods != last) {
+    std::exchange(text, py::str(method_name(methods)).release()).dec_ref();
+    last = methods;
+  }
+  return py::reinterpret_borrow<py::object>(text);
+}
+
 py::tuple solution_record(const Solution& solution, py::handle coef, py::handle rank_deficient) {
-  return solution_type(
-      {coef, to_array(solution.intercept), rank_deficient, py::str(method_name(solution.methods)),
-       counts_to_object(solution.n_samples), py::bool_(!(solution.methods & kUnconverged))});
+  return solution_type({coef, to_array(solution.intercept), rank_deficient,
+                        method_text(solution.methods), counts_to_object(solution.n_samples),
+                        py::bool_(!(solution.methods & kUnconverged))});
 }
 
 py::array copied(const double* values, std::initializer_list<Index> shape) {

@@ -9,13 +9,21 @@
 namespace ridgekit {
 namespace {
 
+// A fit to so few values under the plain prior takes microseconds, and so keeps the GIL.
+constexpr Index kMostBriefValues = 2048;
+
 py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool vector_target) {
+  const bool is_brief =
+      data.n_samples() * (data.n_features() + data.n_targets()) <= kMostBriefValues &&
+      arguments.prior_precision.empty() && arguments.noise.empty() &&
+      arguments.prior_target_precision.empty() && data.noise.empty() && !data.x.lazy;
   // Never freed, since a daemon thread may still be fitting at exit.
   static const Vector& one_scale = *new Vector(Vector::Ones(1));
   std::optional<Solution> solution;
-  without_gil([&] {
+  const auto fit = [&] {
     solution = solve(data, Model(arguments, data.n_features(), data.n_targets()), one_scale);
-  });
+  };
+  is_brief ? fit() : without_gil(fit);
   if (data.x.type == ScalarType::float32) require_single_range(*solution);
   return to_record(std::move(*solution), vector_target);
 }

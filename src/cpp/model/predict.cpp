@@ -203,13 +203,15 @@ class Predictor {
   void for_each_block(FunctionRef<void(Index, Index)> visit) const {
     const Index k = coef_.cols, n = x_.rows;
     const Index task_rows = x_.lazy ? n + 1 : round_up(ceil_div(1 << 17, x_.cols + k), 64);
-    const Index step = kernel_ ? kBlockResults / k : task_rows;
+    const Index step = kernel_ ? std::min(kBlockResults / k, task_rows) : task_rows;
     const double work = double(n) * (x_.cols * (8 + k) + 8 * k);
-    parallel_for(ceil_div(n, task_rows), threads_for(work), [&](Index task) {
-      if (task > 0) check_interrupt();
-      const Index end = std::min(n, (task + 1) * task_rows);
-      for (Index first = task * task_rows; first < end; first += step)
+    // Each thread has one stretch of the rows, and so finds them in its own cache at the next call.
+    const Index n_parts = std::clamp<Index>(ceil_div(n, task_rows), 1, threads_for(work));
+    parallel_ranges(n, step, n_parts, [&](Index, Index begin, Index end) {
+      for (Index first = begin; first < end; first += step) {
+        if (first / task_rows != (first + step) / task_rows) check_interrupt();
         visit(first, std::min(step, end - first));
+      }
     });
   }
 

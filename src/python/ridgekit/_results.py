@@ -14,6 +14,7 @@ from ._input import (
     Layout,
     is_single,
     is_sparse,
+    library_of,
     read_only,
 )
 from ._long_frame import coefficient_frame
@@ -181,6 +182,7 @@ class Fit(Result):
             return out
         if (
             layout.categories is None
+            and not library_of(X)
             and (out := csr_predictions(X, coef, intercept[0])) is not None
         ):
             return layout.round(out) if is_single(X) else out

@@ -54,7 +54,7 @@ def is_single(array: Any) -> bool:
 
 def read_only(array: Array) -> Array:
     """A view that cannot be made writable, and whose shape is its own."""
-    array.setflags(write=False)
+    array.setflags(False)  # type: ignore[call-arg]  # a keyword would double the cost
     return array.view()
 
 

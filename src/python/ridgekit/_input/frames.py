@@ -296,7 +296,7 @@ def plain_parts(value: Any) -> tuple[Array, ColumnNames, Any] | None:
         return None if numbers is None else (numbers, _own_name(value.name), None)
     if kind not in (PANDAS_FRAME, PANDAS_SERIES):
         return None
-    blocks = getattr(value._mgr, "blocks", ())
+    blocks: Any = getattr(value._mgr, "blocks", ())
     numbers = blocks[0].values if len(blocks) == 1 else None
     if type(numbers) is not np.ndarray or not is_core_type(numbers.dtype):
         return None

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple
 import numpy as np
 
 from .alignment import BY_POSITION, Axes, Axis, NamedAxis
-from .arrays import Array, ColumnNames, Floats, Rows, is_core_type, is_single, read_only
+from .arrays import Array, ColumnNames, Floats, Rows, is_single, read_only
 from .categories import Categories, NewLevel, changed_kind
 from .design import MixedColumns, read_features
-from .frames import column_names
+from .frames import column_names, plain_parts
 from .labels import Labels
 from .rows import check_columns
 
@@ -113,9 +113,9 @@ class Layout(NamedTuple):
 
     def present(self, per_target: Floats) -> Any:
         """A read-only result, from float64 values whose last axis runs over the targets."""
-        per_target = read_only(per_target)
+        per_target.setflags(False)  # type: ignore[call-arg]
         if not self.single_precision:
-            return per_target[..., 0][()] if self.vector_target else per_target
+            return per_target[..., 0][()] if self.vector_target else per_target.view()
         return read_only(self.round(per_target[..., 0] if self.vector_target else per_target))[()]
 
     def present_counts(self, per_target: Array | None) -> Any:
@@ -125,13 +125,11 @@ class Layout(NamedTuple):
 
     def read_new_rows(self, X: Any, n_features: int, for_core: bool = False) -> NewRows:
         """With a column for each coefficient, or with `for_core` for each that is not fixed."""
-        if (
-            type(X) is np.ndarray
-            and X.shape[1:] == (n_features,)
-            and self.categories is None
-            and is_core_type(X.dtype)
-        ):
-            return NewRows(X, [])
+        if self.categories is None and (parts := plain_parts(X)) and parts[0].ndim == 2:
+            plain, names, _ = parts
+            if plain.shape[1] != n_features or (names and names != self.feature_names):
+                check_columns(names, plain.shape[1], n_features, self.feature_names)
+            return tuple.__new__(NewRows, (plain, []))  # twice as fast as the class
         categories, names, x = self.categories, column_names(X), read_features(X)
         is_mixed = isinstance(x, MixedColumns)
         if categories and (is_mixed or names not in (None, self.feature_names)):

@@ -211,7 +211,7 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
             return False
         try:
             if (found := before["_rows"]._refitted_with(X, y, sample_weight)) is not None:
-                self._take_fit(*found, self.alpha)
+                self._take_fit(found[0], found[1], self.alpha)
         except BaseException as error:
             self.__dict__ = before
             # The long way has scikit-learn's words for it.
