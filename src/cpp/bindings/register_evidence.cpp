@@ -40,8 +40,8 @@ void register_evidence(py::module_& module) {
   module.def("pool_groups", [](const py::tuple& rows, const py::tuple& labels, py::handle varying,
                                bool fit_intercept) {
     const Data data = data_from(rows);
-    const auto codes = indices_of(labels[0]), groups = indices_of(labels[1]),
-               columns = indices_of(varying);
+    const auto codes = indices_of(labels.attr("codes"_name)),
+               groups = indices_of(labels.attr("ranks"_name)), columns = indices_of(varying);
     PooledGroups found = without_gil([&] {
       return pool_groups(data, Grouping(codes, groups), {columns.begin(), columns.end()},
                          fit_intercept);
