@@ -15,6 +15,9 @@ constexpr Index kLeastInterruptedSize = 256;
 // Up to this many rows of one strip stay in the second-level cache.
 constexpr Index kMostStreamedSize = 2048;
 constexpr Index kStripTiles = 10;
+// With few columns, vectors run along this many rows of R, if they are long, and threads share
+// them.
+constexpr Index kThinRows = 192, kLeastThinSize = 512;
 
 enum class Side { plain, transposed };
 
@@ -58,13 +61,21 @@ void substitute_blocks(Eigen::Ref<const MatrixOf<Scalar>> r, Side side,
   }
   if (p >= kLeastInterruptedSize) check_interrupt();
   // One strip of columns uses each entry of R once, so R' is read along a few rows at a time.
-  const bool streams =
-      side == Side::transposed && b.cols() <= kTileColsOf<Scalar> && p <= kMostStreamedSize;
-  const Index head = streams ? kUnblockedSize : round_up(p / 2, kTileRows), tail = p - head;
+  const bool is_strip = side == Side::transposed && b.cols() <= kTileColsOf<Scalar>;
+  const bool is_thin = is_strip && std::is_same_v<Scalar, double> && b.cols() <= 2 * kTileRows &&
+                       p >= kThinRows + kLeastThinSize;
+  const Index head = is_thin                              ? kThinRows
+                     : is_strip && p <= kMostStreamedSize ? kUnblockedSize
+                                                          : round_up(p / 2, kTileRows),
+              tail = p - head;
   const auto corner = r.block(0, head, head, tail);
   if (side == Side::transposed) {
     substitute_blocks<Scalar>(r.block(0, 0, head, head), side, b.topRows(head));
-    add_product(-1, corner.transpose(), b.topRows(head), b.bottomRows(tail));
+    if (is_thin)
+      b.bottomRows(tail) -=
+          transpose_of(product(b.topRows(head).transpose(), corner)).template cast<Scalar>();
+    else
+      add_product(-1, corner.transpose(), b.topRows(head), b.bottomRows(tail));
     substitute_blocks<Scalar>(r.block(head, head, tail, tail), side, b.bottomRows(tail));
   } else {
     substitute_blocks<Scalar>(r.block(head, head, tail, tail), side, b.bottomRows(tail));
