@@ -1,5 +1,6 @@
 #include "linalg/packed_gram.hpp"
 
+#include "linalg/byte_tile.hpp"
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
 #include "linalg/tile.hpp"
@@ -19,7 +20,9 @@ constexpr Index kPanelStrips = 8;
 constexpr double kPackedNorm = 46320, kPackedEntry = 32767;
 
 template <class Scalar>
-constexpr Index kRowsPerScalar = std::is_same_v<Scalar, IntegerPair> ? 2 : 1;
+constexpr Index kRowsPerScalar = std::is_same_v<Scalar, ByteQuad>      ? 4
+                                 : std::is_same_v<Scalar, IntegerPair> ? 2
+                                                                       : 1;
 
 // Between 1 and 1.1. Without it, columns that are alike, such as balanced dummies, would be rounded
 // alike and their errors would add up.
@@ -73,6 +76,10 @@ void pack_strip(ConstMatrixRef strip, const double* units, Scalar* out) {
   }
 }
 
+bool has_quads(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::bytes && has_byte_products();
+}
+
 // Vectors that straddle cache lines load at half the rate.
 template <class Scalar>
 Scalar* first_whole_line(Matrix& memory) {
@@ -87,13 +94,16 @@ double packed_speed() { return !simd::has_pair_products() ? 2 : simd::kLanes == 
 PackedGram::PackedGram(Index n_columns, Arithmetic arithmetic)
     : n_columns_(n_columns),
       arithmetic_(arithmetic),
-      packed_(uninitialised(kNarrowDepth / 2 + 1, round_up(n_columns, kStripWidth))),
+      packed_(
+          uninitialised((kNarrowDepth + kOffsetRows) / 2 + 1, round_up(n_columns, kStripWidth))),
       units_(Vector::Ones(packed_.cols())) {}
 
 Index PackedGram::block_rows() { return kNarrowDepth * (simd::has_pair_products() ? 2 : 1); }
 
 void PackedGram::add_block(Index n_rows, Fill fill, MatrixRef c, Lookahead* ahead) {
-  if (simd::has_pair_products())
+  if (has_quads(arithmetic_))
+    add_block_of<ByteQuad>(n_rows, fill, c, ahead);
+  else if (simd::has_pair_products())
     add_block_of<IntegerPair>(n_rows, fill, c, ahead);
   else
     add_block_of<float>(n_rows, fill, c, ahead);
@@ -102,12 +112,14 @@ void PackedGram::add_block(Index n_rows, Fill fill, MatrixRef c, Lookahead* ahea
 
 template <class Scalar>
 void PackedGram::add_block_of(Index n_rows, Fill fill, MatrixRef c, Lookahead* ahead) {
+  constexpr bool kIsQuad = std::is_same_v<Scalar, ByteQuad>;
   const Index depth = ceil_div(n_rows, kRowsPerScalar<Scalar>),
               n_strips = ceil_div(n_columns_, kStripWidth);
   const Index n_threads = threads_for(double(c.size()) * depth / 4);
   Scalar* const packed = first_whole_line<Scalar>(packed_);
   const auto column = [&](Index j) {
-    return packed + j / kStripWidth * kStripWidth * depth + j % kStripWidth;
+    return packed + j / kStripWidth * kStripWidth * (depth + kIsQuad * kOffsetRows) +
+           j % kStripWidth;
   };
   parallel_ranges(n_strips, 1, n_threads, [&](Index, Index begin, Index end) {
     static thread_local Matrix memory;
@@ -116,10 +128,13 @@ void PackedGram::add_block_of(Index n_rows, Fill fill, MatrixRef c, Lookahead* a
                              kStripWidth);
     for (Index first = begin * kStripWidth; first < end * kStripWidth; first += kStripWidth) {
       const Index width = std::min(kStripWidth, n_columns_ - first);
-      strip.bottomRows(width < kStripWidth ? strip.rows() : 1).setZero();
+      strip.bottomRows(width < kStripWidth ? strip.rows() : kRowsPerScalar<Scalar>).setZero();
       fill(first, strip.topLeftCorner(n_rows, width));
       if (arithmetic_ == Arithmetic::rounded) choose_units(strip, first, n_blocks_, &units_[first]);
-      pack_strip(strip, &units_[first], column(first));
+      if constexpr (kIsQuad)
+        pack_bytes(strip, column(first));
+      else
+        pack_strip(strip, &units_[first], column(first));
     }
   });
 
@@ -136,12 +151,17 @@ void PackedGram::add_block_of(Index n_rows, Fill fill, MatrixRef c, Lookahead* a
     const Index right = std::min(left + width, n_columns_),
                 bottom = std::min({top + height, right, c.rows()});
     for (Index i = top; i < bottom; i += kRowsAtOnce) {
-      for (Index j = std::max(left, i / kLanesOf<Scalar> * kLanesOf<Scalar>); j < right;) {
+      constexpr Index kStep = kIsQuad ? kStripWidth : kLanesOf<Scalar>;
+      for (Index j = std::max(left, i / kStep * kStep); j < right;) {
         const Index end = std::min((j / kStripWidth + 1) * kStripWidth, right);
-        add_scaled_tile<Scalar>(
-            &units_[i], &units_[j],
-            {column(i), 1, kStripWidth, column(j), kStripWidth, depth, ahead, n_fetching},
-            std::min(kRowsAtOnce, bottom - i), end - j, &c(i, j), c.outerStride());
+        const TileFactors<Scalar> factors{column(i),   1,     kStripWidth, column(j),
+                                          kStripWidth, depth, ahead,       n_fetching};
+        const Index rows = std::min(kRowsAtOnce, bottom - i);
+        if constexpr (kIsQuad)
+          add_byte_tile(factors, rows, end - j, &c(i, j), c.outerStride());
+        else
+          add_scaled_tile(&units_[i], &units_[j], factors, rows, end - j, &c(i, j),
+                          c.outerStride());
         j = end;
       }
     }
