@@ -166,3 +166,52 @@ def test_a_float32_kernel_matrix_is_the_rounded_float64_one(rng, backend, p):
     np.testing.assert_array_equal(rk.kernel_matrix(X), rk.kernel_matrix(X).T)
     with pytest.raises(ValueError, match="too large for float32"):
         rk.kernel_matrix(1e20 * X, kernel="linear")
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
+@pytest.mark.parametrize(
+    ("m", "n", "p"), [(1, 130, 1001), (7, 131, 170), (30, 125, 970), (70, 1, 170), (75, 1001, 50)]
+)
+def test_wide_rows_in_distant_clusters(rng, backend, kernel, m, n, p):
+    """Whichever side is packed, and whether or not a pair is taken again from differences."""
+    X, Z = (
+        rng.standard_normal((rows, p)) + 1e4 * rng.integers(2, size=(rows, 1)) for rows in (m, n)
+    )
+    X[0] = Z[-1]
+    gaps, gamma = X[:, None] - Z, 1 / p
+    expected = {
+        "rbf": lambda: np.exp(-gamma * (gaps**2).sum(axis=2)),
+        "laplacian": lambda: np.exp(-gamma * abs(gaps).sum(axis=2)),
+        "poly": lambda: (gamma * X @ Z.T + 1) ** 3,
+        "linear": lambda: X @ Z.T,
+    }[kernel]()
+    for order in "CF":
+        found = rk.kernel_matrix(X.copy(order), Z.copy(order), kernel=kernel)
+        assert abs(found - expected).max() <= 1e-14 * abs(expected).max()
+    assert kernel in ("poly", "linear") or found[0, -1] == 1
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize("m", [3, 200])
+@pytest.mark.parametrize("name", "XZ")
+def test_a_bad_value_in_wide_rows_is_named(rng, backend, kernel, m, name):
+    rows = {"X": rng.standard_normal((m, 60)), "Z": rng.standard_normal((150, 60))}
+    rows[name][-1, 5] = np.inf
+    with pytest.raises(ValueError, match=rf"{name}\b.*\b{len(rows[name]) - 1}\b.*must be finite"):
+        rk.kernel_matrix(**rows, kernel=kernel)
+
+
+@pytest.mark.parametrize("n_new", [2, 10, 17])
+def test_errors_of_a_few_rows_from_a_large_factor(rng, backend, n_new):
+    X, new = rng.standard_normal((901, 4)), rng.standard_normal((n_new, 4))
+    model = rk.KernelRidge(kernel="rbf", noise_precision=1.0).fit(X, X[:, 0])
+    cross = rk.kernel_matrix(X, new)
+    explained = (cross * np.linalg.solve(rk.kernel_matrix(X) + np.eye(len(X)), cross)).sum(axis=0)
+    assert_close(model.predict(new, return_std=True)[1] ** 2, 1 - explained)
+
+
+def test_wide_rows_on_a_line_have_a_low_rank(rng):
+    X = np.outer(rng.standard_normal(800), rng.standard_normal(60))
+    model = rk.KernelRidge(kernel="rbf").fit(X, X[:, 0])
+    assert model.solver_ == "low-rank+refinement"
+    assert_close(model.dual_coef_, np.linalg.solve(rk.kernel_matrix(X) + np.eye(800), X[:, 0]))

@@ -1,12 +1,32 @@
-// The fits that only kernels have.
+// Whole kernel matrices, and the fits that only kernels have.
 #include "bindings/register.hpp"
 #include "kernel/centres.hpp"
 #include "kernel/exact.hpp"
 #include "kernel/kernel_rungs.hpp"
 #include "kernel/low_rank.hpp"
+#include "kernel/whole_kernel.hpp"
+#include "runtime/memory.hpp"
 
 namespace ridgekit {
 namespace {
+
+template <class Scalar>
+py::array whole_kernel(py::handle lazy, bool is_symmetric) {
+  const ArrayView kernel = view_of(lazy);
+  require_memory(double(kernel.rows) * kernel.cols * sizeof(Scalar) / sizeof(double),
+                 "the kernel matrix", "compute it for fewer rows at a time");
+  py::array_t<Scalar> whole({kernel.rows, kernel.cols});
+  without_gil([&, out = whole.mutable_data()] { fill_kernel(kernel, is_symmetric, out); });
+  return whole;
+}
+
+void register_whole_kernels(py::module_& module) {
+  module.def("fill_kernel", whole_kernel<double>);
+  module.def("fill_single_kernel", whole_kernel<float>);
+  module.def("require_symmetric_kernel", [](py::handle matrix) {
+    without_gil([kernel = view_of(matrix)] { require_symmetric_kernel(kernel); });
+  });
+}
 
 void register_exact_fits(py::module_& module) {
   module.def("require_kernel_memory", require_kernel_memory);
@@ -59,6 +79,7 @@ void register_centres(py::module_& module) {
 }  // namespace
 
 void register_kernel(py::module_& module) {
+  register_whole_kernels(module);
   register_exact_fits(module);
   register_centres(module);
 }

@@ -4,44 +4,16 @@
 #include "data/formats.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/sparse_rbf.hpp"
-#include "linalg/product.hpp"
-#include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
 
 // From the values, row starts and columns of a CSR matrix that has been checked.
 SparseRbf::Rows sparse_rows_from(const py::tuple& parts, Index n_features) {
-  const Vector values = vector_from(parts[0]);
-  const auto starts = indices_of(parts[1]), columns = indices_of(parts[2]);
+  const Vector values = vector_from(parts.attr("values"));
+  const auto starts = indices_of(parts.attr("starts")), columns = indices_of(parts.attr("columns"));
   return Eigen::Map<const SparseRbf::Rows>(std::ssize(starts) - 1, n_features, values.size(),
                                            starts.data(), columns.data(), values.data());
-}
-
-// Rounded a block at a time, so that the float64 matrix never exists.
-py::array single_kernel(py::handle lazy, bool is_symmetric) {
-  static constexpr Index kBand = 144, kWidth = 480;
-  const ArrayView kernel = view_of(lazy);
-  const Index n = kernel.rows, m = kernel.cols;
-  require_memory(0.5 * n * m, "the kernel matrix", "compute it for fewer rows at a time");
-  py::array_t<float> whole({n, m});
-  without_gil([&, out = whole.mutable_data()] {
-    parallel_for(ceil_div(n, kBand), threads_for(32.0 * n * m), [&](Index band) {
-      const Index i = band * kBand, height = std::min(kBand, n - i);
-      for (Index j = is_symmetric ? i : 0; j < m; j += kWidth) {
-        check_interrupt();
-        Matrix block = kernel.block(i, j, height, std::min(kWidth, m - j)).to_matrix();
-        if (block.cwiseAbs().maxCoeff() > std::numeric_limits<float>::max())
-          throw BadInput("the result is too large for float32; pass X as float64");
-        if (is_symmetric && j == i) mirror_upper(block.leftCols(height));
-        ArrayView(block).copy_to(out + i * m + j, m);
-        if (is_symmetric) ArrayView(block).transposed().copy_to(out + j * m + i, m);
-      }
-    });
-  });
-  return whole;
 }
 
 bool is_vector_of_numbers(py::handle object) {
@@ -72,6 +44,7 @@ py::object csr_predictions(py::handle values, py::handle starts, py::handle colu
 void register_lazy(py::module_& module) {
   // Local, since the modules of several instruction sets may be loaded together.
   py::class_<LazyMatrix>(module, "LazyMatrix", py::module_local());
+  py::class_<KernelMatrix, LazyMatrix>(module, "_KernelMatrix", py::module_local());
   module.def(
       "sparse",
       [](int format, Index n_rows, Index n_cols, py::handle values, py::handle outer,
@@ -109,10 +82,9 @@ void register_lazy(py::module_& module) {
          double floor) {
         const KernelFunction function{static_cast<KernelFunction::Kind>(kind), gamma, degree,
                                       coef0};
-        return std::unique_ptr<LazyMatrix>(
-            without_gil([&, rows = view_of(x), centres = view_of(z)] {
-              return std::make_unique<KernelMatrix>(rows, centres, function, floor);
-            }));
+        return without_gil([&, rows = view_of(x), centres = view_of(z)] {
+          return std::make_unique<KernelMatrix>(rows, centres, function, floor);
+        });
       },
       py::keep_alive<0, 1>());
   module.def("sparse_rbf", [](const py::tuple& x, const py::tuple& z, Index n_features,
@@ -120,18 +92,9 @@ void register_lazy(py::module_& module) {
     return std::unique_ptr<LazyMatrix>(std::make_unique<SparseRbf>(
         sparse_rows_from(x, n_features), sparse_rows_from(z, n_features), gamma, floor));
   });
-  module.def("kernel_self_values", [](const LazyMatrix& kernel) {
-    return to_array(dynamic_cast<const KernelMatrix&>(kernel).self_values());
-  });
-  module.def("fill_kernel", [](py::handle lazy, bool is_symmetric) {
-    return adopt(
-        without_gil([&, kernel = view_of(lazy)] { return whole_kernel(kernel, is_symmetric); }));
-  });
-  module.def("fill_single_kernel", single_kernel);
+  module.def("kernel_self_values",
+             [](const KernelMatrix& kernel) { return to_array(kernel.self_values()); });
   module.def("csr_predictions", csr_predictions);
-  module.def("require_symmetric_kernel", [](py::handle matrix) {
-    without_gil([kernel = view_of(matrix)] { require_symmetric_kernel(kernel); });
-  });
 }
 
 }  // namespace ridgekit

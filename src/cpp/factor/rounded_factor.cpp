@@ -7,9 +7,33 @@
 
 namespace ridgekit {
 
-RoundedFactor::RoundedFactor(Index size)
-    : Factor(kCholesky), r_(size, float_row_stride(size)), inverse_scales_(size) {
+RoundedFactor::RoundedFactor(const Vector& sizes)
+    : Factor(kCholesky),
+      r_(sizes.size(), float_row_stride(sizes.size())),
+      inverse_scales_(sizes.cwiseSqrt().cwiseInverse()) {
   prefer_huge_pages(r_.data(), r_.size() * sizeof(float));
+}
+
+std::unique_ptr<RoundedFactor> RoundedFactor::of(const Vector& sizes, UpperRow upper_row,
+                                                 std::optional<double> condition) {
+  // A task has rows enough that threads seldom fault in the same huge page.
+  constexpr Index kTaskRows = 128, kTileMargin = 32;
+  std::unique_ptr<RoundedFactor> made(new RoundedFactor(sizes));
+  const Vector& scales = made->inverse_scales_;
+  const Index p = sizes.size();
+  parallel_blocks(p, kTaskRows, threads_for(8.0 * p * p), [&](Index first, Index count) {
+    Vector row(p);
+    for (Index i = first; i < first + count; ++i) {
+      upper_row(i, row.tail(p - i));
+      // Tiles on the diagonal compute just left of it too, where a stray denormal would be slow.
+      made->r_.row(i).head(i).tail(std::min(i, kTileMargin)).setZero();
+      made->r_.row(i).segment(i, p - i) =
+          (scales[i] * row.cwiseProduct(scales)).tail(p - i).cast<float>();
+    }
+  });
+  if (!cholesky(made->r_.leftCols(p))) return {};
+  made->condition_ = condition ? *condition : inverse_norm(made->triangle());
+  return made;
 }
 
 std::unique_ptr<RoundedFactor> RoundedFactor::of(const Moments& moments, const Penalty& penalty,
@@ -17,25 +41,14 @@ std::unique_ptr<RoundedFactor> RoundedFactor::of(const Moments& moments, const P
   const Index p = moments.n_features;
   const double limit = rank_limit(moments, penalty, shift);
   if (limit < 1) return {};
-  std::unique_ptr<RoundedFactor> made(new RoundedFactor(p));
-  Vector& scales = made->inverse_scales_;
-  for (Index j = 0; j < p; ++j)
-    scales[j] = 1 / std::sqrt(moments.summed_squares[j] + shift * penalty.diagonal(j));
-  parallel_ranges(p, 8, threads_for(8.0 * p * p), [&](Index, Index begin, Index end) {
-    Vector row(p);
-    for (Index i = begin; i < end; ++i) {
-      row.tail(p - i) = moments.gram().row(i).tail(p - i);
-      for (Index j = i; j < (penalty.is_diagonal() ? i + 1 : p); ++j)
-        row[j] += shift * penalty(i, j);
-      made->r_.row(i).head(i).setZero();
-      made->r_.row(i).segment(i, p - i) =
-          (scales[i] * row.cwiseProduct(scales)).tail(p - i).cast<float>();
-    }
+  Vector sizes(p);
+  for (Index j = 0; j < p; ++j) sizes[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
+  auto made = of(sizes, [&](Index i, Eigen::Ref<Vector> row) {
+    row = moments.gram().row(i).tail(p - i);
+    for (Index j = i; j < (penalty.is_diagonal() ? i + 1 : p); ++j)
+      row[j - i] += shift * penalty(i, j);
   });
-  if (!cholesky(made->r_.leftCols(p))) return {};
-  made->condition_ = inverse_norm(made->triangle());
-  if (!(made->condition_ <= limit)) return {};
-  return made;
+  return made && made->condition_ <= limit ? std::move(made) : nullptr;
 }
 
 void RoundedFactor::solve(const Vector&, MatrixRef columns) const {

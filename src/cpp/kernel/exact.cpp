@@ -18,7 +18,7 @@ Solution unweighted(const KernelSystem& system, Solution solution) {
 
 Solution solve_kernel(const Data& data, const Model& model) {
   const Problems problems = problems_for(model, {}, Vector::Ones(1));
-  KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients, true);
+  KernelSystem system(data, model.fit_intercept, problems.shifts, Need::coefficients);
   const Matrix y = problems.from_targets(system.targets);
   auto solution = solve_by_low_rank(data.x, system, problems.shifts, y);
   if (!solution) solution = system.fit(y);

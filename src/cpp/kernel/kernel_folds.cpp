@@ -1,6 +1,5 @@
 #include "kernel/kernel_folds.hpp"
 
-#include "factor/cholesky_factor.hpp"
 #include "kernel/kernel_rungs.hpp"
 #include "linalg/product.hpp"
 #include "linalg/triangular.hpp"
@@ -287,10 +286,10 @@ KernelSystem& KernelFolds::system() {
 Vector KernelFolds::inverse_norms() {
   Vector norms(alphas_.size());
   system().climb([&](const Factor& factor, const Indices& part, const Vector& shifts) {
-    const auto* cholesky = dynamic_cast<const CholeskyFactor*>(&factor);
+    const auto solve = [&](MatrixRef x) { factor.solve(shifts.head(1), x); };
     const Matrix spectrum = inverse_spectrum(factor, shifts).cwiseAbs();
     for (Index a = 0; a < shifts.size(); ++a)
-      norms[part[a]] = cholesky ? scaled_inverse_norm(cholesky->r, Vector::Ones(rows_.x.rows), 0)
+      norms[part[a]] = factor.method == kCholesky ? inverse_norm(rows_.x.rows, solve)
                        : system_->route.rules.shares_shifts && spectrum.col(a).minCoeff() > 0
                            ? spectrum.col(a).maxCoeff()
                            : kInfinity;

@@ -2,8 +2,8 @@
 
 #include "data/data.hpp"
 #include "linalg/exponential.hpp"
-#include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
+#include "linalg/tile.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -15,19 +15,19 @@ using simd::kLanes;
 using simd::Vec;
 using Kind = KernelFunction::Kind;
 
-constexpr int kRows = simd::kRegisters / 8, kVectors = 4, kCols = kVectors * kLanes;
+constexpr int kRows = simd::kRegisters / 8;
 
 // From this many features on, products are faster than differences.
 constexpr Index kWideFeatures = 48;
 
 // Differences keep their digits far from the origin and between near neighbours.
 template <Kind kKind, int Rows>
-void distance_tile(const double* x, Index n_features, const double* z, Index z_stride, double gamma,
-                   double least, double* out, Index out_stride, Index cols) {
-  Vec sums[Rows][kVectors] = {};
-  for (Index l = 0; l < n_features; ++l, z += z_stride) {
+void distance_tile(const double* x, Index n_features, const double* z, double gamma, double least,
+                   double* out, Index out_stride, Index cols) {
+  Vec sums[Rows][kTileVectors] = {};
+  for (Index l = 0; l < n_features; ++l, z += kTileCols) {
     RIDGEKIT_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
+    for (int v = 0; v < kTileVectors; ++v) {
       const Vec centres = simd::load(z + v * kLanes);
       RIDGEKIT_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -40,11 +40,52 @@ void distance_tile(const double* x, Index n_features, const double* z, Index z_s
   RIDGEKIT_UNROLL
   for (int r = 0; r < Rows; ++r) {
     RIDGEKIT_UNROLL
-    for (int v = 0; v < kVectors; ++v)
+    for (int v = 0; v < kTileVectors; ++v)
       simd::store_first(out + r * out_stride + v * kLanes,
                         exp_of_negative(-gamma * sums[r][v], least),
                         std::clamp<Index>(cols - v * kLanes, 0, kLanes));
   }
+}
+
+// Calls body(j, width) for each run of `count` packed rows from `first` on that lies in one strip.
+template <class Body>
+void for_each_strip(Index first, Index count, const Body& body) {
+  for (Index j = 0, width; j < count; j += width) {
+    width = std::min(kTileCols - (first + j) % kTileCols, count - j);
+    body(j, width);
+  }
+}
+
+MatrixTraits traits_of(const KernelFunction& function, Index n_rows, Index n_features) {
+  MatrixTraits traits{.has_dear_rows = n_features >= kWideFeatures, .is_semidefinite = true};
+  if (function.kind == Kind::linear) traits.rank_bound = n_features;
+  if (function.kind != Kind::polynomial) return traits;
+  const bool is_whole = function.degree == std::floor(function.degree);
+  traits.is_semidefinite = is_whole && function.coef0 >= 0;
+  double monomials = 1;
+  for (Index i = 1; i <= function.degree && monomials < n_rows; ++i)
+    monomials *= double(n_features + i) / i;
+  if (is_whole) traits.rank_bound = monomials;
+  return traits;
+}
+
+bool are_one_array(const ArrayView& x, const ArrayView& z) {
+  return !z.lazy && z.data == x.data && z.rows == x.rows && z.type == x.type &&
+         z.row_stride == x.row_stride && z.col_stride == x.col_stride &&
+         z.byte_swapped == x.byte_swapped;
+}
+
+Vector point_amid(const ArrayView& rows) {
+  constexpr Index kSampled = 64;
+  Indices sample = index_range(std::min(kSampled, rows.rows));
+  for (Index& row : sample) row = row * rows.rows / std::ssize(sample);
+  Matrix picked(std::ssize(sample), rows.cols);
+  rows.copy_rows_to(sample, picked.data(), rows.cols, 1);
+  return column_sums(picked / picked.rows());
+}
+
+void require_finite_rows(const ArrayView& rows, const char* name) {
+  Data{rows, {}}.check_values(rows, name);
 }
 
 }  // namespace
@@ -62,59 +103,185 @@ KernelMatrix::KernelMatrix(const ArrayView& x, const ArrayView& z, const KernelF
     : LazyMatrix(x.rows, z.rows),
       x_(x),
       function_(function),
-      least_exponent_(least_exponent_for(floor)) {
-  const Data checks{x, {}};
-  checks.check_values(x, "X");
-  const bool is_x = !z.lazy && z.data == x.data && z.rows == x.rows && z.type == x.type &&
-                    z.row_stride == x.row_stride && z.col_stride == x.col_stride &&
-                    z.byte_swapped == x.byte_swapped;
-  if (!is_x) checks.check_values(z, "Z");
+      least_exponent_(least_exponent_for(floor)),
+      is_square_(are_one_array(x, z)) {
+  traits = traits_of(function, rows, x.cols);
+  const bool by_products = traits.has_dear_rows && function.kind != Kind::laplacian,
+             packs_x = by_products && function.degree > 0 && rows > 0 && rows <= x.cols &&
+                       4 * rows <= cols;
   require_memory(2.0 * z.rows * z.cols, "the centres of the kernel", "use fewer of them");
-  // An odd number of cache lines keeps the rows in different cache sets.
-  z_ = uninitialised(z.cols, round_up(z.rows + kCols, 16) + 8);
-  z_.rightCols(z_.cols() - cols).setZero();
-  if (function.kind != Kind::rbf || z.cols < kWideFeatures || z.rows == 0) {
-    z.transposed().copy_to(z_.data(), z_.cols());
-    return;
+  if (!is_square_ && !packs_x) require_finite_rows(x, "X");
+  const ArrayView& centres = packs_x ? x : z;
+  if (by_products && is_exponential() && centres.rows > 0) {
+    unpacked_ =
+        (is_square_ || packs_x) && x.lies_by_rows() ? x : ArrayView(copy_ = centres.to_matrix());
+    centre_ = point_amid(unpacked_);
   }
-  centre_on_z(z);
-  z_rows_ = is_x && x.lies_by_rows() ? x : ArrayView(z_copy_ = z.to_matrix());
+  pack(centres, is_square_ || packs_x ? "X" : "Z");
+  if (packs_x) evaluate_transposed(z);
 }
 
-void KernelMatrix::centre_on_z(const ArrayView& z) {
-  constexpr Index kStep = 32;
-  centre_.resize(z.cols);
-  Matrix squares(ceil_div(z.cols, kStep), cols);
-  parallel_for(squares.rows(), threads_for(32.0 * z.rows * z.cols), [&](Index task) {
-    check_interrupt();
-    const Index first = task * kStep, count = std::min(kStep, z.cols - first);
-    auto own = z_.block(first, 0, count, cols);
-    z.transposed().middle_rows(first, count).copy_to(own.data(), z_.cols());
-    for (Index j = 0; j < count; ++j) own.row(j).array() -= centre_[first + j] = own.row(j).mean();
-    squares.row(task) = column_sums(own.cwiseAbs2());
-  });
-  z_squares_ = column_sums(squares);
+// It reads z once, and looks for a bad value there only if a result shows one.
+void KernelMatrix::evaluate_transposed(const ArrayView& z) {
+  transposed_ = uninitialised(cols, rows);
+  const Index band = rows > kTileCols ? 8 * kTileRows : 4 * kTileRows;
+  try {
+    parallel_blocks(cols, band, threads_for(double(z.rows) * z.cols * (8 + rows)),
+                    [&](Index first, Index count) {
+                      evaluate(z.middle_rows(first, count), 0,
+                               transposed_.middleRows(first, count));
+                    });
+  } catch (const BadInput&) {
+    require_finite_rows(z, "Z");
+    throw;
+  }
 }
 
-void KernelMatrix::distances_by_products(Index row, Index col, MatrixRef out) const {
-  Matrix centred = x_.middle_rows(row, out.rows()).to_matrix();
-  Vector given(x_.cols), other(x_.cols);
-  for (Index i = 0; i < out.rows(); ++i) centred.row(i) -= centre_;
-  out.setZero();
-  ridgekit::add_product(-2, centred, z_.middleCols(col, out.cols()), out);
-  for (Index i = 0; i < out.rows(); ++i) {
-    const double own = centred.row(i).squaredNorm();
-    const auto terms = own + z_squares_.segment(col, out.cols()).array();
-    out.row(i).array() += terms;
-    if (!((out.row(i).array() - kLeastDistanceShare * terms).minCoeff<Eigen::PropagateNaN>() > 0)) {
-      x_.middle_rows(row + i, 1).copy_to(given.data(), x_.cols);
-      for (Index j = 0; j < out.cols(); ++j) {
-        if (out(i, j) > kLeastDistanceShare * terms[j]) continue;
-        z_rows_.middle_rows(col + j, 1).copy_to(other.data(), x_.cols);
-        out(i, j) = (given - other).squaredNorm();
-      }
+bool KernelMatrix::is_exponential() const {
+  return function_.kind == Kind::rbf || function_.kind == Kind::laplacian;
+}
+
+const double* KernelMatrix::packed(Index centre) const {
+  const auto start = round_up(reinterpret_cast<std::intptr_t>(strips_.data()), Lookahead::kLine);
+  return reinterpret_cast<const double*>(start) + centre / kTileCols * kTileCols * x_.cols +
+         centre % kTileCols;
+}
+
+void KernelMatrix::pack(const ArrayView& centres, const char* name) {
+  const Index n_strips = ceil_div(centres.rows, kTileCols), p = x_.cols;
+  // With room to start on a cache line, and for a tile that starts late in the last strip.
+  strips_ = uninitialised(n_strips * p + 1 + ceil_div(Lookahead::kLine / sizeof(double), kTileCols),
+                          kTileCols);
+  std::fill(const_cast<double*>(packed(n_strips * kTileCols)), strips_.data() + strips_.size(),
+            0.0);
+  if (centre_.size()) squares_.resize(n_strips * kTileCols);
+  parallel_ranges(centres.rows, kTileCols, threads_for(8.0 * strips_.size()),
+                  [&](Index, Index begin, Index end) {
+                    for (Index first = begin; first < end; first += kTileCols) {
+                      if (first / kTileCols % 64 == 63) check_interrupt();
+                      const Index width = std::min<Index>(kTileCols, end - first);
+                      double* const strip = const_cast<double*>(packed(first));
+                      if (width < kTileCols) std::fill_n(strip, p * kTileCols, 0.0);
+                      centres.middle_rows(first, width).transposed().copy_to(strip, kTileCols);
+                      if (has_non_finite(strip, p * kTileCols)) require_finite_rows(centres, name);
+                      if (centre_.size() == 0) continue;
+                      Vec squares[kTileVectors] = {};
+                      for (Index l = 0; l < p; ++l) {
+                        RIDGEKIT_UNROLL
+                        for (int v = 0; v < kTileVectors; ++v) {
+                          double* const at = strip + l * kTileCols + v * kLanes;
+                          const Vec centred = simd::load(at) - centre_[l];
+                          simd::store(at, centred);
+                          squares[v] = simd::fma(centred, centred, squares[v]);
+                        }
+                      }
+                      std::memcpy(&squares_[first], squares, sizeof squares);
+                    }
+                  });
+}
+
+void KernelMatrix::copy_block(Index row, Index col, MatrixRef out) const {
+  if (transposed_.size() == 0) return evaluate(x_.middle_rows(row, out.rows()), col, out);
+  ArrayView(transposed_)
+      .transposed()
+      .block(row, col, out.rows(), out.cols())
+      .copy_to(out.data(), out.outerStride());
+}
+
+void KernelMatrix::evaluate(const ArrayView& given, Index first, MatrixRef out) const {
+  if (centre_.size()) return by_distances(given, first, out);
+  if (is_exponential()) return by_differences(given.to_matrix(), first, out);
+  multiply(given, first, out);
+  finish_polynomial(out);
+}
+
+void KernelMatrix::by_differences(const Matrix& x, Index first, MatrixRef out) const {
+  constexpr Index kRun = 10 * kTileCols;
+  for (Index left = 0; left < out.cols(); left += kRun) {
+    for (Index i = 0; i < out.rows(); i += kRows) {
+      simd::with_constant<kRows>(out.rows() - i, [&](auto n_rows) {
+        const auto tile = function_.kind == Kind::rbf ? distance_tile<Kind::rbf, n_rows>
+                                                      : distance_tile<Kind::laplacian, n_rows>;
+        for_each_strip(first + left, std::min(kRun, out.cols() - left), [&](Index j, Index width) {
+          tile(x.data() + i * x.cols(), x.cols(), packed(first + left + j), function_.gamma,
+               least_exponent_, &out(i, left + j), out.outerStride(), width);
+        });
+      });
     }
-    exponentiate_distances(function_.gamma, least_exponent_, &out(i, 0), out.cols());
+  }
+}
+
+Vector KernelMatrix::multiply(const ArrayView& given, Index first, MatrixRef out) const {
+  // So many features of the rows stay in the second cache level, and of a strip in the first.
+  constexpr Index kMostCopied = 960, kMostDepth = 160;
+  const Index p = given.cols, n_copied = even_step(p, kMostCopied);
+  // An odd number of cache lines keeps the rows in different cache sets.
+  Matrix x(given.rows, round_up(n_copied, 16) + 8);
+  Vector own = Vector::Zero(given.rows);
+  out.setZero();
+  for (Index left = 0; left < p; left += n_copied) {
+    if (left > 0) check_interrupt();
+    const Index count = std::min(n_copied, p - left), step = even_step(count, kMostDepth);
+    given.block(0, left, given.rows, count).copy_to(x.data(), x.cols());
+    for (Index i = 0; centre_.size() && i < x.rows(); ++i) {
+      add_scaled(-1, &centre_[left], count, &x(i, 0));
+      own[i] += dot(&x(i, 0), &x(i, 0), count);
+    }
+    if (out.cols() == 1) {  // a tile would use one lane of each vector
+      const Vector lone =
+          Vector::Map(packed(first) + left * kTileCols, count, Eigen::InnerStride<kTileCols>());
+      for (Index i = 0; i < x.rows(); ++i) out(i, 0) += dot(&x(i, 0), lone.data(), count);
+      continue;
+    }
+    for_each_strip(first, out.cols(), [&](Index j, Index width) {
+      for (Index l = 0; l < count; l += step)
+        for (Index i = 0; i < x.rows(); i += kTileRows)
+          add_tile(1,
+                   TileFactors<>{&x(i, l), x.cols(), 1, packed(first + j) + (left + l) * kTileCols,
+                                 kTileCols, std::min(step, count - l)},
+                   std::min<Index>(kTileRows, x.rows() - i), width, &out(i, j), out.outerStride());
+    });
+  }
+  return own;
+}
+
+void KernelMatrix::by_distances(const ArrayView& given, Index first, MatrixRef out) const {
+  const Index p = given.cols;
+  const Vector own = multiply(given, first, out);
+  if (!own.allFinite()) require_finite_rows(given, "Z");
+  const double* const squares = squares_.data() + first;
+  Vector row(p), other(p);
+  // Where gamma times the terms is small, so is their rounding in the kernel, but twins still
+  // get 1.
+  constexpr double kTwinShare = 0x1p-30;
+  const double harmless = 4 * kLeastDistanceShare / function_.gamma;
+  const auto is_sound = [&](auto distance, auto terms) {
+    return (distance > kLeastDistanceShare * terms - harmless) & (distance > kTwinShare * terms);
+  };
+  for (Index i = 0; i < out.rows(); ++i) {
+    out.row(i) = own[i] + Vector::Map(squares, out.cols()).array() - 2 * out.row(i).array();
+    double* const distances = &out(i, 0);
+    bool has_row = false;
+    const auto mend = [&](Index begin, Index end) {
+      for (Index j = begin; j < end; ++j) {
+        if (is_sound(distances[j], own[i] + squares[j])) continue;
+        if (!std::exchange(has_row, true)) given.middle_rows(i, 1).copy_to(row.data(), p);
+        unpacked_.middle_rows(first + j, 1).copy_to(other.data(), p);
+        distances[j] = (row - other).squaredNorm();
+      }
+    };
+    constexpr Index kRun = 8 * kLanes;
+    Index j = 0;
+    for (; j + kRun <= out.cols(); j += kRun) {
+      Vec n_doubts{};
+      for (Index c = j; c < j + kRun; c += kLanes)
+        n_doubts += is_sound(simd::load(distances + c), own[i] + simd::load(squares + c))
+                        ? Vec{}
+                        : simd::splat(1);
+      if (simd::sum(n_doubts) > 0) mend(j, j + kRun);
+    }
+    mend(j, out.cols());
+    exponentiate_distances(function_.gamma, least_exponent_, distances, out.cols());
   }
 }
 
@@ -124,10 +291,9 @@ void KernelMatrix::finish_polynomial(MatrixRef products) const {
   for (Index i = 0; i < products.rows(); ++i) {
     auto row = products.row(i);
     if (function_.kind == Kind::polynomial) {
-      base = function_.gamma * row.array() + function_.coef0;
-      row.setOnes();
-      if (degree == std::floor(degree) && degree <= 16)
-        for (int power = 0; power < degree; ++power) row.array() *= base.array();
+      base = row = function_.gamma * row.array() + function_.coef0;
+      if (degree == std::floor(degree) && degree >= 1 && degree <= 16)
+        for (int power = 1; power < degree; ++power) row.array() *= base.array();
       else
         row = base.unaryExpr([&](double value) { return std::pow(value, degree); });
     }
@@ -138,98 +304,11 @@ void KernelMatrix::finish_polynomial(MatrixRef products) const {
   }
 }
 
-void KernelMatrix::copy_block(Index row, Index col, MatrixRef out) const {
-  if (centre_.size()) return distances_by_products(row, col, out);
-  Matrix x = x_.middle_rows(row, out.rows()).to_matrix();
-  if (function_.kind == Kind::polynomial || function_.kind == Kind::linear) {
-    out.setZero();
-    if (x.rows() == 1)
-      subtract_combination(x.data(), 1, z_.data() + col, z_.cols(), x.cols(), out.cols(), -1,
-                           out.data());
-    else
-      ridgekit::add_product(1, x, z_.middleCols(col, out.cols()), out);
-    return finish_polynomial(out);
-  }
-  constexpr Index kBand = 8 * kCols;
-  for (Index band = 0; band < out.cols(); band += kBand) {
-    for (Index i = 0; i < out.rows(); i += kRows) {
-      simd::with_constant<kRows>(out.rows() - i, [&](auto n_rows) {
-        const auto tile = function_.kind == Kind::rbf ? distance_tile<Kind::rbf, n_rows>
-                                                      : distance_tile<Kind::laplacian, n_rows>;
-        for (Index j = band; j < std::min(band + kBand, out.cols()); j += kCols)
-          tile(&x(i, 0), x.cols(), z_.data() + col + j, z_.cols(), function_.gamma, least_exponent_,
-               &out(i, j), out.outerStride(), out.cols() - j);
-      });
-    }
-  }
-}
-
 Vector KernelMatrix::self_values() const {
-  if (function_.kind == Kind::rbf || function_.kind == Kind::laplacian) return Vector::Ones(rows);
+  if (is_exponential()) return Vector::Ones(rows);
   Vector values = x_.to_matrix().rowwise().squaredNorm();
   finish_polynomial(values);
   return values;
-}
-
-double KernelMatrix::rank_bound() const {
-  if (function_.kind == Kind::linear) return x_.cols;
-  if (function_.kind != Kind::polynomial || function_.degree != std::floor(function_.degree))
-    return kInfinity;
-  double monomials = 1;
-  for (Index i = 1; i <= function_.degree && monomials < rows; ++i)
-    monomials *= double(x_.cols + i) / i;
-  return monomials;
-}
-
-bool KernelMatrix::is_semidefinite() const {
-  return function_.kind != Kind::polynomial ||
-         (function_.degree == std::floor(function_.degree) && function_.coef0 >= 0);
-}
-
-void fill_kernel(const ArrayView& kernel, MatrixRef out, bool upper_only) {
-  constexpr Index kBand = 96, kWidth = 1920;
-  const Index n_bands = ceil_div(kernel.rows, kBand);
-  parallel_for(n_bands, threads_for(32.0 * out.size()), [&](Index band) {
-    const Index i = band * kBand, height = std::min(kBand, kernel.rows - i);
-    for (Index j = upper_only ? i : 0; j < kernel.cols; j += kWidth) {
-      check_interrupt();
-      kernel.block(i, j, height, std::min(kWidth, kernel.cols - j))
-          .copy_to(&out(i, j), out.outerStride());
-    }
-  });
-}
-
-void require_symmetric_kernel(const ArrayView& kernel) {
-  constexpr Index kSide = 64;
-  const double slack = kernel.type == ScalarType::float64 ? 1e-6 : 1e-3;
-  const Index n = kernel.rows;
-  parallel_for(ceil_div(n, kSide), threads_for(8.0 * n * n), [&](Index band) {
-    check_interrupt();
-    for (Index i = band * kSide, j = i; j < n; j += kSide) {
-      const Index height = std::min(kSide, n - i), width = std::min(kSide, n - j);
-      const Matrix upper = kernel.block(i, j, height, width).to_matrix(),
-                   lower = transpose_of(kernel.block(j, i, width, height));
-      if (has_non_finite(upper.data(), upper.size()) || has_non_finite(lower.data(), lower.size()))
-        Data{kernel, {}}.check_values(kernel, "the kernel matrix");
-      Index r, c;
-      const double size =
-          std::max({upper.cwiseAbs().maxCoeff(), std::abs(kernel(i, i)), std::abs(kernel(j, j))});
-      if ((upper - lower).cwiseAbs().maxCoeff() <= slack * size) continue;
-      (upper - lower).cwiseAbs().maxCoeff(&r, &c);
-      throw bad_value(
-          "the kernel matrix", upper(r, c), i + r, j + c,
-          "it must be symmetric, but the mirror entry is " + format_number(lower(r, c)));
-    }
-  });
-}
-
-Matrix whole_kernel(const ArrayView& kernel, bool is_symmetric) {
-  require_memory(double(kernel.rows) * kernel.cols, "the kernel matrix",
-                 "compute it for fewer rows at a time");
-  Matrix whole = uninitialised(kernel.rows, kernel.cols);
-  fill_kernel(kernel, whole, is_symmetric);
-  if (is_symmetric) mirror_upper(whole);
-  return whole;
 }
 
 }  // namespace ridgekit

@@ -22,25 +22,33 @@ class KernelMatrix final : public LazyMatrix {
   void copy_block(Index row, Index col, MatrixRef out) const override;
   // The kernel of each row of x with itself.
   Vector self_values() const;
-  double rank_bound() const;
-  // Whether a lone row costs far more than its share of a block.
-  bool has_dear_rows() const { return centre_.size() > 0; }
-  bool is_semidefinite() const;
+  Vector diagonal() const override { return is_square_ ? self_values() : Vector(); }
 
  private:
-  void centre_on_z(const ArrayView& z);
-  void distances_by_products(Index row, Index col, MatrixRef out) const;
+  bool is_exponential() const;
+  void pack(const ArrayView& centres, const char* name);
+  const double* packed(Index centre) const;
+  // Between these rows and the packed ones from `first` on.
+  void evaluate(const ArrayView& given, Index first, MatrixRef out) const;
+  void evaluate_transposed(const ArrayView& z);
+  void by_differences(const Matrix& x, Index first, MatrixRef out) const;
+  // Their products, about the centre if there is one; it then returns the rows' squares too.
+  Vector multiply(const ArrayView& given, Index first, MatrixRef out) const;
+  void by_distances(const ArrayView& given, Index first, MatrixRef out) const;
   void finish_polynomial(MatrixRef products) const;
 
   ArrayView x_;
   KernelFunction function_;
   double least_exponent_;
-  Matrix z_;  // a row for each feature, padded
-  // Where distances come from products, z_ is taken about a centre, and `z_rows_` is z as it was
-  // given: x itself, or a copy.
-  Vector centre_, z_squares_;
-  Matrix z_copy_;
-  ArrayView z_rows_;
+  bool is_square_;  // whether z is x
+  // The rows of z in strips of a tile's width, each with a row for each feature. A few wide rows of
+  // x are packed in their place, and then the transpose of the whole matrix is kept.
+  Matrix strips_, transposed_;
+  // Where distances come from products, the strips are taken about a centre, and `unpacked_` has
+  // their rows as they were given: x itself, or a copy.
+  Vector centre_, squares_;
+  Matrix copy_;
+  ArrayView unpacked_;
 };
 
 // A squared distance from products is taken again from differences below this share of its terms.
@@ -50,13 +58,5 @@ inline double least_exponent_for(double floor) { return std::max(std::log(floor)
 
 // Replaces each distance d by exp(-gamma d), or by zero below the least exponent.
 void exponentiate_distances(double gamma, double least_exponent, double* values, Index count);
-
-// The whole matrix, or its upper part, on all threads.
-void fill_kernel(const ArrayView& kernel, MatrixRef out, bool upper_only);
-
-Matrix whole_kernel(const ArrayView& kernel, bool is_symmetric);
-
-// Throws BadInput unless a square matrix is finite, and symmetric up to rounding.
-void require_symmetric_kernel(const ArrayView& kernel);
 
 }  // namespace ridgekit

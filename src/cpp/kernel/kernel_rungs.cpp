@@ -2,8 +2,8 @@
 
 #include "factor/cholesky_factor.hpp"
 #include "factor/eigen_factor.hpp"
-#include "kernel/kernel_matrix.hpp"
-#include "kernel/rounded_kernel.hpp"
+#include "factor/rounded_factor.hpp"
+#include "kernel/whole_kernel.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
@@ -16,12 +16,16 @@ namespace {
 constexpr double kMostRootSpread = 10;
 // The matrices that an eigendecomposition holds at its peak.
 constexpr double kEigenMatrices = 4;
+// Up to this condition, each step of refinement from a float32 factor gains at least a digit and a
+// half, and usually 3.
+constexpr double kRoundedKernelLimit = 5e5;
 
 // The upper part of S. A row without weight gets a diagonal entry, so that it leaves S regular.
 Matrix weighted_kernel(const ArrayView& kernel, const Vector& roots) {
   const Index n = kernel.rows;
   Matrix s = uninitialised(n, n);
-  fill_kernel(kernel, s, true);
+  for_each_block(kernel, Part::upper,
+                 [&](Index i, Index j, const ArrayView& block) { block.copy_to(&s(i, j), n); });
   if (!(roots.array() == 1).all())
     for (Index i = 0; i < n; ++i)
       s.row(i).tail(n - i).array() *= roots[i] * roots.tail(n - i).array();
@@ -46,7 +50,7 @@ bool are_even(const Vector& roots) {
 
 std::shared_ptr<const Factor> KernelRungs::cholesky(double shift, double limit) {
   require_kernel_memory(kernel_.rows, 1);
-  if (is_rounded_) return RoundedKernel::of(kernel_, roots_, shift);
+  if (is_rounded_) return rounded_cholesky(shift);
   Matrix s = weighted_kernel(kernel_, roots_);
   // The trace bounds the condition, and spares its estimate.
   double condition = s.diagonal().cwiseAbs().sum() / shift;
@@ -57,6 +61,28 @@ std::shared_ptr<const Factor> KernelRungs::cholesky(double shift, double limit) 
     return {};
   if (!(condition < limit)) return {};
   return std::make_shared<CholeskyFactor>(std::move(s), 1 + condition);
+}
+
+// Frobenius's norm bounds the greatest eigenvalue, and the shift a true kernel's least. A few rows
+// usually show that their ratio is too large before any work is done.
+std::shared_ptr<const Factor> KernelRungs::rounded_cholesky(double shift) {
+  constexpr Index kSampledRows = 8;
+  const Index n = kernel_.rows;
+  if (!triangle_) {
+    const Matrix sample = kernel_.middle_rows((n - kSampledRows) / 2, kSampledRows).to_matrix();
+    const double weight = roots_.squaredNorm() / n;
+    if (!(weight * sample.norm() * std::sqrt(double(n) / kSampledRows) <
+          kRoundedKernelLimit * shift))
+      return {};
+    triangle_.emplace(kernel_, roots_);
+  }
+  const double condition = triangle_->norm / shift + std::sqrt(n);
+  if (!(condition < 4 * kRoundedKernelLimit)) return {};
+  const auto upper_row = [&](Index i, Eigen::Ref<Vector> row) {
+    row = triangle_->row(i);
+    row[0] += shift;
+  };
+  return RoundedFactor::of(triangle_->diagonal.array().abs() + shift, upper_row, condition);
 }
 
 Rungs::Careful KernelRungs::careful(double shift, const Problems*) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "factor/rungs.hpp"
+#include "kernel/kernel_triangle.hpp"
 
 namespace ridgekit {
 
@@ -15,7 +16,7 @@ bool are_even(const Vector& roots);
 // eigenvectors serve where it is singular or indefinite.
 class KernelRungs final : public Rungs {
  public:
-  // The kernel must outlive this. `roots` is sqrt(M). A rounded factor is a RoundedKernel.
+  // The kernel must outlive this. `roots` is sqrt(M).
   KernelRungs(const ArrayView& kernel, Vector roots, bool starts_rounded = false)
       : kernel_(kernel),
         roots_(std::move(roots)),
@@ -24,13 +25,20 @@ class KernelRungs final : public Rungs {
 
   Penalty penalty() const override { return Penalty(identity_); }
   bool is_rounded() const override { return is_rounded_; }
-  void make_exact() override { is_rounded_ = false; }
+  void make_exact() override {
+    is_rounded_ = false;
+    triangle_.reset();
+  }
   std::shared_ptr<const Factor> shared(double, double) override { return eigenvectors(); }
   bool serves(const Factor&, double, double) const override { return true; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
   Careful careful(double shift, const Problems*) override;
 
+  // S, while there are rounded factors of it.
+  const KernelTriangle& triangle() const { return *triangle_; }
+
  private:
+  std::shared_ptr<const Factor> rounded_cholesky(double shift);
   std::shared_ptr<const Factor> eigenvectors();
   std::shared_ptr<const Factor> equilibrated_eigenvectors(double shift) const;
 
@@ -38,6 +46,7 @@ class KernelRungs final : public Rungs {
   Vector roots_;
   Semidefinite identity_;
   bool is_rounded_;
+  std::optional<KernelTriangle> triangle_;
   std::shared_ptr<const Factor> eigenvectors_;
 };
 

@@ -2,8 +2,6 @@
 
 #include "factor/eigen_factor.hpp"
 #include "factor/refinement.hpp"
-#include "kernel/kernel_rungs.hpp"
-#include "kernel/rounded_kernel.hpp"
 #include "linalg/probes.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
@@ -12,13 +10,7 @@
 namespace ridgekit {
 namespace {
 
-// A tenth of the promise for a well-conditioned kernel.
-constexpr double kRefinedKernelTolerance = 1e-11;
-constexpr double kMostKernelSteps = 10;
-
-// A float32 factor saves more than its refinement costs from this many rows, and this many for each
-// problem that it serves.
-constexpr Index kLeastRoundedKernel = 600, kRowsPerRefinedProblem = 100;
+constexpr double kFloatRounding = std::numeric_limits<float>::epsilon() / 2;
 
 Vector ratios_or_zero(const Vector& above, const Vector& below) {
   return (below.array() != 0).select(above.cwiseQuotient(below), 0);
@@ -26,8 +18,7 @@ Vector ratios_or_zero(const Vector& above, const Vector& below) {
 
 }  // namespace
 
-KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need,
-                           bool may_round)
+KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need)
     : has_intercept(fit_intercept), shifts_(shifts) {
   const Index n = data.n_samples();
   require_kernel_memory(n, 1);
@@ -43,10 +34,9 @@ KernelSystem::KernelSystem(const Data& data, bool fit_intercept, const Vector& s
   // Beside the kept factors there must be room to make the last one, and its inverse.
   if (!route.rules.shares_shifts && !fits_in_memory((job.n_shifts + 1.0) * n * n))
     route.rules.keeps_factors = false;
-  const bool rounds = may_round && job.has_even_weights && !route.rules.shares_shifts &&
-                      n >= kLeastRoundedKernel &&
-                      n * job.n_shifts >= kRowsPerRefinedProblem * job.n_problems;
-  ladder_.emplace(std::make_unique<KernelRungs>(data.x, roots, rounds), route.rules);
+  auto rungs = std::make_unique<KernelRungs>(data.x, roots, route.rounded.has_value());
+  rungs_ = rungs.get();
+  ladder_.emplace(std::move(rungs), route.rules);
 }
 
 Solution KernelSystem::fit(const Matrix& y) {
@@ -54,7 +44,7 @@ Solution KernelSystem::fit(const Matrix& y) {
   ladder_->climb(shifts_, [&](const Ladder::Rung& rung) {
     const Factor& factor = rung.factor;
     const Vector shifts = take_columns(shifts_, rung.columns);
-    const bool is_rounded = factor.method & kFloat32;
+    const bool is_rounded = rungs_->is_rounded();
     Matrix own = take_columns(y, rung.columns);
     std::optional<Solved> solved =
         is_rounded ? refined(factor, shifts, own) : solve(factor, shifts, std::move(own));
@@ -62,7 +52,7 @@ Solution KernelSystem::fit(const Matrix& y) {
     Solution part(0, shifts.size());
     part.coef = std::move(solved->of_targets);
     part.intercept = solved->intercepts;
-    part.methods = factor.method | (is_rounded ? kRefinement : 0u);
+    part.methods = factor.method | (is_rounded ? kRefinement | kFloat32 : 0u);
     const Matrix spectrum = inverse_spectrum(factor, shifts);
     for (Index c = 0; c < shifts.size(); ++c)
       part.is_rank_deficient[c] = (spectrum.col(c).array() == 0).any();
@@ -73,6 +63,7 @@ Solution KernelSystem::fit(const Matrix& y) {
 }
 
 void KernelSystem::climb(FunctionRef<void(const Factor&, const Indices&, const Vector&)> use) {
+  ladder_->make_exact();
   ladder_->climb(shifts_, [&](const Ladder::Rung& rung) {
     use(rung.factor, rung.columns, take_columns(shifts_, rung.columns));
     return true;
@@ -114,31 +105,31 @@ KernelSystem::Solved KernelSystem::solve(const Factor& factor, const Vector& shi
   return solved;
 }
 
-std::optional<KernelSystem::Solved> KernelSystem::refined(const Factor& rounded,
+std::optional<KernelSystem::Solved> KernelSystem::refined(const Factor& factor,
                                                           const Vector& shifts,
                                                           const Matrix& y) const {
-  const auto& factor = static_cast<const RoundedKernel&>(rounded);
   const auto lengths = [&](const Matrix& x) -> Vector {
     return column_squares(Matrix(roots.asDiagonal() * x)).cwiseSqrt();
   };
   // The promise grows with the condition, and so does the rounding of the residuals.
-  const double contraction = factor.contraction(),
-               tolerance = kRefinedKernelTolerance + 0.1 * kEpsilon * factor.condition(shifts[0]);
+  const double condition = factor.condition(shifts[0]),
+               tolerance = route.rounded->tolerance + 0.1 * kEpsilon * condition;
   Solved found = solve(factor, shifts, y), step;
   const auto propose = [&] {
-    Matrix residuals = y - factor.times(found.of_targets);
+    Matrix residuals =
+        y - shifts[0] * found.of_targets - rungs_->triangle().times(found.of_targets);
     add_product(-1, roots.transpose(), found.intercepts, residuals);
     step = solve(factor, shifts, std::move(residuals));
     return ratios_or_zero(lengths(step.of_targets), lengths(found.of_targets))
         .maxCoeff<Eigen::PropagateNaN>();
   };
   const Refined outcome = refine(
-      contraction, tolerance, propose,
+      kFloatRounding * condition, tolerance, propose,
       [&](bool) {
         found.of_targets += step.of_targets;
         found.intercepts += step.intercepts;
       },
-      kMostKernelSteps);
+      route.rounded->most_steps);
   if (outcome.has_diverged) return {};
   return found;
 }

@@ -1,6 +1,7 @@
 // The dual system of a kernel fit: C = (sqrt(M) K sqrt(M) + shift I)^-1, bordered by an intercept.
 #pragma once
 
+#include "kernel/kernel_rungs.hpp"
 #include "system/plan.hpp"
 
 namespace ridgekit {
@@ -18,14 +19,12 @@ class KernelSystem {
   };
 
   // data.x is the symmetric kernel, and must outlive this. Throws NoData if no row has a weight.
-  // If it `may_round`, only fit() can use its factors.
-  KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need,
-               bool may_round = false);
+  KernelSystem(const Data& data, bool fit_intercept, const Vector& shifts, Need need);
 
   // Column c of y at the system's shift c.
   Solution fit(const Matrix& y);
 
-  // Calls use(factor, columns, their shifts) until every shift has been served.
+  // Calls use(factor, columns, their shifts) until every shift has been served. None is rounded.
   void climb(FunctionRef<void(const Factor&, const Indices&, const Vector&)> use);
   // Column c of y at shifts[c].
   Solved solve(const Factor& factor, const Vector& shifts, Matrix y) const;
@@ -44,6 +43,7 @@ class KernelSystem {
 
   Vector shifts_;
   std::optional<Ladder> ladder_;
+  const KernelRungs* rungs_;  // the ladder's
 };
 
 // The eigenvalues of C by column, with zeros for a null space. Cholesky's are ones for their sign.

@@ -1,7 +1,6 @@
 #include "kernel/low_rank.hpp"
 
 #include "factor/refinement.hpp"
-#include "kernel/kernel_matrix.hpp"
 #include "kernel/kernel_rungs.hpp"
 #include "kernel/pivoted_kernel.hpp"
 #include "linalg/product.hpp"
@@ -66,14 +65,24 @@ class Woodbury {
         roots_(system.roots),
         shifts_(shifts),
         averaging_(roots_ * (system.has_intercept / roots_.squaredNorm())),
-        low_means_(product(low, averaging_.transpose())),
+        low_means_(system.has_intercept ? product(low, averaging_.transpose())
+                                        : zeros(low.rows(), 1)),
         gram_(zeros(low.rows(), low.rows())),
         // Together the inner factors take no more room than a dense one would.
         inner_(std::make_unique<KernelRungs>(gram_, Vector::Ones(low.rows())),
                {kInfinity, false,
                 std::ssize(group_by_shift(shifts)) * gram_.size() <= low.cols() * low.cols()}) {
-    add_product(-1, low_means_, roots_, low);
-    add_product(1, low, low.transpose(), gram_, Part::upper);
+    if (system.has_intercept) add_product(-1, low_means_, roots_, low);
+    add_row_gram(low, gram_);
+    mirror_upper(gram_);
+  }
+
+  // A lower bound on the greatest eigenvalue of L'L, by power iteration.
+  double greatest_eigenvalue() const {
+    Matrix whole = gram_, x = Matrix::Ones(gram_.rows(), 1);
+    add_product(roots_.squaredNorm(), low_means_, low_means_.transpose(), whole);
+    for (int step = 0; step < 4; ++step) x = product(whole, Matrix(x.normalized()));
+    return x.norm();
   }
 
   // L'L x, with L as it was given.
@@ -159,15 +168,21 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   if (most_rank == 0) return {};
   const Vector& roots = system.roots;
   const double least_shift = shifts.minCoeff();
-  const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
-  PivotedFactor factor(kernel, roots, most_rank);
-  const double unweighted_trace =
-      (roots.array() > 0).select(factor.remaining.array().abs() / roots.array().square(), 0).sum();
-  const bool is_sure = native && native->rank_bound() < most_rank;
-  if (!grow_to(factor, kWantedContraction * least_shift, most_rank, is_sure,
-               native && native->has_dear_rows()))
-    return {};
-  const bool is_sampled = kernel.rows >= kLeastSampledSize && native && native->is_semidefinite() &&
+  const MatrixTraits traits = kernel.traits();
+  const Vector diagonal = kernel.diagonal();
+  const double goal = kWantedContraction * least_shift;
+  const bool is_sure = traits.rank_bound < most_rank;
+  // A corner has no higher rank than the whole, and shows one that is too high for less.
+  if (traits.has_dear_rows && !is_sure) {
+    const Vector head = roots.head(most_rank);
+    PivotedFactor corner(kernel.block(0, 0, most_rank, most_rank), diagonal.head(most_rank), head,
+                         most_rank);
+    if (!grow_to(corner, goal, most_rank, false, true)) return {};
+  }
+  PivotedFactor factor(kernel, diagonal, roots, most_rank);
+  const double unweighted_trace = (roots.array() > 0).select(diagonal.cwiseAbs(), 0).sum();
+  if (!grow_to(factor, goal, most_rank, is_sure, traits.has_dear_rows)) return {};
+  const bool is_sampled = kernel.rows >= kLeastSampledSize && traits.is_semidefinite &&
                           are_even(roots) &&
                           grow_to(factor, kSampledContraction * least_shift, most_rank, true);
   const double contraction =
@@ -181,11 +196,6 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   std::nth_element(sorted.begin(), sorted.begin() + rank, sorted.end(), std::greater());
   const double rounding = 0.01 * kEpsilon * unweighted_trace / least_shift,
                tolerance = kLowRankTolerance + rounding * std::pow(sorted[rank], 2);
-  // A lower bound on the greatest eigenvalue of S.
-  const double greatest = is_sampled && rank
-                              ? std::max(factor.rows().rowwise().squaredNorm().maxCoeff(),
-                                         factor.rows().rowwise().sum().squaredNorm() / kernel.rows)
-                              : 0;
   Woodbury woodbury(factor.rows(), system, shifts);
   Solution fit = woodbury.solve(y), step(0, 0);
   double size = kInfinity;
@@ -221,7 +231,8 @@ std::optional<Solution> solve_by_low_rank(const ArrayView& kernel, const KernelS
   // promise.
   const auto leaves_out_little = [&] {
     const double spread = roots.maxCoeff() * inverse_roots.maxCoeff(),
-                 rounded = kEpsilon * greatest / (least_shift * spread * spread),
+                 rounded =
+                     kEpsilon * woodbury.greatest_eigenvalue() / (least_shift * spread * spread),
                  share = 3 * std::max(kLowRankTolerance, rounded) / roots.maxCoeff();
     return (left_out(kernel, roots, factor.remaining, fit.coef, woodbury.times(fit.coef)) <=
             share * shifts.transpose().array() * lengths_of(roots.asDiagonal() * fit.coef))
@@ -239,7 +250,7 @@ std::pair<Indices, double> spanning_centres(const ArrayView& kernel) {
   require_memory(6.0 * kernel.rows * kernel.rows, "the kernel matrix of the centres",
                  "use a smaller n_centers");
   const Vector ones = Vector::Ones(kernel.rows);
-  PivotedFactor factor(kernel, ones, kernel.rows);
+  PivotedFactor factor(kernel, kernel.diagonal(), ones, kernel.rows);
   // Smaller pivots would be known to too few digits to serve as a prior.
   const double largest = factor.largest;
   while (factor.grow(64 * kEpsilon * largest * (1 + factor.pivots.size()))) continue;

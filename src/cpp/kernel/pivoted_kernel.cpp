@@ -1,6 +1,5 @@
 #include "kernel/pivoted_kernel.hpp"
 
-#include "kernel/kernel_matrix.hpp"
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
 #include "linalg/triangular.hpp"
@@ -16,14 +15,17 @@ constexpr Index kMostCachedValues = 1 << 19;
 // bounds the growth of rounding.
 constexpr Index kPivotCandidates = 256;
 constexpr double kLeastPivotShare = 0.1;
+// So much of a block stays in the cache from its product to its squares.
+constexpr Index kCachedColumns = 960;
 
 }  // namespace
 
-PivotedFactor::PivotedFactor(const ArrayView& kernel, const Vector& roots, Index most_rows)
-    : kernel_(kernel), roots_(roots), rows_(uninitialised(most_rows, kernel.rows)) {
-  const auto* native = dynamic_cast<const KernelMatrix*>(kernel.lazy);
-  remaining = native ? native->self_values()
-                     : Vector::NullaryExpr(kernel.rows, [&](Index i) { return kernel(i, i); });
+PivotedFactor::PivotedFactor(const ArrayView& kernel, Vector diagonal, const Vector& roots,
+                             Index most_rows)
+    : remaining(std::move(diagonal)),
+      kernel_(kernel),
+      roots_(roots),
+      rows_(uninitialised(most_rows, kernel.rows)) {
   remaining.array() *= roots.array().square();
   largest = remaining.cwiseAbs().maxCoeff();
   trace = remaining.cwiseAbs().sum();
@@ -99,11 +101,11 @@ void PivotedFactor::add_block(double least, Index most) {
   const Index count = std::ssize(chosen);
   const Matrix columns = take_columns(own.topRows(rank + count), chosen),
                amounts = transpose_of(columns.topRows(rank));
-  parallel_ranges(n, 64, threads_for(16.0 * n * rank), [&](Index, Index begin, Index end) {
-    auto block = rows_.block(rank, begin, count, end - begin);
-    add_product(-1, amounts, rows_.block(0, begin, rank, end - begin), block);
+  parallel_blocks(n, kCachedColumns, threads_for(16.0 * n * rank), [&](Index begin, Index size) {
+    auto block = rows_.block(rank, begin, count, size);
+    add_product(-1, amounts, rows_.block(0, begin, rank, size), block);
     solve_upper_transposed(columns.bottomRows(count), block);
-    remaining.segment(begin, end - begin) -= column_sums(block.cwiseAbs2());
+    remaining.segment(begin, size) -= column_sums(block.cwiseAbs2());
   });
   for (const Index c : chosen) remaining[candidates[c]] = 0;
 }

@@ -8,8 +8,8 @@ namespace ridgekit {
 // Grows rows L with L'L near S, the kernel with its rows and columns times `roots`.
 class PivotedFactor {
  public:
-  // The kernel and the roots must outlive this.
-  PivotedFactor(const ArrayView& kernel, const Vector& roots, Index most_rows);
+  // The kernel, whose diagonal is given, and the roots must outlive this.
+  PivotedFactor(const ArrayView& kernel, Vector diagonal, const Vector& roots, Index most_rows);
 
   // Adds from one to `most` rows. False once the largest remaining diagonal entry is at most
   // `tolerance`.

@@ -34,14 +34,20 @@ def read_number(value: Any, name: str, least: float = -math.inf) -> float:
     return float(value)
 
 
-def _sorted_rows(matrix: Any) -> tuple[Array, Array, Array]:
-    """The values, row starts and columns of a CSR copy with no entry out of order or repeated."""
+class _CsrParts(NamedTuple):
+    values: Array
+    starts: Array
+    columns: Array
+
+
+def _sorted_rows(matrix: Any) -> _CsrParts:
+    """A CSR copy with no entry out of order or repeated."""
     import scipy.sparse
 
     rows = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
     rows.check_format()
     rows.sum_duplicates()
-    return rows.data, rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
+    return _CsrParts(rows.data, rows.indptr.astype(np.intp), rows.indices.astype(np.intp))
 
 
 class KernelFunction(NamedTuple):
