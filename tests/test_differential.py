@@ -6,12 +6,14 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import ridgekit as rk
-from differential import estimators, functions, kernels, many
+from differential import estimators, functions, kernels, many, sandwiches
 from differential.checks import check_fit
 from differential.generate import Draw
 from differential.oracle import Oracle
+from problems import assert_close
 
 # The trials of a default run.
 COUNTS = {
@@ -22,6 +24,7 @@ COUNTS = {
     functions.solve_huge_sparse: 1,
     functions.solve_path: 100,
     functions.posterior: 200,
+    functions.correlated: 150,
     functions.cross_validate: 100,
     functions.maximize_evidence: 50,
     functions.solve_lasso: 150,
@@ -30,6 +33,9 @@ COUNTS = {
     many.solve_batch: 100,
     many.solve_groups: 100,
     many.solve_rolling: 100,
+    sandwiches.robust_posterior: 100,
+    sandwiches.robust_members: 60,
+    sandwiches.solve_fading: 60,
     estimators.linear_regression: 50,
     estimators.ridge: 100,
     estimators.ridge_cv: 30,
@@ -75,24 +81,69 @@ def test_trials(trial, request):
         pytest.fail("\n".join([f"{len(failures)} of {n_trials} failed", *failures]), pytrace=False)
 
 
-# Trials of seed 5 that once found a fault.
+# Trials that once found a fault, by their seeds.
 FOUND = {
-    functions.posterior: [616],
-    functions.accumulator: [785, 1308],
-    functions.solve_path: [709],
-    functions.maximize_evidence: [674, 1597, 2158],
-    many.solve_batch: [235],
-    many.solve_groups: [877, 1477],
-    many.solve_rolling: [207, 209, 451, 518],
-    estimators.ridge: [751, 2528],
+    functions.solve: {7: [3113], 11: [1897]},
+    functions.factorize: {11: [1386]},
+    functions.solve_iteratively: {7: [303, 1283]},
+    functions.posterior: {5: [616]},
+    functions.accumulator: {5: [785, 1308]},
+    functions.solve_path: {5: [709]},
+    functions.correlated: {0: [71, 131, 175], 12: [469]},
+    functions.cross_validate: {7: [408, 522], 11: [270], 12: [164]},
+    functions.maximize_evidence: {5: [674, 1597, 2158], 7: [637, 1322]},
+    functions.solve_lasso: {7: [235], 11: [1439]},
+    many.solve_batch: {5: [235]},
+    many.solve_groups: {5: [877, 1477], 11: [1173]},
+    many.solve_rolling: {5: [207, 209, 451, 518]},
+    sandwiches.robust_posterior: {1: [590, 817]},
+    sandwiches.solve_fading: {0: [14], 1: [78, 1317]},
+    estimators.ridge_cv: {12: [575]},
+    estimators.ridge: {5: [452, 751, 2528]},
 }
 
 
 @pytest.mark.parametrize(
-    ("trial", "number"), [(trial, number) for trial in FOUND for number in FOUND[trial]]
+    ("trial", "seed", "number"),
+    [(trial, seed, n) for trial in FOUND for seed in FOUND[trial] for n in FOUND[trial][seed]],
 )
-def test_past_faults(trial, number):
-    trial(Draw([5, zlib.crc32(trial.__name__.encode()), number]))
+def test_past_faults(trial, seed, number):
+    trial(Draw([seed, zlib.crc32(trial.__name__.encode()), number]))
+
+
+@pytest.mark.parametrize("gap", [1e-6, 1e-8, 1e-11])
+def test_predictions_keep_their_variance_beside_several_collinear_pairs(rng, gap):
+    X = rng.standard_normal((20, 3)).repeat(2, axis=1) + gap * rng.standard_normal((20, 6))
+    fit = rk.posterior(X, rng.standard_normal(20), 0, fit_intercept=True, noise_precision=1.0)
+    assert (fit.predict_std(X) ** 2).sum() == pytest.approx(7, rel=1e-14 / gap)
+
+
+@pytest.mark.parametrize("covariance", [None, rk.AR1(0.5), np.eye(6) + 0.5])
+@pytest.mark.parametrize("p", [3, 9])
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+def test_a_time_in_two_units_is_one_column(rng, covariance, p, convert):
+    X, Y = rng.standard_normal((6, p)), rng.standard_normal((6, 1))
+    X[:, :2] = (X[:, :1] + 1.7e9) * [1, 2.54]
+    model = {"fit_intercept": True, "prior_precision": 1.0 * (np.arange(p) > 1)}
+    model["sample_covariance"] = covariance
+    with pytest.warns(rk.RankWarning):
+        fit = rk.solve(convert(X), Y, 1.0, **model)
+    check_fit(Oracle(X, Y, 1.0, model), fit.coef, fit.intercept, fit.rank_deficient)
+    assert fit.coef[1] == pytest.approx(2.54 * fit.coef[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("covariance", [rk.AR1(0.8), np.eye(30) + 0.5])
+@pytest.mark.parametrize("per_target", [False, True])
+def test_the_evidence_of_correlated_rows_ignores_offsets(rng, covariance, per_target):
+    X = rng.integers(-999, 999, (30, 3)) / 512
+    Y = X @ rng.integers(-3, 4, (3, 2)) + rng.integers(-999, 999, (30, 2)) / 512
+    model = {"fit_intercept": True, "sample_covariance": covariance, "per_target": per_target}
+    x_shift, y_shift = np.array([2.0**31, 0, 2.0**40]), np.array([2.0**30, -(2.0**35)])
+    plain = rk.maximize_evidence(X, Y, **model)
+    moved = rk.maximize_evidence(X + x_shift, Y + y_shift, **model)
+    assert_close(moved.coef, plain.coef, 1e-9)
+    assert_close(moved.intercept, plain.intercept + y_shift - x_shift @ plain.coef, 1e-9)
+    assert_close(moved.predict_std(X + x_shift), plain.predict_std(X), 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +163,3 @@ def test_a_slightly_wrong_fit_fails(rng, alpha, step, shift, flagged, message):
     check_fit(oracle, fit.coef_[:, None], fit.intercept_, alpha == 0)
     with pytest.raises(AssertionError, match=message):
         check_fit(oracle, (fit.coef_ + np.array(step))[:, None], fit.intercept_ + shift, flagged)
-
-
-def test_leaving_out_rows_beside_others_that_span_nothing():
-    functions.cross_validate(Draw([7, zlib.crc32(b"cross_validate"), 522]))

@@ -79,6 +79,9 @@ def check_intercept(part, coef, intercept, floor, rounding):
     terms = abs(part.means.astype(float)) @ np.append(abs(coef), 1)
     spread = part.size(coef) / root(part.sums.diagonal()[part.n_slopes : -1])[seen]
     allowed = (100 * EPSILON + rounding) * terms[seen] + (floor + rounding) * spread
+    if part.k > 1:
+        # Tied targets share one bound, so each has the rounding of the others' terms.
+        allowed += 4 * EPSILON * terms[seen].max()
     if part.k > 1 and not part.is_shared:
         # Here the intercept is one more column of the system, and shares its bound.
         allowed += (abs(part.means[:, :-1].astype(float)) @ part.allowance(floor))[seen]
@@ -112,6 +115,11 @@ def residual_dof(part):
     return part.counts.sum() - float((part.covariance * part.sums[:-1, :-1]).sum())
 
 
+def residual_slack(part):
+    """How far the bound lets the weighted residuals move."""
+    return np.sqrt(part.n_slopes) * part.tolerance()
+
+
 def variance_tolerance(part, dtype):
     return max(VARIANCE_FLOOR, 100 * EPSILON * part.spectrum[1]) + 4 * float(np.finfo(dtype).eps)
 
@@ -138,7 +146,7 @@ def check_errors(oracle, read, is_noise_given):
     for part in oracle.parts:
         tolerance, dof, scale = variance_tolerance(part, dtype), residual_dof(part), 1.0
         rss = float(part.rss(part.exact_coef))
-        slack = np.sqrt(part.n_slopes) * part.tolerance() + (1e-9 + rounding) * root(rss)
+        slack = residual_slack(part) + (1e-9 + rounding) * root(rss)
         dof_slack = tolerance * (part.n_slopes + 1) + rounding * abs(dof)
         dof_slack += dof * (dof <= LEAST_DOF)
         totals += rss, slack, dof, dof_slack

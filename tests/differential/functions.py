@@ -7,9 +7,10 @@ import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
+from problems import definite
 from ridgekit import _native
 
-from .arithmetic import log_determinant, root
+from .arithmetic import log_determinant, product, root
 from .checks import (
     check_covariance,
     check_deviations,
@@ -26,8 +27,16 @@ from .checks import (
     residual_dof,
     variance_tolerance,
 )
-from .generate import EVERYTHING, PRIORS, SPARSE_FORMS, noise_of
-from .oracle import DIRECT_FLOOR, Oracle, eliminated, entry_weights, norm
+from .generate import EVERYTHING, PRIORS, SPARSE_FORMS, noise_of, symmetric
+from .oracle import (
+    DIRECT_FLOOR,
+    Oracle,
+    design_of,
+    eliminated,
+    entry_weights,
+    norm,
+    precision_times,
+)
 
 
 def small_shape(draw):
@@ -62,16 +71,61 @@ def solve_large(draw):
     check_solve(draw, X, Y, model, draw.stored(X))
 
 
+def through_system(method, X, Y, alpha, prior_mean=None, errors=None, **model):
+    options = {"errors": errors} if errors else {}
+    return getattr(rk.factorize(X, alpha, **model), method)(Y, prior_mean=prior_mean, **options)
+
+
 def factorize(draw):
     X, Y, model = draw.problem(*small_shape(draw), {"weights", "prior_mean", "prior_precision"})
-    alpha = np.max(draw.alpha_per_target(1))
-    if np.ndim(model.get("sample_weight")) == 2:
-        model["sample_weight"] = model["sample_weight"][:, 0]
-    own = {name: value for name, value in model.items() if name != "prior_mean"}
-    system = rk.factorize(draw.stored(X), alpha, **own)
-    fit, warned = observe(system.solve, Y, prior_mean=model.get("prior_mean"))
+    alpha, stored = np.max(draw.alpha_per_target(1)), draw.stored(X)
+    fit, warned = observe(through_system, "solve", stored, Y, alpha, **model)
     draw.notes.append(fit.method)
     check_result(Oracle(X, Y, alpha, model), fit, warned)
+    if draw.maybe("posterior", 0.3):
+        check_system(draw, X, Y, alpha, model, stored)
+
+
+def check_system(draw, X, Y, alpha, model, stored):
+    call = partial(through_system, "posterior", stored, Y, alpha, **model)
+    check_posterior(draw, X, Y, alpha, model, call)
+    own = {name: value for name, value in model.items() if name != "prior_mean"}
+    part, found = Oracle(X, Y, alpha, own).parts[0], rk.factorize(stored, alpha, **own).leverage
+    if part.has_one_answer:
+        Z, weights = design_of(X, part.fit_intercept), entry_weights(X, Y, model)[:, 0]
+        left = product(Z, part.covariance)
+        right = precision_times(model.get("sample_covariance"), weights, Z)
+        # With correlated rows, a leverage is a product of two vectors that may be far longer.
+        lengths = root(
+            (left * Z).sum(axis=1) * (product(right, part.covariance) * right).sum(axis=1)
+        )
+        allowed = variance_tolerance(part, found.dtype) * np.maximum(lengths, 1) * np.sqrt(len(Z.T))
+        require_within(found - (left * right).sum(axis=1).astype(float), allowed, "leverage")
+
+
+def correlated(draw):
+    n, p, k = draw.pick(2, 3, 5, 8, 13, 20, 40), draw.pick(1, 2, 4, 9, 17), draw.pick(1, 1, 2)
+    route = draw.choose("route", "solve", "solve_path", "posterior", "factorize")
+    allowed = EVERYTHING - {"row noise"}
+    if route == "factorize":
+        allowed = {"weights", "prior_mean", "prior_precision"}
+    X, Y, model = draw.problem(n, p, k, allowed)
+    rho = draw.choose("rho", None, None, -0.9, 0.5, 0.99)
+    model["sample_covariance"] = symmetric(definite(draw.rng, n)) if rho is None else rk.AR1(rho)
+    weights, stored = entry_weights(X, Y, model), draw.stored(X)
+    is_tied = 2 in (np.ndim(noise_of(model)), np.ndim(model.get("prior_target_precision")))
+    if is_tied and (weights != weights[:, :1]).any():
+        return
+    if route == "solve":
+        check_solve(draw, X, Y, model, stored)
+    elif route == "solve_path":
+        alphas = draw.alphas(2, 7)
+        check_path(X, Y, alphas, model, *observe(rk.solve_path, stored, Y, alphas, **model))
+    elif route == "posterior":
+        alpha, model = draw.alpha_per_target(k), with_noise_if_tied(model)
+        check_posterior(draw, X, Y, alpha, model, partial(rk.posterior, stored, Y, alpha, **model))
+    else:
+        check_system(draw, X, Y, draw.alpha(), model, stored)
 
 
 def solve_iteratively(draw):

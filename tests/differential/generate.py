@@ -15,6 +15,8 @@ class Draw:
 
     def __init__(self, seed):
         self.rng, self.notes = np.random.default_rng(seed), []
+        # For options that are added, so that the trials which are kept by number stay as they are.
+        self.spare = np.random.default_rng([*seed, 1])
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
@@ -45,6 +47,10 @@ class Draw:
             gap = self.choose("gap", 1e-2, 1e-4, 1e-6, 1e-8, 1e-11)
             for j in rng.integers(1, p, self.pick(1, p)):
                 X[:, j] = X[:, 0] + gap * rng.standard_normal(n)
+        if p > 3 and self.spare.random() < 0.08:
+            gap = self.spare.choice([1e-4, 1e-7, 1e-10])
+            self.notes.append(f"collinear pairs, gap={gap}")
+            X[:, 1::2] = X[:, : p - 1 : 2] + gap * X[:, 1::2]
         if self.maybe("offsets", 0.3):
             X += self.choose("offset", 10, 1e4, 1.7e9) * (rng.random(p) < 0.5)
         if self.maybe("scales", 0.3):

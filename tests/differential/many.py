@@ -1,5 +1,7 @@
 """A trial of each function that fits many problems. A few members of each result are checked."""
 
+from functools import partial
+
 import numpy as np
 
 import ridgekit as rk
@@ -31,6 +33,10 @@ def draw_alphas(draw, size, k):
     return alpha, [alpha] * size
 
 
+def field_of(fits, i, name):
+    return getattr(fits, name)[i]
+
+
 def check_members(draw, X, Y, alphas, model, options, result, rows_of):
     fits, warned = result
     for i in draw.rng.permutation(len(alphas))[: 3 if X.size < 5000 else 1]:
@@ -40,7 +46,7 @@ def check_members(draw, X, Y, alphas, model, options, result, rows_of):
         check_member(oracle, fits, i, warned)
         if options["return_std"]:
             is_given = noise_of(model) is not None
-            check_errors(oracle, lambda name, i=i: getattr(fits, name)[i], is_given)
+            check_errors(oracle, partial(field_of, fits, i), is_given)
         draw.notes.pop()
 
 
@@ -66,9 +72,8 @@ def solve_groups(draw):
     check_members(draw, X, Y, alphas, model, options, result, lambda i: groups == labels[i])
 
 
-def solve_rolling(draw):
-    X, Y, model, options = draw_table(draw, 3)
-    n = len(X)
+def draw_windows(draw, n, options):
+    """The window, and the rows of each fit. Any groups and times go into `options`."""
     window, order = draw.choose("window", None, n // 3, n // 3, 4), np.arange(n)
     groups, times = np.zeros(n, int), None
     if draw.maybe("groups", 0.3):
@@ -80,7 +85,13 @@ def solve_rolling(draw):
         rows = order[(order <= i) & (groups == groups[i])]
         return rows[-(window or n) :] if times is None else rows[times[rows] > times[i] - window]
 
-    alpha, alphas = draw_alphas(draw, n, Y.shape[1])
+    return window, rows_of
+
+
+def solve_rolling(draw):
+    X, Y, model, options = draw_table(draw, 3)
+    window, rows_of = draw_windows(draw, len(X), options)
+    alpha, alphas = draw_alphas(draw, len(X), Y.shape[1])
     stored = draw.stored(X, sparse=False)
     result = observe(rk.solve_rolling, stored, Y, window, alpha, **model, **options)
     check_members(draw, X, Y, alphas, model, options, result, rows_of)

@@ -16,6 +16,8 @@ DIRECT_FLOOR, ITERATIVE_FLOOR = 1e-10, 1e-8
 TIE_BREAK = 1e-130
 # Within this factor of the rank rule's threshold, either verdict is right.
 RANK_MARGIN = 8
+# What float32's rounding may leave of a combination of unit columns, with that margin.
+SINGLE_ROUNDING = RANK_MARGIN * float(np.finfo(np.float32).eps)
 norm = np.linalg.norm
 
 
@@ -43,8 +45,26 @@ def row_precisions(weights, noise, is_covariance):
     return precisions
 
 
-def moments(columns, weights):
-    return product(columns.T, columns * weights[:, None])
+def moments(columns, weights, covariance=None):
+    return product(columns.T, precision_times(covariance, weights, columns))
+
+
+def design_of(X, fit_intercept):
+    return exactly(np.nan_to_num(np.column_stack([X] + [np.ones(len(X))] * fit_intercept)))
+
+
+def precision_times(covariance, weights, columns):
+    """M times the columns, for a `sample_covariance` and the rows of positive weight."""
+    if covariance is None:
+        return columns * weights[:, None]
+    kept, result = np.flatnonzero(weights), 0 * columns
+    if hasattr(covariance, "rho"):
+        block = exactly(covariance.rho) ** abs(kept - kept[:, None]).astype(object)
+    else:
+        block = covariance[np.ix_(kept, kept)]
+    roots = np.array([[weight.sqrt()] for weight in exactly(weights[kept])])
+    result[kept] = roots * solution(block, roots * columns[kept])
+    return result
 
 
 def with_empty_filled(matrix):
@@ -71,7 +91,8 @@ class Exact:
         self.counts = (weights[:, self.places] > 0).sum(axis=0)
         n_rows, self.n_slopes = weights.any(axis=1).sum(), self.p * self.k
         self.threshold = EPSILON * max(16, np.sqrt(n_rows), self.p)
-        self._sum_rows(X, Y, weights, noise, "noise_covariance" in model)
+        self._sum_rows(X, Y, weights, noise, model)
+        self.is_single = np.array_equal(X, X.astype(np.float32), equal_nan=True)
 
         self.feature_prior = exactly(as_matrix(model.get("prior_precision"), self.p))
         roots = np.array([alpha.sqrt() for alpha in exactly(alphas)])
@@ -89,15 +110,15 @@ class Exact:
         self.norms = root((self.system if "prior_mean" in model else self.data).diagonal())
         self.target_norm = float(root(self.centred[-1, -1]))
 
-    def _sum_rows(self, X, Y, weights, noise, is_covariance):
+    def _sum_rows(self, X, Y, weights, noise, model):
         """The data term's matrix over the slopes, the intercepts and, last, the response."""
-        n, k = len(X), self.k
-        Z = np.nan_to_num(np.column_stack([X] + [np.ones(n)] * self.fit_intercept))
-        q, columns = Z.shape[1], exactly(np.column_stack([Z, np.nan_to_num(Y[:, self.targets])]))
+        k, q, is_covariance = self.k, self.p + self.fit_intercept, "noise_covariance" in model
+        Z = design_of(X, self.fit_intercept)
+        columns = np.column_stack([Z, exactly(np.nan_to_num(Y[:, self.targets]))])
         self.is_shared = noise.ndim == 2 and (weights == weights[:, :1]).all()
         if self.is_shared:
             self.G = row_precisions(np.ones((1, k)), noise, is_covariance)[0]
-            self.shared = moments(columns, weights[:, 0])
+            self.shared = moments(columns, weights[:, 0], model.get("sample_covariance"))
         else:
             precisions = row_precisions(weights, noise, is_covariance)
         self.sums = exactly(np.zeros((q * k + 1,) * 2))
@@ -170,7 +191,23 @@ class Exact:
 
     @property
     def n_doubtful(self):
-        return (self.spectrum[0] < self.threshold * RANK_MARGIN).sum() - self.n_lost
+        near = (self.spectrum[0] < self.threshold * RANK_MARGIN).sum()
+        return near - self.n_lost + self._n_lost_in_single
+
+    @cached_property
+    def _n_lost_in_single(self):
+        """The directions that a full Λ leaves free, and that X shows only by float32's rounding."""
+        if (
+            not self.is_single
+            or is_diagonal(self.feature_prior.astype(float))
+            or not self.prior.astype(float).any()
+        ):
+            return 0
+        lengths = root(self.data.diagonal())
+        scales = exactly(1 / np.maximum(lengths, lengths[lengths > 1e-50].min(initial=np.inf)))
+        free = (self.data + 1e100 * self.prior) * np.outer(scales, scales)
+        inverses = np.linalg.eigvalsh(inverse(free + 1e-26 * np.eye(len(free))).astype(float))
+        return ((inverses > SINGLE_ROUNDING**-2) & (inverses < 0.999e26)).sum()
 
     @cached_property
     def covariance(self):
