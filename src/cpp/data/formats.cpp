@@ -171,30 +171,33 @@ std::optional<ArrayView> as_one_array(const std::vector<ArrayView>& vectors) {
   return whole;
 }
 
+// An index out of range reads NaN, which shows in the result.
+struct CheckedVector {
+  double operator[](size_t j) const {
+    if (j >= size) [[unlikely]]
+      return kNaN;
+    return values[j];
+  }
+
+  const double* values;
+  size_t size;
+};
+
 template <class Scalar, class Integer>
 bool multiply_unread_as(const SparseArrays& x, const double* coef, double intercept, double* out) {
   constexpr ScalarType kIndexType = sizeof(Integer) == 4 ? ScalarType::int32 : ScalarType::int64;
-  // Indices are checked this many at a time, and are still in the first cache level for their use.
-  constexpr Index kTaskEntries = 1 << 16, kCheckedEntries = 256;
+  constexpr Index kTaskEntries = 1 << 16;
   const auto* const values = in_place<Scalar>(x.values, kTypeOf<Scalar>);
   const auto *const starts = in_place<Integer>(x.outer, kIndexType), *const columns =
                                                                          in_place<Integer>(
                                                                              x.inner, kIndexType);
   const Index size = x.values.rows;
   if (!values || !starts || !columns || starts[0] != 0 || x.inner.rows != size) return false;
-  const auto fill = [=, p = size_t(x.n_cols)](Index first, Index count) {
-    Index checked = starts[first];
-    if (checked < 0) return false;
+  const auto fill = [=, slopes = CheckedVector{coef, size_t(x.n_cols)}](Index first, Index count) {
     for (Index row = first; row < first + count; ++row) {
       const Index begin = starts[row], end = starts[row + 1];
-      if (end < begin || end > size) return false;
-      if (checked < end) {
-        std::make_unsigned_t<Integer> greatest = 0;
-        for (const Index stop = std::min(end + kCheckedEntries, size); checked < stop; ++checked)
-          greatest = std::max<decltype(greatest)>(greatest, columns[checked]);
-        if (greatest >= p) return false;
-      }
-      out[row] = intercept + sparse_dot(columns + begin, values + begin, end - begin, coef);
+      if (begin < 0 || end < begin || end > size) return false;
+      out[row] = intercept + sparse_dot(columns + begin, values + begin, end - begin, slopes);
     }
     return !has_non_finite(out + first, count);
   };
@@ -210,8 +213,7 @@ bool multiply_unread_as(const SparseArrays& x, const double* coef, double interc
 
 bool multiply_unread(const SparseArrays& x, const ArrayView& coef, double intercept, double* out) {
   const double* const slopes = in_place<double>(coef, ScalarType::float64);
-  // A negative 32-bit index counts as 2^31 or more.
-  if (!slopes || x.n_cols > std::numeric_limits<std::int32_t>::max()) return false;
+  if (!slopes) return false;
   return multiply_unread_as<double, std::int32_t>(x, slopes, intercept, out) ||
          multiply_unread_as<float, std::int32_t>(x, slopes, intercept, out) ||
          multiply_unread_as<double, std::int64_t>(x, slopes, intercept, out) ||

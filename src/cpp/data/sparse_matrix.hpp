@@ -117,8 +117,8 @@ inline const SparseMatrix* sparse_of(const ArrayView& view) {
   return view.is_sparse() ? &view.entries() : nullptr;
 }
 
-template <class Integer, class Scalar>
-double sparse_dot(const Integer* indices, const Scalar* values, Index size, const double* dense) {
+template <class Integer, class Scalar, class Dense>
+double sparse_dot(const Integer* indices, const Scalar* values, Index size, const Dense dense) {
   double even = 0, odd = 0;
   for (Index e = 0; e + 1 < size; e += 2) {
     even += values[e] * dense[indices[e]];
