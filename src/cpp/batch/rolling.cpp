@@ -21,6 +21,10 @@ const double kHorizon = -std::log2(kFadedSquare);
 // Of a block of targets. Each block is a pass over the results, so they are large.
 constexpr Index kMostSums = 4096;
 
+// The multiply-adds of a batch of windows, between which a thread looks for an interrupt, and
+// roughly those of a window that is fitted from its rows.
+constexpr double kBatchWork = 4e6, kRefitWork = 1e6;
+
 // Triangular factors, which need no second look at the rows however ill-conditioned they are.
 class TriangleSums {
  public:
@@ -192,7 +196,7 @@ class RollingWorker {
 void for_each_part(const Series& series, double work_per_window, Index step,
                    FunctionRef<void(FunctionRef<std::span<const Window>()>)> use) {
   const Index n = series.size(),
-              batch = round_up(std::clamp<Index>(4e6 / work_per_window, 1, 512), step);
+              batch = round_up(std::clamp<Index>(kBatchWork / work_per_window, 1, 512), step);
   Stage stage("windows", n);
   parallel_ranges(n, batch, threads_for(n * work_per_window), [&](Index, Index begin, Index end) {
     if (begin >= end) return;
@@ -226,7 +230,7 @@ void slide(const Data& data, const Series& series, const MemberSolver& members) 
 
 void refit_each(const Data& data, const Series& series, const MemberSolver& members) {
   check_whole(data, members.first_model);
-  for_each_part(series, 1e6, 1, [&](FunctionRef<std::span<const Window>()> next) {
+  for_each_part(series, kRefitWork, 1, [&](FunctionRef<std::span<const Window>()> next) {
     Indices rows;
     for (auto windows = next(); !windows.empty(); windows = next()) {
       for (const Window& window : windows) {
@@ -273,12 +277,7 @@ void solve_rolling(const Data& data, const Series& series, const MemberSolver& m
   try {
     for (size_t b = 1; b < edges.size(); ++b) {
       const Index first = edges[b - 1], count = edges[b] - first;
-      slide({data.x,
-             data.y.block(0, first, data.n_samples(), count),
-             data.weights.cols > 1 ? data.weights.column(first) : data.weights,
-             {},
-             data.omit_nan},
-            series, members.for_targets(first, count));
+      slide(with_targets(data, first, count), series, members.for_targets(first, count));
     }
   } catch (const BadInput&) {
     // An error in a block's view gives the wrong column.

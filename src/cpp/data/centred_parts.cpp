@@ -97,9 +97,8 @@ Matrix CentredParts::times(ConstMatrixRef coef) const {
 
 void CentredParts::add_transposed_product(Index first, ConstMatrixRef columns,
                                           MatrixRef out) const {
-  const ArrayView rows = dense_.middle_rows(first, columns.rows());
-  const ShiftedRows shifted(rows, dense_origin_);
-  const ArrayView dense = (dense_origin_.isZero(0) ? rows : shifted).transposed();
+  const ShiftedRows shifted(dense_.middle_rows(first, columns.rows()), dense_origin_);
+  const ArrayView dense = shifted.view().transposed();
   if (parts_) {
     add_product(1, ArrayView(*parts_->scattered).middle_rows(first, columns.rows()).transposed(),
                 columns, out);

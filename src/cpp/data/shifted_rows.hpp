@@ -12,6 +12,9 @@ class ShiftedRows final : public LazyMatrix {
   ShiftedRows(const ArrayView& x, const Vector& origin, const Vector* scales = nullptr)
       : LazyMatrix(x.rows, x.cols), x_(x), origin_(origin), scales_(scales) {}
 
+  // The array itself where nothing changes it, which is quicker to read.
+  ArrayView view() const { return scales_ || !origin_.isZero(0) ? ArrayView(*this) : x_; }
+
   void copy_block(Index row, Index col, MatrixRef out) const override {
     x_.block(row, col, out.rows(), out.cols()).copy_to(out.data(), out.outerStride());
     for (Index i = 0; i < out.rows(); ++i) {

@@ -14,6 +14,13 @@ struct Picked {
 Picked pick_rows(const ArrayView& array, std::span<const Index> rows);
 Picked pick_columns(const ArrayView& array, std::span<const Index> columns);
 
+// Some consecutive targets, in place. They must share their weights.
+inline Data with_targets(Data data, Index first, Index count) {
+  data.y = data.y.block(0, first, data.y.rows, count);
+  if (data.weights.cols > 1) data.weights = data.weights.column(first);
+  return data;
+}
+
 class Subset {
  public:
   // Reads dense X, Y and the weights in place, so they and `rows` must outlive this. Rows may

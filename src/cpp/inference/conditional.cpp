@@ -116,9 +116,9 @@ Matrix contrast_variances(const Covariance& covariance, const ArrayView& x, cons
   const bool is_coupled = covariance.link == Covariance::Link::shared_normals;
   const Matrix shares =
       is_coupled ? Matrix(contrasts.cwiseAbs2()) : variance_shares(covariance, contrasts);
-  Matrix variances =
-      is_coupled ? coupled_variances(covariance, Subset::of_rows({x, {}}, rows).data.x, contrasts)
-                 : product(Matrix(own.array().isInf().select(0, own)), shares.transpose());
+  Matrix variances = is_coupled
+                         ? coupled_variances(covariance, pick_rows(x, rows).view, contrasts)
+                         : product(Matrix(own.array().isInf().select(0, own)), shares.transpose());
   variances = (variances.array() < 0).select(0, variances);
   if (is_infinite.isZero(0)) return variances;
   return (product(is_infinite, Matrix(shares.cwiseAbs()).transpose()).array() > 0)

@@ -29,15 +29,13 @@ constexpr Index kTriangleStep = 48;
 class KeptRows {
  public:
   explicit KeptRows(const DualCovariance& dual)
-      : subset_(std::ssize(dual.samples) < dual.x.rows ? Subset::of_rows({dual.x, {}}, dual.samples)
-                                                       : Subset()),
-        shifted_(subset_.data.x.empty() ? dual.x : subset_.data.x, dual.origin),
-        view(!dual.origin.isZero(0)   ? ArrayView(shifted_)
-             : subset_.data.x.empty() ? dual.x
-                                      : subset_.data.x) {}
+      : rows_(std::ssize(dual.samples) < dual.x.rows ? pick_rows(dual.x, dual.samples)
+                                                     : Picked{dual.x}),
+        shifted_(rows_.view, dual.origin),
+        view(shifted_.view()) {}
 
  private:
-  Subset subset_;
+  Picked rows_;
   ShiftedRows shifted_;
 
  public:

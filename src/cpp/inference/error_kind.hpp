@@ -27,9 +27,6 @@ struct ErrorRule {
     return 1 / (kind == ErrorKind::hc3 ? spare * spare : spare);
   }
 
-  // Of the product of two rows that lie `lag` apart, up to `lags`: Bartlett's kernel.
-  double lag_factor(Index lag) const { return 1 - double(lag) / (double(lags) + 1); }
-
   // Of the whole sum. `residual_dof` is n_samples less the effective degrees of freedom.
   template <class Value>
   Value total_factor(Value n_samples, Value residual_dof) const {

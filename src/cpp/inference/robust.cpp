@@ -9,6 +9,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "system/residuals.hpp"
 
 namespace ridgekit {
 namespace {
@@ -27,9 +28,7 @@ Matrix root_by_sparse_gram(const DataRows& rows, const Vector& amounts, const Co
   const Moments moments =
       summarise(DataRows({data.x, rows.target_column(0), weights.transpose(), {}, data.omit_nan}),
                 has_intercept);
-  Matrix gram = moments.gram();
-  mirror_upper(gram);
-  const Matrix of_slopes = semidefinite_root(gram);
+  const Matrix of_slopes = semidefinite_root(whole_gram(moments));
   Matrix root = zeros(of_slopes.rows() + 1, p + 1);
   root.topLeftCorner(of_slopes.rows(), p) = of_slopes;
   if (has_intercept) {
@@ -168,8 +167,7 @@ class RobustPart {
     if (model_.prior_mean.size()) {
       Matrix mean = take_columns(model_.prior_mean, targets);
       for (const Index j : dual.free_features) mean.row(j).setZero();
-      const ShiftedRows shifted(data_.x, dual.origin);
-      add_product(-1, dual.origin.isZero(0) ? data_.x : ArrayView(shifted), mean, y);
+      add_product(-1, ShiftedRows(data_.x, dual.origin).view(), mean, y);
     }
     return take_rows(y, dual.samples);
   }

@@ -9,6 +9,8 @@ namespace {
 
 // Longer histories gain little, as their steps become dependent.
 constexpr Index kHistory = 6;
+// Just above the rounding of their Gram matrix, so that dependent steps still have a factor.
+constexpr double kStepJitter = 1e3 * kEpsilon;
 
 }  // namespace
 
@@ -23,7 +25,7 @@ std::optional<Vector> Extrapolation::guess_after(const Vector& point) {
   const Matrix steps =
       (points_.bottomRows(kHistory) - points_.topRows(kHistory)) * scales_.asDiagonal();
   Matrix gram = product(steps, steps.transpose()), weights = Matrix::Ones(kHistory, 1);
-  gram.diagonal() *= 1 + 1e3 * kEpsilon;
+  gram.diagonal() *= 1 + kStepJitter;
   if (!cholesky(gram)) return {};
   solve_factored(gram, weights);
   weights /= weights.sum();

@@ -11,6 +11,7 @@
 #include "runtime/memory.hpp"
 #include "system/coupled.hpp"
 #include "system/gradient.hpp"
+#include "system/residuals.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
@@ -131,12 +132,6 @@ class Lasso {
   // Of target t, which is number c in `summary`.
   ExactLoss separate_loss(Summary& summary, Index c, Index t) const {
     return {summary, {c}, one_, model_.feature_prior, nullptr, model_.rotation.shifts[t]};
-  }
-
-  static Matrix whole_gram(const Moments& moments) {
-    Matrix gram = moments.gram();
-    mirror_upper(gram);
-    return gram;
   }
 
   void set_intercepts(const Moments& moments, const Indices& targets) {

@@ -10,6 +10,12 @@ namespace ridgekit {
 namespace {
 
 constexpr int kMostSweeps = 60;  // convergence is quadratic, and takes about ten
+// Beyond this, 1 is lost beside the square, which might also overflow.
+constexpr double kHugeRatio = 1e100;
+// Fewer rows than this finish their sweeps sooner than their eigenvectors are found.
+constexpr Index kMostRowsForSweepsAlone = 48;
+// A Gram matrix outside this range may have underflowed or overflowed.
+constexpr double kLeastGramScale = 1e-280, kGreatestGramScale = 1e280;
 
 void rotate_pair(double cosine, double sine, Index size, double* a, double* b) {
   using namespace simd;
@@ -35,7 +41,7 @@ void orthogonalise_rows(MatrixRef rows, Index width) {
       return false;
     const double ratio = (squares[j] - squares[i]) / (2 * overlap), size = std::abs(ratio);
     const double tangent =
-        std::copysign(1 / (size + (size < 1e100 ? std::sqrt(1 + size * size) : size)), ratio);
+        std::copysign(1 / (size + (size < kHugeRatio ? std::sqrt(1 + size * size) : size)), ratio);
     const double cosine = 1 / std::sqrt(1 + tangent * tangent);
     rotate_pair(cosine, cosine * tangent, rows.cols(), &rows(i, 0), &rows(j, 0));
     for (const auto& [row, change] : {std::pair{i, -tangent * overlap}, {j, tangent * overlap}})
@@ -63,11 +69,11 @@ void orthogonalise_rows(MatrixRef rows, Index width) {
 }
 
 void nearly_orthogonalise_rows(MatrixRef rows, Index width, double limit) {
-  if (rows.rows() <= 48) return;
+  if (rows.rows() <= kMostRowsForSweepsAlone) return;
   Matrix gram = zeros(rows.rows(), rows.rows());
   add_product(1, rows.leftCols(width), rows.leftCols(width).transpose(), gram, Part::upper);
   const double scale = gram.diagonal().maxCoeff();
-  if (!(scale > 1e-280 && scale < 1e280)) return;
+  if (!(scale > kLeastGramScale && scale < kGreatestGramScale)) return;
   const Tridiagonal form(gram / scale);
   if (limit < kInfinity && form.greatest_eigenvalue() > limit * form.least_eigenvalue()) return;
   rows = product(form.eigensystem().vectors.transpose(), rows);

@@ -115,10 +115,8 @@ RankOneEigensystem rank_one_eigensystem(const Vector& poles, const Vector& z,
                                         const Indices& order) {
   const Index size = poles.size(), n_threads = threads_for(32.0 * size * size);
   const auto for_each_root = [&](const auto& body) {
-    parallel_for(ceil_div(size, kRootsPerTask), n_threads, [&](Index task) {
-      check_interrupt();
-      for (Index j = task * kRootsPerTask; j < std::min(size, (task + 1) * kRootsPerTask); ++j)
-        body(j);
+    parallel_blocks(size, kRootsPerTask, n_threads, [&](Index first, Index count) {
+      for (Index j = first; j < first + count; ++j) body(j);
     });
   };
   const Vector weights = z.cwiseAbs2();

@@ -134,9 +134,10 @@ void Tridiagonal::rotate(bool transposed, MatrixRef columns) const {
 
 // Bisection on the number of negative pivots of T - x I.
 double Tridiagonal::eigenvalue(Index position) const {
+  constexpr double kRelativeWidth = 1e-2;  // it serves only to estimate a condition number
   const double radius = diagonal_.cwiseAbs().maxCoeff() + 2 * off_diagonal_.cwiseAbs().maxCoeff();
   double low = -radius, high = radius;
-  while (high - low > std::max(1e-2 * std::abs(low), kEpsilon * radius)) {
+  while (high - low > std::max(kRelativeWidth * std::abs(low), kEpsilon * radius)) {
     const double middle = (low + high) / 2;
     Index n_below = 0;
     double passed = 0;

@@ -11,6 +11,11 @@
 namespace ridgekit {
 namespace {
 
+// Up to this condition, mixing the rows of a root leaves the least of them twelve digits.
+constexpr double kMostMixedCondition = 1e4;
+// Shifts within these leave room in float64 for the sums that they are added to.
+constexpr double kLeastShift = 1e-290, kGreatestShift = 1e290;
+
 // Shifts that differ only by rounding share a factorisation.
 void merge_equal_shifts(Vector& shifts) {
   if ((shifts.array() == shifts[0]).all()) return;
@@ -52,11 +57,13 @@ Rotation diagonalise(const NoiseRoot& noise, const Semidefinite& target_prior) {
   Matrix directions(k, k);
   auto penalised = directions.topRows(rank);
   penalised = product(target_prior.root(), noise.inverse);
-  nearly_orthogonalise_rows(penalised, k, 1e4);
+  nearly_orthogonalise_rows(penalised, k, kMostMixedCondition);
   orthogonalise_rows(penalised, k);
   Vector shifts = Vector::Zero(k);
   shifts.head(rank) = penalised.rowwise().squaredNorm();
-  if (rank > 0 && !(shifts.head(rank).array() > 1e-290 && shifts.head(rank).array() < 1e290).all())
+  if (rank > 0 &&
+      !(shifts.head(rank).array() > kLeastShift && shifts.head(rank).array() < kGreatestShift)
+           .all())
     throw out_of_range("alpha times prior_target_precision over the noise precision",
                        "too extreme");
   penalised.rowwise().normalize();

@@ -19,9 +19,7 @@ constexpr double kBandedScales = 5, kSingleBandedScales = 3;
 
 // The centred squares of X coef, unless they cancel.
 std::optional<Vector> predicted_squares(const Moments& moments, const Matrix& coef) {
-  Matrix gram = moments.gram();
-  mirror_upper(gram);
-  const Vector squares = column_sums(product(gram, coef).cwiseProduct(coef)),
+  const Vector squares = column_sums(gram_times(moments, coef).cwiseProduct(coef)),
                terms = product(moments.summed_squares.head(coef.rows()), Matrix(coef.cwiseAbs2()));
   if (!(squares.array() >= kLeastResidualShare * terms.array()).all()) return {};
   return squares;

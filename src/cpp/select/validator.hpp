@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/subset.hpp"
 #include "select/expansion.hpp"
 
 namespace ridgekit {
@@ -43,12 +44,5 @@ class System;
 
 // solve() on a system of these rows, with the targets in blocks so that its copies stay small.
 Solution solve_in_blocks(System& system, const Data& data, const Model& model);
-
-// Some consecutive targets, in place. They must share their weights.
-inline Data with_targets(Data data, Index first, Index count) {
-  data.y = data.y.block(0, first, data.y.rows, count);
-  if (data.weights.cols > 1) data.weights = data.weights.column(first);
-  return data;
-}
 
 }  // namespace ridgekit

@@ -40,21 +40,21 @@ struct PairSums {
         if (is_used || t == 0) add_block_product(z, scaled.topLeftCorner(n, width), gram(s, t));
       }
     }
-    Matrix pulled(k, n);
+    Matrix weighted_targets(k, n);
     for (Index i = 0; i < n; ++i) {
       bool is_observed = false;
       for (Index s = 0; s < k; ++s) {
         const double* precision = &block.precisions(i, s * k);
         double value = 0;
         for (Index t = 0; t < k; ++t) value += precision[t] * block.y(i, t);
-        pulled(s, i) = value;
+        weighted_targets(s, i) = value;
         target_squares += value * block.y(i, s);
         is_observed |= precision[s] > 0;
         counts[s] += precision[s] > 0;
       }
       n_samples += is_observed;
     }
-    add_product(1, pulled, z, cross);
+    add_product(1, weighted_targets, z, cross);
   }
 
   void add(const PairSums& other) {
@@ -85,7 +85,9 @@ CoupledRows::CoupledRows(const RowNoise& noise, bool fit_intercept)
       mean_(Matrix::Zero(k_, n_columns())) {
   const Index n = noise.data().n_samples(), size = n_features;
   const double n_sums = 0.5 * k_ * (k_ + 1) * (p_ + 1) * (p_ + 1);
-  const Index n_parts = std::min<Index>(threads_for(n * (n_sums + 200)), 2 + 64e6 / n_sums);
+  constexpr double kMostCopiedSums = 64e6;  // half a gigabyte, for the threads beyond two
+  const Index n_parts =
+      std::min<Index>(threads_for(n * (n_sums + 200)), 2 + kMostCopiedSums / n_sums);
   require_memory(2.0 * size * size + n_parts * (n_sums + double(kBlockRows) * k_ * k_),
                  "the coupled system of all features and targets",
                  "use fewer of them, or diagonal noise and prior_target_precision");

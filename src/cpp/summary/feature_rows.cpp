@@ -61,15 +61,20 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
 
 // Weighting and centring after the product is accurate unless either is drastic.
 bool FeatureRows::suits_products() const {
+  // Each of these two ratios of squares costs at most one digit of the rows.
+  constexpr double kMostWeightRatio = 100, kMostMeanToSpread = 16;
+  constexpr Index kSampledRows = 8;
   const Index n = weights_.size();
-  if (data_.x.lazy || !prior_.is_identity() || n < std::max<Index>(data_.n_samples(), 16) ||
-      weights_.maxCoeff() > 100 * weights_.minCoeff())
+  if (data_.x.lazy || !prior_.is_identity() || n < std::max(data_.n_samples(), 2 * kSampledRows) ||
+      weights_.maxCoeff() > kMostWeightRatio * weights_.minCoeff())
     return false;
   if (!fit_intercept_) return true;
-  Matrix rows(8, n_rows);
-  for (Index i = 0; i < 8; ++i) data_.x.middle_rows(i * n / 8, 1).copy_to(&rows(i, 0), n_rows);
-  const Vector mean = column_sums(rows) / 8;
-  return 8 * mean.squaredNorm() <= 16 * (rows.rowwise() - mean).squaredNorm();
+  Matrix rows(kSampledRows, n_rows);
+  for (Index i = 0; i < kSampledRows; ++i)
+    data_.x.middle_rows(i * n / kSampledRows, 1).copy_to(&rows(i, 0), n_rows);
+  const Vector mean = column_sums(rows) / kSampledRows;
+  return kSampledRows * mean.squaredNorm() <=
+         kMostMeanToSpread * (rows.rowwise() - mean).squaredNorm();
 }
 
 void FeatureRows::gather(const double* per_sample, bool shift, double* weighted) const {

@@ -26,12 +26,15 @@ SparseSummary::SparseSummary(const DataRows& rows, bool centre)
       (of_targets.total_weight * offset.cwiseAbs2()).array() >
       (1 - 1 / kMostCancellation) * squares.array();
   if (!is_swamped.any()) return;
-  // The heaviest row's own value is exact in a constant column.
+  // The heaviest row's own value is exact in a constant column, whose mean it differs from only by
+  // the rounding of a long sum.
+  constexpr double kMeanRounding = 1e-10;
   Index heaviest;
   weights.maxCoeff(&heaviest);
   const Vector row = rows.data().x.middle_rows(heaviest, 1).to_matrix();
   origin = is_swamped.select(
-      ((row - offset).array().abs() <= 1e-10 * offset.array().abs()).select(row, offset), 0);
+      ((row - offset).array().abs() <= kMeanRounding * offset.array().abs()).select(row, offset),
+      0);
   rebuild();
   sum_columns();
 }

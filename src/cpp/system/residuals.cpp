@@ -65,10 +65,14 @@ Vector squares_from_gram(Summary& summary, const Problems& problems, ConstMatrix
 
 }  // namespace
 
-Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
+Matrix whole_gram(const Moments& moments) {
   Matrix gram = moments.gram();
   mirror_upper(gram);
-  return product(gram, coef);
+  return gram;
+}
+
+Matrix gram_times(const Moments& moments, ConstMatrixRef coef) {
+  return product(whole_gram(moments), coef);
 }
 
 Matrix residual_rows(Summary& summary, const Problems& problems, ConstMatrixRef coef) {

@@ -6,6 +6,9 @@
 
 namespace ridgekit {
 
+// With both triangles.
+Matrix whole_gram(const Moments& moments);
+
 // For each column, the weighted squares of y - X coef - intercept; an empty `intercept` stands for
 // the best one. Rotated columns need Extent::all_columns. Where the moments would cancel, the sums
 // come from the triangle.
