@@ -223,6 +223,11 @@ Indices LeaveOneOut::by_dual(HeldOut& sums) {
   if (dual_form_) {
     leave_each_out(*dual_form_, sums);
     sums.notes.is_rank_deficient |= grid_.shifts[0] == 0 && features.n_features <= features.n_rows;
+    if (!sums.notes.is_rank_deficient &&
+        dual_->reduction(true).system->is_negligible(grid_.shifts[0])) {
+      const Vector least = Vector::Constant(1, grid_.scales.minCoeff());
+      sums.notes.add(solve(*dual_, model_, problems_for(model_, {}, least), least));
+    }
   }
   if (sums.keeps_errors() && !(weights_.array() > 0).all()) predict_dropped_rows(sums);
   Indices left = features.samples();
