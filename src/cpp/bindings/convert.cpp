@@ -169,8 +169,11 @@ Eigen::Map<Matrix> matrix_map(py::handle object) {
 
 void require_single_range(const Solution& solution) {
   constexpr double kGreatest = std::numeric_limits<float>::max();
-  if ((solution.coef.array().abs() > kGreatest).any() ||
-      (solution.intercept.array().abs() > kGreatest).any())
+  const auto overflows = [](const auto& values) {
+    return values.size() &&
+           values.cwiseAbs().template maxCoeff<Eigen::PropagateNumbers>() > kGreatest;
+  };
+  if (overflows(solution.coef) || overflows(solution.intercept))
     throw BadInput("the coefficients are too large for float32, the type of X; pass X as float64");
 }
 

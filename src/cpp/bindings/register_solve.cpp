@@ -1,6 +1,7 @@
 #include "bindings/plain_arrays.hpp"
 #include "bindings/register.hpp"
 #include "model/predict.hpp"
+#include "runtime/parallel.hpp"
 #include "system/design_factor.hpp"
 #include "system/resumable.hpp"
 #include "system/solve.hpp"
@@ -97,6 +98,22 @@ py::array predictions(py::handle x, py::handle coef, py::handle intercept, bool 
   return out;
 }
 
+// A float32 copy in C order, whose page faults the threads share.
+py::array to_single(py::handle matrix) {
+  constexpr Index kRows = 128;
+  const ArrayView from = view_of(matrix);
+  const Index shape[] = {from.rows, from.cols};
+  py::array out = new_array(py::dtype::of<float>(), std::span(shape));
+  without_gil([&, to = static_cast<float*>(out.mutable_data())] {
+    parallel_ranges(
+        from.rows, 8, threads_for(8.0 * from.rows * from.cols), [&](Index, Index begin, Index end) {
+          for (Index i = begin; i < end; i += kRows)
+            from.middle_rows(i, std::min(kRows, end - i)).copy_to(to + i * from.cols, from.cols);
+        });
+  });
+  return out;
+}
+
 }  // namespace
 
 void register_solve(py::module_& module) {
@@ -125,6 +142,7 @@ void register_solve(py::module_& module) {
       return path;
     }));
   });
+  module.def("to_single", to_single);
   module.def("predictions", predictions);
   module.def("plain_predictions",
              [](py::handle x, py::handle coef, py::handle intercept, bool allow_nan,

@@ -24,6 +24,15 @@ ONE_SCALE = read_only(np.ones(1))
 PICKLE_FORMAT = 2
 # For an iteration that has not converged.
 SPARSE_REMEDY, DESCENT_REMEDY = "scale X or raise alpha", "raise max_iter"
+# From this many values, the core's threads round them faster than NumPy does.
+_LEAST_SHARED_VALUES = 100_000
+
+
+def to_single(values: Floats) -> Floats:
+    """A float32 copy in C order."""
+    if values.size < _LEAST_SHARED_VALUES or values.ndim != 2:
+        return values.astype(np.float32, "C")
+    return _native.core.to_single(values)
 
 
 class RankWarning(UserWarning):
@@ -138,7 +147,7 @@ class Fit(Result):
     def coef(self) -> Floats:
         """W, of shape (n_features, n_targets), or (n_features,) for a 1-D Y."""
         coef = self._solution.coef
-        return read_only(coef.astype(np.float32)) if self._layout.single_precision else coef.view()
+        return read_only(to_single(coef)) if self._layout.single_precision else coef.view()
 
     @property
     def intercept(self) -> Any:

@@ -25,7 +25,7 @@ from .._input import (
 )
 from .._lasso import lasso_path
 from .._records import Solution
-from .._results import DESCENT_REMEDY
+from .._results import DESCENT_REMEDY, to_single
 from ._base import Estimator, PairedScore, T, warn_about_fit, warn_if_unconverged
 from ._rules import ARRAY, NONE, POSITIVE, instance_of, one_of
 
@@ -68,7 +68,7 @@ def read_prior(estimator: Any, p: int, k: int) -> PriorArguments:
 
 
 def _is_rounding_of(shown: Any, unrounded: Floats) -> bool:
-    return bool(np.asarray(shown).tobytes() == unrounded.astype(np.float32).tobytes())
+    return bool(np.asarray(shown).tobytes() == to_single(unrounded).tobytes())
 
 
 def predictions(X: Any, coef: Array, intercept: Any, single: bool) -> Floats:
@@ -142,7 +142,8 @@ class LinearModel(Estimator):
         """From the core's (p, k) and (k,). `flatten` drops the axis of a lone column of y."""
         dtype, k = np.float32 if single else np.float64, len(intercept)
         is_flat = y_ndim == 1 or (flatten and k == 1)
-        self.coef_: Any = coef.T.astype(dtype, "C").reshape(-1 if is_flat else (k, -1))
+        shown = to_single(coef.T) if single else coef.T.copy()
+        self.coef_: Any = shown.reshape(-1 if is_flat else (k, -1))
         self.intercept_: Any = 0.0
         if self.fit_intercept:
             self.intercept_ = dtype(intercept[0]) if y_ndim == 1 else intercept.astype(dtype)
