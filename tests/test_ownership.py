@@ -21,7 +21,10 @@ MADE_OF_ROWS = {
     "KernelRidge-coefficients",
     "KernelRidgeCV",
     "posterior-wide",
+    "system",
 }
+# Arguments, unlike fits, refer to what they were given.
+FITS = stored.OBJECTS.keys() - {"AR1", "Clustered", "NeweyWest", "Penalty"}
 
 
 def arrays_in(value):
@@ -44,7 +47,7 @@ def rows_held(value, rows):
     return np.isin(rows, held).all(axis=1).sum()
 
 
-@pytest.mark.parametrize("name", stored.OBJECTS)
+@pytest.mark.parametrize("name", sorted(FITS))
 def test_an_object_shares_nothing_with_its_inputs(name):
     made = stored.OBJECTS[name][0]()
     inputs = [
@@ -57,7 +60,7 @@ def test_an_object_shares_nothing_with_its_inputs(name):
             assert not any(np.shares_memory(array, given) for given in inputs)
 
 
-@pytest.mark.parametrize("name", sorted(stored.OBJECTS.keys() - MADE_OF_ROWS))
+@pytest.mark.parametrize("name", sorted(FITS - MADE_OF_ROWS))
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_pickle_holds_no_rows_but_centres(name):
     path = min(Path(__file__).parent.glob(f"fixtures/*/{name}.pickle"))
