@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Labels(NamedTuple):
-    """Row i has the label `names[ranks[codes[i]]]`. The core reads the first two by position.
+    """Row i has the label `names[ranks[codes[i]]]`.
 
     Only among the levels of a category can a rank be repeated, or be -1 for a missing value.
     """
