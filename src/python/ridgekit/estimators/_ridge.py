@@ -221,10 +221,11 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
         return found is not None
 
     def _take_fit(self, rows: Accumulator, solution: Solution, alpha: Any) -> None:
-        warn_about_fit(solution, alpha)
+        if solution.rank_deficient:
+            warn_about_fit(solution, alpha)
         assert rows._contents
-        is_single = rows._contents.layout.single_precision
-        self._set_coefficients(solution.coef, solution.intercept, solution.coef.ndim, is_single)
+        coef, is_single = solution.coef, rows._contents.layout.single_precision
+        self._set_coefficients(coef, solution.intercept, coef.ndim, is_single)
         self._rows, self.solver_ = rows, solution.method
 
     def _rows_so_far(self) -> Accumulator:
