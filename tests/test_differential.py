@@ -84,7 +84,7 @@ def test_trials(trial, request):
 # Trials that once found a fault, by their seeds.
 FOUND = {
     functions.solve: {7: [3113], 11: [1897]},
-    functions.factorize: {11: [1386]},
+    functions.factorize: {1: [456], 11: [1386]},
     functions.solve_iteratively: {7: [303, 1283]},
     functions.posterior: {5: [616]},
     functions.accumulator: {5: [785, 1308]},

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
+from exact import EPSILON
 from problems import definite
 from ridgekit import _native
 
@@ -100,6 +101,9 @@ def check_system(draw, X, Y, alpha, model, stored):
             (left * Z).sum(axis=1) * (product(right, part.covariance) * right).sum(axis=1)
         )
         allowed = variance_tolerance(part, found.dtype) * np.maximum(lengths, 1) * np.sqrt(len(Z.T))
+        # It is the row's fitted value for a target of one there, and has that sum's rounding.
+        terms = abs(Z.astype(float) * product(right, part.covariance).astype(float)).sum(axis=1)
+        allowed += 100 * EPSILON * terms
         require_within(found - (left * right).sum(axis=1).astype(float), allowed, "leverage")
 
 
@@ -112,9 +116,10 @@ def correlated(draw):
     X, Y, model = draw.problem(n, p, k, allowed)
     rho = draw.choose("rho", None, None, -0.9, 0.5, 0.99)
     model["sample_covariance"] = symmetric(definite(draw.rng, n)) if rho is None else rk.AR1(rho)
-    weights, stored = entry_weights(X, Y, model), draw.stored(X)
+    stored = draw.stored(X)
     is_tied = 2 in (np.ndim(noise_of(model)), np.ndim(model.get("prior_target_precision")))
-    if is_tied and (weights != weights[:, :1]).any():
+    patterns = np.where(np.isnan(Y), -1, model.get("sample_weight", np.ones(n)).reshape(n, -1))
+    if is_tied and (patterns != patterns[:, :1]).any():
         return
     if route == "solve":
         check_solve(draw, X, Y, model, stored)

@@ -1,5 +1,6 @@
 #include "inference/factorized.hpp"
 
+#include "data/centred_parts.hpp"
 #include "inference/row_map.hpp"
 #include "inference/wide.hpp"
 #include "linalg/product.hpp"
@@ -38,7 +39,7 @@ Factorized::Factorized(const Data& data, const RowCovariance& covariance,
   if (iterates)
     rows_.data().check_all();
   else
-    system_->fit({model_.rotation.shifts});
+    is_pivoted_ = system_->fit({model_.rotation.shifts}).methods & kPivotedQr;
 }
 
 Model Factorized::target_model(Index n_targets, const ArrayView& prior_mean) const {
@@ -62,16 +63,11 @@ std::unique_ptr<WhitenedArray> Factorized::whiten(const ArrayView& y) const {
   return std::make_unique<WhitenedArray>(*whitened_->whitening, y, "Y");
 }
 
-Solution Factorized::solve_centred(const ArrayView& y, const ArrayView& prior_mean) const {
+Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
   const Problems problems = problems_for(target_model(y.cols, prior_mean), {}, Vector::Ones(1));
   const auto white = whiten(y);
   Solution found = system_->fit(DataRows(with_targets(white ? white->view() : y)), problems);
   if (white) found.intercept += white->origin;
-  return found;
-}
-
-Solution Factorized::solve(const ArrayView& y, const ArrayView& prior_mean) const {
-  Solution found = solve_centred(y, prior_mean);
   if (const Vector* origin = rows_.data().x_origin) found.intercept -= product(*origin, found.coef);
   return require_finite(std::move(found));
 }
@@ -92,7 +88,34 @@ Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
 }
 
 Vector Factorized::leverages() const {
+  // The dual's own rank overlooks features that are far smaller than the others, but its fits do
+  // not.
+  if (whitened_ ? centred_x_.rows < centred_x_.cols
+                : form_ == Form::dual && is_pivoted_ && shift() > 0)
+    return leverages_by_fits();
   return whitened_ ? correlated_leverages() : system_->leverages(shift());
+}
+
+// Each row's fitted value for a target that is 1 there, and 0 elsewhere.
+Vector Factorized::leverages_by_fits() const {
+  constexpr Index kStep = 480;
+  const Index n = centred_x_.rows;
+  const Moments moments = summarise(rows_, model_.fit_intercept, Extent::none);
+  const CentredParts x(centred_x_, moments.origin, moments.offset);
+  Vector found = Vector::Zero(n);
+  // The fit passes through the weighted mean.
+  if (model_.fit_intercept)
+    found = (whitened_ ? transpose_of(whitened_->whitening->precision_times(Matrix::Ones(n, 1)))
+                       : Matrix(rows_.all_weights())) /
+            moments.total_weight;
+  for (Index first = 0; first < n; first += kStep) {
+    const Index count = std::min(kStep, n - first);
+    const Matrix coef = solve(Matrix(Matrix::Identity(n, n).middleCols(first, count)), {}).coef;
+    Matrix fitted(count, count);
+    x.multiply(first, coef, x.at_mean(coef), fitted);
+    found.segment(first, count) += fitted.diagonal().transpose();
+  }
+  return found;
 }
 
 // Whitening mixes the rows, so these are not the leverages of the whitened ones.
@@ -100,17 +123,6 @@ Vector Factorized::correlated_leverages() const {
   constexpr Index kStep = 48;
   const Index n = centred_x_.rows;
   Vector found = Vector::Zero(n);
-  if (n < centred_x_.cols) {
-    for (Index first = 0; first < n; first += 10 * kStep) {
-      const Index count = std::min(10 * kStep, n - first);
-      const Solution fits =
-          solve_centred(Matrix(Matrix::Identity(n, n).middleCols(first, count)), {});
-      found.segment(first, count) =
-          product(centred_x_.middle_rows(first, count), fits.coef).diagonal().transpose() +
-          fits.intercept;
-    }
-    return found;
-  }
   const Vector& shifts = model_.rotation.shifts;
   std::optional<PrimalSystem> own;
   PrimalSystem& system = form_ == Form::primal

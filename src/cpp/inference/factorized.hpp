@@ -22,10 +22,9 @@ class Factorized {
   Data with_targets(const ArrayView& y) const;
   // Null for independent rows.
   std::unique_ptr<WhitenedArray> whiten(const ArrayView& y) const;
-  // With the intercepts of `centred_x_`.
-  Solution solve_centred(const ArrayView& y, const ArrayView& prior_mean) const;
   Posterior classical_posterior(const DataRows& rows, const Model& model) const;
   Vector correlated_leverages() const;
+  Vector leverages_by_fits() const;
   // For these targets, with the identity in place of the feature prior.
   Model target_model(Index n_targets, const ArrayView& prior_mean) const;
 
@@ -34,6 +33,7 @@ class Factorized {
   const ArrayView centred_x_;                     // X less the origin of any whitening
   const DataRows rows_;
   Form form_;
+  bool is_pivoted_ = false;
   std::unique_ptr<System> system_;
 };
 
