@@ -207,7 +207,7 @@ BYTES = {
 
 @pytest.mark.parametrize("name", BYTES)
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("shape", [(1101, 53), (53, 1101), (2054, 101), (101, 2054)])
+@pytest.mark.parametrize("shape", [(1101, 53), (53, 1101), (1102, 149), (149, 1103)])
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_bytes_have_an_exact_gram_matrix(backend, rng, name, order, shape, fit_intercept):
     X = np.asarray(BYTES[name](rng, shape), order=order)

@@ -16,6 +16,8 @@ constexpr Index kStripWidth = kTileColsOf<float>;
 constexpr Index kRowsAtOnce = kStripWidth % kTileRows == 0 ? kTileRows : kStripWidth / 2;
 // These many strips stay in the second cache level while the others pass by.
 constexpr Index kPanelStrips = 8;
+// With fewer columns, packing four bytes to a lane costs more than their products save.
+constexpr Index kLeastQuadColumns = 144;
 // Rounding 512 entries adds at most 11.4 to this norm, whose square then still fits an int32.
 constexpr double kPackedNorm = 46320, kPackedEntry = 32767;
 
@@ -76,10 +78,6 @@ void pack_strip(ConstMatrixRef strip, const double* units, Scalar* out) {
   }
 }
 
-bool has_quads(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::bytes && has_byte_products();
-}
-
 // Vectors that straddle cache lines load at half the rate.
 template <class Scalar>
 Scalar* first_whole_line(Matrix& memory) {
@@ -94,14 +92,13 @@ double packed_speed() { return !simd::has_pair_products() ? 2 : simd::kLanes == 
 PackedGram::PackedGram(Index n_columns, Arithmetic arithmetic)
     : n_columns_(n_columns),
       arithmetic_(arithmetic),
-      packed_(
-          uninitialised((kNarrowDepth + kOffsetRows) / 2 + 1, round_up(n_columns, kStripWidth))),
+      packed_(uninitialised(kNarrowDepth / 2 + 1, round_up(n_columns, kStripWidth))),
       units_(Vector::Ones(packed_.cols())) {}
 
 Index PackedGram::block_rows() { return kNarrowDepth * (simd::has_pair_products() ? 2 : 1); }
 
 void PackedGram::add_block(Index n_rows, Fill fill, MatrixRef c, Lookahead* ahead) {
-  if (has_quads(arithmetic_))
+  if (arithmetic_ == Arithmetic::bytes && has_byte_products() && n_columns_ >= kLeastQuadColumns)
     add_block_of<ByteQuad>(n_rows, fill, c, ahead);
   else if (simd::has_pair_products())
     add_block_of<IntegerPair>(n_rows, fill, c, ahead);
