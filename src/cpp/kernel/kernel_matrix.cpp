@@ -286,6 +286,9 @@ void KernelMatrix::by_distances(const ArrayView& given, Index first, MatrixRef o
 }
 
 void KernelMatrix::finish_polynomial(MatrixRef products) const {
+  // Short rows that follow each other go as one.
+  if (products.rows() > products.cols() + 1 && products.outerStride() == products.cols())
+    return finish_polynomial(Matrix::Map(products.data(), 1, products.size()));
   const double degree = function_.degree;
   Vector base;
   for (Index i = 0; i < products.rows(); ++i) {
