@@ -108,7 +108,7 @@ Tridiagonal::Tridiagonal(Matrix matrix) {
   }
   gather_reflections(tau);
   least_ = eigenvalue(0);
-  greatest_ = eigenvalue(p - 1);
+  greatest_ = p > 1 ? eigenvalue(p - 1) : diagonal_[0];
 }
 
 void Tridiagonal::gather_reflections(const Vector& tau) {
