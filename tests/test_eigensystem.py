@@ -45,6 +45,11 @@ MATRICES = {
 }
 
 
+def eigensystem(diagonal, off_diagonal):
+    found = _native.core.tridiagonal_eigensystem(diagonal, off_diagonal)
+    return found["values"], found["vectors"]
+
+
 def errors(diagonal, off_diagonal, values, vectors):
     """Of the orthogonality and the residuals, which bound the eigenvalues', in units of epsilon."""
     links = off_diagonal[:-1]
@@ -60,7 +65,7 @@ def errors(diagonal, off_diagonal, values, vectors):
 def test_errors_are_at_the_level_of_rounding(rng, backend, name):
     for n in (1, 2, 3, 16, 17, 33, 100, 259):
         matrix = MATRICES[name](rng, n)
-        values, vectors = _native.core.tridiagonal_eigensystem(*matrix)
+        values, vectors = eigensystem(*matrix)
         assert (np.diff(values) >= 0).all()
         assert np.max(errors(*matrix, values, vectors)) < 20 + 2 * np.sqrt(n), n
 
@@ -68,8 +73,8 @@ def test_errors_are_at_the_level_of_rounding(rng, backend, name):
 @pytest.mark.parametrize("scale", [2.0**-1000, 2.0**-500, 2.0**500, 2.0**1020])
 def test_the_scale_changes_no_digit(rng, isa, scale):
     matrix = rng.uniform(1, 2, (2, 70))
-    values, vectors = _native.core.tridiagonal_eigensystem(*matrix)
-    scaled = _native.core.tridiagonal_eigensystem(*(scale * matrix))
+    values, vectors = eigensystem(*matrix)
+    scaled = eigensystem(*(scale * matrix))
     np.testing.assert_array_equal(scaled[0], scale * values)
     np.testing.assert_array_equal(scaled[1], vectors)
 

@@ -249,7 +249,7 @@ def test_show_config(isa, capsys):
     assert shown["ridgekit"] == rk.__version__
     assert shown["instruction set"].startswith(_native.core.instruction_set)
     assert int(shown["threads"]) >= 1
-    assert shown["Eigen"] == ".".join(map(str, _native.core.eigen_version))
+    assert shown["Eigen"] == _native.core.eigen_version
 
 
 @pytest.mark.parametrize("name", ["", *_native.available_instruction_sets()])

@@ -22,10 +22,10 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   module.attr("lanes") = simd::kLanes;
 #ifdef EIGEN_PATCH_VERSION
   module.attr("eigen_version") =
-      py::make_tuple(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
+      py::str("{}.{}.{}").format(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
 #else
   module.attr("eigen_version") =
-      py::make_tuple(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+      py::str("{}.{}.{}").format(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
 #endif
   module.def("require_memory", require_memory);
   module.def("thread_limit", thread_limit);
@@ -43,7 +43,7 @@ PYBIND11_MODULE(RIDGEKIT_MODULE, module) {
   module.def("tridiagonal_eigensystem", [](py::handle diagonal, py::handle off_diagonal) {
     auto [values, vectors] =
         tridiagonal_eigensystem(vector_from(diagonal), vector_from(off_diagonal));
-    return py::make_tuple(to_array(values), adopt(std::move(vectors)));
+    return py::dict("values"_a = to_array(values), "vectors"_a = adopt(std::move(vectors)));
   });
   register_frames(module);
   register_lazy(module);

@@ -63,11 +63,10 @@ bool with_members(const Data& data, const py::tuple& model, const py::dict& fiel
   });
 }
 
-// From the (codes, ranks) of _labels.py.
+// From the Labels of _input/labels.py.
 auto grouping_from(const py::tuple& labels) {
-  return [codes = indices_of(labels[0]), groups = indices_of(labels[1])] {
-    return Grouping(codes, groups);
-  };
+  return [codes = indices_of(labels.attr("codes"_name)),
+          groups = indices_of(labels.attr("ranks"_name))] { return Grouping(codes, groups); };
 }
 
 WindowRule window_rule_from(const py::tuple& windows) {

@@ -29,14 +29,15 @@ py::tuple solve_views(const Data& data, const ModelArguments& arguments, bool ve
   return to_record(std::move(*solution), vector_target);
 }
 
-// The solution, and the stream of its rows or None.
+RecordType resumable_type("ridgekit._records", "ResumableFit", "solution stream");
+
 py::tuple solve_views_resumably(const Data& data, const ModelArguments& arguments,
                                 bool vector_target) {
   ResumableFit fit = without_gil(
       [&] { return solve_resumably(data, Model(arguments, data.n_features(), data.n_targets())); });
   if (data.x.type == ScalarType::float32) require_single_range(fit.solution);
-  return py::make_tuple(to_record(fit.solution, vector_target),
-                        fit.rows ? py::cast(Stream(std::move(*fit.rows))) : py::none());
+  return resumable_type({to_record(fit.solution, vector_target),
+                         fit.rows ? py::cast(Stream(std::move(*fit.rows))) : py::none()});
 }
 
 // None for arguments that are not plain. `arguments` has the rest of the model.

@@ -5,11 +5,11 @@
 
 namespace ridgekit {
 
-// Views of the (train, test) pairs that read_splits() of _cross_validation.py returns.
+// Views of the Splits of _cross_validation.py.
 inline std::vector<Split> splits_from(const py::list& pairs) {
   std::vector<Split> splits;
   for (const py::handle pair : pairs)
-    splits.push_back({indices_of(pair[py::int_(0)]), indices_of(pair[py::int_(1)])});
+    splits.push_back({indices_of(pair.attr("train"_name)), indices_of(pair.attr("test"_name))});
   return splits;
 }
 

@@ -10,4 +10,4 @@ def show_config() -> None:
     print(f"ridgekit:        {__version__}")
     print(f"instruction set: {core.instruction_set}, {core.lanes} lanes (available: {available})")
     print(f"threads:         {core.thread_limit()}")
-    print(f"Eigen:           {'.'.join(map(str, core.eigen_version))}")
+    print(f"Eigen:           {core.eigen_version}")

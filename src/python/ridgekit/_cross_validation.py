@@ -1,7 +1,7 @@
 """Exact cross-validation over alpha."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,13 @@ from ._long_frame import Key, long_frame
 from ._path import read_path
 from ._results import Result, warn_about
 
-Splits = list[tuple[Array, Array]]
+
+class Split(NamedTuple):
+    train: Array
+    test: Array
+
+
+Splits = list[Split]
 
 
 class CrossValidation(Result):
@@ -125,7 +131,7 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
         # Each training set wraps round to the rows before its fold, and so is a view.
         rows = np.tile(np.arange(n), 2)
         folds = np.array_split(rows[:n], int(cv))
-        return [(rows[fold[-1] + 1 : fold[0] + n], fold) for fold in folds]
+        return [Split(rows[fold[-1] + 1 : fold[0] + n], fold) for fold in folds]
     if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
             f"cv must be None, a number of folds, a splitter or (train, test) pairs, not {cv!r}"
@@ -138,7 +144,7 @@ def read_splits(cv: Any, X: Any, Y: Any, n: int) -> Splits:
             if np.asarray(rows).dtype.kind == "b":
                 check_rows(X=X, Y=Y, mask=rows)
         train = _read_indices(pair[0], n, f"the training rows of split {i} of cv")
-        splits.append((train, _read_indices(pair[1], n, f"the test rows of split {i} of cv")))
+        splits.append(Split(train, _read_indices(pair[1], n, f"the test rows of split {i} of cv")))
     if not splits:
         raise ValueError("cv holds no splits")
     return splits

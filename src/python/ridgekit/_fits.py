@@ -10,6 +10,7 @@ from . import _native
 from ._input import (
     Array,
     Floats,
+    Labels,
     Layout,
     Rows,
     check_columns,
@@ -233,7 +234,8 @@ class RollingFit(Fits):
         codes = self._fields.get("codes", np.zeros(len(x), np.intp))
         groups = np.arange(codes.max() + 1)
         is_tied = self._fields.get("is_tied")
-        earlier = _native.core.lagged_rows((codes, groups), is_tied, read_count(lag, "lag", 0))
+        labels = Labels(codes, groups, groups)
+        earlier = _native.core.lagged_rows(labels, is_tied, read_count(lag, "lag", 0))
         return self._predict_chosen(x, earlier)
 
     def _problem_keys(self) -> list[Key]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ._core import Covariance
+    from ._core import Covariance, Stream
 
 
 class Solution(NamedTuple):
@@ -17,6 +17,11 @@ class Solution(NamedTuple):
     method: str
     n_samples: NDArray[Any] | int | None  # of each target, or of all; None in what 0.1 stored
     is_converged: bool = True
+
+
+class ResumableFit(NamedTuple):
+    solution: Solution
+    stream: "Stream | None"  # of its rows, where the fit made one on its way
 
 
 class PosteriorState(NamedTuple):

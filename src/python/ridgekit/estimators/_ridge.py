@@ -169,14 +169,14 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
             self._rows = None
 
     def _solve(self, x: Any, y: Array, weights: Array | None, alpha: Any) -> Solution:
-        solution, stream = self._call_core(
+        fit = self._call_core(
             _native.core.solve_plain_resumably, _native.core.solve_resumably, x, y, weights, alpha
         )
-        warn_about_fit(solution, alpha)
+        warn_about_fit(fit.solution, alpha)
         layout = PLAIN_LAYOUTS[y.ndim][is_single(x)][None]
-        self._rows = None if stream is None else Accumulator._of(stream, layout)
+        self._rows = None if fit.stream is None else Accumulator._of(fit.stream, layout)
         self._lacks_mean = not self.fit_intercept
-        return solution
+        return fit.solution
 
     @available_if(lambda self: not self.positive)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:

@@ -86,7 +86,7 @@ def best_places(scores: Floats) -> Any:
 
 
 def with_test_weight(weights: Array | None, splits: Splits) -> Splits:
-    kept = [s for s in splits if len(s[1]) and (weights is None or weights[s[1]].any())]
+    kept = [s for s in splits if len(s.test) and (weights is None or weights[s.test].any())]
     if not kept:
         raise ValueError("cv holds out no row of positive weight")
     return kept
@@ -160,7 +160,7 @@ class Searching(Estimator):
         # scikit-learn's RidgeCV divides by the rows, whatever their weights.
         by_rows = trial.metric == "summed_squares" and self._default_scoring is not None
         scores = sums["totals"] / (len(trial.data.y) if by_rows else sums["weights"])
-        if trial.metric == "r2" and any(len(test) < 2 for _, test in trial.splits):
+        if trial.metric == "r2" and any(len(split.test) < 2 for split in trial.splits):
             warn(
                 "R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning
             )
@@ -172,7 +172,7 @@ class Searching(Estimator):
     def _score_in_python(self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer) -> Floats:
         """The mean over the splits, from a scorer that needs only the predictions."""
         total: Any = 0.0
-        tests: list[Any] = [test for _, test in trial.splits] or [slice(None)]
+        tests: list[Any] = [split.test for split in trial.splits] or [slice(None)]
         for split, test in enumerate(tests):
             held_out, truth = trial.data.y[test], trial.y[test]
             own = scorer.on_rows(test if trial.splits else None)
