@@ -14,8 +14,6 @@ class EliminatedRungs final : public Rungs {
       : gram_(std::move(gram)), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }
-  std::shared_ptr<const Factor> shared(double, double) override { return nullptr; }
-  bool serves(const Factor&, double, double) const override { return false; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
   Careful careful(double shift, const Problems* fitted) override;
 

@@ -40,11 +40,15 @@ void Ladder::keep(double shift, std::shared_ptr<const Factor> factor) {
   if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
 }
 
+const Factor* Ladder::shared(double anchor) {
+  if (!spectral_) spectral_ = rungs_->shared(anchor, rules_.gram_limit);
+  return spectral_.get();
+}
+
 void Ladder::try_spectral(Climb& climb, double limit) {
   std::vector<Indices>& groups = climb.groups;
   if (!has_tried_spectral_) {
-    const double anchor = climb.shifts[groups[groups.size() / 2][0]];
-    spectral_ = rungs_->shared(anchor, rules_.gram_limit);
+    shared(climb.shifts[groups[groups.size() / 2][0]]);
     has_tried_spectral_ = true;
   }
   if (!spectral_) return;
@@ -174,15 +178,29 @@ std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector&
   return parts;
 }
 
-GramRoot::GramRoot(Summary& summary, double limit) {
+GramRoot::GramRoot(Summary& summary, double limit, Ladder* own) {
   const Index p = summary.moments().n_features;
   const Semidefinite identity(p);
-  if (const auto cholesky = CholeskyFactor::of(summary.moments(), Penalty(identity), 0, limit)) {
-    condition = cholesky->condition(0);
-    r = std::move(cholesky->r);
+  Ladder fresh(summary, Penalty(identity), {limit, false, false});
+  // Rows are read for their triangle only after Cholesky has failed.
+  const bool has_failed = summary.source() && summary.has_triangle();
+  const Factor* const factor = has_failed ? nullptr : (own ? *own : fresh).cholesky(0);
+  if (factor && factor->condition(0) <= limit) {
+    condition = factor->condition(0);
+    r = static_cast<const CholeskyFactor*>(factor)->r;
     zero_below_diagonal(r);
   } else {
     r = summary.triangle().r.topLeftCorner(p, p);
+  }
+}
+
+GramRoot::GramRoot(Matrix upper, const Vector& norms, double limit, FunctionRef<Matrix()> by_qr)
+    : r(std::move(upper)) {
+  if (const double found = cholesky_with_condition(r, norms, limit); found <= limit) {
+    condition = found;
+    zero_below_diagonal(r);
+  } else {
+    r = by_qr();
   }
 }
 

@@ -31,7 +31,7 @@ class Ladder {
       : rungs_(std::move(rungs)), rules_(rules) {}
   // The summary and the penalty's matrices must outlive this.
   Ladder(Summary& summary, const Penalty& penalty, const Rules& rules)
-      : Ladder(std::make_unique<SummaryRungs>(summary, penalty), rules) {}
+      : Ladder(std::make_unique<SummaryRungs>(summary, penalty, rules.gram_limit), rules) {}
 
   // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
   // summary's own targets, a QR rung comes with their coefficients. Without them, a climb for
@@ -41,6 +41,8 @@ class Ladder {
   // The Cholesky rung of the exact matrix, which is kept for later climbs. Null if it is not
   // trusted.
   const Factor* cholesky(double shift);
+  // The rung for many shifts, which is kept too, or null. Only the first one made has this anchor.
+  const Factor* shared(double anchor);
   const Rules& rules() const { return rules_; }
 
   std::vector<Inverse> inverses(const Vector& shifts);
@@ -75,9 +77,13 @@ class Ladder {
 // The rung's columns in one or two parts: a shared factor needs refinement only at some shifts.
 std::vector<Indices> split_by_refinement(const Ladder::Rung& rung, const Vector& shifts);
 
-// A triangular R with R'R = A, from QR where Cholesky's would have a condition above `limit`.
+// The ladder for a root alone: an upper triangular R with R'R = A, from QR where Cholesky's would
+// have a condition above `limit`.
 struct GramRoot {
-  GramRoot(Summary& summary, double limit);
+  // The summary's `own` ladder may have the factor already.
+  GramRoot(Summary& summary, double limit, Ladder* own = nullptr);
+  // From the upper part of A, whose columns have these norms as their rounding goes.
+  GramRoot(Matrix upper, const Vector& norms, double limit, FunctionRef<Matrix()> by_qr);
 
   Matrix r;
   double condition = kInfinity;  // if it is Cholesky's

@@ -5,8 +5,32 @@
 #include "factor/rounded_factor.hpp"
 #include "factor/spectral_factor.hpp"
 #include "factor/woodbury_factor.hpp"
+#include "linalg/cholesky.hpp"
 
 namespace ridgekit {
+namespace {
+
+// This share of its diagonal is within a Gram matrix's rounding, and gives a singular one a root.
+constexpr double kRootJitter = 8 * kEpsilon;
+// Beside greater squares, the floor of that jitter is rounding too.
+constexpr double kFaintColumn = kLeastSquare / kEpsilon;
+// With fewer rows for each feature, QR of the rows costs little more than a try without them.
+constexpr Index kLeastRowsForGramRoot = 4;
+
+std::unique_ptr<Summary> with_root_of_gram(const Moments& moments) {
+  const Index p = moments.n_features, k = moments.n_targets;
+  for (const double jitter : {0.0, kRootJitter}) {
+    Matrix r = moments.products.topRows(p);
+    r.diagonal() += (jitter * moments.summed_squares.head(p)).cwiseMax(kLeastSquare);
+    if (!cholesky(r.leftCols(p))) continue;
+    zero_below_diagonal(r);
+    solve_upper_transposed(r.leftCols(p), r.rightCols(k));
+    return std::make_unique<Summary>(moments, Triangle{std::move(r), Vector::Zero(k)});
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 std::shared_ptr<const Factor> SummaryRungs::shared(double anchor, double limit) {
   if (summary_.moments().products.rows() == 0) return nullptr;
@@ -24,7 +48,32 @@ std::shared_ptr<const Factor> SummaryRungs::cholesky(double shift, double limit)
   return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
 }
 
+// A full penalty with a very large shift rounds the data away when it is added to their Gram
+// matrix. The fault is then the sum's, so QR can start from that matrix's root and need not read
+// the rows.
+Rungs::Careful SummaryRungs::from_gram_root(double shift, const Problems* fitted) {
+  const Moments& moments = summary_.moments();
+  const Index p = moments.n_features;
+  if (penalty_.is_diagonal() || shift == 0 || summary_.has_triangle() ||
+      moments.n_samples < kLeastRowsForGramRoot * p)
+    return {};
+  // A column that is not there must be held by the penalty.
+  for (Index j = 0; j < p; ++j)
+    if (const double squares = moments.summed_squares[j];
+        squares < kFaintColumn && (squares > 0 || shift * penalty_.diagonal(j) < kFaintColumn))
+      return {};
+  if (!rooted_ && !(rooted_ = with_root_of_gram(moments))) return {};
+  const auto factor = std::make_shared<QrFactor>(*rooted_, penalty_, shift, fitted);
+  factor->inherited = scaled_inverse_norm(factor->triangle(),
+                                          moments.summed_squares.head(p).cwiseSqrt(), kDirectLimit);
+  if (factor->is_singular() || !(factor->inherited <= std::min(gram_limit_, kVarianceLimit)))
+    return {};
+  // Without its coefficients, a fit is refined.
+  return {factor, fitted && factor->inherited <= kDirectLimit ? &factor->coefficients() : nullptr};
+}
+
 Rungs::Careful SummaryRungs::careful(double shift, const Problems* fitted) {
+  if (Careful found = from_gram_root(shift, fitted); found.factor) return found;
   const auto factor = std::make_shared<QrFactor>(summary_, penalty_, shift, fitted);
   return {factor, fitted ? &factor->coefficients() : nullptr};
 }

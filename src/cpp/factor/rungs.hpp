@@ -21,8 +21,12 @@ class Rungs {
   virtual bool is_rounded() const { return false; }
   virtual void make_exact() {}
   // One factor for the shifts around `anchor`, or null.
-  virtual std::shared_ptr<const Factor> shared(double anchor, double limit) = 0;
-  virtual bool serves(const Factor& shared, double shift, double limit) const = 0;
+  virtual std::shared_ptr<const Factor> shared(double /*anchor*/, double /*limit*/) {
+    return nullptr;
+  }
+  virtual bool serves(const Factor& /*shared*/, double /*shift*/, double /*limit*/) const {
+    return false;
+  }
   // Null if it cannot be trusted.
   virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
   // The last resort, which takes any matrix.
@@ -37,7 +41,8 @@ class Rungs {
 class SummaryRungs final : public Rungs {
  public:
   // The summary and the penalty's matrices must outlive this.
-  SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
+  SummaryRungs(Summary& summary, const Penalty& penalty, double gram_limit)
+      : summary_(summary), penalty_(penalty), gram_limit_(gram_limit) {}
 
   Penalty penalty() const override { return penalty_; }
   bool is_rounded() const override { return summary_.is_provisional(); }
@@ -49,8 +54,12 @@ class SummaryRungs final : public Rungs {
   std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
 
  private:
+  Careful from_gram_root(double shift, const Problems* fitted);
+
   Summary& summary_;
   Penalty penalty_;
+  double gram_limit_;
+  std::unique_ptr<Summary> rooted_;  // with a triangle that came from the Gram matrix
 };
 
 }  // namespace ridgekit

@@ -1,6 +1,6 @@
 #include "inference/score_sums.hpp"
 
-#include "linalg/cholesky.hpp"
+#include "factor/ladder.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/row_operations.hpp"
@@ -197,25 +197,21 @@ Matrix ScoreSums::root() const {
   const Index width = scores_.width, count = n_parts(width * width / 2.0);
   require_memory((count + 2.0) * width * width, "the robust covariance", "use fewer features");
   std::vector<Matrix> parts(count, zeros(width, width));
-  if (term_.n_sums(scores_.n_rows) > width) {
+  const auto by_qr = [&] {
+    parts.assign(count, zeros(width, width));
     for_each(count, [&](Index part, Index, MatrixRef block, Lookahead* ahead) {
-      add_block_product(block, block, parts[part], ahead);
+      absorb_block(block, parts[part], ahead);
     });
-    Matrix& gram = parts[0];
-    for (Index part = 1; part < count; ++part) gram += parts[part];
-    const Vector scales = gram.diagonal().cwiseSqrt();
-    if (scales.minCoeff() > 0 &&
-        cholesky_with_condition(gram, scales, kVarianceLimit) <= kVarianceLimit) {
-      zero_below_diagonal(gram);
-      return std::move(gram);
-    }
-    for (Matrix& part : parts) part.setZero();
-  }
+    for (Index part = 1; part < count; ++part) absorb_rows(parts[part], parts[0]);
+    return std::move(parts[0]);
+  };
+  if (term_.n_sums(scores_.n_rows) <= width) return by_qr();
   for_each(count, [&](Index part, Index, MatrixRef block, Lookahead* ahead) {
-    absorb_block(block, parts[part], ahead);
+    add_block_product(block, block, parts[part], ahead);
   });
-  for (Index part = 1; part < count; ++part) absorb_rows(parts[part], parts[0]);
-  return std::move(parts[0]);
+  for (Index part = 1; part < count; ++part) parts[0] += parts[part];
+  const Vector norms = parts[0].diagonal().cwiseSqrt();
+  return GramRoot(std::move(parts[0]), norms, kVarianceLimit, by_qr).r;
 }
 
 Matrix ScoreSums::to_matrix() const {

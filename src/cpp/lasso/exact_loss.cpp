@@ -1,7 +1,7 @@
 #include "lasso/exact_loss.hpp"
 
 #include "data/subset.hpp"
-#include "linalg/cholesky.hpp"
+#include "factor/ladder.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/memory.hpp"
@@ -29,28 +29,28 @@ Matrix factor_from(const ExactLoss& loss, const Indices& chosen, Summary& summar
   const Index m = std::ssize(chosen), k = loss.noise_root.cols(), p = summary.moments().n_features;
   const Penalty penalty = loss.penalty();
   const Matrix noise = product(loss.noise_root.transpose(), loss.noise_root);
-  Matrix r = zeros(m, m);
+  Matrix upper = zeros(m, m);
   for (Index a = 0; a < m; ++a) {
     for (Index b = a; b < m; ++b) {
       const auto [i, j] = std::minmax(places[a], places[b]);
-      r(a, b) = summary.moments().products(i / k, j / k) * noise(i % k, j % k) +
-                loss.shift * penalty(chosen[a], chosen[b]);
+      upper(a, b) = summary.moments().products(i / k, j / k) * noise(i % k, j % k) +
+                    loss.shift * penalty(chosen[a], chosen[b]);
     }
   }
-  if (cholesky_with_condition(r, take_columns(loss.column_norms(), chosen), kRefinementLimit) <=
-      kRefinementLimit) {
-    zero_below_diagonal(r);
+  const auto by_qr = [&] {
+    Matrix r = zeros(m, m);
+    if (penalty.is_diagonal()) {
+      for (Index a = 0; a < m; ++a) r(a, a) = std::sqrt(loss.shift * penalty.diagonal(chosen[a]));
+    } else {
+      const Matrix of_targets = loss.target_prior ? loss.target_prior->root() : Matrix::Ones(1, 1);
+      absorb_kronecker(loss.feature_prior.root(), std::sqrt(loss.shift) * of_targets, chosen, r);
+    }
+    absorb_kronecker(summary.triangle().r.topLeftCorner(p, p), loss.noise_root, places, r);
     return r;
-  }
-  r.setZero();
-  if (penalty.is_diagonal()) {
-    for (Index a = 0; a < m; ++a) r(a, a) = std::sqrt(loss.shift * penalty.diagonal(chosen[a]));
-  } else {
-    const Matrix of_targets = loss.target_prior ? loss.target_prior->root() : Matrix::Ones(1, 1);
-    absorb_kronecker(loss.feature_prior.root(), std::sqrt(loss.shift) * of_targets, chosen, r);
-  }
-  absorb_kronecker(summary.triangle().r.topLeftCorner(p, p), loss.noise_root, places, r);
-  return r;
+  };
+  return GramRoot(std::move(upper), take_columns(loss.column_norms(), chosen), kRefinementLimit,
+                  by_qr)
+      .r;
 }
 
 // Q's diagonal, for these squares of the design's columns.

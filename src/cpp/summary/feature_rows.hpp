@@ -2,6 +2,7 @@
 #pragma once
 
 #include "linalg/column_basis.hpp"
+#include "linalg/qr.hpp"
 #include "linalg/semidefinite.hpp"
 #include "summary/data_rows.hpp"
 #include "summary/sparse_summary.hpp"
@@ -31,6 +32,12 @@ class FeatureRows final : public RowSource {
   const Vector& origin() const { return origin_; }
   const Vector& sample_weights() const { return weights_; }
   const Indices& free_features() const { return free_features_; }
+  // Of their Gram matrix about any intercept, if it has full rank.
+  double log_free_determinant() const {
+    if (free_features_.empty()) return 0;
+    return log_gram_determinant(removed_->triangle()) -
+           (fit_intercept_ ? std::log(weights_.sum()) : 0);
+  }
 
   // Maps each row of values per sample, such as a target, to this source's columns.
   void reduce(const ArrayView& per_sample, MatrixRef reduced) const;

@@ -41,7 +41,7 @@ Triangle triangularise(const RowSource& source, const Moments& moments) {
 }
 
 const Triangle& Summary::triangle() {
-  if (!triangle_) triangle_ = triangularise(*source_, moments_);
+  if (!triangle_) triangle_ = triangle_of_ ? triangle_of_() : triangularise(*source_, moments_);
   return *triangle_;
 }
 

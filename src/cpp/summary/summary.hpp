@@ -1,6 +1,8 @@
 // What a solver may ask of the data: the fast summary, the careful one, and the rows again.
 #pragma once
 
+#include <functional>
+
 #include "summary/moments.hpp"
 
 namespace ridgekit {
@@ -20,8 +22,9 @@ class Summary {
   // The source must outlive this.
   Summary(const RowSource& source, bool centre, bool may_round = false)
       : Summary(source, summarise(source, centre, Extent::features, may_round)) {}
-  Summary(const RowSource& source, Moments moments)
-      : source_(&source), moments_(std::move(moments)) {}
+  // `triangle_of` spares a pass of its own, for rows that are part of another summary's.
+  Summary(const RowSource& source, Moments moments, std::function<Triangle()> triangle_of = {})
+      : source_(&source), moments_(std::move(moments)), triangle_of_(std::move(triangle_of)) {}
   // For rows that are gone: see StreamSummary.
   Summary(Moments moments, Triangle triangle, bool had_single_rows = false)
       : moments_(std::move(moments)),
@@ -39,6 +42,7 @@ class Summary {
   }
   // Computed on first use.
   const Triangle& triangle();
+  bool has_triangle() const { return triangle_.has_value(); }
   // Null if the rows cannot be read again.
   const RowSource* source() const { return source_; }
   // Whether the rows that are gone had a float32 X.
@@ -48,6 +52,7 @@ class Summary {
   const RowSource* source_ = nullptr;
   Moments moments_;
   std::optional<Triangle> triangle_;
+  std::function<Triangle()> triangle_of_;
   bool had_single_rows_ = false;
 };
 

@@ -8,10 +8,9 @@
 namespace ridgekit {
 namespace {
 
-FactoredFit with_factor(Solution solution, Summary& summary) {
+FactoredFit with_factor(Solution solution, Summary& summary, Ladder& ladder) {
   const Index rank = solution.rank.value_or(summary.moments().n_features);
-  // Where the fit needed QR, its triangle is at hand.
-  Matrix factor = GramRoot(summary, solution.rank ? 0 : kVarianceLimit).r;
+  Matrix factor = GramRoot(summary, kVarianceLimit, &ladder).r;
   return {std::move(solution), std::move(factor), rank};
 }
 
@@ -19,17 +18,18 @@ FactoredFit with_factor(Solution solution, Summary& summary) {
 
 FactoredFit solve_with_factor(const Data& data, const Model& model) {
   const DataRows rows(data);
-  const Plan route = plan_for(rows, model, Need::coefficients);
+  Plan route = plan_for(rows, model, Need::coefficients);
+  route.rules.keeps_factors = true;
   if (route.form != Form::dual) {
     PrimalSystem system(Summary(rows, model.fit_intercept), Penalty(model.feature_prior),
                         route.rules);
-    return with_factor(solve(system, model), system.summary());
+    return with_factor(solve(system, model), system.summary(), system.ladder());
   }
   DualSystem system(rows, model.feature_prior, model.fit_intercept, route.rules);
   Solution solution = solve(system, model);
   auto& reduced = system.reduction(false).system;
   if (!reduced) return {std::move(solution), Matrix(), 0};
-  return with_factor(std::move(solution), reduced->summary());
+  return with_factor(std::move(solution), reduced->summary(), reduced->ladder());
 }
 
 Vector singular_values(Matrix factor) {

@@ -17,8 +17,6 @@ class BlockRungs final : public Rungs {
       : summary_(summary), penalty_(penalty), rule_(std::move(rule)) {}
 
   Penalty penalty() const override { return penalty_; }
-  std::shared_ptr<const Factor> shared(double, double) override { return nullptr; }
-  bool serves(const Factor&, double, double) const override { return false; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override {
     return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
   }

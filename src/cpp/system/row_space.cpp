@@ -23,10 +23,14 @@ constexpr double kRowGramLimit = 100 * kDirectLimit;
 // The dual's rows are weighted, and a light one keeps its digits among them up to this ratio.
 constexpr double kMostWeightRatio = 100;
 
+DualSystem::Reduction& reduction_for(DualSystem& system, const Model& model) {
+  return system.reduction(model.rotation.shifts.maxCoeff() > 0);
+}
+
 // Whether the dual's reduced rows span just what the row space must.
 bool spans_alike(DualSystem& system, const Model& model) {
   if (model.feature_prior.rank() < model.feature_prior.size()) return false;
-  const auto& [features, reduced] = system.reduction(true);
+  const auto& [features, reduced] = reduction_for(system, model);
   const Vector& weights = features.sample_weights();
   return reduced && weights.maxCoeff() <= kMostWeightRatio * weights.minCoeff();
 }
@@ -67,7 +71,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
   for (Index i = 0; i < n; ++i)
     if (is_complete[i] > 0 && weights.row(i).maxCoeff() > 0) used.push_back(i);
   DualSystem* const lender = solved && spans_alike(*solved, model) ? solved : nullptr;
-  if (lender) used = lender->reduction(true).features.samples();
+  if (lender) used = reduction_for(*lender, model).features.samples();
   if (used.empty()) throw NoData();
   origin.setZero(p);
   if (model.fit_intercept) {
@@ -116,11 +120,11 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
   // Rows that span nothing keep one coordinate of zeros, so that the narrow design is not empty.
   basis = zeros(1, rows.cols);
   if (n == 0) return Matrix(0, 1);
-  DualSystem::Reduction* const dual = lender ? &lender->reduction(true) : nullptr;
+  DualSystem::Reduction* const dual = lender ? &reduction_for(*lender, model) : nullptr;
   const DataRows features({rows.transposed(), {}});
   std::optional<Summary> own;
   Summary& summary = dual ? dual->system->summary() : own.emplace(features, false);
-  const GramRoot root(summary, kRowGramLimit);
+  const GramRoot root(summary, kRowGramLimit, dual ? &dual->system->ladder() : nullptr);
   const Matrix& r = root.r;
   has_independent_rows = root.condition < kInfinity;
   const auto coordinates_of_root = [&]() -> Matrix {
