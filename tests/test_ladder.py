@@ -315,3 +315,13 @@ def test_a_zero_column_keeps_its_prior_mean_under_a_faint_prior(rng):
     with one_rank_warning():
         fit = rk.Accumulator().update(X, y).solve(1e-40, prior_mean=mean)
     assert_close(fit.coef, mean + np.linalg.lstsq(X, y - X @ mean, 1e-10)[0])
+
+
+@pytest.mark.parametrize("alpha", [1e9, 1e14])
+@pytest.mark.parametrize("condition", [1, 1e2, 1e5])
+@pytest.mark.parametrize("has_mean", [False, True])
+def test_a_full_penalty_that_rounds_the_gram_matrix_away(rng, alpha, condition, has_mean):
+    X = conditioned(rng, 60, 8, condition)
+    mean = {"prior_mean": rng.standard_normal((8, 2))} if has_mean else {}
+    steps = np.diff(np.eye(8), 3, axis=0)
+    assert_within_bound(X, targets(rng, X, 2, 1), alpha, prior_precision=steps.T @ steps, **mean)

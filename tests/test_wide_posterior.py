@@ -139,3 +139,25 @@ def test_the_evidence_finds_a_peak_below_the_gram_matrix_s_rounding(rng):
     y = gap + 0.01 * rng.standard_normal(200)
     best = rk.maximize_evidence(np.column_stack([first, first + 1e-10 * gap]), y)
     np.testing.assert_allclose(best.coef, [-1e10, 1e10], rtol=0.01)
+
+
+@pytest.mark.parametrize("errors", [None, "HC1"])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_unpenalised_dummies_beside_an_intercept(rng, errors, form):
+    X, Y = regression(rng, 30, 70, 1)
+    X[:, 1:4] = np.eye(3)[np.arange(30) % 3]
+    model = {"fit_intercept": True, "errors": errors, "sample_weight": rng.uniform(0.5, 2, 30)}
+    precisions, kept = 1.0 * (np.arange(70) >= 4), np.arange(70) != 3
+    with one_rank_warning():
+        fit = rk.posterior(form(X), Y[:, 0], 20, prior_precision=precisions, **model)
+    regular = rk.posterior(X[:, kept], Y[:, 0], 20, prior_precision=precisions[kept], **model)
+    new = np.vstack([X[:4] + precisions, np.ones(70)])
+    for found in (fit, pickle.loads(pickle.dumps(fit))):
+        assert np.isinf(
+            [*found.coef_std[1:4], found.intercept_std, found.predict_std(new)[4]]
+        ).all()
+        assert_close(
+            np.delete(found.coef_std, [1, 2, 3]), np.delete(regular.coef_std, [1, 2]), 1e-9
+        )
+        assert_close(found.predict_std(new)[:4], regular.predict_std(new[:4, kept]), 1e-9)
+        assert found.effective_dof == pytest.approx(regular.effective_dof)

@@ -32,17 +32,14 @@ Matrix with_ones(const Matrix& x, const Vector& origin) {
   return z;
 }
 
-Matrix dual_part_variances(const CovariancePart& part, const ArrayView& given) {
-  const ShiftedRows shifted(given, part.removed);
-  const ArrayView x = part.removed.size() ? ArrayView(shifted) : given;
-  const Matrix along = part.along_free(x);
-  return part.dual->of_rows(x, along) + product(Matrix(along.cwiseAbs2()), part.variances);
-}
-
+// With a dual, `x` has only the free features.
 Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType given_type) {
   const Index p = x.cols();
-  Matrix z = part.removed.size() ? with_ones(x.rowwise() - part.removed, part.origin)
-                                 : with_ones(x, part.origin);
+  const Vector removed = part.dual && part.removed.size()
+                             ? Vector(take_columns(part.removed, part.dual->free_features))
+                             : part.removed;
+  Matrix z =
+      removed.size() ? with_ones(x.rowwise() - removed, part.origin) : with_ones(x, part.origin);
   Matrix variances = product(Matrix(product(z, part.root.transpose()).cwiseAbs2()), part.variances);
   for (Index i = 0; i < x.rows() && part.diagonal.size(); ++i) {
     const Vector squares = (z.row(i).head(p) - part.offset).cwiseAbs2();
@@ -60,8 +57,22 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType gi
   return variances;
 }
 
-// The same for a regular part with a diagonal, without making the rows dense. Its rows have unit
-// variance, but for the intercept's own.
+Matrix free_columns(const DualCovariance& dual, const ArrayView& x) {
+  Matrix free(x.rows, std::ssize(dual.free_features));
+  for (Index f = 0; f < free.cols(); ++f)
+    x.column(dual.free_features[f]).copy_to(&free(0, f), free.cols());
+  return free;
+}
+
+Matrix dual_part_variances(const CovariancePart& part, const ArrayView& given) {
+  const ShiftedRows shifted(given, part.removed);
+  const ArrayView x = part.removed.size() ? ArrayView(shifted) : given;
+  return part.dual->of_rows(x, part.along_free(x)) +
+         part_variances(part, free_columns(*part.dual, given), given.type);
+}
+
+// As part_variances() for a regular part with a diagonal, without making the rows dense. Its rows
+// have unit variance, but for the intercept's own.
 Matrix sparse_part_variances(const CovariancePart& part, const ArrayView& x) {
   const auto slopes = part.root.leftCols(x.cols);
   const Index last = part.root.rows() - 1;
@@ -92,10 +103,7 @@ Matrix CovariancePart::along_root(const Matrix& x) const {
 }
 
 Matrix CovariancePart::along_free(const ArrayView& x) const {
-  const Indices& free = dual->free_features;
-  Matrix free_x(x.rows, std::ssize(free));
-  for (Index f = 0; f < free_x.cols(); ++f) x.column(free[f]).copy_to(&free_x(0, f), free_x.cols());
-  return along_root(free_x);
+  return along_root(free_columns(*dual, x));
 }
 
 void UnseenDirections::project(MatrixRef rows) const {
@@ -173,7 +181,7 @@ Matrix Covariance::classical_of_coef() const {
     const auto slopes = part.root.leftCols(part.origin.size());
     Matrix own = product(Matrix(slopes.cwiseAbs2()).transpose(), part.variances);
     if (part.diagonal.size()) own.colwise() += part.diagonal.transpose();
-    for (Index j = 0; j < p && part.null.rows() > 0; ++j)
+    for (Index j = 0; j < own.rows() && part.null.rows() > 0; ++j)
       if (!part.null.col(j).isZero(0)) own.row(j).setConstant(kInfinity);
     if (part.dual) {
       const Matrix of_free = std::exchange(own, part.dual->of_coef(slopes));

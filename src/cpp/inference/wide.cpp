@@ -18,14 +18,15 @@ Inverse invert_free_part(const FreePart& free, const Moments& moments) {
       .inverses(no_shift)[0];
 }
 
-// None if the fit is singular, or needed more than the ladder's factors.
+// None if the penalised part of the fit may be singular, or needed more than the ladder's factors.
 std::vector<Inverse> dual_inverses(DualSystem& system, const Model& model,
                                    const Solution& solution) {
   const Vector& shifts = model.rotation.shifts;
-  if (shifts.minCoeff() == 0 || solution.any_rank_deficient() || (solution.methods & kPivotedQr))
-    return {};
+  if (shifts.minCoeff() == 0) return {};
   auto& reduced = system.reduction(true).system;
-  return reduced ? reduced->inverses(shifts) : std::vector<Inverse>();
+  const bool is_singular = solution.any_rank_deficient() || (solution.methods & kPivotedQr);
+  if (!reduced || (is_singular && reduced->is_negligible(shifts.minCoeff()))) return {};
+  return reduced->inverses(shifts);
 }
 
 // What each sample contributes to a regression on the free part, along each row of its root.
@@ -60,8 +61,9 @@ DualCovariance dual_without_inverse(const Data& data, const FeatureRows& feature
 }
 
 // Without a shift the prior only sets the units in which a direction counts as unseen. The columns'
-// own spreads make that the same whatever their units.
+// own spreads make that the same whatever their units. Columns that are alike keep theirs.
 Model with_natural_units(const Data& data, Model model) {
+  constexpr double kAlikeSquares = 100;
   if (model.rotation.shifts.maxCoeff() > 0) return model;
   const Index p = data.n_features();
   const DataRows rows({data.x, {}, {}, {}, data.omit_nan});
@@ -69,7 +71,10 @@ Model with_natural_units(const Data& data, Model model) {
   const Vector raw = moments.raw_squares.head(p), centred = moments.centred_squares().head(p);
   const double rounding = std::pow(rank_threshold(moments.n_samples, p), 2);
   const Vector squares = (centred.array() > rounding * raw.array()).select(centred, raw);
-  model.feature_prior = Semidefinite(p).scaled((squares.array() > kLeastSquare).select(squares, 1));
+  const auto counts = squares.array() > kLeastSquare;
+  model.feature_prior = Semidefinite(p);
+  if (squares.maxCoeff() > kAlikeSquares * counts.select(squares, kInfinity).minCoeff())
+    model.feature_prior = model.feature_prior.scaled(counts.select(squares, 1));
   return model;
 }
 
@@ -113,7 +118,7 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
   const Moments moments = summarise(*free.source, model.fit_intercept);
   const CovariancePart of_free = part_from(invert_free_part(free, moments), moments);
   const Index n = moments.n_samples, m = features.n_features;
-  if (of_free.null.rows() > 0 || of_free.root.rows() + m != n) return result;
+  if (of_free.root.rows() + m != n) return result;
   const DualCovariance shared =
       dual_without_inverse(rows.data(), features, free, of_free, model.fit_intercept);
 
@@ -153,9 +158,10 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
 Posterior posterior_in_row_space(Solution solution, const Data& data, const Model& model,
                                  NoiseCorrelation correlation, DualSystem* solved) {
   const Index p = data.n_features();
-  // Without a shift the units change, and the dual's summary is in others.
-  RowSpace space(data, with_natural_units(data, model), RowSpace::Basis::wanted,
-                 model.rotation.shifts.maxCoeff() > 0 ? solved : nullptr);
+  const Model in_units = with_natural_units(data, model);
+  const bool shares_units =
+      model.rotation.shifts.maxCoeff() > 0 || in_units.feature_prior.is_identity();
+  RowSpace space(data, in_units, RowSpace::Basis::wanted, shares_units ? solved : nullptr);
   Posterior result = primal_posterior(space.data, space.model, correlation);
   result.solution = std::move(solution);
   // The narrow problem's targets have lost what the prior mean predicts.
