@@ -14,6 +14,7 @@ from sklearn.preprocessing import SplineTransformer
 import ridgekit as rk
 from evidence_reference import differences, embedded, evidence
 from problems import assert_close
+from ridgekit import _native
 
 LAYOUTS = {
     "bands": lambda p: [rk.Penalty(slice(0, p // 3)), rk.Penalty(slice(p // 3, p))],
@@ -215,9 +216,90 @@ def test_penalties_that_the_data_cannot_tell_apart(rng):
     X, Y, _ = drawn(rng, 80, 10, 1, [rk.Penalty(slice(None))])
     X[:, 9] = 0
     one = rk.maximize_evidence(X[:, :9], Y, fit_intercept=True)
-    best = rk.maximize_evidence(X, Y, penalties=[slice(9), slice(9), [9]], fit_intercept=True)
+    with pytest.warns(RuntimeWarning, match=r"alpha of penalties\[2\], whose columns are empty"):
+        best = rk.maximize_evidence(X, Y, penalties=[slice(9), slice(9), [9]], fit_intercept=True)
     assert best.alpha[:2].sum() == pytest.approx(one.alpha, rel=1e-7)
     assert best.penalty_dof[2] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(("n", "p"), [(90, 12), (40, 150)])
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e5])
+@pytest.mark.parametrize("noise", [1, 1e-7])
+def test_a_spanned_penalty_leaves_the_model_without_it(rng, n, p, scale, noise):
+    X = rng.standard_normal((n, p))
+    X[-9:, 4:] = X[:9, 4:]
+    y = X @ rng.standard_normal(p) + noise * rng.standard_normal(n)
+    spanned = scale * (X[:, :4] @ rng.standard_normal((4, 3)) + 1)
+    whole, arguments = np.hstack([X, spanned]), {"fit_intercept": True}
+    expected = rk.maximize_evidence(X, y, penalties=[slice(4, p)], **arguments)
+    with pytest.warns(RuntimeWarning, match=r"alpha of penalties\[0\], .* spanned"):
+        best = rk.maximize_evidence(whole, y, penalties=[slice(p, None), slice(4, p)], **arguments)
+    assert best.alpha[1] == pytest.approx(expected.alpha[0], rel=1e-5)
+    assert best.log_evidence == pytest.approx(expected.log_evidence, abs=1e-5)
+    assert_close(best.coef[:p], expected.coef, 1e-6)
+    if noise == 1:
+        np.testing.assert_allclose(best.coef_std[:p], expected.coef_std, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "p"), [(90, 12), (40, 150)])
+@pytest.mark.parametrize("count", [1, 2])
+def test_penalties_that_are_all_spanned(rng, n, p, count):
+    X = rng.standard_normal((n, 4)) @ rng.standard_normal((4, p))
+    penalties = np.array_split(np.arange(4, p), count)
+    with pytest.raises(ValueError, match="beyond what its unpenalised part fits"):
+        rk.maximize_evidence(X, rng.standard_normal(n), penalties=penalties)
+
+
+@pytest.mark.parametrize("n_firms", [12, 400])
+def test_industries_beside_unpenalised_firms(rng, n_firms):
+    firm, day = np.arange(4000) % n_firms, rng.integers(9, size=4000)
+    X = pd.DataFrame({"firm": firm, "industry": firm % 4, "day": day}).astype("category")
+    y = rng.standard_normal(n_firms)[firm] + rng.standard_normal(9)[day] + rng.standard_normal(4000)
+    expected = rk.maximize_evidence(X[["firm", "day"]], y, penalties=["day"], fit_intercept=True)
+    with pytest.warns(RuntimeWarning, match=r"alpha of penalties\[0\]"):
+        best = rk.maximize_evidence(X, y, penalties=["industry", "day"], fit_intercept=True)
+    assert best.alpha[1] == pytest.approx(expected.alpha[0], rel=1e-6)
+    np.testing.assert_allclose(best.coef_std[:n_firms], expected.coef_std[:-9], rtol=1e-5)
+    with pytest.raises(ValueError, match="does not depend on alpha"):
+        rk.maximize_evidence(X, y, penalties=["industry"], fit_intercept=True)
+
+
+@pytest.mark.parametrize("per_target", [False, True])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_large_category_with_a_prior_mean_and_gaps(rng, per_target, count):
+    codes, X = rng.integers(150, size=900), rng.standard_normal((900, 3))
+    X = np.hstack([np.eye(150)[codes], X])
+    mean, weights = rng.standard_normal((153, 2)), rng.uniform(0.5, 2, 900)
+    Y = X @ (mean + rng.standard_normal((153, 2))) + rng.standard_normal((900, 2))
+    Y[5] = np.nan
+    arguments = {"prior_mean": mean, "sample_weight": weights, "per_target": per_target}
+    arguments |= {"penalties": [slice(150), slice(150, None)][:count], "nan_policy": "omit"}
+    best, dense = (rk.maximize_evidence(rows, Y, **arguments) for rows in (sp.csr_array(X), X))
+    assert "elimination" in best.method
+    for name in ("alpha", "coef", "coef_std", "r_squared", "log_evidence"):
+        assert_close(getattr(best, name), getattr(dense, name), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "n_levels", "n_penalties", "n_searches", "is_diagonal", "form"),
+    [
+        (5000, 600, 0, 1, 1, True, "primal"),
+        (5000, 600, 0, 3, 1, True, "primal"),
+        (600, 9000, 0, 1, 1, True, "dual"),
+        (600, 9000, 0, 3, 1, True, "dual"),
+        (600, 9000, 0, 3, 500, True, "dual"),
+        (600, 9000, 0, 100, 1, True, "primal"),
+        (600, 700, 0, 3, 1, True, "primal"),
+        (600, 9000, 0, 1, 1, False, "primal"),
+        (600, 9000, 0, 3, 1, False, "primal"),
+        (200_000, 5300, 5000, 2, 1, True, "eliminated"),
+        (200_000, 5300, 5000, 1, 1, True, "eliminated"),
+        (200_000, 5300, 5000, 1, 1000, True, "primal"),
+        (200_000, 5300, 2000, 2, 1, True, "primal"),
+    ],
+)
+def test_the_plan_of_a_search(n, p, n_levels, n_penalties, n_searches, is_diagonal, form):
+    assert _native.core.plan_evidence(n, p, n_levels, n_penalties, n_searches, is_diagonal) == form
 
 
 @pytest.mark.parametrize("layout", [None, "one smooth", "bands and covariates", "smooths"])

@@ -134,7 +134,8 @@ def test_one_slope_may_dwarf_the_others(rng):
 def test_a_slope_on_a_property_of_the_groups(rng):
     X, y, groups = drawn(rng, [20, 22], 2)
     X[:, 0] = groups
-    fit = rk.pool_groups(X, y, groups, fit_intercept=True)
+    with pytest.warns(RuntimeWarning, match="mark the groups"):
+        fit = rk.pool_groups(X, y, groups, fit_intercept=True)
     assert_at_the_peak(fit, X, y, groups, range(2), True)
 
 
@@ -209,3 +210,37 @@ def test_bad_input(rng, change, message):
     given = {"X": X, "y": y, "groups": groups, "fit_intercept": True}
     with pytest.raises((ValueError, TypeError), match=message):
         rk.pool_groups(**given | change(X, y, groups))
+
+
+@pytest.mark.parametrize("weight", [None, 3.0])
+@pytest.mark.parametrize(
+    ("columns", "size", "message"),
+    [
+        (lambda x: [1 + 0 * x], 1, "every group has one row"),
+        (lambda x: [x, 5 + 0 * x], 1, "every group has one row"),
+        (lambda x: [np.cos(x), np.sin(x)], 1, "every group has one row"),
+        (lambda x: [1 + 0 * x, np.arange(len(x)) % 2], 2, "no group has more rows"),
+    ],
+)
+def test_noise_that_is_a_spread_between_groups(rng, columns, size, message, weight):
+    x, y = rng.standard_normal((2, 200))
+    weights = None if weight is None else np.full(200, weight)
+    with pytest.raises(ValueError, match=message):
+        rk.pool_groups(np.transpose(columns(x)), y, np.arange(200) // size, sample_weight=weights)
+
+
+def test_single_rows_can_show_a_spread(rng):
+    """By a column that varies in size, or by known differences in the noise."""
+    groups, weights = np.arange(150), np.geomspace(0.05, 20, 150)
+    for X, given in [(3 * rng.standard_normal((150, 1)), None), (np.ones((150, 1)), weights)]:
+        noise = rng.standard_normal(150) / np.sqrt(1 if given is None else given)
+        y = X[:, 0] * rng.standard_normal(150) + noise
+        fit = rk.pool_groups(X, y, groups, sample_weight=given)
+        assert_at_the_peak(fit, X, y, groups, [0], False, given)
+
+
+def test_columns_that_mark_the_groups(rng):
+    X, y, groups = drawn(rng, [9] * 5, 1)
+    X = np.hstack([X, np.eye(5)[groups, 1:]])
+    with pytest.warns(RuntimeWarning, match="part of between_covariance is arbitrary"):
+        rk.pool_groups(X, y, groups, varying=[], fit_intercept=True)

@@ -34,6 +34,8 @@ constexpr double kLeastLeapDof = 1e-3;
 // On whitened columns, a scale below the first moves no fitted value noticeably, and at the second
 // the noise is the rounding of the groups' differences.
 constexpr double kZeroScale = 1e-6, kEndlessScale = 1e13;
+// The rounding of what a group tells of a variance, which is near 1, and of a share of the noise.
+constexpr double kLeastInformation = 1e-13, kLeastOwnNoise = 1e-9;
 
 // For a symmetric matrix, whose eigenvalues are first raised to `least`.
 Matrix symmetric_power(const Matrix& matrix, double power, double least) {
@@ -48,14 +50,11 @@ BadInput no_noise_within_groups() {
       "or use solve_groups");
 }
 
-void require_poolable(const Data& data, const PooledRows& rows, Index n_free, bool fit_intercept) {
+void require_poolable(const PooledRows& rows, Index n_free, bool fit_intercept) {
   const auto n_seen = std::ranges::count_if(rows.counts, [](Index count) { return count > 0; });
   if (n_seen < 2) throw BadInput("pooling needs rows in two groups or more, but only one has any");
   if (n_free < 1)
     throw BadInput("there are no more rows than coefficients, so none show the noise");
-  if (fit_intercept && data.weights.empty() && std::ranges::max(rows.counts) == 1)
-    throw BadInput(
-        "every group has one row, so the noise cannot be told from the spread of the intercepts");
   // The rank rule, on the columns' norms about zero.
   Matrix uncentred = rows.total;
   uncentred.row(0) += rows.total(0, 0) * rows.origin;
@@ -81,6 +80,36 @@ void require_poolable(const Data& data, const PooledRows& rows, Index n_free, bo
   throw BadInput("X fits y exactly, so there is neither noise nor a spread between groups");
 }
 
+// Groups with no more rows than varying columns Z may have Z E Z' = I for one matrix E. The noise
+// is then a covariance between them like any other. This seeks E by least squares, on whitened
+// rows.
+void require_distinct_noise(const PooledRows& rows) {
+  const Index q = rows.n_varying, most = std::ranges::max(rows.counts);
+  if (most > q) return;
+  Vector traces = Vector::Zero(q * q);
+  Matrix pairs = zeros(q * q, q * q);
+  Strips own(q, q);  // Z'Z
+  for (const Strips& head : rows.heads) {
+    check_interrupt();
+    for (Index a = 0; a < q; ++a) {
+      for (Index b = 0; b < q; ++b) {
+        own(a, b).setZero();
+        for (Index i = 0; i <= std::min(a, b); ++i) own(a, b) += head(i, a) * head(i, b);
+        traces[a * q + b] += own(a, b).sum();
+      }
+    }
+    add_product(1, own.flat(), own.flat().transposed(), pairs);
+  }
+  const Matrix curvature = Matrix::NullaryExpr(
+      q * q, q * q, [&](Index e, Index f) { return -pairs(e / q * q + f / q, e % q * q + f % q); });
+  const double n = std::reduce(rows.counts.begin(), rows.counts.end());
+  if (traces.dot(NewtonStep(traces, curvature).step) < (1 - kLeastOwnNoise) * n) return;
+  throw BadInput(std::string(most == 1 ? "every group has one row"
+                                       : "no group has more rows than varying coefficients") +
+                 ", so the noise cannot be told from the spread between groups; let fewer columns "
+                 "vary, or use posterior");
+}
+
 // It works on whitened columns, where no start or threshold depends on their units.
 class Pooler {
  public:
@@ -94,7 +123,11 @@ class Pooler {
 
   // Returns whether it converged.
   bool climb() {
+    require_distinct_noise(rows_);
     here_.differentiate(rows_, n_free_);
+    const auto scales = here_.spread.scales.asDiagonal();
+    is_determined_ = Tridiagonal(scales * here_.expected * scales).least_eigenvalue() >=
+                     kLeastInformation * rows_.order.size();
     for (int n_leaps = 0; n_leaps < kMostPoolSteps && leap(n_leaps < kShrinkingLeaps);) ++n_leaps;
     take_out_mean();
     for (int n_steps = 0; n_steps < kMostPoolSteps; ++n_steps) {
@@ -194,6 +227,7 @@ class Pooler {
   const Index n_free_, q_, y_;
   Matrix basis_;  // the rows' columns are the original ones times this
   PoolPoint here_;
+  bool is_determined_ = true;
 };
 
 PooledGroups Pooler::results(bool fit_intercept, double log_weights, bool is_converged) const {
@@ -230,7 +264,8 @@ PooledGroups Pooler::results(bool fit_intercept, double log_weights, bool is_con
                       rows_.counts,
                       product(of_varying, of_varying.transpose()),
                       Posterior(p, 1),
-                      is_converged};
+                      is_converged,
+                      is_determined_};
   mirror_upper(result.between_covariance);
   put_groups(of_varying, take_rows(of_mean, places), places, result);
 
@@ -294,7 +329,7 @@ PooledGroups pool_groups(const Data& data, const Grouping& grouping, const Indic
                          bool fit_intercept) {
   PooledRows rows(data, grouping, varying, fit_intercept);
   const Index n_free = std::reduce(rows.counts.begin(), rows.counts.end()) - (rows.width() - 1);
-  require_poolable(data, rows, n_free, fit_intercept);
+  require_poolable(rows, n_free, fit_intercept);
   const double total_squares =
       rows.total.rightCols(1).bottomRows(rows.width() - fit_intercept).squaredNorm();
   Pooler pooler(rows, n_free);

@@ -13,6 +13,7 @@ struct PooledGroups {
   Matrix between_covariance;  // of the varying features, then of a fitted intercept
   Posterior mean;
   bool is_converged;
+  bool is_determined;  // if not, the mean alone can fit each group's own value of some coefficient
 };
 
 // For one target.

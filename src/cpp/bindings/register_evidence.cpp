@@ -1,6 +1,7 @@
 #include "batch/pool.hpp"
 #include "bindings/register.hpp"
 #include "evidence/evidence.hpp"
+#include "system/evidence_plan.hpp"
 
 namespace ridgekit {
 namespace {
@@ -31,11 +32,27 @@ void register_evidence(py::module_& module) {
     });
     if (view_of(rows.attr("x")).type == ScalarType::float32)
       require_single_range(best.posterior.solution);
-    return py::dict(
-        "alphas"_a = to_array(best.alphas), "penalty_dof"_a = to_array(best.penalty_dof),
-        "noise_precision"_a = to_array(best.noise_precision), "ends"_a = to_array(best.ends),
-        "is_converged"_a = best.is_converged, "is_proper"_a = best.is_proper,
-        "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
+    return py::dict("alphas"_a = to_array(best.alphas),
+                    "penalty_dof"_a = to_array(best.penalty_dof),
+                    "noise_precision"_a = to_array(best.noise_precision),
+                    "ends"_a = to_array(best.ends), "idle"_a = to_array(best.idle),
+                    "is_converged"_a = best.is_converged, "is_proper"_a = best.is_proper,
+                    "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
+  });
+  module.def("plan_evidence", [](Index n_rows, Index n_features, Index n_levels, Index n_penalties,
+                                 Index n_searches, bool is_diagonal) {
+    const EvidencePlan route = plan_evidence({.n_rows = n_rows,
+                                              .n_features = n_features,
+                                              .n_problems = n_searches,
+                                              .n_shifts = n_searches,
+                                              .need = Need::variances,
+                                              .is_sparse = n_levels > 0,
+                                              .has_diagonal_prior = is_diagonal,
+                                              .profile = {.disjoint = {0, n_levels}}},
+                                             n_penalties);
+    const bool is_dual =
+        n_penalties > 1 ? n_penalties <= route.most_bands : route.spectrum.form == Form::dual;
+    return route.elimination_cost ? "eliminated" : is_dual ? "dual" : "primal";
   });
   module.def("pool_groups", [](const py::tuple& rows, const py::tuple& labels, py::handle varying,
                                bool fit_intercept) {
@@ -50,7 +67,7 @@ void register_evidence(py::module_& module) {
                     "coef_std"_a = adopt(std::move(found.coef_std)),
                     "counts"_a = to_array(found.counts),
                     "between_covariance"_a = to_array(found.between_covariance),
-                    "is_converged"_a = found.is_converged,
+                    "is_converged"_a = found.is_converged, "is_determined"_a = found.is_determined,
                     "mean"_a = to_record(found.mean, is_vector(rows.attr("y"))));
   });
 }

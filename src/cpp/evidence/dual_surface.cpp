@@ -9,17 +9,13 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/simd.hpp"
 
 namespace ridgekit {
 namespace {
 
-// The weighted norms about zero of some columns.
-Vector raw_norms_of(const Matrix& columns, const Vector& weights) {
-  Vector squares = Vector::Zero(columns.cols());
-  for (Index i = 0; i < columns.rows(); ++i)
-    if (weights[i] > 0) squares += weights[i] * columns.row(i).cwiseAbs2();
-  return squares.cwiseSqrt();
-}
+// What the unpenalised features leave of a band that they span is rounding, below this share.
+constexpr double kSpannedShare = 16 * kEpsilon;
 
 }  // namespace
 
@@ -44,43 +40,66 @@ std::optional<PenaltyBands> PenaltyBands::of(const PenaltySum& penalties, Index 
   return bands;
 }
 
-BandGrams::BandGrams(const DataRows& rows, const PenaltySum& penalties, PenaltyBands penalty_bands,
-                     const Matrix& prior_mean, bool fit_intercept)
+BandGrams::BandGrams(const DataRows& rows, PenaltyBands penalty_bands, const Matrix& prior_mean,
+                     bool fit_intercept)
     : bands(std::move(penalty_bands)),
       sizes(bands.size()),
       threshold(rank_threshold(rows.n_rows, rows.n_columns())),
       rows_(rows),
       row_weights_(rows.all_weights()),
-      fit_intercept_(fit_intercept) {
-  const Semidefinite identity(rows.n_features);
-  const FeatureRows whole(rows, identity, fit_intercept);
-  const Index n = whole.n_features;
-  if (whole.samples().empty()) throw NoData();
+      fit_intercept_(fit_intercept),
+      identity_(rows.n_features),
+      prior_(identity_.scaled(bands.precisions)),
+      features_(rows, prior_, fit_intercept) {
+  const Index n = features_.n_features;
+  if (features_.samples().empty()) throw NoData();
   require_enough_rows(1, n);
   require_memory((2.0 * bands.size() + 4) * n * n, "a Gram matrix for each penalty",
                  "use fewer rows or penalties");
-  Matrix free(rows.n_rows, std::ssize(penalties.unpenalised));
-  for (Index f = 0; f < free.cols(); ++f)
-    rows.data().x.column(penalties.unpenalised[f]).copy_to(&free(0, f), free.cols());
-  unpenalised_.emplace(free.cols() ? transpose_of(whole.reduce_targets(free)) : Matrix(),
-                       raw_norms_of(free, row_weights_), threshold);
-  require_enough_rows(1, n - unpenalised_->rank);
-  log_unpenalised = unpenalised_->log_determinant;
+  if (!features_.free_features().empty()) centred_.emplace(rows, identity_, fit_intercept);
+  log_unpenalised = features_.log_free_determinant();
+
   Matrix y(rows.n_rows, rows.n_targets);
   rows.read_targets(0, y);
-  raw_norms = raw_norms_of(y, row_weights_);
+  raw_norms =
+      product(features_.sample_weights(), Matrix(take_rows(y, features_.samples()).cwiseAbs2()))
+          .cwiseSqrt();
   const Problems problems{Vector::Ones(rows.n_targets), {}, {}, prior_mean};
-  targets = transpose_of(unpenalised_->remove_from(
-      transpose_of(reduced_deviations(rows, whole, problems, fit_intercept))));
+  targets = reduced_deviations(rows, features_, problems, fit_intercept);
   for (Index band = 0; band < bands.size(); ++band) {
     with_summary(band, [&](Summary& summary) {
       Matrix gram = summary.moments().gram();
       mirror_upper(gram);
-      sizes[band] = summary.moments().summed_squares.head(n).mean();
-      gram = unpenalised_->remove_from(std::move(gram));
-      grams.push_back(unpenalised_->remove_from(transpose_of(gram)));
+      sizes[band] = summary.moments().summed_squares.head(gram.rows()).mean();
+      grams.push_back(centred_ ? without_free(transpose_of(without_free(std::move(gram))))
+                               : std::move(gram));
     });
   }
+}
+
+Matrix BandGrams::without_free(Matrix rows) const {
+  if (!centred_) return rows;
+  const Vector inverse_weights = (row_weights_.array() > 0).select(row_weights_.cwiseInverse(), 0);
+  const Matrix by_sample = inverse_weights.asDiagonal() * centred_->expand(rows.transpose());
+  Matrix left(rows.rows(), features_.n_features);
+  features_.reduce(by_sample.transpose(), left);
+  return left;
+}
+
+Vector BandGrams::variances_at(const Vector& alphas) const {
+  return product(alphas, bands.weights).cwiseInverse();
+}
+
+Moments BandGrams::moments_at(const Vector& variances) const {
+  const Index n = features_.n_features, p = rows_.n_features;
+  const Vector none = Vector::Zero(simd::padded(n));
+  Moments sum{n, 0, p, double(p), false, none, none, zeros(n, n), none, {}};
+  for (Index i = 0; i < n; ++i)
+    for (Index band = 0; band < bands.size(); ++band)
+      sum.products.row(i).tail(n - i) += variances[band] * grams[band].row(i).tail(n - i);
+  sum.summed_squares.head(n) = sum.products.diagonal().cwiseMax(variances.dot(sizes));
+  sum.raw_squares = sum.summed_squares;
+  return sum;
 }
 
 void BandGrams::with_summary(Index band, FunctionRef<void(Summary&)> use) const {
@@ -107,7 +126,7 @@ void BandGrams::with_summary(Index band, FunctionRef<void(Summary&)> use) const 
 }
 
 Projected BandGrams::projected(bool is_per_target) const {
-  const Index n = targets.rows(), k = targets.cols(), width = n + unpenalised_->rank,
+  const Index n = targets.rows(), k = targets.cols(), width = centred_ ? centred_->n_features : n,
               q = bands.size() * width;
   Projected projected{Matrix(n, q + k),
                       Matrix::Zero(is_per_target ? 1 : k, k),
@@ -116,13 +135,17 @@ Projected BandGrams::projected(bool is_per_target) const {
                       n,
                       log_unpenalised,
                       raw_norms,
-                      threshold};
+                      threshold,
+                      Vector(q)};
   projected.rows.rightCols(k) = targets;
   for (Index band = 0; band < bands.size(); ++band) {
     projected.weights.middleCols(band * width, width).colwise() = bands.weights.col(band);
     with_summary(band, [&](Summary& summary) {
-      projected.rows.middleCols(band * width, width) =
-          transpose_of(unpenalised_->remove_from(summary.triangle().r));
+      const Matrix& root = summary.triangle().r;
+      projected.squares.segment(band * width, width) = root.rowwise().squaredNorm();
+      Matrix left = without_free(root);
+      if (left.norm() <= threshold * root.norm()) left.setZero();
+      projected.rows.middleCols(band * width, width) = left.transpose();
     });
   }
   return projected;
@@ -149,8 +172,7 @@ DualSurface::DualSurface(const BandGrams& grams, TargetRange targets)
       width += std::ssize(grams.bands.columns[band]);
     }
     width = std::min(width, n_free);
-    // What the unpenalised features leave of a band that they span is rounding.
-    if (trace > kEpsilon * size) ratios[j].assign(width, trace / width);
+    ratios[j].assign(width, (trace > kSpannedShare * size ? trace : size) / width);
   }
   set_range(ratios);
 }
@@ -160,12 +182,8 @@ Surface::Point DualSurface::at(const Vector& log_alphas, Derivatives derivatives
   const Index n = n_free, k = targets_.cols();
   const Matrix terms = log_alphas.array().exp().matrix().asDiagonal() * grams_.bands.weights;
   const Vector variances = column_sums(terms).cwiseInverse();
-  Matrix r = zeros(n, n);
-  for (Index i = 0; i < n; ++i) {
-    r(i, i) = 1;
-    for (Index band = 0; band < variances.size(); ++band)
-      r.row(i).tail(n - i) += variances[band] * grams_.grams[band].row(i).tail(n - i);
-  }
+  Matrix r = grams_.moments_at(variances).products;
+  r.diagonal().array() += 1;
   if (!cholesky(r)) return point;
   Matrix whitened = targets_;
   solve_upper_transposed(r, whitened);

@@ -4,7 +4,7 @@
 
 #include "evidence/projected.hpp"
 #include "evidence/surface.hpp"
-#include "summary/data_rows.hpp"
+#include "summary/feature_rows.hpp"
 
 namespace ridgekit {
 
@@ -20,12 +20,18 @@ struct PenaltyBands {
   Vector precisions;  // for each feature
 };
 
-// All in the directions of sample space that the intercept and the unpenalised features leave.
+// All in the coordinates of the dual: the directions of sample space that the intercept and the
+// unpenalised features leave.
 class BandGrams {
  public:
   // `rows` must outlive this.
-  BandGrams(const DataRows& rows, const PenaltySum& penalties, PenaltyBands penalty_bands,
-            const Matrix& prior_mean, bool fit_intercept);
+  BandGrams(const DataRows& rows, PenaltyBands penalty_bands, const Matrix& prior_mean,
+            bool fit_intercept);
+
+  // Of each band's coefficients, in units of its precisions.
+  Vector variances_at(const Vector& alphas) const;
+  // The summary that the dual would make of X under that prior.
+  Moments moments_at(const Vector& variances) const;
 
   // The same problem in the primal, with as many coordinates for each band as there are rows.
   Projected projected(bool is_per_target) const;
@@ -41,11 +47,15 @@ class BandGrams {
 
  private:
   void with_summary(Index band, FunctionRef<void(Summary&)> use) const;
+  // From the coordinates that the intercept alone leaves, for each row.
+  Matrix without_free(Matrix rows) const;
 
   const DataRows& rows_;
   const Vector row_weights_;
   const bool fit_intercept_;
-  std::optional<Unpenalised> unpenalised_;
+  const Semidefinite identity_, prior_;
+  const FeatureRows features_;
+  std::optional<FeatureRows> centred_;  // if there are unpenalised features
 };
 
 class DualSurface final : public Surface {

@@ -2,13 +2,10 @@
 
 #include "evidence/primal_surface.hpp"
 #include "linalg/product.hpp"
-#include "summary/eliminated_gram.hpp"
+#include "system/evidence_plan.hpp"
 
 namespace ridgekit {
 namespace {
-
-// The multiply-adds of a step, for each level and for the cube of the other columns.
-constexpr double kStepCostOfLevel = 300, kStepCostOfRest = 4;
 
 // The summary in the terms of a PrimalSurface: the rest, the ones, and then some targets.
 class EliminatedProblem {
@@ -63,7 +60,7 @@ class EliminatedProblem {
                                  std::move(weights), take(places_, penalties_.tangled), n_free_,
                                  penalties_.log_volume + of_ones, std::move(levels)},
                                 penalties_);
-    return converged(climb(surface, kCostlyFallbackLimit));
+    return converged(climb(surface, peak_limit(Form::eliminated)));
   }
 
   bool serves;
@@ -100,32 +97,14 @@ class EliminatedProblem {
 
 }  // namespace
 
-void search_eliminated(const DataRows& rows, const Model& model, const PenaltySum& penalties,
+void search_eliminated(Summaries& summaries, const PenaltySum& penalties, double cost,
                        Searches& searches) {
-  if (!rows.data().x.is_sparse()) return;
-  const double n_levels = profile_of(rows.data().x).disjoint.size(),
-               rest = rows.n_features - n_levels;
-  const double cost =
-      kUsualSteps * (kStepCostOfLevel * n_levels + kStepCostOfRest * std::pow(rest, 3));
-  // One penalty's spectrum costs two steps, and serves all the searches.
-  const double n_dense_steps = penalties.size() > 1 ? kUsualSteps * searches.size() : 2;
-  if (searches.size() * cost >=
-      n_dense_steps * std::pow(std::min(rows.n_rows, rows.n_features), 3) / 2)
-    return;
-  Data data = rows.data();
-  Matrix deviations;
-  if (model.prior_mean.size()) {
-    data.check_all();
-    deviations = data.y.to_matrix();
-    add_product(-1, data.x, model.prior_mean, deviations);
-    data.y = deviations;
-  }
-  const DataRows own(data);
-  const SplitSummary split(own, model.fit_intercept, searches.extent());
-  const EliminatedGram gram(split);
+  const EliminatedGram& gram = summaries.eliminated();
   const EliminatedProblem problem(gram, penalties);
-  if (problem.serves)
-    searches.try_route(cost, [&](TargetRange range) { return problem.peak(range); });
+  if (!problem.serves) return;
+  const Index first = gram.split.moments.n_targets - summaries.rows.n_targets;
+  searches.try_route(
+      cost, [&](TargetRange range) { return problem.peak({first + range.first, range.count}); });
 }
 
 }  // namespace ridgekit

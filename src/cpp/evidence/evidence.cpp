@@ -4,7 +4,6 @@
 
 #include "data/subset.hpp"
 #include "evidence/eliminated_search.hpp"
-#include "evidence/final_fit.hpp"
 #include "evidence/in_coordinates.hpp"
 #include "evidence/one_penalty.hpp"
 #include "evidence/several_penalties.hpp"
@@ -12,26 +11,11 @@
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "runtime/simd.hpp"
+#include "system/evidence_plan.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
 namespace {
-
-// Beside all the features.
-Moments moments_of_target(const Moments& all, Index t) {
-  const Index p = all.n_features;
-  Moments one{p, 1, all.n_samples, all.total_weight, all.is_centred, {}, {}, {}, {}, {}};
-  for (const auto field :
-       {&Moments::origin, &Moments::offset, &Moments::summed_squares, &Moments::raw_squares}) {
-    (one.*field).setZero(simd::padded(p + 1));
-    (one.*field).head(p) = (all.*field).head(p);
-    (one.*field)[p] = (all.*field)[p + t];
-  }
-  one.products.resize(p, p + 1);
-  one.products << all.gram(), all.cross().col(t);
-  return one;
-}
 
 // A search has one triangle for all targets, so a row cannot count for only some of them.
 void require_whole_rows(const Data& data) {
@@ -78,6 +62,7 @@ class Learner {
         best_{Matrix(is_sum_ ? penalties_->size() : 1, is_per_target_ ? data.n_targets() : 1),
               {},
               Matrix(1, data.n_targets()),
+              {},
               {},
               true,
               penalties_ ? penalties_->unpenalised.empty() : model.has_proper_prior(),
@@ -129,34 +114,46 @@ class Learner {
     if (!is_per_target_ && rows.n_targets > rows.n_rows)
       require_enough_rows(rows.n_targets, rows.n_rows - model.fit_intercept);
     Searches searches(take(columns_, targets), is_per_target_);
-    if (penalties_) search_eliminated(rows, model, *penalties_, searches);
+    // Each search ends at a shift of its own.
+    Job job = Job::of(rows, model.feature_prior,
+                      Vector::LinSpaced(searches.size(), 1, searches.size()), Need::variances);
+    if (is_sum_) job.has_diagonal_prior = penalties_->is_diagonal();
+    const EvidencePlan route = plan_evidence(job, penalties_ ? penalties_->size() : 1);
+    Summaries summaries(rows, model, searches.extent());
+    if (penalties_ && route.elimination_cost)
+      search_eliminated(summaries, *penalties_, *route.elimination_cost, searches);
     if (!is_sum_ && !searches.is_done()) {
       const auto note_and_model = [&](const Searches&) {
         note(rows, searches, targets);
         return model_of(targets);
       };
-      return pieces_.push_back({targets, search_spectrum(rows, model, searches, note_and_model)});
-    }
-    std::optional<Summary> summary =
-        searches.is_done() ? std::nullopt : search_surface(rows, model, *penalties_, searches);
-    note(rows, searches, targets);
-    const double log_weights = rows.log_weights(), side = std::min(rows.n_rows, rows.n_features);
-    if (searches.size() == 1 || !is_sum_)
       return pieces_.push_back(
-          {targets, summary ? posterior_on(std::move(*summary), model_of(targets), log_weights)
-                            : fit_anew(data, targets)});
-    if (summary || !data.x.is_sparse())
+          {targets, search_spectrum(summaries, route.spectrum, searches, note_and_model)});
+    }
+    if (!searches.is_done()) search_surface(summaries, *penalties_, route.most_bands, searches);
+    note(rows, searches, targets);
+
+    const bool changes_coordinates =
+        is_sum_ && !summaries.has_primal() && pays_to_change_coordinates(data, model_, *penalties_);
+    const auto fit = [&](const DataRows& own, Index first, const Indices& some) {
+      if (changes_coordinates)
+        if (auto found = posterior_in_coordinates(own.data(), noise_model_of(some), *penalties_,
+                                                  alphas_of(some)))
+          return std::move(*found);
+      return summaries.fit(own, first, model_of(some), alphas_of(some));
+    };
+    if (searches.size() == 1 || !is_sum_)
+      return pieces_.push_back({targets, fit(rows, 0, targets)});
+    const double side = std::min(rows.n_rows, rows.n_features);
+    if (summaries.has_primal() || !job.is_sparse)
       require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
                      "fit fewer targets at a time");
     const Index first = std::ssize(pieces_);
     for (const Index t : targets) pieces_.push_back({{t}, Posterior(0, 0)});
     parallel_for(rows.n_targets, threads_for(std::pow(side, 3) * rows.n_targets), [&](Index t) {
       check_interrupt();
-      const DataRows own(data, {t});
-      pieces_[first + t].posterior =
-          summary ? posterior_on({own, moments_of_target(summary->moments(), t)},
-                                 model_of({targets[t]}), log_weights)
-                  : fit_anew(Subset::of_targets(data, {t}).data, {targets[t]});
+      const Subset own = Subset::of_targets(data, {t});
+      pieces_[first + t].posterior = fit(DataRows(own.data), t, {targets[t]});
     });
   }
 
@@ -175,6 +172,7 @@ class Learner {
       else
         best_.noise_precision = peak.noise_precision();
       best_.ends.push_back(peak.end);
+      best_.idle.insert(best_.idle.end(), peak.idle.begin(), peak.idle.end());
       best_.is_converged &= peak.is_converged;
       const double n = peak.n_free;
       restricted_evidence_ +=
@@ -209,14 +207,6 @@ class Learner {
     Model best = noise_model_of(targets);
     best.feature_prior = is_sum_ ? penalties_->at(alphas_of(targets)) : model_.feature_prior;
     return best;
-  }
-
-  Posterior fit_anew(const Data& data, const Indices& targets) const {
-    if (is_sum_ && pays_to_change_coordinates(data, model_, *penalties_))
-      if (auto found = posterior_in_coordinates(data, noise_model_of(targets), *penalties_,
-                                                alphas_of(targets)))
-        return std::move(*found);
-    return posterior(data, model_of(targets));
   }
 
   Posterior fit_in_primal_form(const Indices& targets) const {

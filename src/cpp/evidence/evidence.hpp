@@ -13,6 +13,7 @@ struct BestEvidence {
   Matrix alphas, penalty_dof;
   Matrix noise_precision;  // one row if each target has its own alphas
   Indices ends;            // as in Peak, for each search that ran
+  Indices idle;            // as in Peak, for any of them
   bool is_converged;
   bool is_proper;  // whether the penalties cover every direction
   Posterior posterior;

@@ -1,6 +1,5 @@
 #include "evidence/one_penalty.hpp"
 
-#include "evidence/final_fit.hpp"
 #include "evidence/projected.hpp"
 #include "factor/spectral_factor.hpp"
 #include "inference/wide.hpp"
@@ -31,6 +30,7 @@ constexpr double kProfileCost = 5e3;
 // The problem in the primal or in the dual, as the search sees it.
 struct SearchForm {
   Summary& summary;
+  Ladder& ladder;
   const Semidefinite& penalty;
   const Matrix& prior_mean;  // in the primal
   Matrix dual_targets;       // in the dual, less what the prior mean predicts
@@ -211,13 +211,8 @@ class GramSpectrum {
       add_product(1, moments.summed_squares.head(p), Matrix(mean.cwiseAbs2()), terms_);
     }
     if (n_null_ == 0) return;
-    const Semidefinite& penalty = form_.penalty;
-    double log_penalty = 0;  // of the product of its non-zero eigenvalues
-    for (Index j = 0; j < p && penalty.is_diagonal(); ++j)
-      if (penalty.diagonal(j) > 0) log_penalty += std::log(penalty.diagonal(j));
-    if (!penalty.is_diagonal())
-      log_penalty = log_gram_determinant(triangle_of(penalty.full_root().transpose()));
-    log_unpenalised_ = spectrum_.log_determinant + prior_.array().log().sum() - log_penalty;
+    log_unpenalised_ =
+        spectrum_.log_determinant + prior_.array().log().sum() - form_.penalty.log_determinant();
   }
 
   // R has the rounding of its terms, and the eigenvalues' times the squared coefficients.
@@ -262,23 +257,29 @@ double central_shift(const SearchForm& form) {
 // the Cholesky factor at the best alpha.
 void search_in(const SearchForm& form, Searches& searches, Choose choose) {
   const double cost = kProfileCost * form.penalty.size();
-  if (const auto factor = SpectralFactor::of(form.summary.moments(), Penalty(form.penalty),
-                                             central_shift(form), kVarianceLimit))
-    if (const auto gram = GramSpectrum::of(form, *factor))
+  if (const Factor* const factor = form.ladder.shared(central_shift(form)))
+    if (const auto gram = GramSpectrum::of(form, static_cast<const SpectralFactor&>(*factor)))
       searches.try_route(cost, [&](TargetRange range) { return gram->peak(range, choose); });
   if (searches.is_done()) return;
   const QrSpectrum qr(form);
   searches.try_route(cost, [&](TargetRange range) { return choose(qr.targets(range)); });
 }
 
-Posterior fit_in_primal(const DataRows& rows, const Model& model, Searches& searches, Choose choose,
-                        ModelAt model_at) {
-  Summary summary(rows, summarise(rows, model.fit_intercept, searches.extent()));
-  if (summary.moments().n_samples == 0) throw NoData();
-  search_in(
-      {summary, model.feature_prior, model.prior_mean, {}, summary.moments(), rows.n_columns(), 0},
-      searches, choose);
-  return posterior_on(std::move(summary), model_at(searches), rows.log_weights());
+Posterior fit_in_primal(Summaries& summaries, const Ladder::Rules& rules, Searches& searches,
+                        Choose choose, ModelAt model_at) {
+  const Model& model = summaries.model;
+  PrimalSystem system(std::move(summaries.primal()), Penalty(model.feature_prior), rules);
+  Summary& summary = system.summary();
+  search_in({summary,
+             system.ladder(),
+             model.feature_prior,
+             model.prior_mean,
+             {},
+             summary.moments(),
+             summaries.rows.n_columns(),
+             0},
+            searches, choose);
+  return posterior(system, model_at(searches), summaries.rows.log_weights());
 }
 
 Posterior fit_in_dual(const DataRows& rows, const Model& model, const Ladder::Rules& rules,
@@ -286,6 +287,10 @@ Posterior fit_in_dual(const DataRows& rows, const Model& model, const Ladder::Ru
   DualSystem system(rows, model.feature_prior, model.fit_intercept, rules);
   auto& [features, reduced] = system.reduction(true);
   const Index k = rows.n_targets;
+  // What the unpenalised features leave of columns that they span is rounding.
+  if (reduced && !features.free_features().empty() &&
+      reduced->is_negligible(reduced->summary().moments().gram().trace()))
+    throw_constant_design();
   if (!reduced) {
     // Nothing is left of the rows, so the spectrum is empty.
     searches.try_route(0, [&](TargetRange range) {
@@ -294,39 +299,34 @@ Posterior fit_in_dual(const DataRows& rows, const Model& model, const Ladder::Ru
     });
     return posterior(rows.data(), model_at(searches));
   }
-  const FreePart free(rows, features);
-  Summary of_free(*free.source, model.fit_intercept);
-  const Index n_free = free.x.cols();
+  const Moments targets =
+      summarise(*FreePart(rows, features).source, model.fit_intercept, Extent::none);
   const Semidefinite identity(features.n_features);
   const Problems problems{Vector::Ones(k), {}, {}, model.prior_mean};
-  search_in(
-      {reduced->summary(), identity, model.prior_mean,
-       reduced_deviations(rows, features, problems, model.fit_intercept), of_free.moments(),
-       rows.n_columns(), n_free ? log_gram_determinant(of_free.triangle().r.leftCols(n_free)) : 0},
-      searches, choose);
+  search_in({reduced->summary(), reduced->ladder(), identity, model.prior_mean,
+             reduced_deviations(rows, features, problems, model.fit_intercept), targets,
+             rows.n_columns(), features.log_free_determinant()},
+            searches, choose);
   const Model best = model_at(searches);
   return prior_mean_swamps(rows.data(), model.prior_mean)
              ? posterior(rows.data(), best)
              : wide_posterior(solve(system, best), system, rows, best);
 }
 
-Posterior fit_by_spectrum(const DataRows& rows, const Model& model, Searches& searches,
+Posterior fit_by_spectrum(Summaries& summaries, const Plan& route, Searches& searches,
                           Choose choose, ModelAt model_at) {
-  // Each search ends at a shift of its own.
-  const Vector shifts = Vector::LinSpaced(searches.size(), 1, searches.size());
-  const Plan route = plan(Job::of(rows, model.feature_prior, shifts, Need::variances));
   return route.form == Form::dual
-             ? fit_in_dual(rows, model, route.rules, searches, choose, model_at)
-             : fit_in_primal(rows, model, searches, choose, model_at);
+             ? fit_in_dual(summaries.rows, summaries.model, route.rules, searches, choose, model_at)
+             : fit_in_primal(summaries, route.rules, searches, choose, model_at);
 }
 
 }  // namespace
 
-Posterior search_spectrum(const DataRows& rows, const Model& model, Searches& searches,
+Posterior search_spectrum(Summaries& summaries, const Plan& route, Searches& searches,
                           ModelAt model_at) {
   return fit_by_spectrum(
-      rows, model, searches, [](const SpectralTargets& targets) { return highest_peak(targets); },
-      model_at);
+      summaries, route, searches,
+      [](const SpectralTargets& targets) { return highest_peak(targets); }, model_at);
 }
 
 Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
@@ -346,7 +346,10 @@ Posterior posterior_at_chosen_alpha(const Data& data, const Model& model,
     return chosen;
   };
   Searches searches({0}, false);
-  return fit_by_spectrum(DataRows(data), model, searches, peak_at_choice, at_unit_noise);
+  const DataRows rows(data);
+  Summaries summaries(rows, model, searches.extent());
+  const Plan route = plan(Job::of(rows, model.feature_prior, Vector::Ones(1), Need::variances));
+  return fit_by_spectrum(summaries, route, searches, peak_at_choice, at_unit_noise);
 }
 
 }  // namespace ridgekit

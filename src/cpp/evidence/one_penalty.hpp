@@ -2,15 +2,15 @@
 #pragma once
 
 #include "evidence/profile.hpp"
-#include "inference/posterior.hpp"
+#include "evidence/summaries.hpp"
 
 namespace ridgekit {
 
 // The model at the peaks of some searches.
 using ModelAt = FunctionRef<Model(const Searches&)>;
 
-// Finishes the searches for the feature prior of `model`, and fits on the same Gram matrix.
-Posterior search_spectrum(const DataRows& rows, const Model& model, Searches& searches,
+// Finishes the searches for the feature prior of the summaries' model, and fits on the same system.
+Posterior search_spectrum(Summaries& summaries, const Plan& route, Searches& searches,
                           ModelAt model_at);
 
 // For one target, at unit noise. `choose` runs a second time if the first spectrum proves too

@@ -78,7 +78,9 @@ void require_independent_targets(const Matrix& triangle, const Vector& raw_norms
 }
 
 void throw_constant_design() {
-  throw BadInput("X does not vary where it is penalised, so the evidence does not depend on alpha");
+  throw BadInput(
+      "X does not vary where it is penalised, beyond what its unpenalised part fits, so the "
+      "evidence does not depend on alpha");
 }
 
 }  // namespace ridgekit

@@ -26,6 +26,7 @@ struct Peak {
   double log_shrinkage = 0;  // ln |S| - ln |A + S|, the first over its non-zero eigenvalues
   int end = 0;  // -1 if X fits Y almost exactly, 1 if it says nothing of Y, and otherwise 0
   bool is_converged = true;
+  Indices idle{};  // the penalties on whose alphas the evidence does not depend
 };
 
 // One search for all the targets, or one for each. Each takes the first route that serves it.

@@ -55,10 +55,15 @@ PrimalData PrimalData::of(const Projected& projected, TargetRange targets) {
   require_independent_targets(triangle_of(root.rightCols(k)),
                               projected.raw_norms.segment(targets.first, k), projected.threshold);
   Vector sizes = column_sums(root.cwiseAbs2());
-  return {std::move(root),           true,
-          std::move(sizes),          projected.weights,
-          projected.tangled,         projected.n_free,
-          -projected.log_unpenalised};
+  return {std::move(root),
+          true,
+          std::move(sizes),
+          projected.weights,
+          projected.tangled,
+          projected.n_free,
+          -projected.log_unpenalised,
+          {},
+          projected.squares};
 }
 
 PrimalSurface::PrimalSurface(PrimalData data, const PenaltySum& penalties)
@@ -84,7 +89,8 @@ PrimalSurface::PrimalSurface(PrimalData data, const PenaltySum& penalties)
 }
 
 void PrimalSurface::find_range() {
-  const Vector squares = data_.is_root ? data_.sizes : Vector(data_.matrix.diagonal());
+  Vector squares = (data_.is_root ? data_.sizes : Vector(data_.matrix.diagonal())).head(q_);
+  if (data_.is_root) squares = (squares.array() > 0).select(squares, data_.whole_squares);
   std::vector<std::vector<double>> ratios(penalties_.size());
   for (const auto& [c, j] : diagonal_rows_) ratios[j].push_back(squares[c] / data_.weights(j, c));
   const Vector of_tangled = take_columns(squares, data_.tangled);

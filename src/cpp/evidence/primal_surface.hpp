@@ -31,6 +31,7 @@ struct PrimalData {
   Index n_free;
   double log_offset;  // what the matrix lacks of Point::log_shrinkage
   std::optional<EliminatedLevels> levels{};
+  Vector whole_squares{};  // beside a root, as Projected::squares
 };
 
 // From a symmetric matrix of the features' products to the coordinates', with `places` as in

@@ -1,5 +1,6 @@
 #include "evidence/projected.hpp"
 
+#include "linalg/column_basis.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 
@@ -37,19 +38,6 @@ void shorten(Projected& projected) {
 
 }  // namespace
 
-Unpenalised::Unpenalised(Matrix columns, const Vector& norms, double threshold) {
-  if (columns.rows() == 0) return;
-  basis_.emplace(std::move(columns), norms, threshold);
-  rank = basis_->rank();
-  log_determinant = log_gram_determinant(basis_->triangle());
-}
-
-Matrix Unpenalised::remove_from(Matrix rows) const {
-  if (!basis_) return rows;
-  basis_->rotate_rows(rows);
-  return rows.rightCols(rows.cols() - rank);
-}
-
 Matrix target_products(const Moments& moments, TargetRange targets) {
   const Index first = moments.n_features + targets.first;
   if (moments.products.rows() > moments.n_features)
@@ -69,12 +57,19 @@ Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Mat
   penalties.to_coordinates(rows, index_range(p));
   const Matrix columns = transpose_of(rows);
   const Vector norms = rank_norms(moments, penalties, threshold);
-  const Unpenalised free(take_rows(columns, penalties.unpenalised),
-                         take_columns(norms, penalties.unpenalised), threshold);
   Indices kept;
   std::ranges::set_difference(index_range(p + k), penalties.unpenalised, std::back_inserter(kept));
-  Matrix left = free.remove_from(take_rows(columns, kept));
+  Matrix left = take_rows(columns, kept);
   kept.resize(kept.size() - k);
+  Vector squares = left.topRows(std::ssize(kept)).rowwise().squaredNorm();
+  Matrix of_free;  // the triangle of the independent ones
+  if (!penalties.unpenalised.empty()) {
+    const ColumnBasis free(take_rows(columns, penalties.unpenalised),
+                           take_columns(norms, penalties.unpenalised), threshold);
+    free.rotate_rows(left);
+    left = left.rightCols(p - free.rank()).eval();
+    of_free = free.triangle();
+  }
   for (Index c = 0; c < std::ssize(kept) && !penalties.unpenalised.empty(); ++c)
     if (left.row(c).norm() <= threshold * norms[kept[c]]) left.row(c).setZero();
   Indices tangled;
@@ -86,10 +81,11 @@ Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Mat
                                             : Matrix(triangle.residual_squares.cwiseSqrt()),
                       take_columns(penalties.weights, kept),
                       std::move(tangled),
-                      moments.n_samples - moments.is_centred - free.rank,
-                      free.log_determinant - penalties.log_volume,
+                      moments.n_samples - moments.is_centred - of_free.rows(),
+                      log_gram_determinant(of_free) - penalties.log_volume,
                       moments.raw_squares.segment(p, k).cwiseSqrt(),
-                      threshold};
+                      threshold,
+                      std::move(squares)};
   if (projected.rows.rows() > projected.n_coordinates()) shorten(projected);
   return projected;
 }

@@ -4,25 +4,9 @@
 
 #include "evidence/peak.hpp"
 #include "evidence/penalty_sum.hpp"
-#include "linalg/column_basis.hpp"
 #include "summary/summary.hpp"
 
 namespace ridgekit {
-
-// The unpenalised coordinates of a design, by the rank rule.
-struct Unpenalised {
-  // Each row of `columns` is one of them, and has its norm about zero in `norms`.
-  Unpenalised(Matrix columns, const Vector& norms, double threshold);
-
-  // What they leave of each row, in `rank` fewer entries.
-  Matrix remove_from(Matrix rows) const;
-
-  Index rank = 0;
-  double log_determinant = 0;  // of their Gram matrix, if it has full rank
-
- private:
-  std::optional<ColumnBasis> basis_;
-};
 
 // The targets' own block of a Gram matrix, from moments that may have only its diagonal.
 Matrix target_products(const Moments& moments, TargetRange targets);
@@ -43,6 +27,7 @@ struct Projected {
   double log_unpenalised;  // as in SpectralTargets
   Vector raw_norms;        // of the targets
   double threshold;
+  Vector squares;  // of each coordinate before the projection
 };
 
 }  // namespace ridgekit

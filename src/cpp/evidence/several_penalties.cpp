@@ -1,8 +1,8 @@
 #include "evidence/several_penalties.hpp"
 
-#include "evidence/dual_surface.hpp"
 #include "evidence/primal_surface.hpp"
 #include "runtime/errors.hpp"
+#include "system/evidence_plan.hpp"
 
 namespace ridgekit {
 namespace {
@@ -16,43 +16,32 @@ void search_projected(const Projected& projected, const PenaltySum& penalties, S
   });
 }
 
-Summary search_primal(const DataRows& rows, const Model& model, const PenaltySum& penalties,
-                      Searches& searches) {
-  Summary summary(rows, summarise(rows, model.fit_intercept, searches.extent()));
-  if (summary.moments().n_samples == 0) throw NoData();
-  searches.try_route(kUsualSteps * std::pow(rows.n_features, 3), [&](TargetRange range) {
-    PrimalData data = PrimalData::of(summary.moments(), penalties, model.prior_mean, range);
+void search_primal(Summary& summary, const Matrix& prior_mean, const PenaltySum& penalties,
+                   Searches& searches) {
+  searches.try_route(kUsualSteps * std::pow(penalties.n_features(), 3), [&](TargetRange range) {
+    PrimalData data = PrimalData::of(summary.moments(), penalties, prior_mean, range);
     if (data.n_free < range.count) return std::optional<Peak>();
-    return converged(climb(PrimalSurface(std::move(data), penalties), kVarianceLimit));
+    return converged(climb(PrimalSurface(std::move(data), penalties), peak_limit(Form::primal)));
   });
   if (!searches.is_done())
-    search_projected(Projected::of(summary, penalties, model.prior_mean), penalties, searches);
-  return summary;
-}
-
-// As many bands as the dual can have before the primal costs less.
-std::optional<PenaltyBands> bands_for_dual(const DataRows& rows, const PenaltySum& penalties,
-                                           Index n_searches) {
-  if (!penalties.is_diagonal() || rows.n_rows >= rows.n_features) return {};
-  const double n = rows.n_rows, p = rows.n_features, steps = kUsualSteps * n_searches;
-  const double most =
-      (n * p * (p / 2 - n) + steps * (p * p * p + n * n * n) / 2) / (steps * n * n * n);
-  return PenaltyBands::of(penalties, Index(std::clamp(most, 0.0, p / n + 1)));
+    search_projected(Projected::of(summary, penalties, prior_mean), penalties, searches);
 }
 
 }  // namespace
 
-std::optional<Summary> search_surface(const DataRows& rows, const Model& model,
-                                      const PenaltySum& penalties, Searches& searches) {
-  std::optional<PenaltyBands> bands = bands_for_dual(rows, penalties, searches.size());
-  if (!bands) return search_primal(rows, model, penalties, searches);
-  const BandGrams grams(rows, penalties, std::move(*bands), model.prior_mean, model.fit_intercept);
-  searches.try_route(kUsualSteps * std::pow(rows.n_rows, 3), [&](TargetRange range) {
-    return converged(climb(DualSurface(grams, range), kCostlyFallbackLimit));
+void search_surface(Summaries& summaries, const PenaltySum& penalties, Index most_bands,
+                    Searches& searches) {
+  const Model& model = summaries.model;
+  std::optional<PenaltyBands> bands =
+      most_bands > 0 ? PenaltyBands::of(penalties, most_bands) : std::nullopt;
+  if (!bands) return search_primal(summaries.primal(), model.prior_mean, penalties, searches);
+  const BandGrams& grams = summaries.bands.emplace(summaries.rows, std::move(*bands),
+                                                   model.prior_mean, model.fit_intercept);
+  searches.try_route(kUsualSteps * std::pow(summaries.rows.n_rows, 3), [&](TargetRange range) {
+    return converged(climb(DualSurface(grams, range), peak_limit(Form::dual)));
   });
   if (!searches.is_done())
     search_projected(grams.projected(searches.is_per_target()), penalties, searches);
-  return {};
 }
 
 }  // namespace ridgekit

@@ -24,6 +24,8 @@ constexpr double kSlightEffect = 0.3;
 // The effect that is left of a penalty that another one takes over from, and one that is rounding.
 constexpr double kVanishedEffect = 1e-9, kRoundedEffect = 1e-13;
 constexpr int kMostJumps = 2;
+// However ill-conditioned the start, a greater effect there is real.
+constexpr double kMostRoundedEffect = 1e-8;
 
 // Other peaks are sought along each alpha and along all together, within this many multiply-adds.
 constexpr double kScanBudget = 3e8;
@@ -43,15 +45,37 @@ constexpr double kHopeless = 1e4;
 class Climber {
  public:
   Climber(const Surface& surface, double limit)
-      : surface_(surface), limit_(limit), jumps_(surface.start.size()) {}
+      : surface_(surface), limit_(limit), low_(surface.low), jumps_(surface.start.size()) {}
+
+  // At the start, each penalty is about as strong as its data. So one with no effect there has none
+  // anywhere: what it covers is empty, or the unpenalised part fits it. It is held at its greatest
+  // alpha, which leaves the model without it. Returns those penalties.
+  Indices start() {
+    here = at(surface_.start);
+    Indices idle;
+    if (is_hopeless()) return idle;
+    for (Index j = 0; j < low_.size(); ++j) {
+      const double noise = 4 * kEpsilon * here.amplification * surface_.widths[j];
+      if (effect(j) > std::clamp(noise, kRoundedEffect, kMostRoundedEffect)) continue;
+      idle.push_back(j);
+      low_[j] = surface_.high[j];
+    }
+    if (std::ssize(idle) == low_.size()) throw_constant_design();
+    if (!idle.empty()) here = at(surface_.start);
+    return idle;
+  }
 
   // False if it failed or did not converge.
   bool climb_from(const Vector& log_alphas) {
     here = at(log_alphas);
+    return climb();
+  }
+
+  bool climb() {
     std::ranges::fill(jumps_, 0);
     bool leaps = true;
     for (int n_steps = 0, n_blind = 0; n_steps < kMostClimbSteps; ++n_steps) {
-      if (!here.exists() || here.amplification > kHopeless * limit_) return false;
+      if (is_hopeless()) return false;
       if ((leaps = leaps && leap())) continue;
       const Vector gradient = here.gradient();
       Vector step = newton_step(gradient);
@@ -88,8 +112,10 @@ class Climber {
   Point here;
 
  private:
+  bool is_hopeless() const { return !here.exists() || here.amplification > kHopeless * limit_; }
+
   Vector within_range(const Vector& log_alphas) const {
-    return log_alphas.cwiseMax(surface_.low).cwiseMin(surface_.high);
+    return log_alphas.cwiseMax(low_).cwiseMin(surface_.high);
   }
 
   Point at(const Vector& log_alphas) const {
@@ -106,8 +132,8 @@ class Climber {
   double effect(Index j) const { return std::max(here.dof[j], here.demand[j]); }
 
   bool can_move(Index j, double direction) const {
-    return effect(j) > kRoundedEffect && (direction > 0 ? here.log_alphas[j] < surface_.high[j]
-                                                        : here.log_alphas[j] > surface_.low[j]);
+    return effect(j) > kRoundedEffect &&
+           (direction > 0 ? here.log_alphas[j] < surface_.high[j] : here.log_alphas[j] > low_[j]);
   }
 
   bool move_by(const Vector& step, double least_gain) {
@@ -174,6 +200,7 @@ class Climber {
 
   const Surface& surface_;
   double limit_;
+  Vector low_;
   std::vector<int> jumps_;
 };
 
@@ -193,7 +220,8 @@ Matrix staircase_gram(ConstMatrixRef rows) {
 }
 
 void Surface::set_range(const std::vector<std::vector<double>>& ratios) {
-  start = low = high = Vector::Zero(std::ssize(ratios));
+  start = low = high = Vector::Constant(std::ssize(ratios), std::log(kAbove));
+  widths = Vector::Zero(start.size());
   for (Index j = 0; j < start.size(); ++j) {
     double sum = 0, log_sum = 0, least = kInfinity, count = 0;
     const double greatest = ratios[j].empty() ? 0 : std::ranges::max(ratios[j]);
@@ -205,6 +233,7 @@ void Surface::set_range(const std::vector<std::vector<double>>& ratios) {
       ++count;
     }
     if (count == 0) continue;
+    widths[j] = count;
     start[j] = log_sum / count;
     low[j] = std::log(kBelow) + std::log(least);
     high[j] = std::log(kAbove) + std::log(sum);
@@ -214,7 +243,8 @@ void Surface::set_range(const std::vector<std::vector<double>>& ratios) {
 
 std::optional<Peak> climb(const Surface& surface, double limit) {
   Climber climber(surface, limit);
-  bool is_converged = climber.climb_from(surface.start);
+  Indices idle = climber.start();
+  bool is_converged = climber.climb();
   Point best = climber.here;
   for (int n_scans = 0; is_converged && n_scans < kMostScans; ++n_scans) {
     const std::optional<Vector> higher = climber.scan();
@@ -232,7 +262,8 @@ std::optional<Peak> climb(const Surface& surface, double limit) {
               .n_free = surface.n_free,
               .log_shrinkage = best.log_shrinkage,
               .end = fits_exactly ? -1 : best.log_alphas == surface.high,
-              .is_converged = is_converged || fits_exactly};
+              .is_converged = is_converged || fits_exactly,
+              .idle = std::move(idle)};
 }
 
 }  // namespace ridgekit

@@ -5,13 +5,6 @@
 
 namespace ridgekit {
 
-// About this many factorisations with their derivatives reach a peak.
-inline constexpr double kUsualSteps = 10;
-
-// The way out of the dual or of an elimination is far dearer than they are, so they serve up to
-// this amplification, which leaves six digits.
-inline constexpr double kCostlyFallbackLimit = 1e10;
-
 class Surface {
  public:
   enum class Derivatives { unwanted, wanted };
@@ -36,19 +29,20 @@ class Surface {
 
   virtual Point at(const Vector& log_alphas, Derivatives derivatives) const = 0;
 
-  // For each penalty, from ratios of the data to it. Those of a penalty on which no data bear are
-  // all zero.
+  // For each penalty, from ratios of the data to it.
   void set_range(const std::vector<std::vector<double>>& ratios);
 
   Index n_free = 0;
   double cost = 0;  // of a value, in multiply-adds
   Vector start, low, high;
+  Vector widths;  // how many directions each penalty holds
 };
 
 // The upper part of rows' rows, skipping the zeros with which the first rows end.
 Matrix staircase_gram(ConstMatrixRef rows);
 
-// Empty if the peak magnifies rounding by more than `limit`.
+// Empty if the peak magnifies rounding by more than `limit`. Throws BadInput if the evidence
+// depends on no alpha.
 std::optional<Peak> climb(const Surface& surface, double limit);
 
 // A climb that stalls on a Gram matrix deserves a second try with more care.

@@ -105,9 +105,7 @@ Posterior in_primal(const Data& data, const Model& model, NoiseCorrelation corre
       route.form == Form::eliminated &&
       (shifts.minCoeff() == shifts.maxCoeff() || !estimates_correlation(model, correlation))) {
     EliminatedSystem system(rows, model.feature_prior, model.fit_intercept, route.rules);
-    Solution solution = solve(system, model);
-    return primal_posterior(std::move(solution), system.inverses(shifts), system.summary(), model,
-                            rows.log_weights(), correlation);
+    return posterior(system, model, rows.log_weights(), correlation);
   }
   Summary summary(rows, summarise(rows, model.fit_intercept, extent_for(model, correlation)));
   return posterior(std::move(summary), model, rows.log_weights(), correlation);
@@ -350,8 +348,8 @@ Posterior primal_posterior(Solution solution, const std::vector<Inverse>& invers
   Posterior result(p, k);
   result.solution = std::move(solution);
   result.noise_is_given = model.has_noise();
-  double log_shrinkage =
-      k * model.feature_prior.log_determinant() + p * model.rotation.shifts.array().log().sum();
+  double log_shrinkage = p * model.rotation.shifts.array().log().sum();
+  if (model.has_proper_prior()) log_shrinkage += k * model.feature_prior.log_determinant();
   for (const Inverse& inverse : inverses) {
     result.add_inverse(inverse, moments);
     log_shrinkage -= inverse.log_determinant.sum();
@@ -380,11 +378,16 @@ Posterior primal_posterior(const Data& data, const Model& model, NoiseCorrelatio
 Posterior posterior(Summary summary, const Model& model, double log_weights,
                     NoiseCorrelation correlation) {
   require_estimable_noise(model, false);
-  const Vector& shifts = model.rotation.shifts;
-  PrimalSystem system(std::move(summary), Penalty(model.feature_prior), shifts, Need::variances);
+  PrimalSystem system(std::move(summary), Penalty(model.feature_prior), model.rotation.shifts,
+                      Need::variances);
+  return posterior(system, model, log_weights, correlation);
+}
+
+Posterior posterior(PrimalSystem& system, const Model& model, double log_weights,
+                    NoiseCorrelation correlation) {
   Solution solution = solve(system, model);
-  return primal_posterior(std::move(solution), system.inverses(shifts), system.summary(), model,
-                          log_weights, correlation);
+  return primal_posterior(std::move(solution), system.inverses(model.rotation.shifts),
+                          system.summary(), model, log_weights, correlation);
 }
 
 Posterior posterior(const Data& data, const Model& model, NoiseCorrelation correlation,

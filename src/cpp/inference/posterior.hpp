@@ -83,6 +83,10 @@ Posterior posterior(const Data& data, const RowCovariance& covariance, const Mod
 Posterior posterior(Summary summary, const Model& model, double log_weights,
                     NoiseCorrelation correlation = NoiseCorrelation::unwanted);
 
+// The same on a system of the model's feature prior, for its own targets.
+Posterior posterior(PrimalSystem& system, const Model& model, double log_weights,
+                    NoiseCorrelation correlation = NoiseCorrelation::unwanted);
+
 // For targets that all have data and are not coupled, whatever the shape of X.
 Posterior primal_posterior(const Data& data, const Model& model, NoiseCorrelation correlation);
 

@@ -6,10 +6,16 @@ namespace ridgekit {
 
 EliminatedSystem::EliminatedSystem(std::unique_ptr<SplitSummary> split, const Semidefinite& prior,
                                    const Ladder::Rules& rules)
-    : PrimalSystem(Summary(split->rows, split->moments), Penalty(prior), rules,
-                   std::make_unique<EliminatedRungs>(std::make_shared<EliminatedGram>(*split),
-                                                     Penalty(prior))),
-      split_(std::move(split)) {}
+    : EliminatedSystem(Summary(split->rows, split->moments),
+                       std::make_shared<EliminatedGram>(*split), prior, rules) {
+  own_split_ = std::move(split);
+}
+
+EliminatedSystem::EliminatedSystem(Summary targets, std::shared_ptr<const EliminatedGram> gram,
+                                   const Semidefinite& prior, const Ladder::Rules& rules)
+    : PrimalSystem(std::move(targets), Penalty(prior), rules,
+                   std::make_unique<EliminatedRungs>(gram, Penalty(prior))),
+      split_(&gram->split) {}
 
 Vector EliminatedSystem::leverages(double shift) {
   const Moments& moments = split_->moments;

@@ -14,6 +14,9 @@ class EliminatedSystem final : public PrimalSystem {
                    const Ladder::Rules& rules, Extent extent = Extent::features)
       : EliminatedSystem(std::make_unique<SplitSummary>(rows, fit_intercept, extent), prior,
                          rules) {}
+  // For some of the targets of a summary that must outlive this.
+  EliminatedSystem(Summary targets, std::shared_ptr<const EliminatedGram> gram,
+                   const Semidefinite& prior, const Ladder::Rules& rules);
 
   Vector leverages(double shift) override;
   Solution shortest_equivalent(ConstMatrixRef coef) override {
@@ -24,7 +27,8 @@ class EliminatedSystem final : public PrimalSystem {
   EliminatedSystem(std::unique_ptr<SplitSummary> split, const Semidefinite& prior,
                    const Ladder::Rules& rules);
 
-  std::unique_ptr<SplitSummary> split_;
+  const SplitSummary* split_;
+  std::unique_ptr<SplitSummary> own_split_;
 };
 
 }  // namespace ridgekit

@@ -38,6 +38,7 @@ class _BestEvidence(TypedDict):
     ends: Array
     is_converged: bool
     is_proper: bool
+    idle: Array
     posterior: PosteriorState
 
 @type_check_only
@@ -47,6 +48,7 @@ class _PooledGroups(TypedDict):
     counts: Array
     between_covariance: Floats
     is_converged: bool
+    is_determined: bool
     mean: PosteriorState
 
 _Follower = Callable[[str | None, float], None]
@@ -108,6 +110,15 @@ def plan(
     is_single: bool = False,
     is_plain: bool = False,
 ) -> dict[str, Any]: ...
+def plan_evidence(
+    n_rows: int,
+    n_features: int,
+    n_levels: int,
+    n_penalties: int,
+    n_searches: int,
+    is_diagonal: bool,
+    /,
+) -> str: ...
 def plan_folds(
     n_rows: int, n_features: int, n_targets: int, n_shifts: int, n_folds: int, is_penalised: bool, /
 ) -> str: ...

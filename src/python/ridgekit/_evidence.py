@@ -84,6 +84,16 @@ def _warn_about_ends(ends: Array, alphas: Floats, is_plain: bool) -> None:
     warn(f"the evidence is greatest at {where}", RuntimeWarning)
 
 
+def _warn_about_idle(idle: Array) -> None:
+    if len(idle):
+        names = ", ".join(f"penalties[{j}]" for j in np.unique(idle))
+        message = (
+            f"the data cannot set the alpha of {names}, whose columns are empty or are spanned by "
+            "the unpenalised ones; the fit takes their variance as zero"
+        )
+        warn(message, RuntimeWarning)
+
+
 def _warn_about_second_noise(categories: Categories, terms: list[Term], n_rows: int) -> None:
     if (column := second_noise(categories, terms, n_rows)) is not None:
         message = (
@@ -132,8 +142,9 @@ def maximize_evidence(
       nothing of Y.
     - Several penalties are climbed by Newton's method, which gives a `ConvergenceWarning` if it
       stops short. Higher peaks are sought only up to about 300 coefficients, or rows of a wide X.
-    - A category that the unpenalised columns span has an arbitrary alpha, and those columns have
-      arbitrary errors. One with a level for each row cannot be told from the noise, and warns.
+    - A penalty on columns that are empty, or that the unpenalised ones span, gets the greatest
+      alpha, which leaves the model without it, and a `RuntimeWarning`. A category with a level for
+      each row cannot be told from the noise, and warns too.
     - A large category needs no p × p matrix, unless a full penalty overlaps another or comes with a
       `prior_mean`. With `per_target` and several penalties, each target has its own search and
       keeps its own covariance.
@@ -167,6 +178,7 @@ def maximize_evidence(
     found = layout.call(_native.core.maximize_evidence, data, model, in_core, per_target)
     state, alphas, noise = found["posterior"], found["alphas"], found["noise_precision"]
     _warn_about_ends(found["ends"], alphas, found["is_proper"] and not (terms or per_target))
+    _warn_about_idle(found["idle"])
     warn_about(state.solution.rank_deficient)
     if not found["is_converged"]:
         message = "the search for the alphas stopped before it converged; use fewer penalties"

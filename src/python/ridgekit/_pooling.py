@@ -115,8 +115,9 @@ def pool_groups(
     Notes
     -----
     X must be numbers, without categories. Dependent columns, a single group, or a y that each group
-    fits exactly raise `ValueError`. Groups with too few rows for their coefficients may leave no
-    noise, which gives a `RuntimeWarning`.
+    fits exactly raise `ValueError`. So does a spread that the data cannot tell from the noise, as
+    with one row and an intercept for each group. A `RuntimeWarning` tells of columns that mark the
+    groups, which leave a spread undetermined, and of groups whose few rows leave no noise.
     """
     x = read_design(X)
     table = read_table(x, X, y, sample_weight, groups=groups)
@@ -136,6 +137,12 @@ def pool_groups(
             "the search for the covariance stopped before it converged; let fewer columns vary"
         )
         warn(message, ConvergenceWarning)
+    if not found["is_determined"]:
+        message = (
+            "columns of X mark the groups, so part of between_covariance is arbitrary, and so are "
+            "the errors of pooled; drop those columns, or let fewer columns vary"
+        )
+        warn(message, RuntimeWarning)
     size, mean = len(labels.names), found["mean"]
     if mean.statistics["residual_dof"] < _INTERPOLATING:
         message = "the likelihood is greatest with no noise at all; let fewer columns vary"

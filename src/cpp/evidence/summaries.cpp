@@ -1,0 +1,93 @@
+#include "evidence/summaries.hpp"
+
+#include "inference/wide.hpp"
+#include "linalg/product.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/simd.hpp"
+#include "system/eliminated.hpp"
+#include "system/solve.hpp"
+
+namespace ridgekit {
+namespace {
+
+// Beside all the features.
+Moments moments_of_targets(const Moments& all, TargetRange targets) {
+  const auto [first, k] = targets;
+  const Index p = all.n_features, n_gram = all.has_gram() ? p : 0,
+              n_own = all.products.rows() > p ? k : 0;
+  Moments some{p, k, all.n_samples, all.total_weight, all.is_centred, {}, {}, {}, {}, {}};
+  for (const auto field :
+       {&Moments::origin, &Moments::offset, &Moments::summed_squares, &Moments::raw_squares}) {
+    (some.*field).setZero(simd::padded(p + k));
+    (some.*field).head(p) = (all.*field).head(p);
+    (some.*field).segment(p, k) = (all.*field).segment(p + first, k);
+  }
+  some.products.setZero(p + n_own, n_gram + k);
+  some.products.topLeftCorner(p, n_gram) = all.products.topLeftCorner(p, n_gram);
+  some.products.topRightCorner(p, k) = all.cross().middleCols(first, k);
+  if (n_own)
+    some.products.bottomRightCorner(k, k) = all.products.block(p + first, n_gram + first, k, k);
+  return some;
+}
+
+}  // namespace
+
+const EliminatedGram& Summaries::eliminated() {
+  if (eliminated_) return *eliminated_;
+  if (model.prior_mean.size()) {
+    Data data = rows.data();
+    data.check_all();
+    both_targets_ = data.y.to_matrix().replicate(1, 2);
+    add_product(-1, data.x, model.prior_mean, both_targets_.rightCols(rows.n_targets));
+    weights_ = rows.all_weights();
+    data.y = both_targets_;
+    data.weights = weights_.transpose();
+    with_deviations_.emplace(data);
+  }
+  split_.emplace(with_deviations_ ? *with_deviations_ : rows, model.fit_intercept, extent_);
+  return *(eliminated_ = std::make_shared<EliminatedGram>(*split_));
+}
+
+Summary& Summaries::primal() {
+  if (!primal_)
+    primal_.emplace(rows, split_ ? moments_of_targets(split_->with_gram(), {0, rows.n_targets})
+                                 : summarise(rows, model.fit_intercept, extent_));
+  if (primal_->moments().n_samples == 0) throw NoData();
+  return *primal_;
+}
+
+Summary Summaries::primal_of_target(const DataRows& own, Index target) {
+  const auto own_triangle = [this, target] {
+    const std::lock_guard lock(mutex_);
+    const Triangle& all = primal_->triangle();
+    const Index p = rows.n_features;
+    Triangle one{Matrix(p, p + 1), all.residual_squares.segment(target, 1)};
+    one.r << all.r.leftCols(p), all.r.col(p + target);
+    return one;
+  };
+  std::unique_lock lock(mutex_);
+  const Moments& all = primal().moments();
+  lock.unlock();
+  return {own, moments_of_targets(all, {target, 1}), own_triangle};
+}
+
+Posterior Summaries::fit(const DataRows& own, Index first_target, const Model& best,
+                         const Vector& alphas) {
+  const Plan route = plan_for(own, best, Need::variances);
+  if (bands && !prior_mean_swamps(own.data(), best.prior_mean)) {
+    DualSystem system(own, best.feature_prior, best.fit_intercept, route.rules);
+    system.reduction(true, bands->moments_at(bands->variances_at(alphas)));
+    return wide_posterior(solve(system, best), system, own, best, NoiseCorrelation::unwanted);
+  }
+  if (split_ && route.form == Form::eliminated) {
+    Summary targets(own, moments_of_targets(split_->moments, {first_target, own.n_targets}));
+    EliminatedSystem system(std::move(targets), eliminated_, best.feature_prior, route.rules);
+    return posterior(system, best, own.log_weights());
+  }
+  // A search in the dual or by elimination has made nothing that the other of the two could use.
+  if (bands || (split_ && route.form == Form::dual)) return posterior(own.data(), best);
+  return posterior(&own == &rows ? std::move(primal()) : primal_of_target(own, first_target), best,
+                   own.log_weights());
+}
+
+}  // namespace ridgekit
