@@ -222,7 +222,7 @@ OBJECTS = {
         ask("n_samples", updated=lambda rows: rows.update(NEW, Y[:4]).solve(0.5).coef),
     ),
     "system": (
-        lambda: rk.factorize(FRAME, 0.5, sample_weight=WEIGHTS, fit_intercept=True),
+        lambda: rk.factorize(X, 0.5, sample_weight=WEIGHTS, fit_intercept=True),
         ask("leverage", coef=lambda system: system.solve(Y).coef),
     ),
     "AR1": (

@@ -34,7 +34,7 @@ class Dense:
         M, y = np.linalg.inv(self.noise), y[kept]
         Z = np.column_stack([X[kept], np.full(len(y), fit_intercept)])
         prior = np.diag([alpha] * p + [0.0])
-        inverse = np.linalg.pinv(Z.T @ M @ Z + prior, rtol=1e-14, hermitian=True)
+        inverse = np.linalg.pinv(Z.T @ M @ Z + prior, rcond=1e-14, hermitian=True)
         self.coef, self.leverage = inverse @ Z.T @ M @ y, np.diag(Z @ inverse @ Z.T @ M)
         residuals, gaps = y - Z @ self.coef, y - fit_intercept * M.sum(axis=0) @ y / M.sum()
         self.rss = residuals @ M @ residuals

@@ -84,7 +84,7 @@ def test_a_long_silence_does_not_underflow(rng):
     rows = rk.Accumulator().update(X[0], y[0])
     for _ in range(50):
         rows.decay(1e-40)
-    assert_allclose(rows.solve(0.0).coef, np.linalg.lstsq(X[0], y[0])[0], rtol=1e-11)
+    assert_allclose(rows.solve(0.0).coef, np.linalg.lstsq(X[0], y[0], rcond=None)[0], rtol=1e-11)
     assert_allclose(rows.solve(1.0).coef, 0, atol=1e-100)
     expected = weighted_ridge(X[1], y[1], np.ones(30), 1.0, False)
     assert_allclose(rows.update(X[1], y[1]).solve(1.0).coef, expected, rtol=1e-11)

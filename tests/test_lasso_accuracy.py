@@ -131,7 +131,7 @@ def test_dependent_columns_beside_an_offset(rng, positive):
 
 def test_times_among_many_sparse_columns(rng):
     times, y = start_and_end_times(rng, 6000, 0)
-    dummies = sp.eye_array(1200, format="csr")[np.arange(6000) % 1200]
+    dummies = sp.csr_array(sp.eye(1200))[np.arange(6000) % 1200]
     y += dummies @ rng.standard_normal(1200)
     X = sp.hstack([times, dummies], format="csr")
     fit = rk.solve_lasso(X, y, 1e-12, 1e-3, fit_intercept=True)

@@ -49,7 +49,7 @@ def sandwich(X, y, alpha, errors, **model):
     has_intercept = model.get("fit_intercept", False)
     Z = roots[:, None] * np.column_stack([X[kept], np.full(len(kept), has_intercept)])
     targets = roots * (y[kept] - X[kept] @ model.get("prior_mean", np.zeros(p)))
-    influences = np.linalg.pinv(Z.T @ Z + prior, rtol=1e-13, hermitian=True) @ Z.T
+    influences = np.linalg.pinv(Z.T @ Z + prior, rcond=1e-13, hermitian=True) @ Z.T
     hat = Z @ influences
     scores = influences * (targets - hat @ targets)
     return scores @ middle(errors, kept, len(kept), hat.trace(), hat.diagonal()) @ scores.T
@@ -391,7 +391,7 @@ def test_what_robust_errors_cannot_give(rng):
 
 @pytest.mark.parametrize("alpha", [1.0, 1e-5])
 def test_sparse_columns_that_repeat_or_are_empty(backend, rng, alpha):
-    X = sparse.random_array((900, 60), density=0.05, rng=rng).toarray()
+    X = sparse.random(900, 60, density=0.05, random_state=rng).toarray()
     X[:, 7], X[:, 9] = X[:, 30], 0
     y, X = rng.standard_normal(900), sparse.csr_array(X)
     fit = rk.posterior(X, y, alpha, fit_intercept=True, errors="HC1")

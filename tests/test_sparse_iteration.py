@@ -45,7 +45,7 @@ def check_against_direct(X, Y, alpha, is_deficient=False, tolerance=1e-8, **mode
     direct, fit = fits
     assert set(fit.method.split("+")) <= {"kronecker", "dual", "refinement", "conjugate-gradient"}
     weights = np.sqrt(model.get("sample_weight", np.ones(len(Y))).reshape(len(Y), -1)[:, :1])
-    norms = np.linalg.norm(weights * (X.toarray() - X.mean(axis=0)), axis=0)
+    norms = np.linalg.norm(weights * (X.toarray() - X.toarray().mean(axis=0)), axis=0)
     assert_close(norms * fit.coef.T, norms * direct.coef.T, tolerance)
     assert_close(fit.predict(X), direct.predict(X), tolerance)
     return fit

@@ -40,6 +40,20 @@ class LinearRegression(LinearRegressor, linear_model.LinearRegression):  # type:
         "tol": NON_NEGATIVE,
     }
 
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        super().__init__(
+            fit_intercept=fit_intercept, copy_X=copy_X, n_jobs=n_jobs, positive=positive
+        )
+        self.tol = tol  # which scikit-learn 1.6 lacks
+
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (n, p), dense or sparse, to y (n,) or (n, k), with a weight for each row."""
         self._with_rows(self._fit, X, y, sample_weight)

@@ -1,6 +1,7 @@
 """What the linear estimators share: the way into the core, coefficients and predictions."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -194,8 +195,12 @@ class LinearClassifier(PairedScore, LinearModel):
     """Regresses on targets of −1 and 1: one column for two classes, and otherwise one for each."""
 
     class_weight: Any
-    classes_: Any
     _has_numeric_targets = False
+
+    @cached_property
+    def classes_(self) -> Any:
+        """Set by a fit. This hides the read-only property of scikit-learn 1.6."""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute 'classes_'")
 
     def _with_rows(
         self,

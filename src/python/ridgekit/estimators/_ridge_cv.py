@@ -139,6 +139,24 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch, linear_model.RidgeClassif
     _default_scoring = "accuracy"
     _rules: ClassVar[dict[str, Rule]] = SEARCH_RULES | {"class_weight": CLASS_WEIGHT}
 
+    # scikit-learn 1.6 has other defaults.
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        store_cv_results: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.class_weight = class_weight
+        self.store_cv_results = store_cv_results
+
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
         """Choose alpha and fit. With metadata routing, `params` go to the splitter and scorer."""
 
