@@ -112,3 +112,47 @@ def test_the_route_of_five_folds(n, p, k, is_penalised, route):
 )
 def test_when_a_kernel_gets_a_float32_factor(n, job, is_rounded):
     assert _native.core.plan(n, n, is_kernel=True, **job)["is_rounded"] == is_rounded
+
+
+SINGLE = {"is_single": True}
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "k", "job", "route"),
+    [
+        (2000, 3000, 5000, SINGLE, "solves_rows is_single"),
+        (2400, 2200, 4500, SINGLE, "solves_rows is_single"),
+        (2400, 2200, 1500, SINGLE, "solves_rows is_single"),
+        (2400, 2200, 1500, {}, None),
+        (900, 6000, 1000, SINGLE, "is_single"),
+        (900, 6000, 1000, SINGLE | {"is_penalised": False}, None),
+        (900, 6000, 400, SINGLE, None),
+        (200, 2000, 2000, {}, ""),
+        (100, 2000, 3000, SINGLE, "solves_rows"),
+        (70, 9, 13_000, {}, "solves_rows"),
+        (5000, 300, 1000, SINGLE, "is_single has_single_gram"),
+        (5000, 300, 1000, {}, None),
+        (5000, 300, 1000, SINGLE | {"n_shifts": 2}, None),
+        (5000, 300, 1000, SINGLE | {"is_plain": False}, None),
+        (5000, 300, 1000, SINGLE | VARIANCES, None),
+        (200, 2000, 1000, SINGLE | FULL, None),
+        (5000, 140, 1000, SINGLE, "is_single"),
+        (12_000, 600, 64, SINGLE, None),
+        (5000, 30, 1000, SINGLE, None),
+        (5000, 3000, 2500, SINGLE, "is_single"),
+        (40_000, 2000, 30, SINGLE, None),
+    ],
+)
+def test_many_targets(n, p, k, job, route):
+    found = _native.core.plan(n, p, k, **{"is_plain": True} | job)
+    steps = [step for step in ("solves_rows", "is_single", "has_single_gram") if found[step]]
+    assert (" ".join(steps) if found["is_many"] else None) == route
+    assert not (found["is_many"] and found["is_rounded"])
+
+
+@pytest.mark.parametrize(
+    ("k", "job", "limit"), [(24, SINGLE, 1e7), (23, SINGLE, 1e4), (24, {}, 1e4)]
+)
+def test_the_condition_up_to_which_nothing_is_refined(k, job, limit):
+    for shape in [(5000, 50), (50, 5000)]:
+        assert _native.core.plan(*shape, k, is_plain=True, **job)["direct_limit"] == limit

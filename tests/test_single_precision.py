@@ -206,7 +206,7 @@ def test_a_kernel_that_float32_cannot_factorise(rng, gap):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("alpha", [1e-2, 1e3])
 def test_many_targets_of_a_tall_x(rng, kind, alpha):
-    X, Y = hard_data(rng, kind, 2200, 280, 400)
+    X, Y = hard_data(rng, kind, 2200, 320, 400)
     Y[:, -9] = Y[:, -10]
     weights = rng.uniform(0.5, 2, len(X)) * (np.arange(len(X)) != 3)
     fit = rk.solve(X, Y, alpha, sample_weight=weights, fit_intercept=True)
@@ -214,20 +214,19 @@ def test_many_targets_of_a_tall_x(rng, kind, alpha):
     assert "float32" in fit.method or kind not in ("plain", "offsets", "scales")
 
 
-@pytest.mark.parametrize("count", [5, 400])
+@pytest.mark.parametrize("count", [5, 390, 400])
 def test_residuals_as_targets_of_a_tall_x_fall_back(rng, backend, count):
-    X, Y = hard_data(rng, "plain", 700, 280, 400)
-    Y[:, :count] -= 0.9999 * rk.solve(X, Y[:, :count], 0, fit_intercept=True).predict(
-        X.astype(float)
-    )
+    X, Y = hard_data(rng, "plain", 700, 320, 400)
+    last = Y[:, -count:]
+    last -= 0.9999 * rk.solve(X, last, 0, fit_intercept=True).predict(X.astype(float))
     fit = rk.solve(np.asfortranarray(X), Y, 10.0, fit_intercept=True)
-    assert ("float32" in fit.method) == (count < 400)
+    assert ("float32" in fit.method) == (count == 5)
     assert_promise(*unrounded(fit), X, Y, 10.0, np.ones(700))
 
 
 def test_a_tall_x_with_a_full_prior_and_a_bad_target(rng):
-    X, Y = hard_data(rng, "plain", 700, 280, 400)
-    steps = np.diff(np.eye(280), axis=0)
+    X, Y = hard_data(rng, "plain", 700, 320, 400)
+    steps = np.diff(np.eye(320), axis=0)
     fit, exact = (rk.solve(x, Y, 50, prior_precision=steps.T @ steps) for x in (X, X.astype(float)))
     assert "float32" in fit.method
     assert_lengths_within(unrounded(fit)[0] - exact.coef, exact.coef, 1e-6)
@@ -298,3 +297,43 @@ def test_more_targets_than_rows_share_an_operator(rng, backend, n, fit_intercept
     Y[0, 300] = np.nan
     with pytest.raises(ValueError, match="row 0, column 300"):
         rk.solve(X.astype(float), Y, 2.0, **model)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(150, 140, 300), (400, 70, 450), (300, 40, 30)], ids=str)
+def test_many_targets_need_no_refinement(rng, kind, shape):
+    X, Y = hard_data(rng, kind, *shape)
+    Y[:, -9] = Y[:, -10]
+    weights = rng.uniform(0.5, 2, len(X)) * (np.arange(len(X)) != 0)
+    alpha = 1e-5 * np.linalg.norm(X - X.mean(axis=0), 2) ** 2
+    fit = rk.solve(X, np.asfortranarray(Y), alpha, sample_weight=weights, fit_intercept=True)
+    assert "refinement" not in fit.method
+    assert_promise(*unrounded(fit), X, Y, alpha, weights)
+
+
+def test_float32_sums_of_integer_targets_after_dropped_rows(rng, backend):
+    X = rng.standard_normal((2300, 400), np.float32)
+    Y = (10**6 + 100 * X + rng.integers(50, size=X.shape)).astype(np.int32)
+    weights = np.r_[np.zeros(100), np.ones(2200)]
+    Y[:100] = 0
+    fit = rk.solve(X, Y, 1.0, sample_weight=weights, fit_intercept=True)
+    assert fit.method == "cholesky+float32"
+    assert_promise(*unrounded(fit), X, Y, 1.0, weights)
+
+
+@pytest.mark.parametrize(("gap", "method"), [(1e-3, "cholesky+refinement"), (1e-6, "qr")])
+def test_more_targets_than_rows_go_on_up_the_ladder(rng, gap, method):
+    X, coef = rng.standard_normal((120, 20)), rng.standard_normal((20, 300))
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    fit = rk.solve(X, X @ coef + 3, 0, fit_intercept=True)
+    assert fit.method == method
+    assert_lengths_within(fit.coef - coef, coef, 1e-14 / gap)
+
+
+def test_large_coefficients_are_rounded_like_small_ones(rng):
+    X, Y = hard_data(rng, "plain", 40, 333, 401)
+    fit, model = rk.solve(X, Y, 1.0, fit_intercept=True), rk.Ridge().fit(X, Y)
+    expected = unrounded(fit)[0].astype(np.float32)
+    np.testing.assert_array_equal(fit.coef, expected, strict=True)
+    np.testing.assert_array_equal(model.coef_, expected.T, strict=True)
+    assert model.coef_.flags.c_contiguous

@@ -51,7 +51,7 @@ void register_system(py::module_& module) {
       "plan",
       [](Index n_rows, Index n_features, Index n_problems, Index n_shifts, const std::string& need,
          bool is_sparse, bool has_diagonal_prior, bool is_penalised, bool has_rows, bool is_kernel,
-         bool has_even_weights, double per_row, Index n_levels) {
+         bool has_even_weights, double per_row, Index n_levels, bool is_single, bool is_plain) {
         const Need needed = need == "leverages"   ? Need::leverages
                             : need == "variances" ? Need::variances
                                                   : Need::coefficients;
@@ -59,20 +59,26 @@ void register_system(py::module_& module) {
         const double n_entries = per_row * n_rows;
         const SparseProfile profile{
             n_entries, per_row * n_entries, n_entries * n_entries / n_features, 0, {0, n_levels}};
-        const Plan route =
-            plan({n_rows, n_features, n_problems, n_shifts, needed, is_sparse, has_diagonal_prior,
-                  is_penalised, has_rows, is_kernel, has_even_weights, profile});
+        Job job{n_rows,   n_features, n_problems,         n_shifts,
+                needed,   is_sparse,  has_diagonal_prior, is_penalised,
+                has_rows, is_kernel,  has_even_weights,   profile};
+        job.type = is_single ? ScalarType::float32 : ScalarType::float64;
+        job.is_plain = is_plain;
+        const Plan route = plan(job);
+        const auto many = route.many.value_or(ManyTargets{});
         constexpr const char* kForms[] = {"primal", "dual", "iterative", "eliminated"};
         return py::dict("form"_a = kForms[static_cast<int>(route.form)],
                         "gram_limit"_a = route.rules.gram_limit,
                         "shares_shifts"_a = route.rules.shares_shifts, "cost"_a = route.cost,
-                        "most_rank"_a = route.most_rank,
-                        "is_rounded"_a = route.rounded.has_value());
+                        "most_rank"_a = route.most_rank, "is_rounded"_a = route.rounded.has_value(),
+                        "direct_limit"_a = route.rules.direct_limit,
+                        "is_many"_a = route.many.has_value(), "solves_rows"_a = many.solves_rows,
+                        "is_single"_a = many.is_single, "has_single_gram"_a = many.has_single_gram);
       },
       "n_rows"_a, "n_features"_a, "n_problems"_a = 1, "n_shifts"_a = 1, "need"_a = "coefficients",
       "is_sparse"_a = false, "has_diagonal_prior"_a = true, "is_penalised"_a = true,
       "has_rows"_a = true, "is_kernel"_a = false, "has_even_weights"_a = true, "per_row"_a = 10,
-      "n_levels"_a = 1);
+      "n_levels"_a = 1, "is_single"_a = false, "is_plain"_a = false);
   module.def("plan_folds", [](Index n_rows, Index n_features, Index n_targets, Index n_shifts,
                               Index n_folds, bool is_penalised) {
     constexpr const char* kRoutes[] = {"apart", "row_space", "whole_dual"};

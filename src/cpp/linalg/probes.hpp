@@ -19,10 +19,11 @@ Matrix probes_of_diagonal(const Vector& scales, Index n_probes);
 
 // The sum of squares of each column.
 Vector column_squares(ConstMatrixRef columns);
+inline Vector column_lengths(ConstMatrixRef columns) { return column_squares(columns).cwiseSqrt(); }
 
-// For results that are promised to 1e-6 of their length: the share of it that 16 or more probes may
-// show, which leaves a margin for their own scatter.
-inline constexpr double kProbedShare = 7e-7;
+// For results that are promised to 1e-6 of their length: the share of it that so many probes may
+// show. The margin is twice the scatter of the ratio of two probed lengths.
+inline double probed_share(Index n_probes) { return 1e-6 * std::exp(-2 / std::sqrt(n_probes)); }
 
 // The columns whose misses are not within what is allowed, or not finite. Where many are, the
 // others may have passed by luck, so it returns all.

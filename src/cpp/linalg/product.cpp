@@ -14,13 +14,14 @@ using simd::kLanes;
 
 // A tile's share of a stays in the first cache level while a panel of b streams from the second.
 constexpr Index kDepth = kNarrowDepth;
-const Index kPanelCols = [] {
-  long second_level = 0;
+const Index kSecondLevel = [] {
+  long n_bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  second_level = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  n_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-  return second_level >= 2 << 20 ? 480 : 10 * kTileCols;
+  return n_bytes;
 }();
+const Index kPanelCols = kSecondLevel >= 2 << 20 ? 480 : 10 * kTileCols;
 template <class Scalar>
 Index panel_cols() {
   return kPanelCols * sizeof(double) / sizeof(Scalar);
@@ -49,6 +50,10 @@ void pack_strips(const ArrayView& from, Scalar* out) {
       const Stored* row = values_of<Stored>(from.middle_rows(l, 1));
       Scalar* to = out + l * Width;
       for (Index j = 0; j < done; j += Width, to += strip) {
+        if constexpr (std::is_same_v<Stored, Scalar> && sizeof(Scalar) < sizeof(double)) {
+          std::memcpy(to, row + j, Width * sizeof(Scalar));
+          continue;
+        }
         RIDGEKIT_UNROLL
         for (int v = 0; v < Width; v += kLanes)
           simd::store(to + v, simd::load<Stored>(row + j + v));
@@ -93,13 +98,13 @@ class Scratch {
 // One panel of columns. Row i of c is needed from column i + diagonal on.
 template <class Scalar, class Total>
 void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<MatrixOf<Total>> c,
-               Index diagonal, Lookahead* ahead, Index n_fetching, Index longest_sum) {
+               Index diagonal, Lookahead* ahead, Index n_fetching) {
   constexpr Index kCols = kTileColsOf<Scalar>, kSize = sizeof(Scalar);
   Scratch<Scalar> scratch;
   Scalar *packed_b = scratch.data(), *packed_a = packed_b + kDepth * panel_cols<Scalar>();
   const bool a_in_place = a.is_native<Scalar>() && (a.col_stride == kSize || c.cols() <= kCols);
   const bool a_by_rows = a.lies_by_rows();
-  const Index step = ceil_div(a.cols, ceil_div(a.cols, kDepth));
+  const Index step = even_step(a.cols, kDepth);
   for (Index l = 0; l < a.cols; l += step) {
     const Index depth = std::min(step, a.cols - l);
     if (c.size() * depth > 100'000 || l > 0) check_interrupt();
@@ -129,14 +134,8 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<
       for (Index j = first_needed<Scalar>(i + diagonal); j < c.cols();) {
         const Index strip = j / kCols * kCols, end = std::min(strip + kCols, c.cols());
         factors.b = packed_b + strip * depth + (j - strip);
-        TileFactors<Scalar> run = factors;
-        for (Index left = depth; left > 0; left -= run.depth) {
-          run.depth = std::min(longest_sum, left);
-          add_tile(scale, run, std::min<Index>(kTileRows, c.rows() - i), end - j, &c(i, j),
-                   c.outerStride());
-          run.a += run.depth * run.a_depth_stride;
-          run.b += run.depth * run.b_stride;
-        }
+        add_tile(scale, factors, std::min<Index>(kTileRows, c.rows() - i), end - j, &c(i, j),
+                 c.outerStride());
         j = end;
       }
     }
@@ -145,8 +144,7 @@ void add_panel(double scale, const ArrayView& a, const ArrayView& b, Eigen::Ref<
 
 template <class Scalar, class Total>
 void add_by_panels(double scale, const ArrayView& a, const ArrayView& b,
-                   Eigen::Ref<MatrixOf<Total>> c, Part part, Lookahead* ahead,
-                   Index longest_sum = kDepth) {
+                   Eigen::Ref<MatrixOf<Total>> c, Part part, Lookahead* ahead) {
   const Index n_threads = threads_for(double(c.rows()) * simd::padded(c.cols()) * a.cols / 2);
   const Index n_panels = ceil_div(c.cols(), panel_cols<Scalar>());
   const Index width = round_up(ceil_div(c.cols(), n_panels), kTileColsOf<Scalar>);
@@ -166,7 +164,7 @@ void add_by_panels(double scale, const ArrayView& a, const ArrayView& b,
     if (rows <= 0 || cols <= 0) return;
     add_panel<Scalar, Total>(scale, a.middle_rows(i, rows), b.block(0, j, b.rows, cols),
                              c.block(i, j, rows, cols), part == Part::upper ? i - j : -rows, ahead,
-                             n_fetching, longest_sum);
+                             n_fetching);
   });
 }
 
@@ -280,14 +278,13 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
                        c.rightCols(b.cols - whole));
   }
   if (precision != Precision::float64)
-    return add_by_panels<float, double>(scale, a, b, c, part, ahead,
-                                        precision == Precision::float32 ? kDepth : kShortDepth);
+    return add_by_panels<float, double>(scale, a, b, c, part, ahead);
   add_by_panels<double, double>(scale, a, b, c, part, ahead);
 }
 
 void add_product(double scale, const ArrayView& a, const ArrayView& b,
-                 Eigen::Ref<MatrixOf<float>> c, Part part) {
-  if (c.size() > 0 && a.cols > 0) add_by_panels<float, float>(scale, a, b, c, part, nullptr);
+                 Eigen::Ref<MatrixOf<float>> c, Part part, Lookahead* ahead) {
+  if (c.size() > 0 && a.cols > 0) add_by_panels<float, float>(scale, a, b, c, part, ahead);
 }
 
 Matrix product(const ArrayView& a, const ArrayView& b, Precision precision) {
@@ -297,7 +294,9 @@ Matrix product(const ArrayView& a, const ArrayView& b, Precision precision) {
 }
 
 void add_block_product(ConstMatrixRef a, ConstMatrixRef b, MatrixRef c, Lookahead* ahead) {
-  if (a.cols() > kWidestInPlace) return add_product(1, a.transpose(), b, c, Part::upper, ahead);
+  // Packing pays only for a block that would crowd the second cache level.
+  if (a.cols() > kWidestInPlace && 2 * b.size() * kDouble > kSecondLevel)
+    return add_product(1, a.transpose(), b, c, Part::upper, ahead);
   const double lines_per_entry =
       ahead ? ahead->n_lines / (c.rows() * (c.cols() - 0.5 * c.rows())) : 0;
   for (Index i = 0; i < c.rows(); i += kTileRows) {

@@ -10,9 +10,8 @@ enum class Part { whole, upper };
 
 // With float32 the factors are rounded to it, and must lie within its range. So are the sums of up
 // to kNarrowDepth terms, before they are added to c. Products with a few vectors stay in float64.
-// Short sums of kShortDepth terms halve the rounding, and take a tenth longer.
-enum class Precision { float64, float32, short_float32 };
-inline constexpr Index kNarrowDepth = 256, kShortDepth = 64;
+enum class Precision { float64, float32 };
+inline constexpr Index kNarrowDepth = 256;
 
 // c += scale * a b. Pass x.transpose() for a transposed factor; c must overlap neither.
 // Where it runs on this thread alone, `ahead` is fetched meanwhile.
@@ -21,7 +20,8 @@ void add_product(double scale, const ArrayView& a, const ArrayView& b, MatrixRef
                  Precision precision = Precision::float64);
 // The same for a float32 result, always in float32.
 void add_product(double scale, const ArrayView& a, const ArrayView& b,
-                 Eigen::Ref<MatrixOf<float>> c, Part part = Part::whole);
+                 Eigen::Ref<MatrixOf<float>> c, Part part = Part::whole,
+                 Lookahead* ahead = nullptr);
 
 Matrix product(const ArrayView& a, const ArrayView& b, Precision precision = Precision::float64);
 

@@ -8,13 +8,13 @@ namespace ridgekit {
 namespace {
 
 constexpr Index kProductProbes = 24;
-// Less than kProbedShare, since here the result's length scatters as much as its error's, and
+// Less than probed_share(), since here the result's length scatters as much as its error's, and
 // columns with offsets put many targets near the promise.
 constexpr double kProbedProductShare = 5e-7;
 // Below these sizes, float32 saves less than its probes cost.
 constexpr Index kLeastRoundedRows = 480, kLeastRoundedDepth = 16, kLeastRoundedColumns = 12;
 // The rows that try it first, and those that are probed while they are in cache.
-constexpr Index kTrialRows = 48, kProbedRows = 192;
+constexpr Index kTrialRows = 48, kProbedRows = 384;
 
 // The probes of some rows of a and of the result.
 struct ProductProbes {
@@ -32,20 +32,28 @@ bool rounded_product(const ArrayView& a, const ArrayView& b, const Vector& offse
   MatrixOf<float> rounded_b(b.rows, b.cols);
   b.copy_to(rounded_b.data(), b.cols);
   const Eigen::RowVectorXf rounded_offsets = offsets.cast<float>();
+  const bool has_offsets = (offsets.array() != 0).any();
   const auto multiply = [&](Index begin, Index end) {
     ProductProbes probes{Matrix::Zero(kProductProbes, a.cols), Matrix::Zero(kProductProbes, b.cols),
                          Vector::Zero(kProductProbes)};
     const Vector ones = Vector::Ones(kProbedRows);
+    Lookahead ahead;
     for (Index first = begin; first < end; first += kProbedRows) {
       check_interrupt();
       const ArrayView rows = a.middle_rows(first, std::min(kProbedRows, end - first));
       auto own = out.middleRows(first, rows.rows);
       for (Index i = 0; i < rows.rows; ++i) own.row(i) = rounded_offsets;
-      add_product(1, rows, rounded_b, own);
+      ahead.clear();
+      if (const Index next = first + rows.rows, count = std::min(kProbedRows, end - next); count) {
+        a.middle_rows(next, count).announce(ahead);
+        ArrayView(out.middleRows(next, count)).announce(ahead);
+      }
+      add_product(1, rows, rounded_b, own, Part::whole, &ahead);
       add_probes(rows, first, probes.of_a);
       add_probes(own, first, probes.of_out);
-      add_probes(ones.head(rows.rows).transpose(), first,
-                 Matrix::Map(probes.of_ones.data(), kProductProbes, 1));
+      if (has_offsets)
+        add_probes(ones.head(rows.rows).transpose(), first,
+                   Matrix::Map(probes.of_ones.data(), kProductProbes, 1));
     }
     return probes;
   };

@@ -54,6 +54,57 @@ void multiply_fixed_tile(const TileFactors<Scalar>& factors, TileSums<Scalar>& o
   }
 }
 
+// Summing floats in runs of this many terms, and then the runs, leaves 0.4 of the rounding of one
+// long sum.
+constexpr Index kFloatRun = 32;
+
+// The first step of a run sets the last one aside between its products, where that costs least.
+template <int Rows, int Vectors>
+void multiply_in_runs(const TileFactors<float>& factors, TileSums<float>& out) {
+  using Register = simd::Register<float>;
+  Register sums[Rows][Vectors];
+  const auto total = [&](int r, int v) __attribute__((always_inline)) -> Register& {
+    return *reinterpret_cast<Register*>(&out[r][v * kLanesOf<float>]);
+  };
+  RIDGEKIT_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) total(r, v) = sums[r][v] = Register{};
+  }
+  TileFactors<float> whole = factors;
+  // Each run makes its share of the requests, which would stall in one burst.
+  if (whole.n_fetching > 0)
+    whole.n_fetching = ceil_div(whole.n_fetching, ceil_div(whole.depth, kFloatRun));
+  for (Index l = 0; l < whole.depth; l += kFloatRun) {
+    TileFactors<float> run = whole;
+    run.a += l * run.a_depth_stride;
+    run.b += l * run.b_stride;
+    Register row[Vectors];
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      row[v] = simd::load_unconverted<Register>(run.b + v * kLanesOf<float>);
+    RIDGEKIT_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Register value = run.a[r * run.a_row_stride] - Register{};
+      RIDGEKIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        total(r, v) += sums[r][v];
+        sums[r][v] = value * row[v];
+      }
+      asm volatile("" ::: "memory");
+    }
+    run.a += run.a_depth_stride;
+    run.b += run.b_stride;
+    run.depth = std::min(kFloatRun, whole.depth - l) - 1;
+    accumulate_tile(run, sums);
+  }
+  RIDGEKIT_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    RIDGEKIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) total(r, v) += sums[r][v];
+  }
+}
+
 // The function that `of_shape` gives for a tile of this size.
 template <class Scalar, class OfShape>
 auto tile_for(Index rows, Index cols, OfShape) {
@@ -72,7 +123,10 @@ void multiply_tile(const TileFactors<Scalar>& factors, Index rows, Index cols,
     for (Index j = 0; j < cols; j += Lookahead::kLine / sizeof(Total))
       __builtin_prefetch(c + r * c_stride + j, 1, 2);
   tile_for<Scalar>(rows, cols, []<int Rows, int Vectors>() {
-    return &multiply_fixed_tile<Scalar, Rows, Vectors>;
+    if constexpr (std::is_same_v<Scalar, float>)
+      return &multiply_in_runs<Rows, Vectors>;
+    else
+      return &multiply_fixed_tile<Scalar, Rows, Vectors>;
   })(factors, sums);
 }
 
@@ -93,6 +147,14 @@ void add_tile(double scale, const TileFactors<float>& factors, Index rows, Index
   multiply_tile(factors, rows, cols, sums, c, c_stride);
   for (Index r = 0; r < rows; ++r, c += c_stride) {
     Index j = 0;
+    if constexpr (std::is_same_v<Total, float>) {
+      using Floats = Register<float>;
+      for (; j + kLanesOf<float> <= cols; j += kLanesOf<float>) {
+        const Floats total = fma(float(scale) - Floats{}, load_unconverted<Floats>(&sums[r][j]),
+                                 load_unconverted<Floats>(c + j));
+        std::memcpy(c + j, &total, sizeof total);
+      }
+    }
     for (; j + kLanes <= cols; j += kLanes)
       store(c + j, fma(splat(scale), load<float>(&sums[r][j]), load<Total>(c + j)));
     for (; j < cols; ++j) c[j] = static_cast<Total>(c[j] + scale * sums[r][j]);

@@ -8,6 +8,7 @@
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 
@@ -67,9 +68,15 @@ void Solution::put(const Solution& part, std::span<const Index> columns) {
 }
 
 Solution require_finite(Solution solution) {
-  if (has_non_finite(solution.coef.data(), solution.coef.size()) ||
-      has_non_finite(solution.intercept.data(), solution.intercept.size()))
-    throw out_of_range("the fit of Y on X from prior_mean", "too large");
+  const auto require = [](const double* values, Index size) {
+    if (has_non_finite(values, size))
+      throw out_of_range("the fit of Y on X from prior_mean", "too large");
+  };
+  const Matrix& coef = solution.coef;
+  parallel_ranges(
+      coef.size(), 1, threads_for(2.0 * coef.size()),
+      [&](Index, Index begin, Index end) { require(coef.data() + begin, end - begin); });
+  require(solution.intercept.data(), solution.intercept.size());
   return solution;
 }
 

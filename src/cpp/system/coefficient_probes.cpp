@@ -2,36 +2,48 @@
 
 #include "linalg/probes.hpp"
 #include "linalg/product.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 
 CoefficientProbes::CoefficientProbes(const DataRows& rows, const Moments& moments)
-    : matrix_(Matrix::Zero(kCount, rows.n_features)) {
+    : of_fitted_(Matrix::Zero(count_for(std::min(rows.n_rows, rows.n_features)), rows.n_features)),
+      scales_(moments.centred_squares().head(rows.n_features).cwiseSqrt()) {
   const Index p = rows.n_features;
-  matrix_.topRows(kOfScaled) =
-      probes_of_diagonal(moments.centred_squares().head(p).cwiseSqrt(), kOfScaled);
   const Vector roots = rows.all_weights().cwiseSqrt();
-  auto of_fitted = matrix_.bottomRows(kOfFitted);
-  add_probes(rows.data().x, 0, of_fitted, roots.data());
-  add_product(-1, probes_of(roots.transpose(), kOfFitted), Vector(moments.mean().head(p)),
-              of_fitted);
+  Matrix of_ones = Matrix::Zero(of_fitted_.rows(), 1);
+  parallel_sum(rows.n_rows, 1, threads_for_pass(rows, 0), of_fitted_,
+               [&](Index begin, Index end, MatrixRef sum) {
+                 add_probes(rows.data().x.middle_rows(begin, end - begin), p + begin, sum,
+                            roots.data() + begin);
+               });
+  add_probes(roots.transpose(), p, of_ones);
+  add_product(-1, of_ones, Vector(moments.mean().head(p)), of_fitted_);
 }
 
-Matrix CoefficientProbes::of(const ArrayView& coef) const { return product(matrix_, coef); }
+void CoefficientProbes::balance(const ArrayView& coef) {
+  const Vector fitted = column_lengths(product(of_fitted_, coef)),
+               both = fitted + column_lengths(of_scaled(coef));
+  multiple_ = (fitted.array() > 0).select(fitted.cwiseQuotient(both), multiple_).mean();
+}
 
-Indices CoefficientProbes::doubtful(const Matrix& errors, const Matrix& values) const {
-  const auto lengths = [](ConstMatrixRef probes) -> Vector {
-    return column_squares(probes).cwiseSqrt();
-  };
-  // The promise adds the length of Y to that of the coefficients, and the fitted values are
-  // shorter.
-  const Vector fitted = lengths(values.bottomRows(kOfFitted)),
-               scaled = lengths(values.topRows(kOfScaled)) + fitted;
-  const Vector shares = (scaled.array() > 0).select(fitted.cwiseQuotient(scaled), 1);
-  return doubtful_columns(
-      lengths(errors.bottomRows(kOfFitted))
-          .cwiseMax<Eigen::PropagateNaN>(shares.cwiseProduct(lengths(errors.topRows(kOfScaled)))),
-      kProbedShare * fitted);
+Matrix CoefficientProbes::matrix() const {
+  return of_fitted_ + probes_of_diagonal(multiple_ * scales_, of_fitted_.rows());
+}
+
+Matrix CoefficientProbes::of_scaled(const ArrayView& coef) const {
+  Matrix probes = Matrix::Zero(of_fitted_.rows(), coef.cols);
+  add_probes(coef, 0, probes, scales_.data());
+  return probes;
+}
+
+CoefficientProbes::Probed CoefficientProbes::of(const ArrayView& coef) const {
+  const Matrix fitted = product(of_fitted_, coef), scaled = of_scaled(coef);
+  // The promise adds the length of Y to that of the coefficients. The fitted values are shorter.
+  const Vector lengths = column_lengths(fitted);
+  return {fitted + multiple_ * scaled,
+          probed_share(fitted.rows()) *
+              lengths.cwiseMin(multiple_ * (column_lengths(scaled) + lengths))};
 }
 
 }  // namespace ridgekit

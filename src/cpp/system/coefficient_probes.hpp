@@ -6,24 +6,34 @@
 
 namespace ridgekit {
 
-// Probes of the coefficients on the scale of their columns, and of the fitted values.
+// Probes of the fitted values stacked on a multiple of the scaled coefficients, so that one length
+// bounds the errors of both.
 class CoefficientProbes {
  public:
-  // In this order. The bound on the coefficients is the looser of the two, so it needs fewer.
-  static constexpr Index kOfScaled = 16, kOfFitted = 24, kCount = kOfScaled + kOfFitted;
+  struct Probed {
+    Matrix values;
+    Vector allowed;  // for the length of each column's error
+  };
+
+  // A larger product can afford more, which scatter less.
+  static Index count_for(Index side) { return std::clamp<Index>(round_up(side / 48, 8), 16, 48); }
 
   // Reads X once more. The moments need no products.
   CoefficientProbes(const DataRows& rows, const Moments& moments);
 
-  // With a column for each feature.
-  const Matrix& matrix() const { return matrix_; }
-  Matrix of(const ArrayView& coef) const;
+  // Chooses the multiple at which the promises for coefficients like these allow the same length.
+  void balance(const ArrayView& coef);
 
-  // The targets to fit again, from the probes of their errors and of the coefficients themselves.
-  Indices doubtful(const Matrix& errors, const Matrix& values) const;
+  // With a column for each feature.
+  Matrix matrix() const;
+  Probed of(const ArrayView& coef) const;
 
  private:
-  Matrix matrix_;
+  Matrix of_scaled(const ArrayView& coef) const;
+
+  Matrix of_fitted_;
+  Vector scales_;
+  double multiple_ = 0.5;
 };
 
 }  // namespace ridgekit

@@ -1,292 +1,307 @@
 #include "system/many_tall.hpp"
 
 #include "data/subset.hpp"
-#include "factor/cholesky_factor.hpp"
+#include "linalg/broad_product.hpp"
 #include "linalg/probes.hpp"
 #include "linalg/product.hpp"
-#include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "summary/other_targets.hpp"
 #include "system/coefficient_probes.hpp"
-#include "system/system.hpp"
+#include "system/many_operator.hpp"
+#include "system/primal.hpp"
 
 namespace ridgekit {
 namespace {
 
 // Up to this condition, the inverse of float32 sums is within a few percent of the true one, which
 // is enough to measure errors by. It also puts the rank beyond doubt.
-constexpr double kSingleSumsLimit = 1e5;
-// Up to these magnifications of their rounding, float32 sums and short ones keep the promise even
-// for targets of pure noise.
-constexpr double kMostMagnification = 1.6, kMostShortMagnification = 3.2;
-// Fewer targets are better refined.
-constexpr Index kLeastTallTargets = 24;
-// Nearer to a square, float32 sums are magnified too much, which shows only once they are made.
-constexpr Index kLeastRowsPerFeature = 2;
+constexpr double kSingleGramLimit = 1e5;
+// The rounding of a float32 sum as a share of the length of its terms, and what its square grows by
+// if they all have one sign.
+constexpr double kSumRounding = 1.2e-7, kAlignedGrowth = 50;
+// These targets are summed with X, and show whether float32 would serve the rest.
+constexpr Index kSampledTargets = 8;
+// The rows of X that are converted at a time.
+constexpr Index kConvertedRows = 64;
+// Past this many doubles, the threads share one matrix of sums instead of each having their own.
+constexpr double kMostPrivateSums = 32e6;
+// For the few targets that a Gram matrix in float32 leaves in doubt: a tenth of the promise.
+constexpr RoundedRules kDoubtfulRules{1e-7, 6};
 
-// In float32 multiply-adds: converting a value, and its probes.
-constexpr double kConversionCost = 30, kProbeCost = 2 * CoefficientProbes::kCount;
-// The share of the float64 route's cost up to which this one is worth its risk.
-constexpr double kMostCostShare = 0.85;
-
-// The rows of X that are converted together, and the widest strip of targets for a thread.
-constexpr Index kBatchRows = 8 * kNarrowDepth, kTallStrip = 480, kConvertedRows = 64;
-
-// The targets to which the operator is applied at a time, while they are in cache.
-constexpr Index kOperatorStrip = 240;
-
-bool are_plain_and_many(const DataRows& rows, const Problems& problems) {
-  return problems.size() >= kLeastTallTargets && rows.n_rows > rows.n_features &&
-         !rows.data().x.lazy && !rows.data().omit_nan && rows.targets().empty() &&
-         problems.targets.empty() && problems.rotation.size() == 0 &&
-         problems.prior_mean.size() == 0 && (problems.shifts.array() == problems.shifts[0]).all();
-}
-
-bool suits_single_sums(const DataRows& rows) {
-  const double p = rows.n_features, k = rows.n_targets, products = p * (p / 2 + k);
-  return rows.data().x.type == ScalarType::float32 && rows.n_rows >= kLeastRowsPerFeature * p &&
-         products + (kConversionCost + kProbeCost) * (2 * p + k) <
-             kMostCostShare * (2 * products + kConversionCost * (p + k)) &&
-         fits_in_memory(p * (3 * p + 2 * k + kBatchRows));
-}
-
-Moments moments_of_features(const Data& data, bool centre, Extent extent) {
-  return summarise(DataRows({data.x, data.y.block(0, 0, data.y.rows, 0), data.weights}), centre,
-                   extent);
-}
-
-// The rows sqrt(weight) (x - mean), a batch at a time in float32.
-class CentredBatches {
- public:
-  CentredBatches(const DataRows& rows, const Moments& moments)
-      : roots(rows.all_weights().cwiseSqrt()),
-        n_parts(threads_for(32.0 * std::min(kBatchRows, rows.n_rows) * rows.n_features)),
-        x_(rows.data().x),
-        mean_(moments.mean().head(x_.cols)),
-        batch_(x_.cols, float_row_stride(std::min(kBatchRows, x_.rows))) {}
-
-  // Calls see(part, place in the batch, rows) on the threads for the float64 rows of each batch,
-  // and then use(first row, batch).
-  void for_each(FunctionRef<void(Index, Index, ConstMatrixRef)> see,
-                FunctionRef<void(Index, const ArrayView&)> use) {
-    for (Index top = 0; top < x_.rows; top += kBatchRows) {
-      check_interrupt();
-      const Index height = std::min(kBatchRows, x_.rows - top);
-      parallel_ranges(height, kConvertedRows, n_parts, [&](Index part, Index begin, Index end) {
-        Matrix buffer(kConvertedRows, x_.cols);
-        for (Index first = begin; first < end; first += kConvertedRows) {
-          auto block = buffer.topRows(std::min(kConvertedRows, end - first));
-          read(x_, top + first, mean_, block);
-          ArrayView(block).transposed().copy_to(&batch_(0, first), batch_.cols());
-          see(part, first, block);
-        }
-      });
-      use(top, batch_.leftCols(height).transpose());
-    }
-  }
-
-  // Weighted rows of any array about a point, from row `first`.
-  void read(const ArrayView& from, Index first, Eigen::Ref<const Vector> origin,
-            MatrixRef block) const {
-    from.middle_rows(first, block.rows()).copy_to(block.data(), block.outerStride());
-    for (Index i = 0; i < block.rows(); ++i)
-      block.row(i) = roots[first + i] * (block.row(i) - origin);
-  }
-
-  const Vector roots;
-  const Index n_parts;
-
- private:
-  const ArrayView x_;
-  const Vector mean_;
-  MatrixOf<float> batch_;  // a row for each feature
-};
-
-// A point near the mean of Y, which is exact for a constant target.
-Vector origin_of_targets(const ArrayView& y, const Vector& roots) {
-  const Vector weights = roots.head(std::min(y.rows, kConvertedRows)).cwiseAbs2();
-  Index heaviest;
-  if (weights.maxCoeff(&heaviest) == 0) return Vector::Zero(y.cols);
-  const Matrix top = y.middle_rows(0, weights.size()).to_matrix();
-  return top.row(heaviest) +
-         product(weights, Matrix(top.rowwise() - top.row(heaviest))) / weights.sum();
-}
-
-struct TargetSums {
-  Matrix cross;       // X'Y, from float32 products
-  Vector mean;        // of Y
-  Matrix of_x, of_y;  // the probes of X'X and X'Y, in float64
-};
-
-// `directions` has a column for each probe.
-TargetSums sum_targets(const DataRows& rows, CentredBatches& batches, const Matrix& directions,
-                       Precision precision, bool centre) {
-  const ArrayView& y = rows.data().y;
-  const Index p = rows.n_features, k = y.cols, n_probes = directions.cols();
-  const Vector origin = centre ? origin_of_targets(y, batches.roots) : Vector::Zero(k);
-  TargetSums sums{zeros(p, k), Vector::Zero(k), Matrix::Zero(n_probes, p), zeros(n_probes, k)};
-  std::vector<Matrix> parts(batches.n_parts, sums.of_x);
-  Matrix images(kBatchRows, n_probes);
-  const auto probe_rows = [&](Index part, Index first, ConstMatrixRef block) {
-    auto own = images.middleRows(first, block.rows());
-    own.setZero();
-    add_product(1, block, directions, own);
-    add_product(1, own.transpose(), block, parts[part]);
-  };
-  const Index n_threads = threads_for(double(kBatchRows) * p * k),
-              n_strips = round_up(ceil_div(k, kTallStrip), n_threads),
-              width = round_up(ceil_div(k, n_strips), kTileColsOf<float>);
-  batches.for_each(probe_rows, [&](Index top, const ArrayView& batch) {
-    parallel_for(ceil_div(k, width), n_threads, [&](Index strip) {
-      const Index left = strip * width, count = std::min(width, k - left);
-      Matrix buffer(kNarrowDepth, count);
-      Lookahead ahead;
-      for (Index first = 0; first < batch.rows; first += kNarrowDepth) {
-        auto block = buffer.topRows(std::min(kNarrowDepth, batch.rows - first));
-        batches.read(y.block(0, left, y.rows, count), top + first, origin.segment(left, count),
-                     block);
-        const Index next = top + first + block.rows();
-        ahead.clear();
-        y.block(next, left, std::min(kNarrowDepth, y.rows - next), count).announce(ahead);
-        add_product(1, batch.middle_rows(first, block.rows()).transposed(), block,
-                    sums.cross.middleCols(left, count), Part::whole, &ahead, precision);
-        add_product(1, images.middleRows(first, block.rows()).transpose(), block,
-                    sums.of_y.middleCols(left, count));
-        for (Index i = 0; centre && i < block.rows(); ++i)
-          sums.mean.segment(left, count) += batches.roots[top + first + i] * block.row(i);
-      }
-    });
-  });
-  for (const Matrix& part : parts) sums.of_x += part;
-  sums.mean = origin + sums.mean / batches.roots.squaredNorm();
-  return sums;
-}
-
-// By how much the rounding of X'Y grows in the fitted values, relative to those of pure noise.
-double magnification(const Moments& moments, ConstMatrixRef directions) {
-  Matrix gram = moments.gram();
-  mirror_upper(gram);
-  return std::sqrt(product(Vector(gram.diagonal()), Matrix(directions.cwiseAbs2())).sum() /
-                   product(gram, directions).cwiseProduct(directions).sum());
-}
-
-// Empty unless Cholesky's factor needs no refinement, and the result is finite.
-std::optional<Solution> fit_by_operator(const DataRows& rows, const Semidefinite& prior,
-                                        const Problems& problems, bool fit_intercept) {
-  const Data& data = rows.data();
-  const Index n = rows.n_rows, p = rows.n_features, k = rows.n_targets;
-  if (!fits_in_memory(2.0 * p * (n + k))) return {};
-  const Moments moments = moments_of_features(data, fit_intercept, Extent::features);
-  const auto factor = moments.n_samples ? CholeskyFactor::of(moments, Penalty(prior),
-                                                             problems.shifts[0], kDirectLimit)
-                                        : nullptr;
-  if (!factor) return {};
-  const Vector weights = rows.all_weights(), shares = weights / weights.sum(),
-               mean = moments.mean().head(p);
-  Matrix map = transpose_of(data.x);
-  for (Index j = 0; j < p; ++j)
-    map.row(j) = (map.row(j).array() - moments.origin[j] - moments.offset[j]) * weights.array();
-  factor->solve(problems.shifts, map);
-  // The intercept absorbs any shift of Y, and this one spares a large mean from rounding.
-  Index heaviest;
-  weights.maxCoeff(&heaviest);
-  Solution solution(0, k);
-  solution.coef = fit_intercept ? uninitialised(p, k) : product(map, data.y);
-  const Index n_threads = threads_for(double(n) * (p + 8) * k);
-  const auto fit_centred_strip = [&](Index strip) {
-    check_interrupt();
-    const Index first = strip * kOperatorStrip, count = std::min(kOperatorStrip, k - first);
-    const ArrayView y = data.y.block(0, first, n, count);
-    auto coef = solution.coef.middleCols(first, count);
-    coef.setZero();
-    const Vector origin = y.middle_rows(heaviest, 1).to_matrix();
-    Vector offset = Vector::Zero(count);
-    for (Index top = 0; top < n; top += kNarrowDepth) {
-      Matrix block = y.middle_rows(top, std::min(kNarrowDepth, n - top)).to_matrix();
-      for (Index i = 0; i < block.rows(); ++i) {
-        block.row(i) -= origin;
-        offset += shares[top + i] * block.row(i);
-      }
-      add_product(1, map.middleCols(top, block.rows()), block, coef);
-    }
-    solution.intercept.segment(first, count) = (origin - product(mean, coef)) + offset;
-  };
-  if (fit_intercept) parallel_for(ceil_div(k, kOperatorStrip), n_threads, fit_centred_strip);
-  if (has_non_finite(solution.coef.data(), solution.coef.size()) || !solution.intercept.allFinite())
-    return {};
-  solution.methods = kCholesky;
-  solution.n_samples = {moments.n_samples};
-  return solution;
-}
-
-std::optional<Solution> fit_by_single_sums(const DataRows& rows, const Semidefinite& prior,
-                                           const Problems& problems, bool fit_intercept) {
-  const Data& data = rows.data();
-  const Index p = rows.n_features, k = rows.n_targets;
-  const double shift = problems.shifts[0];
-  const Penalty penalty(prior);
-  Moments moments = moments_of_features(data, fit_intercept, Extent::none);
+// Empty if there are no rows, or if their squares are out of float32's range.
+std::optional<Moments> single_moments(const DataRows& rows, bool centre) {
+  const Index p = rows.n_features, q = rows.n_columns();
+  Moments moments = summarise(rows, centre, Extent::none);
   if (moments.n_samples == 0) return {};
-  CentredBatches batches(rows, moments);
-  moments.products = zeros(p, p);
-  // The products of correlated columns do not cancel, so long sums of them round the most.
-  const auto add_batch = [&](Index, const ArrayView& batch) {
-    add_product(1, batch.transposed(), batch, moments.products, Part::upper, nullptr,
-                Precision::short_float32);
-  };
-  batches.for_each([](Index, Index, ConstMatrixRef) {}, add_batch);
-  // Where the squares have underflowed or overflowed, the diagonal shows it.
+  const Index n_parts = p > PackedGram::kWidestPrivate ? 1 : threads_for_pass(rows, p / 4.0);
+  require_memory((n_parts + 2.0) * p * q, "the Gram matrix and its factor", "use fewer features");
+  moments.products = zeros(p, q);
+  parallel_sum(rows.n_rows, 8, n_parts, moments.products,
+               [&](Index begin, Index end, MatrixRef sum) {
+                 for_each_centred_block(
+                     rows, moments, kNarrowDepth, begin, end, [&](RowBlock& block, Index) {
+                       add_product(1, block.features().transpose(), block.rows(), sum, Part::upper,
+                                   &block.upcoming, Precision::float32);
+                     });
+               });
   const Vector squares = moments.centred_squares().head(p);
   if (!((moments.products.diagonal().transpose() - squares).array().abs() <=
-        squares.array() / kSingleSumsLimit)
+        squares.array() / kSingleGramLimit)
            .all())
     return {};
-  const auto factor = CholeskyFactor::of(moments, penalty, shift, kSingleSumsLimit);
-  if (!factor) return {};
+  return moments;
+}
 
-  const CoefficientProbes probes(rows, moments);
-  Matrix directions = transpose_of(probes.matrix());
-  factor->solve(problems.shifts, directions);
-  const double growth = magnification(moments, directions.rightCols(CoefficientProbes::kOfFitted));
-  // A target that X explains has fitted values up to sqrt(n / p) times those of noise.
-  if (!(growth < kMostShortMagnification * std::max(1.0, 0.3 * std::sqrt(1.0 * rows.n_rows / p))))
-    return {};
-  TargetSums sums = sum_targets(
-      rows, batches, directions,
-      growth < kMostMagnification ? Precision::float32 : Precision::short_float32, fit_intercept);
+// Fits targets to the X of `moments`, whose factor needs no refinement.
+class TallFit {
+ public:
+  // With the targets that are still to be fitted.
+  struct Attempt {
+    Solution solution;
+    Indices doubtful;
 
-  Solution solution(0, k);
-  solution.coef = std::move(sums.cross);
-  factor->solve(problems.shifts, solution.coef);
-  sums.of_x += shift * penalty.times(directions).transpose();
-  add_product(-1, sums.of_x, solution.coef, sums.of_y);
-  const Indices doubtful = probes.doubtful(sums.of_y, probes.of(solution.coef));
-  if (std::ssize(doubtful) == k) return {};
-  if (fit_intercept) {
-    solution.intercept = sums.mean;
-    add_product(-1, Vector(moments.mean().head(p)), solution.coef, solution.intercept);
+    bool has_failed() const { return std::ssize(doubtful) == solution.coef.cols(); }
+  };
+
+  TallFit(const DataRows& rows, const Moments& moments, const Factor& factor, double shift)
+      : rows_(rows), moments_(moments), factor_(factor), shift_(shift) {}
+
+  Solution by_operator(bool is_single) const {
+    Matrix left = uninitialised(p_, n_);
+    for_each_strip(0, n_, (p_ + 32.0) * left.size(), [&](Index first, Index count) {
+      Matrix block(count, p_);
+      read(first, block);
+      block = weights_.segment(first, count).asDiagonal() * block;
+      ArrayView(block).transposed().copy_to(&left(0, first), n_);
+      solve(left.middleCols(first, count));
+    });
+    const auto right = [&](Index first, Index count, Matrix&) {
+      return rows_.data().y.block(0, first, n_, count);
+    };
+    return apply_operator({left, right, moments_.is_centred, is_single}, rows_, moments_);
   }
-  solution.methods = kCholesky | kFloat32;
-  solution.n_samples = {moments.n_samples};
-  if (doubtful.empty()) return solution;
+
+  Solution by_sums() const { return finish(sum<double>(Matrix(p_, 0), false)); }
+
+  // Empty if the sampled targets leave little hope. A Gram matrix in
+  // float32 needs its penalty.
+  std::optional<Attempt> by_single_sums(const Penalty* of_single_gram) const {
+    Matrix sampled = moments_.cross();
+    solve(sampled);
+    CoefficientProbes probes(rows_, moments_);
+    probes.balance(sampled);
+    // In these directions, the residual of the normal equations has the probes of the error.
+    Matrix directions = transpose_of(probes.matrix());
+    solve(directions);
+    const Vector expected = expected_misses(directions, sampled, of_single_gram);
+    if (std::ssize(doubtful_columns(expected, probes.of(sampled).allowed)) == sampled.cols())
+      return {};
+    Sums sums = sum<float>(directions, of_single_gram);
+    const Matrix exact = std::move(sums.probes_of_cross);
+    if (of_single_gram)
+      sums.probes_of_gram += shift_ * of_single_gram->times(directions).transpose();
+    const Matrix of_gram = std::move(sums.probes_of_gram);
+    Solution solution = finish(std::move(sums));
+    Vector misses(k_), allowed(k_);
+    for_each_strip(0, k_, 2.0 * directions.size() * k_, [&](Index first, Index count) {
+      const auto coef = solution.coef.middleCols(first, count);
+      auto found = probes.of(coef);
+      if (of_single_gram) found.values = product(of_gram, coef);
+      misses.segment(first, count) =
+          column_lengths(found.values - exact.block(0, first, directions.cols(), count));
+      allowed.segment(first, count) = found.allowed;
+    });
+    Indices doubtful = doubtful_columns(misses, allowed);
+    solution.methods = kFloat32;
+    return Attempt{std::move(solution), std::move(doubtful)};
+  }
+
+ private:
+  struct Sums {
+    Vector means;  // of Y, if there is an intercept
+    Matrix cross;
+    Matrix probes_of_gram, probes_of_cross;  // in float64
+  };
+
+  void solve(MatrixRef columns) const {
+    factor_.solve(Vector::Constant(columns.cols(), shift_), columns);
+  }
+
+  // Rows of X about their mean.
+  void read(Index first, MatrixRef block) const {
+    rows_.data().x.middle_rows(first, block.rows()).copy_to(block.data(), block.outerStride());
+    for (Index i = 0; moments_.is_centred && i < block.rows(); ++i)
+      block.row(i) = block.row(i) - moments_.origin.head(p_) - moments_.offset.head(p_);
+  }
+
+  // As far as a few beyond the first that has a weight.
+  Data first_rows() const {
+    const Index first =
+                    std::find_if(weights_.begin(), weights_.end(), [](double w) { return w > 0; }) -
+                    weights_.begin(),
+                count = std::min(n_, first + kConvertedRows);
+    const Data& data = rows_.data();
+    return {data.x.middle_rows(0, count), data.y.middle_rows(0, count),
+            data.weights.empty() ? data.weights : data.weights.middle_rows(0, count)};
+  }
+
+  // The lengths that the probes would show if each sum were rounded at random.
+  Vector expected_misses(const Matrix& directions, const Matrix& coef, bool is_gram_single) const {
+    const Vector gains = directions.rowwise().squaredNorm().transpose(),
+                 squares = moments_.centred_squares().head(moments_.products.cols());
+    Matrix products = moments_.products.cwiseAbs2();
+    mirror_upper(products.leftCols(p_));
+    const Vector of_columns =
+        gains.dot(squares.head(p_)) * squares + kAlignedGrowth * product(gains, products);
+    Vector variances = of_columns.tail(coef.cols());
+    if (is_gram_single) add_product(1, of_columns.head(p_), Matrix(coef.cwiseAbs2()), variances);
+    return kSumRounding * (variances / moments_.n_samples).cwiseSqrt();
+  }
+
+  // Y is taken about `origin`, if there is one. One more exact row then gives its weighted sums.
+  template <class Scalar>
+  Sums sum_range(const Matrix& directions, bool probes_gram, const Vector& origin, Index begin,
+                 Index end) const {
+    const Data& data = rows_.data();
+    const Index n_probes = directions.cols(), step = even_step(end - begin, kNarrowDepth);
+    Sums sums{{}, zeros(p_, k_), zeros(n_probes, p_), zeros(n_probes + (origin.size() > 0), k_)};
+    MatrixOf<Scalar> left(p_, float_row_stride(step));
+    Matrix images(step, sums.probes_of_cross.rows()), buffer(kConvertedRows, p_);
+    for (Index top = begin; top < end; top += step) {
+      const Index height = std::min(step, end - top), below = top + height;
+      for (Index first = 0; first < height; first += kConvertedRows) {
+        auto block = buffer.topRows(std::min(kConvertedRows, height - first));
+        auto own = images.block(first, 0, block.rows(), n_probes);
+        const auto weights = weights_.segment(top + first, block.rows()).asDiagonal();
+        read(top + first, block);
+        own = weights * product(block, directions);
+        if (probes_gram) add_product(1, own.transpose(), block, sums.probes_of_gram);
+        if (!data.weights.empty()) block = weights * block;
+        ArrayView(block).transposed().copy_to(&left(0, first), left.cols());
+      }
+      if (origin.size())
+        images.col(n_probes).head(height) = weights_.segment(top, height).transpose();
+      for_each_strip(0, k_, double(height) * p_ * k_, [&](Index first, Index count) {
+        const Index next = first + count;
+        const BroadProduct block{left.leftCols(height), images.topRows(height).transpose(),
+                                 next < k_
+                                     ? data.y.block(top, next, height, std::min(count, k_ - next))
+                                     : data.x.middle_rows(below, std::min(step, end - below))};
+        sums.probes_of_cross.middleCols(first, count) +=
+            block.apply(data.y.block(top, first, height, count),
+                        origin.size() ? origin.data() + first : nullptr,
+                        sums.cross.middleCols(first, count), BroadProduct::Result::added);
+      });
+    }
+    return sums;
+  }
+
+  template <class Scalar>
+  Sums sum(const Matrix& directions, bool probes_gram) const {
+    const Vector origin = moments_.is_centred ? means_of_targets(first_rows()) : Vector();
+    Index n_parts = std::min(threads_for(double(n_) * p_ * k_), ceil_div(n_, kNarrowDepth));
+    if (double(n_parts) * p_ * k_ > kMostPrivateSums) n_parts = 1;
+    std::vector<Sums> parts(n_parts);
+    parallel_ranges(n_, 1, n_parts, [&](Index part, Index begin, Index end) {
+      parts[part] = sum_range<Scalar>(directions, probes_gram, origin, begin, end);
+    });
+    Sums sums = std::move(parts[0]);
+    for (const Sums& part : std::span(parts).subspan(1))
+      for (const auto field : {&Sums::cross, &Sums::probes_of_gram, &Sums::probes_of_cross})
+        sums.*field += part.*field;
+    if (origin.size())
+      sums.means = origin + sums.probes_of_cross.row(directions.cols()) / moments_.total_weight;
+    return sums;
+  }
+
+  Solution finish(Sums sums) const {
+    Solution solution(0, k_);
+    solution.coef = std::move(sums.cross);
+    solve(solution.coef);
+    if (moments_.is_centred)
+      solution.intercept = sums.means - product(Vector(moments_.mean().head(p_)), solution.coef);
+    return solution;
+  }
+
+  const DataRows& rows_;
+  const Moments& moments_;
+  const Factor& factor_;
+  const double shift_;
+  const Index n_ = rows_.n_rows, p_ = rows_.n_features, k_ = rows_.n_targets;
+  const Vector weights_ = rows_.all_weights();
+};
+
+// Gives the targets in doubt the solution of `refit`.
+Solution with_refits(TallFit::Attempt attempt, const Data& data,
+                     FunctionRef<Solution(const DataRows&)> refit) {
+  if (attempt.doubtful.empty()) return std::move(attempt.solution);
   // Among the others, a bad value would lose its position.
-  data.check_values(data.y, "Y");
-  const Subset others = Subset::of_targets(data, doubtful);
-  solution.put(solve_problems(DataRows(others.data), prior,
-                              {Vector::Constant(std::ssize(doubtful), shift)}, fit_intercept),
-               doubtful);
-  return solution;
+  if (has_non_finite(attempt.solution.coef.data(), data.n_targets())) data.check_all();
+  const Subset others = Subset::of_targets(data, attempt.doubtful);
+  attempt.solution.put(refit(DataRows(others.data)), attempt.doubtful);
+  return std::move(attempt.solution);
+}
+
+// The rungs are a Gram matrix in float32, an exact one with float32 or float64 sums, and then those
+// of any other fit.
+Solution climb_tall(const Plan& route, const DataRows& rows, const Penalty& penalty, double shift,
+                    bool fit_intercept) {
+  const Data& data = rows.data();
+  const ManyTargets& many = *route.many;
+  const DataRows sample(first_targets(data, many.solves_rows ? 0 : kSampledTargets));
+  const auto named = [](Solution solution, const Moments& moments) {
+    solution.methods |= kCholesky;
+    solution.n_samples = {moments.n_samples};
+    return solution;
+  };
+  std::optional<TallFit::Attempt> attempt;
+  if (auto moments = many.has_single_gram ? single_moments(sample, fit_intercept) : std::nullopt) {
+    Summary summary(sample, std::move(*moments));
+    Ladder ladder(summary, penalty, {kSingleGramLimit, false, false});
+    const auto refined = [&](const DataRows& others) {
+      Moments rounded = summary.moments();
+      rounded.is_rounded = true;
+      return PrimalSystem(Summary(sample, std::move(rounded)), penalty, route.rules, kDoubtfulRules)
+          .fit(others, {Vector::Constant(others.n_targets, shift)});
+    };
+    if (const Factor* factor = ladder.cholesky(shift))
+      attempt = TallFit(rows, summary.moments(), *factor, shift).by_single_sums(&penalty);
+    if (attempt && !attempt->has_failed())
+      return named(with_refits(std::move(*attempt), data, refined), summary.moments());
+  }
+
+  PrimalSystem system(Summary(sample, fit_intercept), penalty, route.rules);
+  const Moments& moments = system.summary().moments();
+  const Factor* const factor = system.ladder().cholesky(shift);
+  if (!factor || !(factor->condition(shift) <= route.rules.direct_limit)) {
+    const Problems problems{Vector::Constant(rows.n_targets, shift)};
+    if (factor) return system.fit(rows, problems);
+    // QR is more accurate if it reflects the targets too.
+    return PrimalSystem(summarise_targets(moments, rows, Extent::features), penalty, route.rules)
+        .fit(problems);
+  }
+  const TallFit fit(rows, moments, *factor, shift);
+  if (many.solves_rows) return named(fit.by_operator(many.is_single), moments);
+  const auto by_sums = [&](const DataRows& some) {
+    return TallFit(some, moments, *factor, shift).by_sums();
+  };
+  if (!attempt) attempt = fit.by_single_sums(nullptr);
+  if (!attempt || attempt->has_failed()) return named(by_sums(rows), moments);
+  return named(with_refits(std::move(*attempt), data, by_sums), moments);
 }
 
 }  // namespace
 
-std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
-                                      const Semidefinite& prior, const Problems& problems,
-                                      bool fit_intercept) {
-  if (route.form != Form::primal || route.rounded || !are_plain_and_many(rows, problems)) return {};
-  if (suits_single_sums(rows)) return fit_by_single_sums(rows, prior, problems, fit_intercept);
-  if (rows.n_targets < std::max(2 * rows.n_rows, kOperatorStrip)) return {};
-  return fit_by_operator(rows, prior, problems, fit_intercept);
+Solution fit_many_tall(const Plan& route, const DataRows& rows, const Semidefinite& prior,
+                       const Problems& problems, bool fit_intercept) {
+  const double depth = route.many->solves_rows ? rows.n_rows : kNarrowDepth;
+  require_memory(rows.n_features * (1.25 * rows.n_targets + 1.5 * depth), "the coefficients",
+                 "fit fewer targets or alphas at a time");
+  Solution solution = climb_tall(route, rows, Penalty(prior), problems.shifts[0], fit_intercept);
+  // A bad value of a target reaches each of its coefficients.
+  if (has_non_finite(solution.coef.data(), rows.n_targets)) rows.data().check_all();
+  return solution;
 }
 
 }  // namespace ridgekit

@@ -1,15 +1,13 @@
-// Fits of many targets to a tall X. For float32 X they come from float32 sums. Too many to refine,
-// they are checked by float64 probes of the normal equations on X itself, and those in doubt are
-// fitted again. Otherwise, more targets than rows share the operator from Y to the coefficients.
+// Fits of many targets in the primal, on a factor of X alone: by the operator from Y to the
+// coefficients, or by float32 sums, which float64 probes of the normal equations check.
 #pragma once
 
 #include "system/plan.hpp"
 
 namespace ridgekit {
 
-// Empty if that would not pay, or if the condition leaves it little hope.
-std::optional<Solution> fit_many_tall(const Plan& route, const DataRows& rows,
-                                      const Semidefinite& prior, const Problems& problems,
-                                      bool fit_intercept);
+// For a plan with `many`. A factor that needs refinement gets it, as in any other fit.
+Solution fit_many_tall(const Plan& route, const DataRows& rows, const Semidefinite& prior,
+                       const Problems& problems, bool fit_intercept);
 
 }  // namespace ridgekit

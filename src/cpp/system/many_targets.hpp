@@ -1,5 +1,4 @@
-// Fits of many targets to a wide X, whose coefficients are one large product. For float32 X that
-// runs in float32, and a target whose probes object is done again in float64.
+// The operator from many targets to their coefficients, for a wide X.
 #pragma once
 
 #include "summary/data_rows.hpp"
@@ -13,12 +12,12 @@ using TargetColumns = FunctionRef<Matrix(Index first, Index count)>;
 // The condition of the dual up to which its solutions keep the promise for these rows unrefined.
 double unrefined_limit(const DataRows& rows);
 
-// Whether fit_many_targets() can serve these problems, and pays.
+// Whether the plan gives these problems to fit_many_targets(), whatever their shifts.
 bool suits_many_targets(const DataRows& rows, const FeatureRows& features,
                         const Problems& problems);
 
 // `dual` gives the solutions of the dual before a last linear map, which `finish` applies to
-// columns and `finish_rows` to the rows of features. It runs on whichever of the two are fewer.
+// columns and `finish_rows` to the rows of features. The plan picks the cheaper.
 struct DualSolutions {
   TargetColumns dual;
   FunctionRef<Matrix(Matrix)> finish, finish_rows;
@@ -26,7 +25,7 @@ struct DualSolutions {
 Solution fit_many_targets(const DataRows& rows, const FeatureRows& features, bool fit_intercept,
                           const DualSolutions& solutions);
 
-// For problems with one shift. Empty unless it suits them and Cholesky's factor can be trusted.
+// Empty unless the problems suit it, share one shift, and have a factor that needs no refinement.
 std::optional<Solution> fit_many_targets(const DataRows& rows, const FeatureRows& features,
                                          ReducedDual& system, const Problems& problems,
                                          bool fit_intercept);

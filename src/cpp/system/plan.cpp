@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "system/coefficient_probes.hpp"
 #include "system/sparse_plan.hpp"
 
 namespace ridgekit {
@@ -15,9 +16,9 @@ std::atomic<Rounding> rounding_rule{Rounding::by_cost};
 
 // What refinement from rounded rows must reach: a fiftieth of the promise, or a tenth for float32.
 constexpr double kDoubleTolerance = 2e-12, kSingleTolerance = 1e-7;
-// In multiply-adds for each value of X: rounding it, reading a byte of it from memory, and its
-// products with each problem in a step.
-constexpr double kRoundingCost = 10, kByteCost = 3, kStepCost = 3;
+// In multiply-adds for each value of X: rounding it, a pass over it, each of its bytes in that
+// pass, and its products with each problem in a step.
+constexpr double kRoundingCost = 10, kPassCost = 8, kByteCost = 1, kStepCost = 3;
 // Rounded rows may have to be given up, so they must promise to save this share.
 constexpr double kLeastSaving = 0.15;
 
@@ -25,8 +26,27 @@ constexpr double kLeastSaving = 0.15;
 // of one problem with a Woodbury factor.
 constexpr double kRootEntryCost = 16, kWoodburyStepsCost = 16;
 
+// Fewer targets are better refined.
+constexpr Index kLeastManyProblems = 24;
+// As far within the promise for float32 as a tenth of kDirectLimit is within that for float64.
+constexpr double kSingleDirectLimit = 1e7;
+// With fewer targets, or fewer rows in the dual, the passes around an operator take most of the
+// time.
+constexpr Index kLeastWideTargets = 96, kLeastWideRows = 32, kLeastTallTargets = 240;
+// With fewer rows or features, an operator in float32 saves less than its probes cost.
+constexpr Index kLeastSingleRows = 128, kLeastSingleFeatures = 64;
+// Nearer to a square, the rounding of float32 sums is magnified too much.
+constexpr Index kLeastSingleRowsPerFeature = 2;
+// What float32 sums add, in multiply-adds for each value: of X, of X for their Gram matrix, and of
+// Y.
+constexpr double kTransposingCost = 60, kSingleGramCost = 55, kReadingCost = 25;
+// A few targets foretell whether they will serve, so they need promise less than rounded rows.
+constexpr double kLeastSingleSaving = 0.1;
+
 // Costs as multiples of a Cholesky factorisation, side^3 / 6, as measured.
 constexpr double kTridiagonalCost = 6.5, kEigenvectorCost = 6, kInverseCost = 1, kQrCost = 5;
+// What eigenvectors add for each entry of the matrix, which outweighs that up to a side of 500.
+constexpr double kEigenvectorEntryCost = 500;
 
 // With this many features for each problem, QR costs as much as dozens of steps of refinement, so
 // slower steps are worth a try.
@@ -72,7 +92,17 @@ double gram_limit(const Job& job, Form form) {
   return 0;
 }
 
-std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
+// What a tall X saves by float32 sums with Y, and by its Gram matrix in float32.
+std::pair<double, double> single_savings(const Job& job) {
+  const double n = job.n_rows, p = job.n_features, k = job.n_problems,
+               n_probes = CoefficientProbes::count_for(job.n_features);
+  const double of_gram = n * p * (p / 4 - n_probes - kSingleGramCost);
+  return {n * (p * k / 2 - n_probes * (p + k) - kTransposingCost * p - kReadingCost * k),
+          n >= kLeastSingleRowsPerFeature * p ? of_gram : 0};
+}
+
+// `rival` is what another route would save.
+std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact, double rival) {
   if (job.need != Need::coefficients || job.is_sparse || !job.has_rows || job.mixes_targets)
     return {};
   const bool is_single = job.type == ScalarType::float32;
@@ -80,7 +110,7 @@ std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
                values = double(job.n_rows) * job.n_features, gram = values * side / 2;
   const double n_passes = exact.rules.shares_shifts ? 1 : job.n_shifts;
   const double step =
-      values * (n_passes * kByteCost * (is_single ? 4 : 8) +
+      values * (n_passes * (kPassCost + kByteCost * (is_single ? 4 : 8)) +
                 kStepCost * (job.n_problems < 4 ? job.n_problems : round_up(job.n_problems, 8))) +
       job.n_problems * side * side;
   // The dual needs one more, to turn the last correction into coefficients.
@@ -90,14 +120,24 @@ std::optional<RoundedRules> plan_rounding(const Job& job, const Plan& exact) {
       factors / 2 + gram * (1 - 1 / packed_speed()) - values * kRoundingCost - n_steps * step;
   const RoundedRules rules{is_single ? kSingleTolerance : kDoubleTolerance,
                            rounding_rule == Rounding::always ? 20 : 1 + (gram + factors) / step};
-  if (rounding_rule == Rounding::by_cost ? saving > kLeastSaving * exact.cost
+  if (rounding_rule == Rounding::by_cost ? saving > std::max(kLeastSaving * exact.cost, rival)
                                          : rounding_rule == Rounding::always)
     return rules;
   return {};
 }
 
-Plan with_rounding(const Job& job, Plan route) {
-  route.rounded = plan_rounding(job, route);
+Plan with_precision(const Job& job, Plan route) {
+  if (job.is_plain && job.n_problems >= kLeastManyProblems)
+    route.rules.direct_limit = direct_limit_of_many(job.type);
+  if (job.n_shifts == 1) route.many = plan_many_targets(job, route.form);
+  double rival = 0;
+  if (route.many && (route.form == Form::dual || route.many->solves_rows)) return route;
+  if (route.many) {
+    const auto [of_sums, of_gram] = single_savings(job);
+    rival = of_sums + route.many->has_single_gram * of_gram;
+  }
+  route.rounded = plan_rounding(job, route, rival);
+  if (route.rounded) route.many.reset();
   return route;
 }
 
@@ -159,6 +199,7 @@ std::pair<double, double> split_costs(const Job& job, Index n_held_out) {
   if (route.form == Form::iterative || route.form == Form::eliminated)
     return {by_coefficients, kInfinity};
   return {by_coefficients, n * p * p / 2 + p * p * p / 6 * (kTridiagonalCost + kEigenvectorCost) +
+                               kEigenvectorEntryCost * p * p +
                                problems / job.n_shifts * p * (n + p) +
                                (m > 2 * p ? 2 * p * problems : m * (p + problems)) * p};
 }
@@ -170,16 +211,15 @@ Index count_distinct(const Vector& shifts) {
 }  // namespace
 
 Job Job::of(const DataRows& rows, const Semidefinite& prior, const Vector& shifts, Need need) {
-  const SparseMatrix* const sparse = sparse_of(rows.data().x);
   return {.n_rows = rows.n_rows,
           .n_features = rows.n_features,
           .n_problems = shifts.size(),
           .n_shifts = count_distinct(shifts),
           .need = need,
-          .is_sparse = sparse != nullptr,
+          .is_sparse = rows.data().x.is_sparse(),
           .has_diagonal_prior = prior.is_diagonal(),
           .is_penalised = shifts.minCoeff() > 0 && prior.rank() == prior.size(),
-          .profile = sparse ? sparse->profile() : SparseProfile(),
+          .profile = profile_of(rows.data().x),
           .type = rows.data().x.type};
 }
 
@@ -187,6 +227,7 @@ Job Job::of(const DataRows& rows, const Semidefinite& prior, const Problems& pro
   Job job = of(rows, prior, problems.shifts, Need::coefficients);
   job.mixes_targets = problems.rotation.size() > 0;
   if (prior.sparse_root()) job.n_root_entries = prior.sparse_root()->n_entries;
+  job.is_plain = are_plain(rows, problems);
   return job;
 }
 
@@ -219,12 +260,44 @@ Plan plan(const Job& job) {
     best.defers_gram = true;
     return best;
   }
-  if (!job.has_diagonal_prior) return with_rounding(job, best);
+  if (!job.has_diagonal_prior) return with_precision(job, best);
   // The dual of a tall problem is singular but for its shift.
   const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
   if (is_wide || job.is_penalised)
     if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
-  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side) : with_rounding(job, best);
+  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side)
+                       : with_precision(job, best);
+}
+
+bool are_plain(const DataRows& rows, const Problems& problems) {
+  return !rows.data().x.lazy && !rows.data().omit_nan && rows.targets().empty() &&
+         problems.targets.empty() && problems.rotation.size() == 0 &&
+         problems.prior_mean.size() == 0;
+}
+
+std::optional<ManyTargets> plan_many_targets(const Job& job, Form form) {
+  const Index n = job.n_rows, p = job.n_features, k = job.n_problems;
+  if (!job.is_plain || job.need != Need::coefficients || k < kLeastManyProblems) return {};
+  const bool is_single =
+      job.type == ScalarType::float32 && n >= kLeastSingleRows && p >= kLeastSingleFeatures;
+  // From half as many targets as rows, an operator takes little more room than the coefficients.
+  if (form == Form::dual) {
+    if (!job.is_penalised || n < kLeastWideRows || k < std::max(kLeastWideTargets, n / 2))
+      return {};
+    return ManyTargets{p < k, is_single, false};
+  }
+  if (n < p) return {};
+  const bool needs_operator = is_single && n < kLeastSingleRowsPerFeature * p;
+  if (k >= std::max(kLeastTallTargets, needs_operator ? 3 * n / 5 : n))
+    return ManyTargets{true, is_single, false};
+  const auto [of_sums, of_gram] = single_savings(job);
+  if (!is_single || of_sums + std::max(of_gram, 0.0) < kLeastSingleSaving * plan_in(job, form).cost)
+    return {};
+  return ManyTargets{false, true, of_gram > 0};
+}
+
+double direct_limit_of_many(ScalarType type) {
+  return type == ScalarType::float32 ? kSingleDirectLimit : kDirectLimit;
 }
 
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows) {

@@ -39,6 +39,17 @@ struct Job {
   // Whether the answers will be rotated, which hands the error of a large target to a small one.
   bool mixes_targets = false;
   Index n_root_entries = 0;  // of the prior, if it has a sparse root
+  bool is_plain = false;     // see are_plain()
+};
+
+// Whether X and Y are whole arrays, and each problem is one target with no prior mean.
+bool are_plain(const DataRows& rows, const Problems& problems);
+
+// How targets that are too many to refine share a factor that needs no refinement.
+struct ManyTargets {
+  bool solves_rows;      // for the operator from Y to the coefficients, and not for each target
+  bool is_single;        // whether to try the product with Y in float32
+  bool has_single_gram;  // and the Gram matrix too
 };
 
 struct Plan {
@@ -48,9 +59,15 @@ struct Plan {
   Index most_rank = 0;                    // up to which to try a low-rank factor of a kernel first
   std::optional<RoundedRules> rounded{};  // if System::of should start from rounded rows
   bool defers_gram = false;               // whether System::of should start from a WoodburyFactor
+  std::optional<ManyTargets> many{};
 };
 
 Plan plan(const Job& job);
+
+// For a job whose form is settled. A factor must serve all its shifts.
+std::optional<ManyTargets> plan_many_targets(const Job& job, Form form);
+// The condition up to which the fits of many targets to an X of this type need no refinement.
+double direct_limit_of_many(ScalarType type);
 
 // Whether to reflect new rows into a kept QR factor for each shift, and not factorise again.
 bool prefers_updating(Index n_features, Index n_shifts, Index n_new_rows);

@@ -76,7 +76,7 @@ class PrimalFit {
 
   // From the normal equations. Empty if refinement falls short of the accuracy of QR, or of the
   // rules that come with a factor of rounded rows.
-  std::optional<Solution> solve(const RoundedRules* rounded) {
+  std::optional<Solution> solve(double direct_limit, const RoundedRules* rounded) {
     const Matrix& mean = problems_.prior_mean;
     if (!rounded && summary_.is_provisional()) return solve_by_steps();
     Matrix coef = problems_.from_targets(summary_.moments().cross());
@@ -91,7 +91,7 @@ class PrimalFit {
       if (!refine_rounded(*rounded, condition, propose, [&](bool) { take_step(); })) return {};
       return std::move(solution_);
     }
-    if (condition <= kDirectLimit) return std::move(solution_);
+    if (condition <= direct_limit) return std::move(solution_);
     // QR's own triangle needs exact sums to show its worth.
     const bool is_exact = affords_exact_sums(summary_, problems_) ||
                           (factor_.is_orthogonal() && condition > kRefinementLimit);
@@ -215,7 +215,8 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
     const Matrix* const coefficients = anew ? &anew->coefficients() : rung.coefficients;
     PrimalFit fit(targets, penalty_, own, rung.factor);
     const RoundedRules* const rounded = summary_.moments().is_rounded ? &*rounded_ : nullptr;
-    std::optional<Solution> found = coefficients ? fit.finish(*coefficients) : fit.solve(rounded);
+    std::optional<Solution> found =
+        coefficients ? fit.finish(*coefficients) : fit.solve(ladder_.rules().direct_limit, rounded);
     if (!found) return false;
     if (is_all) {
       solution = std::move(found);

@@ -53,8 +53,9 @@ Solution solve_observed(const Data& data, const Model& model, const Vector& scal
   const DataRows rows(data);
   const Problems problems = problems_for(model, {}, scales);
   const Plan route = plan(Job::of(rows, model.feature_prior, problems));
-  if (auto many = fit_many_tall(route, rows, model.feature_prior, problems, model.fit_intercept))
-    return require_finite(std::move(*many));
+  if (route.many && route.form == Form::primal)
+    return require_finite(
+        fit_many_tall(route, rows, model.feature_prior, problems, model.fit_intercept));
   return solve(*System::of(rows, model.feature_prior, model.fit_intercept, route), model, problems,
                scales);
 }
@@ -102,7 +103,7 @@ Problems problems_for(const Model& model, const Indices& targets, const Vector& 
     for (Index c = 0; c < std::ssize(repeated); ++c) repeated[c] = c % k;
     problems = problems.subset(repeated);
   }
-  for (Index c = 0; c < problems.size(); ++c) problems.shifts[c] *= scales[c / k];
+  for (Index s = 0; s < scales.size(); ++s) problems.shifts.segment(s * k, k) *= scales[s];
   return problems;
 }
 
@@ -133,6 +134,8 @@ void rotate_back(const Model& model, Solution& solution) {
 }
 
 Plan plan_for(const DataRows& rows, const Model& model, Need need) {
+  if (need == Need::coefficients)
+    return plan(Job::of(rows, model.feature_prior, problems_for(model, {}, Vector::Ones(1))));
   return plan(Job::of(rows, model.feature_prior, model.rotation.shifts, need));
 }
 
