@@ -11,7 +11,7 @@ namespace {
 // However few the spare rows, a Gram matrix of this condition gives leverages as well as QR does.
 constexpr double kLeastLeverageLimit = 1e3;
 
-std::atomic<Index> largest_direct_side{-1};
+std::atomic<Index> forced_direct_side{-1};
 std::atomic<Rounding> rounding_rule{Rounding::by_cost};
 
 // What refinement from rounded rows must reach: a fiftieth of the promise, or a tenth for float32.
@@ -265,8 +265,7 @@ Plan plan(const Job& job) {
   const bool is_wide = job.n_rows < job.n_features + 2 * (job.need == Need::leverages);
   if (is_wide || job.is_penalised)
     if (const Plan dual = plan_in(job, Form::dual); is_wide || dual.cost < best.cost) best = dual;
-  return job.is_sparse ? plan_for_sparse(job, best, largest_direct_side)
-                       : with_precision(job, best);
+  return job.is_sparse ? plan_for_sparse(job, best, forced_direct_side) : with_precision(job, best);
 }
 
 bool are_plain(const DataRows& rows, const Problems& problems) {
@@ -337,6 +336,6 @@ FoldRoute plan_folds(const Job& job, const Splitting& splitting) {
 
 Rounding set_rounding(Rounding rule) { return rounding_rule.exchange(rule); }
 
-Index set_largest_direct_side(Index side) { return largest_direct_side.exchange(side); }
+Index set_largest_direct_side(Index side) { return forced_direct_side.exchange(side); }
 
 }  // namespace ridgekit
