@@ -77,11 +77,13 @@ Peak highest_peak(const SpectralTargets& targets) {
                            .minCoeff();
 
   Profile profile(targets);
-  // A prior mean that predicts far more than the targets moves the peak down by as much.
+  // A prior mean that predicts far more than the targets moves the peak down by as much. The search
+  // follows it as far as the prior registers.
   const double excess = (column_sums(whole.cwiseAbs2()).array() /
                          targets.raw_norms.array().square().max(kLeastSquare))
                             .maxCoeff();
-  const double low = std::log(kBelow * least / std::clamp(excess, 1.0, 1 / (kEpsilon * kEpsilon))),
+  const double usual = kBelow * least, faintest = greatest * targets.threshold * targets.threshold;
+  const double low = std::log(std::min(usual, std::max(usual / std::max(excess, 1.0), faintest))),
                high = std::log(kAbove * greatest);
   const double resolution = kProfileResolution * targets.n_free * k;
   const double first = profile.value(low), last = profile.value(high);
