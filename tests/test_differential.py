@@ -88,7 +88,7 @@ FOUND = {
     functions.solve_iteratively: {7: [303, 1283]},
     functions.posterior: {5: [616]},
     functions.accumulator: {5: [785, 1308]},
-    functions.solve_path: {5: [709]},
+    functions.solve_path: {5: [709], 13: [501]},
     functions.correlated: {0: [71, 131, 175], 12: [469]},
     functions.cross_validate: {7: [408, 522], 11: [270], 12: [164]},
     functions.maximize_evidence: {5: [674, 1597, 2158], 7: [637, 1322]},

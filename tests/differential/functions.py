@@ -337,6 +337,8 @@ def maximize_evidence(draw):
     oracle = Oracle(X, Y, best.alpha, model)
     check_fit(oracle, best.coef, best.intercept, best.rank_deficient)
     tolerance = max(variance_tolerance(part, float) for part in oracle.parts)
+    if not all(part.has_one_answer for part in oracle.parts):
+        return  # The exact evidence then turns on the last digits of X.
     gain = max(other for other, _ in others) - value
     require_within(max(gain, 0), n * tolerance, "evidence at another alpha")
     tolerance *= np.linalg.cond(covariance)
