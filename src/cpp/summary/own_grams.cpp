@@ -49,7 +49,7 @@ void PairedGrams<Scalar>::add(ConstMatrixRef rows, ConstMatrixRef weights, Looka
 template class PairedGrams<double>;
 template class PairedGrams<float>;
 
-void PickedGrams::add(std::span<const Index> picks, Matrix& block, Matrix& gram) const {
+void PickedGrams::add(std::span<const Index> picks, Matrix& block, MatrixRef gram) const {
   const Index p = rows_.cols, n = std::ssize(picks);
   const ArrayView& x = rows_.data.x;
   if (block.size() == 0) block.setZero(std::min(kOwnBlockRows, rows_.rows), simd::padded(side_));
@@ -77,13 +77,10 @@ void PickedGrams::add(std::span<const Index> picks, Matrix& block, Matrix& gram)
 void PickedGrams::find(std::span<const Index> picks, Matrix& gram) {
   const Index n = std::ssize(picks), n_parts = threads_for(0.5 * n * side_ * side_);
   gram.setZero(side_, side_);
-  std::vector<Matrix> parts(n_parts);
-  parallel_ranges(n, 8, n_parts, [&](Index part, Index begin, Index end) {
+  parallel_sum(n, 8, n_parts, gram, [&](Index begin, Index end, MatrixRef sum) {
     Matrix block;
-    if (part > 0) parts[part] = zeros(side_, side_);
-    add(picks.subspan(begin, end - begin), part ? block : block_, part ? parts[part] : gram);
+    add(picks.subspan(begin, end - begin), n_parts > 1 ? block : block_, sum);
   });
-  for (Index part = 1; part < n_parts; ++part) gram += parts[part];
 }
 
 }  // namespace ridgekit

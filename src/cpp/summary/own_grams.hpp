@@ -36,7 +36,7 @@ class PickedGrams {
   void find(std::span<const Index> picks, Matrix& gram);
 
  private:
-  void add(std::span<const Index> picks, Matrix& block, Matrix& gram) const;
+  void add(std::span<const Index> picks, Matrix& block, MatrixRef gram) const;
 
   const CommonRows& rows_;
   const Index side_;

@@ -9,7 +9,6 @@ namespace {
 
 // An origin is the mean of about this many rows.
 constexpr Index kOriginRows = 16;
-constexpr Index kScannedValues = 4096;
 // Products of two values of X are formed before they are weighted, so a total weight must lie
 // within this factor of 1.
 constexpr double kWeightRange = 1e25;
@@ -40,38 +39,30 @@ CommonRows::CommonRows(const Data& all, bool centre, Vector column_scales)
 }
 
 void CommonRows::drop_rows_with_nan() {
-  is_dropped_.resize(rows);
-  const Index step = round_up(ceil_div(kScannedValues, cols), simd::kLanes);
-  parallel_ranges(rows, step, threads_for(8.0 * rows * cols), [&](Index, Index begin, Index end) {
-    Matrix block(std::min(step, rows), cols);
-    for (Index first = begin; first < end; first += step) {
-      check_interrupt();
-      const Index count = std::min(step, end - first);
-      data.x.middle_rows(first, count).copy_to(block.data(), cols);
-      if (!has_non_finite(block.data(), count * cols)) continue;
-      for (Index i = 0; i < count; ++i) {
-        if (!has_non_finite(&block(i, 0), cols)) continue;
-        if (block.row(i).array().isInf().any()) data.check_all();
-        is_dropped_[first + i] = true;
-        weights[first + i] = 0;
-      }
-    }
-  });
-  if (std::ranges::count(is_dropped_, true) == 0) is_dropped_.clear();
+  faults_.resize(rows);
+  parallel_ranges(rows, simd::kLanes, threads_for(8.0 * rows * cols),
+                  [&](Index, Index begin, Index end) {
+                    data.x.middle_rows(begin, end - begin).mark_faults(faults_.data() + begin);
+                  });
+  const Fault worst = std::ranges::max(faults_);
+  if (worst == Fault::infinity) data.check_all();
+  if (worst == Fault::none) return faults_.clear();
+  for (Index i = 0; i < rows; ++i)
+    if (faults_[i] != Fault::none) weights[i] = 0;
 }
 
 void CommonRows::copy_block(Index row, Index col, MatrixRef out) const {
   data.x.block(row, col, out.rows(), out.cols()).copy_to(out.data(), out.outerStride());
-  if (!is_centred && scales.size() == 0 && is_dropped_.empty()) return;
+  if (!is_centred && scales.size() == 0 && faults_.empty()) return;
   for (Index i = 0; i < out.rows(); ++i) {
     if (is_centred) out.row(i) -= origin.segment(col, out.cols());
     if (scales.size()) out.row(i).array() *= scales.segment(col, out.cols()).array();
-    if (!is_dropped_.empty() && is_dropped_[row + i]) out.row(i).setZero();
+    if (!faults_.empty() && faults_[row + i] != Fault::none) out.row(i).setZero();
   }
 }
 
 ArrayView CommonRows::view() const {
-  return is_centred || scales.size() || !is_dropped_.empty() ? ArrayView(*this) : data.x;
+  return is_centred || scales.size() || !faults_.empty() ? ArrayView(*this) : data.x;
 }
 
 OwnTargets::OwnTargets(const CommonRows& rows, Indices targets)

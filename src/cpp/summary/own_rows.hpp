@@ -26,7 +26,7 @@ class CommonRows final : public LazyMatrix {
  private:
   void drop_rows_with_nan();
 
-  std::vector<char> is_dropped_;  // empty if none is
+  std::vector<Fault> faults_;  // of each row of X; empty if none has one
 };
 
 // Sums over the rows of each target.
