@@ -66,9 +66,10 @@ LaneMask LaneSolver<Number>::is_dependent(Index i, Vec pivot, Vec shift) {
     // A column takes no part if its term is rounding, and surely does if no refit replaces it.
     const Vec square = squared(rounded(null[j]));
     const LaneMask is_idle = (square * centred(j) <= noise) | is_faint;
-    is_clear &= is_idle | (square > noise * factor_.spreads[j]);
+    const LaneMask is_needed = square > noise * factor_.spreads[j];
+    is_clear &= is_idle | is_needed;
     terms += is_idle ? Vec{} : square * centred(j);
-    null[j] = choose(is_found & is_idle, Number{}, null[j]);
+    null[j] = choose(is_found & (is_idle | ~is_needed), Number{}, null[j]);
   }
   is_clear &= terms <= kMostGrowth * simd::abs(centred(i));
   is_safe_ &= ~is_found | (is_faint ? gram_.is_constant(1 + i) | gram_.may_fade(1 + i) : is_clear);
