@@ -112,11 +112,6 @@ class SparseMatrix final : public LazyMatrix {
 // Of any matrix. A dense one has infinitely many pairs, so no route by entries pays for it.
 SparseProfile profile_of(const ArrayView& x);
 
-// Null unless `view` is the whole of a sparse matrix.
-inline const SparseMatrix* sparse_of(const ArrayView& view) {
-  return view.is_sparse() ? &view.entries() : nullptr;
-}
-
 template <class Integer, class Scalar, class Dense>
 double sparse_dot(const Integer* indices, const Scalar* values, Index size, const Dense dense) {
   double even = 0, odd = 0;
