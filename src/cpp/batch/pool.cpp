@@ -332,10 +332,19 @@ PooledGroups pool_groups(const Data& data, const Grouping& grouping, const Indic
   require_poolable(rows, n_free, fit_intercept);
   const double total_squares =
       rows.total.rightCols(1).bottomRows(rows.width() - fit_intercept).squaredNorm();
+  const Index p = data.n_features();
+  Vector to_mean = Vector::Zero(p);
+  if (fit_intercept)
+    put_columns(rows.total.row(0).segment(1, p) / rows.total(0, 0), rows.features, to_mean);
   Pooler pooler(rows, n_free);
   const bool is_converged = pooler.climb();
   PooledGroups result = pooler.results(fit_intercept, DataRows(data).log_weights(), is_converged);
   result.mean.total_squares[0] = total_squares;
+  // The origin so far is one of the rows, which a result must not keep.
+  CovariancePart& part = result.mean.covariance.parts[0];
+  const Vector mean = part.origin + to_mean;
+  part.root.col(p) += product(part.root.leftCols(p), Vector(mean - part.origin).transpose());
+  part.origin = mean;
   return result;
 }
 
