@@ -20,7 +20,7 @@ std::vector<Indices> as_blocks(const std::vector<Indices>& groups, Index most_co
   for (const Indices& group : groups) {
     const Index size = std::ssize(group);
     if (size == 0) continue;
-    const Index width = block_width(ceil_div(size, ceil_div(size, most_columns)));
+    const Index width = block_width(even_step(size, most_columns));
     for (Index first = 0; first < size; first += width)
       blocks.emplace_back(group.begin() + first, group.begin() + std::min(first + width, size));
   }

@@ -54,17 +54,14 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
     for (const double shift : own) condition = std::max(condition, factor.condition(shift));
     if (!clears_rank(condition, own.minCoeff())) return false;
     const bool is_rounded = summary_.moments().is_rounded, is_all = std::ssize(part) == y.cols();
-    const double contraction =
-        factor.is_orthogonal() ? 1
-        : condition > ladder_.rules().direct_limit || start.size() || is_rounded
-            ? kEpsilon * condition
-            : 0;
-    auto coef =
-        is_all ? iterate(y, own, start, factor, contraction)
-               : iterate(take_columns(y, part), own, columns_of(start, part), factor, contraction);
+    const bool refines = factor.is_orthogonal() || condition > ladder_.rules().direct_limit ||
+                         start.size() || is_rounded;
+    auto coef = is_all ? iterate(y, own, start, factor, condition, refines)
+                       : iterate(take_columns(y, part), own, columns_of(start, part), factor,
+                                 condition, refines);
     if (!coef) return false;
     solution.methods |=
-        factor.method | (contraction > 0 ? kRefinement : 0u) | (is_rounded ? rounded_method() : 0u);
+        factor.method | (refines ? kRefinement : 0u) | (is_rounded ? rounded_method() : 0u);
     if (is_all) {
       solution.coef = std::move(*coef);
       return true;
@@ -171,8 +168,8 @@ Matrix ReducedDual::advance(const Matrix& step, bool returns_fitted, Matrix& coe
     return returns_fitted ? features_.reduce_targets(product(*x, coef)) : Matrix();
   }
   const Index n_parts = threads_for_pass(features_, step.cols());
-  std::vector<Matrix> parts(n_parts, Matrix::Zero(step.rows(), step.cols()));
-  parallel_ranges(features_.n_rows, 8, n_parts, [&](Index part, Index begin, Index end) {
+  Matrix fitted = Matrix::Zero(step.rows(), step.cols());
+  parallel_sum(features_.n_rows, 8, n_parts, fitted, [&](Index begin, Index end, MatrixRef sum) {
     RowBlock block(features_, 128);
     block.for_each(begin, end, [&](Index first) {
       Matrix change = Matrix::Zero(block.size(), step.cols());
@@ -180,11 +177,10 @@ Matrix ReducedDual::advance(const Matrix& step, bool returns_fitted, Matrix& coe
       for (Index j = 0; j < block.size(); ++j)
         coef.row(first + j) += block.weight(j) * change.row(j);
       if (returns_fitted)
-        add_product(1, block.rows().transpose(), coef.middleRows(first, block.size()), parts[part]);
+        add_product(1, block.rows().transpose(), coef.middleRows(first, block.size()), sum);
     });
   });
-  for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
-  return std::move(parts[0]);
+  return fitted;
 }
 
 Matrix ReducedDual::fitted_by(Matrix coef) const {
@@ -192,15 +188,15 @@ Matrix ReducedDual::fitted_by(Matrix coef) const {
 }
 
 // Corrections go to the coefficients themselves, so each rounding error amounts to a small
-// relative change of one feature. A contraction of zero asks for no refinement.
+// relative change of one feature.
 std::optional<Matrix> ReducedDual::iterate(const Matrix& y, const Vector& shifts,
                                            const Matrix& start, const Factor& factor,
-                                           double contraction) const {
+                                           double condition, bool refines) const {
   Matrix dual = y, coef = start.size() ? start : zeros(features_.n_rows, y.cols());
   if (start.size()) dual -= fitted_by(coef);
   factor.solve(shifts, dual);
-  Matrix fitted = advance(dual, contraction > 0, coef), step;
-  if (contraction == 0) return coef;
+  Matrix fitted = advance(dual, refines, coef), step;
+  if (!refines) return coef;
   const auto relative = [](const Matrix& part, const Matrix& whole) {
     return (part.cwiseAbs().colwise().maxCoeff().array() /
             (whole.cwiseAbs().colwise().maxCoeff().array() + std::numeric_limits<double>::min()))
@@ -215,9 +211,10 @@ std::optional<Matrix> ReducedDual::iterate(const Matrix& y, const Vector& shifts
   };
   const auto accept = [&](bool is_last) { fitted = advance(step, !is_last, coef); };
   if (summary_.moments().is_rounded) {
-    if (!refine_rounded(*rounded_, contraction / kEpsilon, propose, accept)) return {};
+    if (!refine_rounded(*rounded_, condition, propose, accept)) return {};
     return coef;
   }
+  const double contraction = factor.is_orthogonal() ? 1 : kEpsilon * condition;
   // A step that grew has met rounding, but still repairs the fitted values.
   if (refine(contraction, kDualTolerance, propose, accept).has_diverged) accept(true);
   return coef;

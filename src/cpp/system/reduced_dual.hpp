@@ -49,7 +49,7 @@ class ReducedDual {
   Matrix fitted_by(Matrix coef) const;
   // Empty if the steps with a factor of rounded rows do not converge.
   std::optional<Matrix> iterate(const Matrix& y, const Vector& shifts, const Matrix& start,
-                                const Factor& factor, double contraction) const;
+                                const Factor& factor, double condition, bool refines) const;
   const Basis& basis(bool prior_damps_noise);
   void solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
                       const std::vector<Indices>& parts, Solution& solution);
