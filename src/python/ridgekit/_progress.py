@@ -2,16 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from . import _native
 
-_Item = TypeVar("_Item")
-
 _STYLE = {"delay": 1, "leave": False, "miniters": 0}
-_WITH_SHARE, _WITHOUT_SHARE = "{l_bar}{bar}| {elapsed}", "{desc}: {elapsed}"
+# A bar as wide as the terminal would wrap at the echo of Ctrl-C, and then could not be cleared.
+_WITH_SHARE, _WITHOUT_SHARE = "{l_bar}{bar:30}| {elapsed}", "{desc}: {elapsed}"
 
 
 class _Display:
@@ -53,7 +52,8 @@ def progress() -> Iterator[None]:
     """Inside this block, a call that lasts over a second shows a progress bar on standard error.
 
     The bar names the stage that the call is in, and is cleared when the call ends. It follows calls
-    from the main thread, and Dask's local schedulers. It needs tqdm, from the `progress` extra.
+    from the main thread, and Dask's local schedulers. Each call is timed alone, so a loop of short
+    ones, as in `GridSearchCV`, shows nothing. It needs tqdm, from the `progress` extra.
     """
     from tqdm.auto import tqdm
 
@@ -69,32 +69,38 @@ def progress() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def counted(stage: str, items: Sequence[_Item]) -> Iterator[Iterator[_Item]]:
-    """The items of a loop over many calls of the core, which then share one bar."""
+def counted(stage: str, total: int) -> Iterator[Callable[[int], None]]:
+    """One bar for a loop in Python and its calls of the core. Yields what to call with steps done.
+
+    Inside another such loop it does nothing.
+    """
     display = _display.get()
     if display is None or display.is_counting:
-        yield iter(items)
+        yield lambda _: None
         return
+    done = 0
 
-    def each() -> Iterator[_Item]:
-        for done, item in enumerate(items):
-            display.show(stage, done / len(items))
-            yield item
+    def advance(steps: int) -> None:
+        nonlocal done
+        done += steps
+        display.show(stage, done / total)
 
     display.show(stage, 0)
     display.is_counting = True
     try:
-        yield each()
+        yield advance
     finally:
         display.is_counting = False
         display.close()
 
 
-def dask_tasks() -> contextlib.AbstractContextManager[object]:
-    """Around a Dask computation."""
+@contextlib.contextmanager
+def dask_tasks() -> Iterator[None]:
+    """A bar for each Dask computation inside."""
     if _display.get() is None:
-        return contextlib.nullcontext()
+        yield
+        return
     from tqdm.dask import TqdmCallback
 
-    callback: contextlib.AbstractContextManager[object] = TqdmCallback(desc="tasks", **_STYLE)
-    return callback
+    with TqdmCallback(desc="tasks", bar_format=_WITH_SHARE, **_STYLE):
+        yield

@@ -4,6 +4,7 @@ from typing import Any
 
 import dask
 
+from .._progress import dask_tasks
 from .blocks import count_rows, join, labels_of, read_inputs
 from .pairing import (
     label_mismatch,
@@ -13,6 +14,7 @@ from .pairing import (
 )
 
 
+@dask_tasks()
 def gather(**arguments: Any) -> list[Any]:
     """The arguments in memory. They are computed together, so that a shared shuffle runs once.
 

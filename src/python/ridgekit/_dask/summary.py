@@ -88,8 +88,7 @@ def _reduce(cuts: dict[str, list[Any]], options: _Options, starts: list[Any]) ->
     while len(parts) > 1:
         firsts = range(0, len(parts), _MERGED_AT_ONCE)
         parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in firsts]
-    with dask_tasks():
-        return cast(_Part, parts[0].compute())
+    return cast(_Part, parts[0].compute())
 
 
 def _summarise_all(inputs: list[Input], options: _Options) -> tuple[_Part, dict[str, list[Any]]]:
@@ -115,6 +114,7 @@ def _summarise_all(inputs: list[Input], options: _Options) -> tuple[_Part, dict[
     return _reduce(cuts, options, np.cumsum([0, *wanted[:-1]]).tolist()), cuts
 
 
+@dask_tasks()
 def accumulate(
     X: Any, Y: Any, alpha: Any, model: ModelArguments
 ) -> tuple[Accumulator, PriorArguments]:

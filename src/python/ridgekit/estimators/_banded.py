@@ -160,8 +160,8 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
         )
         targets, scores = np.arange(k), np.empty((len(candidates), k))
         preferred, chosen = np.zeros(k, np.intp), np.empty(k)
-        with counted("candidates", range(len(candidates))) as each:
-            for candidate in each:
+        with counted("candidates", len(candidates)) as advance:
+            for candidate in range(len(candidates)):
                 on_kernel = folds.on_kernel(candidate)
                 found = self._scores(on_kernel or folds.on_features(candidate), alphas, trial)[0]
                 found = found.reshape(len(alphas), k)
@@ -174,6 +174,7 @@ class BandedRidgeCV(LinearRegressor, MultiOutputMixin, RegressorMixin, Searching
                 folds.prefer(candidate, moved, places[moved], on_kernel)
                 preferred[moved], chosen[moved] = candidate, alphas[places[moved]]
                 del on_kernel  # before the next one takes as much memory
+                advance(1)
         fit = folds.fit(is_single(x))
         warn_about_fit(fit, chosen)
         self._set_coefficients(fit.coef, fit.intercept, y.ndim, is_single(x))

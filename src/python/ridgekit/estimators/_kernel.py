@@ -340,7 +340,7 @@ class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searchin
         Only the kernel's default, if None.
     cv : None, int, splitter or iterable of (train, test)
         None is leave-one-out. Under the coefficient penalty, that keeps the held-out row as a
-        centre, as a zero weight does.
+        centre, as a zero weight does, while a fold has only its training rows as centres.
     scoring : str, callable or None
         As for `RidgeCV`. By default it is the weighted squared error, pooled over any folds.
     alpha_per_target : bool
@@ -419,11 +419,12 @@ class KernelRidgeCV(_KernelRegressor, MultiOutputMixin, RegressorMixin, Searchin
         data = read_problem(x, y.reshape(len(y), -1), 1.0, {"sample_weight": weights})[0]
         trial = self._trial(x, y, data, weights, params, self.alpha_per_target)
         errors, best = [], None
-        with counted("gammas", list(gammas)) as each:
-            for gamma in each:
+        with counted("gammas", len(gammas)) as advance:
+            for gamma in gammas:
                 problem = self._problem(x, y, weights, gamma, 1.0)
                 scores, best = self._try_gamma(problem, gamma, alphas, trial, best)
                 errors.append(-scores.reshape(len(alphas), -1).mean(axis=1))
+                advance(1)
         if best is None:
             raise ValueError(
                 "every alpha is lost in the kernel's rounding; scale and centre X, or raise alphas"

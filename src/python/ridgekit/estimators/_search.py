@@ -1,7 +1,7 @@
 """The choice of alpha: scorers, splitters and the metadata routed to them."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from .. import _native
 from .._cross_validation import Splits, read_splits
 from .._input import Array, Data, Floats, is_single, is_sparse, read_alphas
+from .._progress import counted
 from .._results import warn
 from ._base import Estimator, warn_about_fit, warn_if_unconverged
 from ._linear import LinearModel
@@ -22,6 +23,9 @@ from ._scorers import KnownValues, Metadata, Score, Scorer, is_routing
 
 # A scorer's predictions or coefficients are made for as many alphas as fit in this many values.
 CHUNK_VALUES = 1 << 22
+
+# Tells the progress bar that so many more alphas of a split are scored.
+_Advance = Callable[[int], None]
 
 SEARCH_RULES = {
     "alphas": ARRAY | POSITIVE,
@@ -153,7 +157,8 @@ class Searching(Estimator):
         """(n_alphas,) or (n_alphas, k), of which higher is better, and with `keep` the errors."""
         if trial.metric is None:
             scorer = Scorer(self._scorer(), trial.for_scorer, len(trial.data.y))
-            scores = self._score_in_python(search, alphas, trial, scorer)
+            with counted("scores", max(len(trial.splits), 1) * len(alphas)) as advance:
+                scores = self._score_in_python(search, alphas, trial, scorer, advance)
             return scores, search.errors(0, 0, len(alphas))["errors"] if keep else None
         sums = search.score(trial.metric, keep)
         warn_if_unconverged(sums["is_converged"])
@@ -169,7 +174,9 @@ class Searching(Estimator):
             scores = -scores
         return scores if trial.per_target else scores.mean(axis=1), sums["errors"]
 
-    def _score_in_python(self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer) -> Floats:
+    def _score_in_python(
+        self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer, advance: _Advance
+    ) -> Floats:
         """The mean over the splits, from a scorer that needs only the predictions."""
         total: Any = 0.0
         tests: list[Any] = [split.test for split in trial.splits] or [slice(None)]
@@ -184,11 +191,13 @@ class Searching(Estimator):
                 at_once = scorer.score_at_once(self, test, held_out, by_alpha, trial.per_target)
                 if at_once is not None:
                     scores.extend(at_once)
+                    advance(chunk[1])
                     continue
                 for errors in np.hsplit(found["errors"], chunk[1]):
                     scores.append(
                         self._score_predictions(own, held_out - errors, truth, trial.per_target)
                     )
+                    advance(1)
             total += np.array(scores, float)
         means: Floats = total / len(tests)
         return means
@@ -264,12 +273,16 @@ class RidgeSearch(Searching, LinearModel):
         results = values[..., 0] if y_ndim == 1 else values.swapaxes(1, 2)
         self.cv_results_ = results.astype(self.coef_.dtype, copy=False)
 
-    def _score_in_python(self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer) -> Floats:
+    def _score_in_python(
+        self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer, advance: _Advance
+    ) -> Floats:
         if trial.splits and callable(self.scoring):
-            return self._score_fits(search, alphas, trial, scorer)
-        return super()._score_in_python(search, alphas, trial, scorer)
+            return self._score_fits(search, alphas, trial, scorer, advance)
+        return super()._score_in_python(search, alphas, trial, scorer, advance)
 
-    def _score_fits(self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer) -> Floats:
+    def _score_fits(
+        self, search: Any, alphas: Floats, trial: Trial, scorer: Scorer, advance: _Advance
+    ) -> Floats:
         """The mean over the splits, from a callable that may ask anything of the estimator."""
         x, y, k, splits = trial.x, trial.y, trial.data.y.shape[1], trial.splits
         by_rows, p = x.tocsr() if is_sparse(x) else x, x.shape[1]
@@ -296,6 +309,7 @@ class RidgeSearch(Searching, LinearModel):
                         if trial.per_target
                         else own(fitted(alpha, fits, i * k, k), x_test, truth)
                     )
+                    advance(1)
             total += np.array(scores, float)
         means: Floats = total / len(splits)
         return means
