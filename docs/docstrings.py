@@ -19,6 +19,10 @@ def keep_entries_as_written(docstring):
             for entry in section.value:
                 entry.name, entry.annotation = written[entry.name]
                 entry.value = None  # The signature shows the defaults.
+        elif section.kind is griffe.DocstringSectionKind.attributes:
+            for entry in section.value:
+                if isinstance(entry.annotation, str):
+                    entry.annotation = entry.annotation.replace("`", "")
 
 
 class PublicView(griffe.Extension):
@@ -34,9 +38,12 @@ class PublicView(griffe.Extension):
                 cls.docstring.parser_options = {**cls.docstring.parser_options, **unchecked}
             keep_entries_as_written(cls.docstring)
         ancestors = {base.name for base in cls.mro()}
-        if "Result" in ancestors:  # Only the library makes these.
+        if "Result" in ancestors or cls.name == "System":  # Only the library makes these.
             cls.members.pop("__init__", None)
         if "Estimator" in ancestors:  # These would repeat the parameters.
             for name, member in list(cls.members.items()):
-                if member.is_attribute and not member.docstring:
+                if member.is_attribute and (not member.docstring or name == "classes_"):
                     del cls.members[name]
+        if cls.name == "Status":  # Each value would be labelled as two kinds of attribute.
+            for member in cls.members.values():
+                member.labels.clear()

@@ -29,7 +29,11 @@ from ._summary import describe_errors
 
 
 class BestPosterior(Posterior):
-    """The `Posterior` at the alphas and the noise precision that `maximize_evidence` learnt."""
+    """The `Posterior` at the alphas and the noise precision that `maximize_evidence` learnt.
+
+    Its statistics are those of a given noise: `rss` is a χ², and tests use the normal distribution.
+    Where the prior leaves directions free, `log_evidence` is the restricted log likelihood.
+    """
 
     __slots__ = ()
 

@@ -200,7 +200,10 @@ class GroupFit(Fits):
         return read_only(self._fields["groups"])
 
     def predict(self, X: ArrayLike, groups: Any) -> Floats:
-        """One prediction for each row of X (m, p), by the fit of its label in `groups` (m,)."""
+        """One prediction for each row of X (m, p), by the fit of its label in `groups` (m,).
+
+        A label that the fit has not seen is an error.
+        """
         x = self._read_new_rows(X)
         check_rows(X=X, groups=groups)
         labels = read_labels(groups, len(x))

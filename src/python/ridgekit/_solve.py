@@ -96,7 +96,8 @@ def solve(
     group. Arrays, a default `RangeIndex`, and anything beside an X or Y without names match by
     position. A square frame with labels on one side has the same order on the other.
 
-    **Categories.** Levels take their column's place, in sorted order.
+    **Categories.** Levels take their column's place, in sorted order. A missing one counts as NaN.
+    Anywhere but in X, a category of numbers is read as those numbers.
 
     - The column's name stands for each level without a label of its own, such as `"firm=A"`. An
       array, as a prior or as new rows, has an entry for each coefficient.
