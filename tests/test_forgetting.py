@@ -213,7 +213,7 @@ DATES = np.arange(4).astype("datetime64[D]")
         ({"times": DATES, "halflife": "1M"}, ValueError, "halflife is '1M', which has no fixed"),
         ({"times": DATES, "halflife": "soon"}, ValueError, "halflife is 'soon'"),
         ({"times": DATES, "halflife": datetime.timedelta(-1)}, ValueError, "must be positive"),
-        ({"errors": "HC1"}, ValueError, "errors cannot be combined with halflife"),
+        ({"errors": "HC1"}, ValueError, "combined with halflife, .* fading weights"),
         ({"noise_precision": np.ones((4, 1, 1)), "return_std": True}, ValueError, "with halflife"),
         ({"Y": [1, np.nan, 1, 1]}, ValueError, "Y holds NaN at row 1"),
         ({"Y": [1e200, 1, 1, 1]}, ValueError, "too large"),

@@ -450,7 +450,11 @@ def solve_rolling(
     data, stacked, layout, shape = _read_long_table(
         x, table, alpha, model, n, RowAxis(table.row_index)
     )
-    check_errors_fit(request.errors, stacked, data.row_noise is not None, halflife=halflife)
+    if request.errors.is_robust and halflife is not None:
+        raise ValueError(
+            "errors cannot be combined with halflife, since robust errors are not available for "
+            "fading weights; pass return_std=True for classical ones, or use a window alone"
+        )
     order = {}
     if labels is not None:
         shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
