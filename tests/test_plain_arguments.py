@@ -39,7 +39,7 @@ def test_a_plain_problem_is_the_general_one(rng, dtype, alpha, arguments):
         ({"prior_means": None}, "unexpected keyword"),
         ({"fit_intercept": 1}, "True or False"),
         ({"nan_policy": "drop"}, "nan_policy"),
-        ({"noise_precision": -1.0}, "noise_precision"),
+        ({"noise_precision": -1.0}, "noise_precision holds -1;"),
         ({"noise_precision": 1.0, "noise_covariance": 1.0}, "not both"),
         ({"sample_weight": np.ones(7)}, "sample_weight"),
     ],

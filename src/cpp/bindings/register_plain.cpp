@@ -58,7 +58,9 @@ py::array repeated(double value, Index count) {
 
 py::object model_of(py::handle alpha, const PlainKeywords& keywords, Index n_targets) {
   const auto strength = plain_number(alpha), noise = plain_number(keywords.noise);
-  if (!strength || !(noise || keywords.noise.is_none())) return py::none();
+  // Once repeated, a bad scalar would be reported with an index.
+  const bool is_noise_plain = noise ? *noise > 0 : keywords.noise.is_none();
+  if (!strength || !is_noise_plain) return py::none();
   return model_record({repeated(*strength, 1),
                        noise ? py::object(repeated(*noise, n_targets)) : py::none(), Py_None,
                        Py_None, Py_None, Py_False, keywords.fit_intercept});
