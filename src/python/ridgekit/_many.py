@@ -238,6 +238,8 @@ def solve_batch(
 
     Notes
     -----
+    The index of a frame runs over the problems, and its columns over the rows.
+
     Bad input fails the whole call. Small problems are solved several at a time, in SIMD lanes.
     Coupled models are slower, since they go one at a time. So do a full G or H if it or a row of
     alphas is given per problem, and standard errors under a full G.
