@@ -150,12 +150,14 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch, linear_model.RidgeClassif
         class_weight: Any = None,
         store_cv_results: bool = False,
     ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.class_weight = class_weight
-        self.store_cv_results = store_cv_results
+        super().__init__(
+            alphas,
+            fit_intercept=fit_intercept,
+            scoring=scoring,
+            cv=cv,
+            class_weight=class_weight,
+            store_cv_results=store_cv_results,
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
         """Choose alpha and fit. With metadata routing, `params` go to the splitter and scorer."""
