@@ -41,7 +41,7 @@ bool LaneModel::serves(const MemberSolver& members) {
 
 Index LaneModel::block_size(const MemberSolver& members, Index wanted) {
   const Index k = members.outputs.n_targets, most = std::max(wanted, members.outputs.n_features);
-  return members.has_separate_targets ? ceil_div(k, ceil_div(k, most)) : k;
+  return members.has_separate_targets ? even_step(k, most) : k;
 }
 
 LaneModel::LaneModel(const MemberSolver& members, Index n_targets)

@@ -51,9 +51,8 @@ Eigen::Map<const Vector> KernelTriangle::row(Index i) const {
 
 Matrix KernelTriangle::times(const Matrix& columns) const {
   const Index n = diagonal.size(), n_parts = threads_for(4.0 * n * n);
-  std::vector<Matrix> parts(n_parts, Matrix::Zero(n, columns.cols()));
-  parallel_for(n_parts, n_parts, [&](Index part) {
-    Matrix& out = parts[part];
+  Matrix total = Matrix::Zero(n, columns.cols());
+  parallel_sum(n_parts, 1, n_parts, total, [&](Index part, Index, MatrixRef out) {
     for (Index number = part; number * kKernelBand < n; number += n_parts) {
       check_interrupt();
       const auto own = band(number);
@@ -61,7 +60,7 @@ Matrix KernelTriangle::times(const Matrix& columns) const {
       // One column goes row by row, which reads each from memory only once.
       for (Index i = 0; columns.cols() == 1 && i < height; ++i) {
         const double* row = own.data() + i * own.cols();
-        out(top + i) += dot(row, columns.data() + top, own.cols());
+        out(top + i, 0) += dot(row, columns.data() + top, own.cols());
         add_scaled(columns(top + i), row + height, rest, out.data() + top + height);
       }
       if (columns.cols() == 1) continue;
@@ -70,8 +69,7 @@ Matrix KernelTriangle::times(const Matrix& columns) const {
                   out.bottomRows(rest));
     }
   });
-  for (Index part = 1; part < n_parts; ++part) parts[0] += parts[part];
-  return std::move(parts[0]);
+  return total;
 }
 
 }  // namespace ridgekit

@@ -329,9 +329,7 @@ void mirror_upper(MatrixRef matrix) {
 void add_row_gram(const ArrayView& a, MatrixRef c) {
   // A large result gives the threads enough to share without a copy for each.
   const Index n_parts = a.rows > 1500 ? 1 : threads_for(0.5 * c.size() * a.cols);
-  std::vector<Matrix> parts(n_parts);
-  parallel_ranges(a.cols, kDepth, n_parts, [&](Index part, Index begin, Index end) {
-    MatrixRef own = part ? MatrixRef(parts[part] = zeros(a.rows, a.rows)) : c;
+  parallel_sum(a.cols, kDepth, n_parts, c, [&](Index begin, Index end, MatrixRef own) {
     // Each stretch is used by all the panels while it is in cache, and is converted only once.
     const Index step = n_parts > 1 || is_serial() ? kDepth : a.is_native() ? end : kConvertedDepth;
     // The padding keeps the rows from aliasing in the cache.
@@ -351,7 +349,6 @@ void add_row_gram(const ArrayView& a, MatrixRef c) {
       add_product(1, columns, columns.transposed(), own, Part::upper);
     }
   });
-  for (Index part = 1; part < n_parts; ++part) c += parts[part];
 }
 
 }  // namespace ridgekit

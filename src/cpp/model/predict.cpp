@@ -160,7 +160,7 @@ template <class Scalar>
 void predict_by_columns(const ArrayView x, const double* slopes, double intercept, double* out) {
   for (Index first = 0, count; first < x.cols; first += count) {
     const Index left = x.cols - first;
-    count = ceil_div(left, ceil_div(left, kColumnStreams));
+    count = even_step(left, kColumnStreams);
     simd::with_constant<kColumnStreams>(count, [&](auto n_columns) {
       add_columns<Scalar, n_columns>(x.block(0, first, x.rows, count), slopes + first, first == 0,
                                      count == left ? intercept : 0, out);
