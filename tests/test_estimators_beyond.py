@@ -142,6 +142,19 @@ def test_partial_fit_goes_on_from_fit(rng, n, p, k, form, fit_intercept):
         assert_same_estimate(ridge, whole, 1e-6 if whole.coef_.dtype == np.float32 else 1e-10)
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("alpha", [1e-16, 1.0])
+def test_partial_fit_goes_on_from_a_singular_fit(rng, alpha, form, fit_intercept):
+    X, Y = regression(rng, 70, 6, 2)
+    X[:60, 1], X[:60, 2] = X[:60, 0], 0
+    X[:, 3] += 1e3
+    weights = rng.integers(0, 3, 70)
+    ridge = rk.Ridge(alpha, fit_intercept=fit_intercept).fit(form(X[:60]), Y[:60], weights[:60])
+    ridge.set_params(alpha=1e-3).partial_fit(form(X[60:]), Y[60:], weights[60:])
+    assert_same_estimate(ridge, clone(ridge).fit(X, Y, weights), 1e-10)
+
+
 def test_partial_fit_goes_on_from_an_ill_conditioned_fit(rng):
     X = np.vander(rng.uniform(1, 2, 200), 7)[:, :-1]
     y = X.sum(axis=1)

@@ -62,6 +62,29 @@ bool is_in_range(const Moments& moments) {
          (moments.raw_squares.array() < kGreatestSquare).all();
 }
 
+// Tells a column whose squares underflow from a constant one, while its rows can still be read.
+void mark_faint_columns(const RowSource& source, Moments& moments) {
+  Indices faint;
+  for (Index j = 0; j < moments.n_features; ++j)
+    if (moments.summed_squares[j] < kFaintSquare) faint.push_back(j);
+  for (const Index j : varying_columns(source, moments, faint))
+    moments.summed_squares[j] = kFaintSquare;
+}
+
+// Those of a fit without an intercept count as centred on a mean of zero.
+Moments without_products(const Moments& moments) {
+  return {moments.n_features,
+          moments.n_targets,
+          moments.n_samples,
+          moments.total_weight,
+          true,
+          moments.origin,
+          moments.offset,
+          {},
+          moments.summed_squares,
+          moments.raw_squares};
+}
+
 }  // namespace
 
 Moments moments_of_no_rows(Index p, Index k) {
@@ -131,17 +154,16 @@ std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments) {
       return {};
   auto triangle = triangle_from_gram(moments);
   if (!triangle) return {};
-  return StreamSummary({moments.n_features,
-                        moments.n_targets,
-                        moments.n_samples,
-                        moments.total_weight,
-                        true,
-                        moments.origin,
-                        moments.offset,
-                        {},
-                        moments.summed_squares,
-                        moments.raw_squares},
-                       std::move(*triangle));
+  return StreamSummary(without_products(moments), std::move(*triangle));
+}
+
+StreamSummary StreamSummary::from_triangle(Summary& summary) {
+  const Matrix& first_rows = summary.triangle().r;
+  StreamSummary rows(without_products(summary.moments()),
+                     zeros(first_rows.cols(), first_rows.cols()));
+  rows.r.topRows(first_rows.rows()) = first_rows;
+  mark_faint_columns(*summary.source(), rows.moments);
+  return rows;
 }
 
 AddedRows add_to_moments(const RowSource& source, Moments& moments) {
@@ -158,10 +180,7 @@ AddedRows add_to_moments(const RowSource& source, Moments& moments) {
   const bool is_short = source.n_rows <= source.n_columns();
   Moments own = summarise(source, true, is_short ? Extent::none : Extent::all_columns);
   if (own.n_samples == 0) return {};
-  Indices faint;
-  for (Index j = 0; j < own.n_features; ++j)
-    if (own.summed_squares[j] < kFaintSquare) faint.push_back(j);
-  for (const Index j : varying_columns(source, own, faint)) own.summed_squares[j] = kFaintSquare;
+  mark_faint_columns(source, own);
   Matrix rows;
   if (is_short) {
     // The rows themselves are fewer than those of their factor.

@@ -56,6 +56,8 @@ class StreamSummary {
   // From the moments of a fit, if they lose nothing. Its residual sums are unknown, and if the
   // moments are not centred, so is its mean: both count as zero.
   static std::optional<StreamSummary> from_gram(const Moments& moments);
+  // The same at any condition, from the QR factor of a summary that has its rows.
+  static StreamSummary from_triangle(Summary& summary);
 
   void clear();
   AddedRows add(const RowSource& source);

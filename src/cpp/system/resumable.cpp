@@ -18,20 +18,23 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
   const Index n = rows.n_rows, q = rows.n_columns();
   if (q > kMostSummarisedColumns || !data.noise.empty() || data.weights.cols > 1 || data.omit_nan)
     return {solve(data, model), {}};
+  const bool affords_pass = double(std::max(n, q)) * q * q <= kMostSecondPassWork;
   ResumableFit fit{Solution(0, 0), {}};
   if (const Plan route = plan_for(rows, model, Need::coefficients); route.form == Form::primal) {
     PrimalSystem system(Summary(rows, model.fit_intercept), Penalty(model.feature_prior),
                         route.rules);
     fit.solution = solve(system, model);
     fit.rows = StreamSummary::from_gram(system.summary().moments());
+    // A triangle about zero would lose digits to large means, which a stream's own keeps.
+    if (!fit.rows && affords_pass && model.fit_intercept)
+      fit.rows = StreamSummary::from_triangle(system.summary());
   } else {
     fit.solution = solve(data, model);
     // These forms of a sparse X have no Gram matrix, but it takes little more than a pass.
     if (route.form != Form::dual && n >= rows.n_features)
       fit.rows = StreamSummary::from_gram(summarise(rows, model.fit_intercept));
   }
-  if (!fit.rows && double(std::max(n, q)) * q * q <= kMostSecondPassWork)
-    fit.rows.emplace(rows.n_features, rows.n_targets).add(rows);
+  if (!fit.rows && affords_pass) fit.rows.emplace(rows.n_features, rows.n_targets).add(rows);
   return fit;
 }
 
