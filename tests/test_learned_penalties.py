@@ -67,6 +67,30 @@ def assert_at_the_peak(best, X, Y, matrices, tolerance=1e-6, **arguments):
     assert_close(best.predict_std(X[:5]), fit.predict_std(X[:5]), tolerance)
 
 
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("k", [1, 2])
+def test_a_smooth_on_far_more_features_than_rows(rng, k, fit_intercept):
+    n, p = 60, 150
+    X, Y, matrices = drawn(rng, n, p, k, [rk.Penalty(slice(0, p), differences(p))])
+    arguments = {
+        "sample_weight": rng.uniform(0.5, 2, n) * (np.arange(n) % 9 > 0),
+        "prior_mean": rng.standard_normal((p, k)) / 10,
+        "fit_intercept": fit_intercept,
+    }
+    best = rk.maximize_evidence(X, Y, prior_precision=matrices[0], **arguments)
+    assert_at_the_peak(best, X, Y, matrices, 1e-5, **arguments)
+
+
+def test_rounding_makes_no_peak_where_a_wide_smooth_would_interpolate(rng):
+    precision = differences(40) + np.eye(40) / 100
+    for _ in range(30):
+        X = rng.standard_normal((12, 40))
+        # Along the greatest prior variance, so the evidence rises as the noise vanishes.
+        y = np.linalg.eigh(X @ np.linalg.solve(precision, X.T))[1][:, -1]
+        with pytest.warns(RuntimeWarning, match="greatest at the least alpha"):
+            rk.maximize_evidence(X, y + rng.standard_normal(12) / 100, prior_precision=precision)
+
+
 def test_the_reference_has_the_gradient_of_its_value(rng):
     X, Y, matrices = drawn(rng, 40, 18, 2, LAYOUTS["smooth and small"](18))
 

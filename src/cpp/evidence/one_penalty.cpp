@@ -64,21 +64,22 @@ class QrSpectrum {
     } else {
       const PenaltySum penalties({{index_range(p), form.penalty}}, p);
       projected_ = Projected::of(form.summary, penalties, defers_mean ? Matrix() : form.prior_mean);
-      rows.leftCols(rows.rows()) *=
+      rows.leftCols(projected_.n_coordinates()) *=
           projected_.weights.row(0).cwiseSqrt().cwiseInverse().asDiagonal();
     }
-    nearly_orthogonalise_rows(rows, rows.rows(), kInfinity);
-    orthogonalise_rows(rows, rows.rows());
-    eigenvalues_ = rows.leftCols(rows.rows()).rowwise().squaredNorm();
+    const Index width = rows.cols() - k;
+    nearly_orthogonalise_rows(rows, width, kInfinity);
+    orthogonalise_rows(rows, width);
+    eigenvalues_ = rows.leftCols(width).rowwise().squaredNorm();
     // Only now, so that what it predicts along a large direction does not round away a small one.
     if (defers_mean)
-      add_product(-1, rows.leftCols(rows.rows()), product(form.penalty.root(), form.prior_mean),
+      add_product(-1, rows.leftCols(width), product(form.penalty.root(), form.prior_mean),
                   rows.rightCols(k));
   }
 
   SpectralTargets targets(TargetRange range) const {
-    const Matrix& rows = projected_.rows;
-    return form_.described({eigenvalues_, rows.middleCols(rows.rows() + range.first, range.count),
+    const auto all = projected_.rows.rightCols(form_.targets.n_targets);
+    return form_.described({eigenvalues_, all.middleCols(range.first, range.count),
                             form_.is_dual() ? Matrix::Zero(range.count, range.count)
                                             : projected_.unexplained_of(range),
                             projected_.n_free, projected_.log_unpenalised},

@@ -21,6 +21,24 @@ Vector rank_norms(const Moments& moments, const PenaltySum& penalties, double th
   return squares.cwiseSqrt();
 }
 
+// Rows with the summary's products, and what they leave of the targets'. The triangle of a wide
+// design would pad its few rows with rounding, on which Jacobi's method spends most of its time.
+std::pair<Matrix, Matrix> fewest_rows(Summary& summary, Index n_unpenalised) {
+  const Moments& moments = summary.moments();
+  const Index p = moments.n_features, k = moments.n_targets;
+  const Index n = summary.source() ? summary.source()->n_rows : p;
+  if (n >= p || n <= n_unpenalised) {
+    const Triangle& triangle = summary.triangle();
+    return {triangle.r.topRows(p), triangle.r.rows() > p
+                                       ? Matrix(triangle.r.bottomRightCorner(k, k))
+                                       : Matrix(triangle.residual_squares.cwiseSqrt())};
+  }
+  Matrix rows;
+  for_each_centred_block(*summary.source(), moments, n, 0, n,
+                         [&](RowBlock& block, Index) { rows = block.rows(); });
+  return {std::move(rows), Matrix::Zero(moments.products.rows() > p ? k : 1, k)};
+}
+
 // Leaves no more rows than coordinates.
 void shorten(Projected& projected) {
   const Index q = projected.n_coordinates(), width = projected.rows.cols();
@@ -48,12 +66,10 @@ Matrix target_products(const Moments& moments, TargetRange targets) {
 
 Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Matrix& prior_mean) {
   const Moments& moments = summary.moments();
-  const Triangle& triangle = summary.triangle();
   const Index p = moments.n_features, k = moments.n_targets;
   const double threshold = rank_threshold(moments.n_samples, p + k);
-  Matrix rows = triangle.r.topRows(p);
-  if (prior_mean.size())
-    add_product(-1, triangle.r.topLeftCorner(p, p), prior_mean, rows.rightCols(k));
+  auto [rows, unexplained] = fewest_rows(summary, std::ssize(penalties.unpenalised));
+  if (prior_mean.size()) add_product(-1, rows.leftCols(p), prior_mean, rows.rightCols(k));
   penalties.to_coordinates(rows, index_range(p));
   const Matrix columns = transpose_of(rows);
   const Vector norms = rank_norms(moments, penalties, threshold);
@@ -67,7 +83,7 @@ Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Mat
     const ColumnBasis free(take_rows(columns, penalties.unpenalised),
                            take_columns(norms, penalties.unpenalised), threshold);
     free.rotate_rows(left);
-    left = left.rightCols(p - free.rank()).eval();
+    left = left.rightCols(rows.rows() - free.rank()).eval();
     of_free = free.triangle();
   }
   for (Index c = 0; c < std::ssize(kept) && !penalties.unpenalised.empty(); ++c)
@@ -77,8 +93,7 @@ Projected Projected::of(Summary& summary, const PenaltySum& penalties, const Mat
     tangled.push_back(std::ranges::lower_bound(kept, c) - kept.begin());
 
   Projected projected{transpose_of(left),
-                      triangle.r.rows() > p ? Matrix(triangle.r.bottomRightCorner(k, k))
-                                            : Matrix(triangle.residual_squares.cwiseSqrt()),
+                      std::move(unexplained),
                       take_columns(penalties.weights, kept),
                       std::move(tangled),
                       moments.n_samples - moments.is_centred - of_free.rows(),

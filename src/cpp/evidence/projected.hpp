@@ -12,7 +12,7 @@ namespace ridgekit {
 Matrix target_products(const Moments& moments, TargetRange targets);
 
 struct Projected {
-  // From the summary's QR factor. The targets lose what `prior_mean` predicts.
+  // From the summary's QR factor or its few rows. The targets lose what `prior_mean` predicts.
   static Projected of(Summary& summary, const PenaltySum& penalties, const Matrix& prior_mean);
 
   Index n_coordinates() const { return weights.cols(); }
