@@ -1,6 +1,7 @@
 #include "data/subset.hpp"
 
 #include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
@@ -75,7 +76,12 @@ Subset Subset::of_rows(const Data& data, std::span<const Index> rows) {
 Subset Subset::of_targets(const Data& data, const Indices& targets) {
   Subset subset;
   Matrix& y = subset.copied_ = uninitialised(data.n_samples(), std::ssize(targets));
-  for (Index t = 0; t < y.cols(); ++t) data.y.column(targets[t]).copy_to(y.data() + t, y.cols());
+  // A block of rows stays in cache while its columns are taken.
+  constexpr Index kRows = 64;
+  parallel_blocks(y.rows(), kRows, threads_for(16.0 * y.size()), [&](Index first, Index count) {
+    for (Index t = 0; t < y.cols(); ++t)
+      data.y.block(first, targets[t], count, 1).copy_to(&y(first, t), y.cols());
+  });
   subset.data = {data.x,
                  y,
                  data.weights.cols > 1 ? data.weights.column(targets[0]) : data.weights,
