@@ -224,6 +224,33 @@ def test_residuals_as_targets_of_a_tall_x_fall_back(rng, backend, count):
     assert_promise(*unrounded(fit), X, Y, 10.0, np.ones(700))
 
 
+@pytest.mark.parametrize("shape", [(700, 320, 400), (200, 100, 400)], ids=["sums", "operator"])
+def test_the_first_targets_do_not_speak_for_the_rest(rng, shape):
+    X, Y = hard_data(rng, "plain", *shape)
+    last = Y[:, 250:]
+    last -= 0.9999 * rk.solve(X, last, 0, fit_intercept=True).predict(X.astype(float))
+    fit = rk.solve(X, Y, 10.0, fit_intercept=True)
+    assert fit.method == "cholesky"
+    assert_promise(*unrounded(fit), X, Y, 10.0, np.ones(len(X)))
+
+
+@pytest.mark.parametrize("offset", [3, 4, 5, 6, 7, 8])
+def test_thousands_of_targets_whose_errors_share_a_direction(rng, offset):
+    X = (rng.standard_normal((140, 400)) + offset).astype(np.float32)
+    exact = X.astype(float)
+    Y = (exact - offset) @ rng.standard_normal((400, 3000)) + 30 * rng.standard_normal((140, 3000))
+    fitted = exact @ rk.solve(exact, Y, 10.0).coef
+    assert_lengths_within(exact @ unrounded(rk.solve(X, Y, 10.0))[0] - fitted, fitted, 1e-6)
+
+
+@pytest.mark.parametrize("column", [0, 25, 375])
+def test_a_bad_value_in_a_sampled_target_is_named(rng, column):
+    X, Y = hard_data(rng, "plain", 700, 320, 400)
+    Y[600, column] = np.nan
+    with pytest.raises(ValueError, match=f"row 600, column {column}"):
+        rk.solve(X, Y, 1.0)
+
+
 def test_a_tall_x_with_a_full_prior_and_a_bad_target(rng):
     X, Y = hard_data(rng, "plain", 700, 320, 400)
     steps = np.diff(np.eye(320), axis=0)

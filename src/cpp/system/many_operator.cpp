@@ -10,10 +10,14 @@
 namespace ridgekit {
 namespace {
 
-// The targets that try float32 first: a whole register tile.
+// The targets at each end of Y that try float32 first: a whole register tile.
 constexpr Index kTrialTargets = 48;
 // Up to this many, add_product() reads the targets where they lie, which is quicker than by strips.
 constexpr Index kThinFeatures = 16;
+
+// An offset or a common factor in X puts an operator's error along one direction. Its size then
+// varies widely among targets, so that few object, and the probes may understate it for all alike.
+double further_margin(Index n_probes) { return std::exp(-1.5 / std::sqrt(n_probes)); }
 
 // Threads that work on strips would each wait for every page, so they take them by ranges first.
 Matrix with_pages(Index rows, Index cols) {
@@ -47,13 +51,18 @@ class SingleOperator {
     const Matrix exact =
         BroadProduct{rounded_.leftCols(left_.cols()), probes_of_left_}.apply(right, origin, coef);
     const auto [found, allowed] = probes_.of(coef);
-    const Indices doubtful = doubtful_columns(column_lengths(found - exact), allowed);
+    const Indices doubtful =
+        doubtful_columns(column_lengths(found - exact), further_margin(found.rows()) * allowed);
     if (doubtful.empty()) return true;
+    if (std::ssize(doubtful) == right.cols) {
+      BroadProduct{left_}.apply(right, origin, coef);
+      return false;
+    }
     Matrix some = take_columns(right.to_matrix(), doubtful), again(coef.rows(), some.cols());
     if (origin) some.rowwise() -= Vector(take_columns(Vector::Map(origin, right.cols), doubtful));
     BroadProduct{left_}.apply(some, nullptr, again);
     put_columns(again, doubtful, coef);
-    return some.cols() < right.cols;
+    return true;
   }
 
  private:
@@ -99,9 +108,20 @@ Solution apply_operator(const TargetOperator& map, const DataRows& rows, const M
       solution.intercept.segment(first, count) = of_y.segment(first, count) - product(of_x, coef);
     return is_rounded;
   };
-  const Index n_tried = single ? std::min(k, kTrialTargets) : 0;
-  if (single && !fit_strip(0, n_tried)) single.reset();
-  for_each_strip(n_tried, k, work, [&](Index first, Index count) { fit_strip(first, count); });
+  // Targets may come in kinds, so the first say little of the last.
+  const Index n_tried = std::min(k / 2, kTrialTargets);
+  Index begin = 0, end = k;
+  bool is_single = map.is_single;
+  if (is_single) {
+    begin = n_tried;
+    is_single = fit_strip(0, n_tried);
+  }
+  if (is_single) {
+    end = k - n_tried;
+    is_single = fit_strip(end, n_tried);
+  }
+  if (!is_single) single.reset();
+  for_each_strip(begin, end, work, [&](Index first, Index count) { fit_strip(first, count); });
   if (single) solution.methods = kFloat32;
   return solution;
 }

@@ -8,11 +8,6 @@
 
 namespace ridgekit {
 
-inline Data first_targets(Data data, Index count) {
-  data.y = data.y.block(0, 0, data.y.rows, count);
-  return data;
-}
-
 // Checks their values too.
 Vector means_of_targets(const Data& data);
 

@@ -1,5 +1,7 @@
 #include "system/many_tall.hpp"
 
+#include <cfloat>
+
 #include "data/subset.hpp"
 #include "linalg/broad_product.hpp"
 #include "linalg/probes.hpp"
@@ -20,14 +22,28 @@ constexpr double kSingleGramLimit = 1e5;
 // The rounding of a float32 sum as a share of the length of its terms, and what its square grows by
 // if they all have one sign.
 constexpr double kSumRounding = 1.2e-7, kAlignedGrowth = 50;
-// These targets are summed with X, and show whether float32 would serve the rest.
-constexpr Index kSampledTargets = 8;
+// These targets are summed with X, and show whether float32 would serve the rest. Redoing a quarter
+// of the rest costs more than it saves.
+constexpr Index kSampledTargets = 8, kHopelessSampled = 2;
 // The rows of X that are converted at a time.
 constexpr Index kConvertedRows = 64;
 // Past this many doubles, the threads share one matrix of sums instead of each having their own.
 constexpr double kMostPrivateSums = 32e6;
 // For the few targets that a Gram matrix in float32 leaves in doubt: a tenth of the promise.
 constexpr RoundedRules kDoubtfulRules{1e-7, 6};
+
+// Spread across Y, whose targets may come in kinds. They only guide the route, so values that are
+// not finite in float32 or vanish in it count as 0, and are left to the fit of their own target.
+Matrix sampled_targets(const ArrayView& y, Index count) {
+  Matrix sample = uninitialised(y.rows, count);
+  parallel_blocks(y.rows, kNarrowDepth, threads_for(64.0 * sample.size()), [&](Index top, Index n) {
+    for (Index t = 0; t < count; ++t)
+      y.block(top, (2 * t + 1) * y.cols / (2 * count), n, 1).copy_to(&sample(top, t), count);
+    for (double& value : std::span(sample.data() + top * count, n * count))
+      if (!(std::abs(value) <= FLT_MAX && std::abs(value) >= FLT_TRUE_MIN)) value = 0;
+  });
+  return sample;
+}
 
 // Empty if there are no rows, or if their squares are out of float32's range.
 std::optional<Moments> single_moments(const DataRows& rows, bool centre) {
@@ -84,8 +100,7 @@ class TallFit {
 
   Solution by_sums() const { return finish(sum<double>(Matrix(p_, 0), false)); }
 
-  // Empty if the sampled targets leave little hope. A Gram matrix in
-  // float32 needs its penalty.
+  // Empty if the sampled targets leave little hope. A Gram matrix in float32 needs its penalty.
   std::optional<Attempt> by_single_sums(const Penalty* of_single_gram) const {
     Matrix sampled = moments_.cross();
     solve(sampled);
@@ -95,7 +110,7 @@ class TallFit {
     Matrix directions = transpose_of(probes.matrix());
     solve(directions);
     const Vector expected = expected_misses(directions, sampled, of_single_gram);
-    if (std::ssize(doubtful_columns(expected, probes.of(sampled).allowed)) == sampled.cols())
+    if (std::ssize(doubtful_columns(expected, probes.of(sampled).allowed)) >= kHopelessSampled)
       return {};
     Sums sums = sum<float>(directions, of_single_gram);
     const Matrix exact = std::move(sums.probes_of_cross);
@@ -249,7 +264,10 @@ Solution climb_tall(const Plan& route, const DataRows& rows, const Penalty& pena
                     bool fit_intercept) {
   const Data& data = rows.data();
   const ManyTargets& many = *route.many;
-  const DataRows sample(first_targets(data, many.solves_rows ? 0 : kSampledTargets));
+  const Matrix targets = many.solves_rows ? Matrix() : sampled_targets(data.y, kSampledTargets);
+  const DataRows sample(many.solves_rows
+                            ? with_targets(data, 0, 0)
+                            : Data{data.x, targets, data.weights, {}, false, data.x_origin});
   const auto named = [](Solution solution, const Moments& moments) {
     solution.methods |= kCholesky;
     solution.n_samples = {moments.n_samples};

@@ -1,5 +1,6 @@
 #include "system/many_targets.hpp"
 
+#include "data/subset.hpp"
 #include "linalg/broad_product.hpp"
 #include "runtime/memory.hpp"
 #include "system/many_operator.hpp"
@@ -35,7 +36,7 @@ Solution fit_many_targets(const DataRows& rows, const FeatureRows& features, boo
   const Index p = rows.n_features, side = features.n_features;
   const Moments moments =
       fit_intercept || route.is_single
-          ? summarise(DataRows(first_targets(data, 0)), fit_intercept, Extent::none)
+          ? summarise(DataRows(with_targets(data, 0, 0)), fit_intercept, Extent::none)
           : Moments();
   Matrix left = uninitialised(p, side);
   const double work = left.size() * (route.solves_rows * side + 32.0);
