@@ -37,6 +37,7 @@ void pack_bytes(ConstMatrixRef strip, ByteQuad* out) {
   }
 }
 
+#if defined(__AVX512F__)
 // The instruction takes one side as signed, so it sums u (v - 128) for stored columns u and v. With
 // their offsets, the sum of (u + m)(v + n) is that, plus (128 + n) sum(u), plus m sum(v + n).
 void add_byte_tile(const TileFactors<ByteQuad>& factors, Index rows, Index cols, double* c,
@@ -61,20 +62,16 @@ void add_byte_tile(const TileFactors<ByteQuad>& factors, Index rows, Index cols,
       sums[r][v] = (least + 128) * offsets[kByteStrip + r] + offsets[r] * total;
   }
   for (Index l = 0; l < factors.depth; ++l, a += kByteStrip) {
-    [[maybe_unused]] Quads row[kTileVectors];
+    Quads row[kTileVectors];
     RIDGEKIT_UNROLL
     for (int v = 0; v < kTileVectors; ++v) row[v] = vector_of(l, v) ^ 0x80808080;
     RIDGEKIT_UNROLL
     for (int r = 0; r < kTileRows; ++r) {
-      [[maybe_unused]] const Quads value = a[r] - Quads{};
+      const Quads value = a[r] - Quads{};
       RIDGEKIT_UNROLL
       for (int v = 0; v < kTileVectors; ++v) {
         Quads sum = sums[r][v];
-#if defined(__AVX512F__)
         asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(value), "v"(row[v]));
-#else
-        throw std::logic_error("this instruction set has no products of bytes");
-#endif
         sums[r][v] = sum;
       }
     }
@@ -94,5 +91,10 @@ void add_byte_tile(const TileFactors<ByteQuad>& factors, Index rows, Index cols,
       store_first(c + j, load_first(c + j, cols - j) + load<std::int32_t>(from + j), cols - j);
   }
 }
+#else
+void add_byte_tile(const TileFactors<ByteQuad>&, Index, Index, double*, Index) {
+  throw std::logic_error("this instruction set has no products of bytes");
+}
+#endif
 
 }  // namespace ridgekit
