@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)
 project(ridgekit LANGUAGES CXX)
 
 set(RIDGEKIT_ISAS "" CACHE STRING "Instruction sets to build: baseline;avx2;avx512 (default: detect)")
@@ -65,46 +65,20 @@ if(RIDGEKIT_SANITIZE)
   add_link_options(-fsanitize=${RIDGEKIT_SANITIZE})
 endif()
 
-Python_add_library(_cpu MODULE WITH_SOABI src/cpp/bindings/cpu.cpp)
-install(TARGETS _cpu DESTINATION ridgekit)
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/cpp/*.cpp)
-list(FILTER sources EXCLUDE REGEX "bindings/cpu\\.cpp$")
-
-# Compiling a folder as one unit instantiates Eigen's and pybind11's templates once for all its files.
-option(CMAKE_UNITY_BUILD "Compile each folder as one unit; OFF suits incremental builds" ON)
-foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME folder)
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
-
-# One module per instruction set: templates compiled with different flags must not share an object.
-foreach(isa IN LISTS RIDGEKIT_ISAS)
-  if(NOT DEFINED flags_${isa})
-    message(FATAL_ERROR "RIDGEKIT_ISAS holds '${isa}'; choose from baseline, avx2 and avx512")
-  endif()
-  set(module _ridgekit_${isa})
-  pybind11_add_module(${module} NO_EXTRAS ${sources})
-  set_target_properties(${module} PROPERTIES UNITY_BUILD_MODE GROUP)
-  target_include_directories(${module} PRIVATE src/cpp)
-  target_compile_options(${module} PRIVATE ${flags_${isa}})
-  target_compile_definitions(${module} PRIVATE
-    RIDGEKIT_MODULE=${module} RIDGEKIT_ISA="${isa}" EIGEN_MPL2_ONLY EIGEN_DONT_PARALLELIZE)
-  target_precompile_headers(${module} PRIVATE src/cpp/runtime/matrix.hpp)
-  target_link_libraries(${module} PRIVATE Eigen3::Eigen Threads::Threads)
-  install(TARGETS ${module} DESTINATION ridgekit)
-endforeach()
-
-# For bench/own_kernels.py, which builds it on request, with the last of the instruction sets.
-if(NOT SKBUILD)
-  list(FILTER sources INCLUDE REGEX "/(linalg|runtime)/[^/]*$")
-  list(GET RIDGEKIT_ISAS -1 isa)
-  add_library(own_kernels MODULE EXCLUDE_FROM_ALL bench/own_kernels.cpp ${sources})
-  set_target_properties(own_kernels PROPERTIES UNITY_BUILD_MODE GROUP)
-  target_include_directories(own_kernels PRIVATE src/cpp)
-  target_compile_options(own_kernels PRIVATE ${flags_${isa}})
-  # Eigen gets its best flags.
-  set_source_files_properties(bench/own_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
-  target_link_libraries(own_kernels PRIVATE Eigen3::Eigen Threads::Threads)
+# A second `pip install` reuses the objects of the first, although it runs in a new environment. For
+# that the headers keep one place and their dates, and the targets live in a subdirectory, since
+# scikit-build-core empties the top CMakeFiles.
+function(keep_headers library folder)
+  get_target_property(source ${library} INTERFACE_INCLUDE_DIRECTORIES)
+  set(kept ${CMAKE_BINARY_DIR}/include)
+  execute_process(
+    COMMAND ${CMAKE_COMMAND} -E copy_directory_if_different ${source}/${folder} ${kept}/${folder}
+    COMMAND_ERROR_IS_FATAL ANY)
+  set_target_properties(${library} PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${kept})
+endfunction()
+if(SKBUILD)
+  keep_headers(Eigen3::Eigen Eigen)
+  keep_headers(pybind11::pybind11_headers pybind11)
 endif()
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+add_subdirectory(src/cpp)
