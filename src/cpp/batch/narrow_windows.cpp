@@ -156,6 +156,12 @@ void NarrowWindows::slide(std::span<const Window> windows) {
     size_t n_lanes = 0;
     for (size_t w = i; w < windows.size(); w += length) problems[n_lanes++] = windows[w].problem;
     const unsigned bits = solver_.solve({sums, whole[0]}, {{problems, n_lanes}});
+    // Neighbouring windows are alike, so if the first of every lane fails, the others are not
+    // tried.
+    if (i == 0 && n_lanes == kLanes && bits == (1u << kLanes) - 1) {
+      failed_.insert(failed_.end(), windows.begin(), windows.end());
+      return;
+    }
     for (Index lane = 0; bits >> lane; ++lane)
       if (bits >> lane & 1) failed_.push_back(windows[lane * length + i]);
   }
@@ -168,7 +174,8 @@ std::span<const Window> NarrowWindows::solve(std::span<const Window> windows) {
     simd::with_constant<kMostNarrowColumns - 1>(solver_.layout.width - 2,
                                                 [&](auto more) { slide<1 + more>(part); });
   }
-  std::ranges::sort(failed_, {}, &Window::end);
+  if (!std::ranges::is_sorted(failed_, {}, &Window::end))
+    std::ranges::sort(failed_, {}, &Window::end);
   return failed_;
 }
 
