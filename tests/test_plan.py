@@ -140,7 +140,17 @@ SINGLE = {"is_single": True}
         (12_000, 600, 64, SINGLE, None),
         (5000, 30, 1000, SINGLE, None),
         (5000, 3000, 2500, SINGLE, "is_single"),
-        (40_000, 2000, 30, SINGLE, None),
+        pytest.param(
+            40_000,
+            2000,
+            30,
+            SINGLE,
+            None,
+            marks=pytest.mark.skipif(
+                _native.core.instruction_set == "baseline",
+                reason="rounded rows win by their integer products",
+            ),
+        ),
     ],
 )
 def test_many_targets(n, p, k, job, route):
