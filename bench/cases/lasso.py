@@ -32,8 +32,9 @@ def sparse(rng, n, p, per_row):
     X = data.tf_idf(rng, n, p, per_row).tocsc()
     y = data.sparse_targets(rng, X)
     options = CONVERGED | {"alpha": 0.02 * np.abs(X.T @ (y - y.mean())).max() / n}
-    theirs = fitting(linear_model, "Lasso", X, y, **options)
-    return Race(fitting(rk, "Lasso", X, y, **options), {"scikit-learn": theirs}, 1e-4)
+    ours, theirs = (fitting(library, "Lasso", X, y, **options) for library in (rk, linear_model))
+    # Two rare words of one document can share their coefficient in any way.
+    return Race(lambda: X @ ours(), {"scikit-learn": lambda: X @ theirs()}, 1e-4)
 
 
 def function(rng, n, p, alpha):
