@@ -55,12 +55,14 @@ LaneMask LaneSolver<Number>::is_dependent(Index i, Vec pivot, Vec shift) {
   }
   const Vec of_rows = kEpsilon * kEpsilon * gram_.count(),
             of_features = squared(simd::splat(rank_threshold(0, layout.p))),
-            noise = (of_rows > of_features ? of_rows : of_features) * raw_terms;
+            share = of_rows > of_features ? of_rows : of_features, noise = share * raw_terms;
   const LaneMask is_faint = factor_.scales[i] <= gram_.least_square,
                  is_found = (pivot <= noise) | is_faint;
   if (!any_lane(is_found)) return is_found;
   LaneMask is_clear = (pivot >= -noise) & (summed_terms <= kMostCancellation * raw_terms) &
                       (raw_terms <= kMostGrowth * about_zero(i)) & (raw_terms < kGreatestSquare);
+  // With so few rows, later columns explain a remainder that is small only beside the means.
+  is_clear &= (pivot <= share * summed_terms) | (gram_.moments.n_samples > double(layout.p));
   Vec terms{};
   for (Index j = 0; j < i; ++j) {
     // A column takes no part if its term is rounding, and surely does if no refit replaces it.

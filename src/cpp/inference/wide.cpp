@@ -162,6 +162,13 @@ Posterior posterior_in_row_space(Solution solution, const Data& data, const Mode
   const bool shares_units =
       model.rotation.shifts.maxCoeff() > 0 || in_units.feature_prior.is_identity();
   RowSpace space(data, in_units, RowSpace::Basis::wanted, shares_units ? solved : nullptr);
+  // Only the free features are still columns of X, whose rank is judged with their origin.
+  Vector narrow_origin = Vector::Zero(space.data.n_features());
+  if (data.x_origin) {
+    for (Index j = 0, f = space.basis.rows(); j < p; ++j)
+      if (space.scales[j] == 0) narrow_origin[f++] = (*data.x_origin)[j];
+    space.data.x_origin = &narrow_origin;
+  }
   Posterior result = primal_posterior(space.data, space.model, correlation);
   result.solution = std::move(solution);
   // The narrow problem's targets have lost what the prior mean predicts.

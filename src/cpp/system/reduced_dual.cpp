@@ -244,15 +244,15 @@ const ReducedDual::Basis& ReducedDual::basis(bool prior_damps_noise) {
 
 void ReducedDual::solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
                                  const std::vector<Indices>& parts, Solution& solution) {
-  double least_shift = kInfinity;
-  for (const Indices& part : parts) least_shift = std::min(least_shift, shifts[part[0]]);
-  const auto& [columns, scales, raw, own] = basis(2 * n_unpenalised(least_shift) < y.rows());
   if (solution.coef.size() == 0) solution.coef = uninitialised(features_.n_rows, y.cols());
   solution.methods |= kPivotedQr;
-  solution.rank = columns.rank();
-  const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
   for (const Indices& part : parts) {
     const double shift = shifts[part[0]];
+    // A problem of full rank has one answer, of which no remainder may be dropped as rounding.
+    const auto& [columns, scales, raw, own] =
+        basis(2 * n_unpenalised(shift) < y.rows() || !breaks_rank_rule(shift));
+    if (!solution.rank) solution.rank = columns.rank();
+    const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
     const Matrix mean =
         start.size() ? Matrix(inverse_scales.asDiagonal() * take_columns(start, part)) : Matrix();
     put_columns(scales.asDiagonal() * columns.least_squares(take_columns(y, part), shift, mean),

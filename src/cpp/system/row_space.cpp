@@ -96,6 +96,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
   for (Index i = 0; i < n; ++i)
     if (is_complete[i] == 0) x_.row(i).setConstant(kNaN);
   data.x = x_;
+  data.x_origin = nullptr;  // it has an entry for each wide column
   if (model.prior_mean.size()) {
     y_ = wide.y.to_matrix();
     for (Index t = 0; t < y_.cols() && model.fit_intercept; ++t) {
