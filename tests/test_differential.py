@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import ridgekit as rk
 from differential import estimators, functions, kernels, many, sandwiches
-from differential.checks import check_fit
+from differential.checks import check_fit, observe
 from differential.generate import Draw
 from differential.oracle import Oracle
 from problems import assert_close
@@ -86,11 +86,11 @@ FOUND = {
     functions.solve: {7: [3113], 11: [1897]},
     functions.factorize: {1: [456], 11: [1386]},
     functions.solve_iteratively: {7: [303, 1283]},
-    functions.posterior: {5: [616]},
+    functions.posterior: {5: [616], 21: [272, 3041, 3966]},
     functions.accumulator: {5: [785, 1308]},
     functions.solve_path: {5: [709], 13: [501]},
-    functions.correlated: {0: [71, 131, 175], 12: [469]},
-    functions.cross_validate: {7: [408, 522], 11: [270], 12: [164]},
+    functions.correlated: {0: [71, 131, 175], 12: [469], 21: [10187]},
+    functions.cross_validate: {7: [408, 522], 11: [270], 12: [164], 21: [5452, 5485, 5561, 5687]},
     functions.maximize_evidence: {5: [674, 1597, 2158], 7: [637, 1322]},
     functions.solve_lasso: {7: [235], 11: [1439]},
     many.solve_batch: {5: [235]},
@@ -116,6 +116,27 @@ def test_predictions_keep_their_variance_beside_several_collinear_pairs(rng, gap
     X = rng.standard_normal((20, 3)).repeat(2, axis=1) + gap * rng.standard_normal((20, 6))
     fit = rk.posterior(X, rng.standard_normal(20), 0, fit_intercept=True, noise_precision=1.0)
     assert (fit.predict_std(X) ** 2).sum() == pytest.approx(7, rel=1e-14 / gap)
+
+
+@pytest.mark.parametrize("cv", [None, 10])
+def test_a_wide_search_reports_dependent_unpenalised_columns(rng, cv):
+    X, y = rng.standard_normal((40, 100)), rng.standard_normal(40)
+    X[:, :2] = np.eye(2)[np.arange(40) % 2]
+    model = {"cv": cv, "prior_precision": 1.0 * (np.arange(100) > 1)}
+    assert not observe(rk.cross_validate, X, y, [1.0, 10.0], fit_intercept=False, **model)[1]
+    assert observe(rk.cross_validate, X, y, [1.0, 10.0], fit_intercept=True, **model)[1]
+
+
+@pytest.mark.parametrize("offset", [0, 1e4, 1.7e9])
+def test_a_wide_fit_tells_determined_coefficients_beside_large_means(rng, offset):
+    X = rng.standard_normal((5, 9))
+    X[:, 3:] = X[:, 2:3] * 2.0 ** np.arange(6)
+    X[:, 2:] += offset * np.append(1, 2.0 ** np.arange(6))
+    fit, _ = observe(rk.posterior, X, X[:, 0], 0, fit_intercept=False, noise_precision=1.0)
+    assert np.array_equal(np.isfinite(fit.coef_std), np.arange(9) < 2)
+    X[:, 2:] = offset + rng.standard_normal((5, 7))
+    fit, _ = observe(rk.posterior, X, X[:, 0], 0, fit_intercept=False, noise_precision=1.0)
+    assert np.isinf(fit.coef_std).all()
 
 
 @pytest.mark.parametrize("covariance", [None, rk.AR1(0.5), np.eye(6) + 0.5])

@@ -188,6 +188,8 @@ Matrix ColumnBasis::null_rows(const Vector& norms) const {
       bool others_make_up = false;
       for (Index i = 0; i < rank(); ++i) {
         if (std::abs(mix[i]) * distances[i] > noise) continue;
+        // No term of a column that barely passed the rank rule could exceed the noise that it adds.
+        if (distances[i] <= kMixNoise * threshold_ * basis_norms[i]) continue;
         spare.push_back(i);
         if (std::abs(mix[i]) * lengths[i] <= noise)
           mix[i] = 0;

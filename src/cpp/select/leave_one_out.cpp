@@ -223,6 +223,9 @@ Indices LeaveOneOut::by_dual(HeldOut& sums) {
   if (dual_form_) {
     leave_each_out(*dual_form_, sums);
     sums.notes.is_rank_deficient |= grid_.shifts[0] == 0 && features.n_features <= features.n_rows;
+    // Each independent unpenalised column takes one dimension from the dual.
+    sums.notes.is_rank_deficient |= std::ssize(features.samples()) - features.n_features <
+                                    std::ssize(features.free_features()) + model_.fit_intercept;
     if (!sums.notes.is_rank_deficient &&
         dual_->reduction(true).system->is_negligible(grid_.shifts[0])) {
       const Vector least = Vector::Constant(1, grid_.scales.minCoeff());
