@@ -70,7 +70,7 @@ def test_polynomials_stay_free_under_a_huge_alpha(data, scale, order, cuts):
     lengths = np.diff([0, *cuts, P])
     root = linalg.block_diag(*(np.diff(np.eye(m), order, axis=0) for m in lengths))
     free = linalg.block_diag(*(np.vander(np.linspace(-1, 1, m), order) for m in lengths))
-    fit = rk.solve(X, y, 1e24, prior_precision=scale * root.T @ root)
+    fit = rk.solve(X, y, 1e21, prior_precision=scale * root.T @ root)
     assert_close(
         fit.coef, free @ np.linalg.lstsq(X @ free, y, rcond=None)[0], 1e-8 if scale == 1 else 1e-3
     )

@@ -161,7 +161,7 @@ def test_categories_float32_and_a_constant_column(rng, kind):
     assert_close(single.coef, Dense(X, Y[:, 0], 0, **model).coef[:-1], 1e-6)
     with pytest.warns(rk.RankWarning):
         padded = rk.solve(np.column_stack([X, np.full(200, 0.1)]), Y[:, 0], 0, **model)
-    assert_close(padded.coef, np.append(single.coef, 0), 1e-6)
+    assert_close(padded.coef, np.pad(single.coef, (0, 1)), 1e-6)
 
 
 def test_intervals_cover(rng):

@@ -136,7 +136,7 @@ def test_a_series_as_alpha_is_never_per_group(data):
 
 
 BIG = [2**63 + 1, 2**63 + 2, 5, 5]
-NANOSECONDS = np.array([100, 101, 0, 0]) + np.datetime64("2020", "ns")
+NANOSECONDS = np.array([100, 101, 0, 0], "timedelta64[ns]") + np.datetime64("2020", "ns")
 ZONED = pa.array(NANOSECONDS, pa.timestamp("ns", "Europe/Oslo"))
 WORDS = ["b", "c", "a", "a"]
 
@@ -220,7 +220,7 @@ def test_a_missing_label_of_any_kind(labels):
         rk.solve_groups(np.ones((3, 1)), np.ones(3), labels, 1)
 
 
-TICKS = np.datetime64("2020", "ns") + np.arange(4) * 100
+TICKS = np.datetime64("2020", "ns") + np.arange(4) * np.timedelta64(100, "ns")
 ZONED_TICKS = pa.array(TICKS, pa.timestamp("ns", "Asia/Tokyo"))
 DAYS = pd.date_range("2020", periods=4)
 MONTHS = pd.period_range("2020-11", periods=4, freq="M")

@@ -152,7 +152,9 @@ def solve_huge_sparse(draw):
     blocks *= draw.magnitudes(decades, (len(blocks), 1, p))
     Y = draw.rng.standard_normal((len(blocks), n, 1))
     order = draw.rng.permutation(len(blocks) * p)
-    fit, warned = observe(rk.solve, sp.block_diag(blocks, "csc")[:, order], Y.ravel(), alpha)
+    fit, warned = observe(
+        rk.solve, sp.block_diag([*map(sp.coo_array, blocks)], "csc")[:, order], Y.ravel(), alpha
+    )
     draw.notes.append(fit.method)
     check_flag(warned, False)
     parts = [Oracle(x, y, alpha, model).parts[0] for x, y in zip(blocks, Y, strict=True)]
