@@ -26,19 +26,27 @@ class WholeLines {
 };
 
 // out += a b for rows of b that are padded to whole tiles, and lie `tile_step` apart by tiles.
+// `clears` first puts zeros into each tile: so few wait for memory while the tile is multiplied.
 template <class Scalar>
 void add_tiles(const ArrayView& a, const Scalar* b, Index b_stride, Index tile_step, MatrixRef out,
-               Lookahead* ahead = nullptr) {
+               bool clears = false, Lookahead* ahead = nullptr) {
   constexpr Index kCols = kTileColsOf<Scalar>, kSize = sizeof(Scalar);
   const Index n_fetching = ahead ? 1 + ahead->n_lines / (2 * ceil_div(out.cols(), kCols)) : 0;
-  for (Index i = 0; i < a.rows; i += kTileRows)
-    for (Index j = 0; j < out.cols(); j += kCols)
+  for (Index i = 0; i < a.rows; i += kTileRows) {
+    for (Index j = 0; j < out.cols(); j += kCols) {
+      const Index rows = std::min<Index>(kTileRows, a.rows - i),
+                  cols = std::min(kCols, out.cols() - j);
+      for (Index r = 0; clears && r < rows; ++r)
+        for (Index c = 0; c < cols; c += simd::kLanes)
+          simd::store_first(&out(i + r, j + c), simd::Vec{},
+                            std::min<Index>(simd::kLanes, cols - c));
       add_tile(1,
                TileFactors<Scalar>{reinterpret_cast<const Scalar*>(a.data + i * a.row_stride),
                                    a.row_stride / kSize, a.col_stride / kSize,
                                    b + j / kCols * tile_step, b_stride, a.cols, ahead, n_fetching},
-               std::min<Index>(kTileRows, a.rows - i), std::min(kCols, out.cols() - j), &out(i, j),
-               out.outerStride());
+               rows, cols, &out(i, j), out.outerStride());
+    }
+  }
 }
 
 // Some rows of the right factor at a time, less their origin and laid out by tiles.
@@ -80,8 +88,8 @@ class PackedStrip {
     }
   }
 
-  void add_product(const ArrayView& left, MatrixRef out, Lookahead& ahead) {
-    add_tiles(left, packed_.data(), kCols, kCols * left.cols, out, &ahead);
+  void add_product(const ArrayView& left, MatrixRef out, bool clears, Lookahead& ahead) {
+    add_tiles(left, packed_.data(), kCols, kCols * left.cols, out, clears, &ahead);
   }
 
  private:
@@ -114,8 +122,8 @@ Matrix apply_broad(const BroadProduct& factors, const ArrayView& right, const do
         const Index from = next.rows * i / left.rows, to = next.rows * (i + height) / left.rows;
         ahead.clear();
         if (from < to) next.middle_rows(from, to - from).announce(ahead);
-        if (l == 0 && result == BroadProduct::Result::replaced) out.middleRows(i, height).setZero();
-        strip.add_product(left.block(i, l, height, depth), out.middleRows(i, height), ahead);
+        strip.add_product(left.block(i, l, height, depth), out.middleRows(i, height),
+                          l == 0 && result == BroadProduct::Result::replaced, ahead);
       }
     };
     parallel_ranges(left.rows, kTileRows, threads_for(0.25 * out.size() * depth), add_rows);
