@@ -36,21 +36,31 @@ def assert_same_search(estimator, name, *data, **parameters):
         "neg_root_mean_squared_log_error",
     ],
 )
-@pytest.mark.parametrize(("cv", "each"), [(None, False), (2, True)])
+@pytest.mark.parametrize(("cv", "each"), [(None, False), (2, False), (2, True)])
 def test_regression(rng, name, cv, each):
-    X, Y = regression(rng, 40, 5, 3)
-    weights = rng.uniform(0.5, 2, 40) if each else None
+    X, Y = regression(rng, 41, 5, 3)
+    weights = rng.uniform(0.5, 2, 41) if each else None
     assert_same_search(rk.RidgeCV, name, X, Y + 100, weights, cv=cv, alpha_per_target=each)
+
+
+@pytest.mark.parametrize("name", ["d2_absolute_error_score", "explained_variance"])
+@pytest.mark.parametrize("cv", [None, 2])
+def test_tied_and_constant_targets(rng, name, cv):
+    X, Y = regression(rng, 40, 5, 2)
+    Y = np.column_stack([Y.round(), np.full(40, 2)]).astype(np.int8)
+    assert_same_search(rk.RidgeCV, name, X, Y, 1 + np.arange(40) % 2, cv=cv, alpha_per_target=True)
 
 
 @pytest.mark.parametrize(
     "name", ["neg_max_error", "neg_mean_gamma_deviance", "neg_mean_poisson_deviance"]
 )
-@pytest.mark.parametrize("cv", [None, 2])
-def test_one_target(rng, name, cv):
-    X, Y = regression(rng, 40, 5, 1)
+@pytest.mark.parametrize(("cv", "k"), [(None, 1), (2, 1), (2, 3)])
+def test_one_target_at_a_time(rng, name, cv, k):
+    X, Y = regression(rng, 40, 5, k)
+    Y += 50
+    Y[0] *= "gamma" in name
     weights = rng.uniform(0.5, 2, 40) if cv and "deviance" in name else None
-    assert_same_search(rk.RidgeCV, name, X, Y.ravel() + 30, weights, cv=cv)
+    assert_same_search(rk.RidgeCV, name, X, Y.squeeze(), weights, cv=cv, alpha_per_target=k > 1)
 
 
 def test_a_deviance_outside_its_domain_is_left_to_scikit_learn(rng):
@@ -74,6 +84,16 @@ def test_two_classes(rng, name, classes, cv):
     X = rng.integers(3, size=(200, 2)).astype(float)  # whose scores tie
     labels = np.take(classes, X.sum(axis=1) + rng.standard_normal(200) > 2)
     assert_same_search(rk.RidgeClassifierCV, name, X, labels, cv=cv)
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision", "f1", "matthews_corrcoef"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("cv", [None, 2])
+def test_two_classes_without_ties(rng, name, is_weighted, cv):
+    X = rng.standard_normal((201, 3))
+    labels = X.sum(axis=1) + rng.standard_normal(201) > 0.5
+    weights = rng.uniform(0.5, 2, 201) if is_weighted else None
+    assert_same_search(rk.RidgeClassifierCV, name, X, labels, weights, cv=cv)
 
 
 def test_a_class_that_is_never_predicted_is_left_to_scikit_learn(rng):
