@@ -4,21 +4,23 @@ import importlib as _importlib
 from typing import TYPE_CHECKING
 
 from ._accumulator import Accumulator
+from ._batch import solve_batch
 from ._config import show_config
 from ._cross_validation import CrossValidation, cross_validate
 from ._evidence import BestPosterior, maximize_evidence
 from ._fits import BatchFit, GroupFit, RollingFit, Status
+from ._groups import solve_groups
 from ._input import AR1, Clustered, NeweyWest
 from ._input.penalties import Penalty
 from ._kernels import kernel_matrix
 from ._lasso import solve_lasso
-from ._many import solve_batch, solve_groups, solve_rolling
 from ._path import solve_path
 from ._pooling import PooledFit, pool_groups
 from ._posterior import posterior
 from ._posterior_result import Posterior
 from ._progress import progress
 from ._results import ConvergenceWarning, Fit, RankWarning
+from ._rolling import solve_rolling
 from ._solve import solve
 from ._system import System, factorize
 

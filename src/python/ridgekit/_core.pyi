@@ -17,8 +17,9 @@ from ._input import (
     Rows,
 )
 from ._input.penalties import Term
-from ._many import Request, Windows
+from ._many import Request
 from ._records import FactoredFit, Filling, LassoPath, PosteriorState, ResumableFit, Solution
+from ._rolling import Windows
 from ._storage import State
 
 instruction_set: str

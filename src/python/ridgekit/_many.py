@@ -1,25 +1,20 @@
-"""Many small problems in one call: stacked, grouped or rolling."""
+"""What batches, groups and windows share: a model for each problem, and the result's fields."""
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import _native
-from ._fits import BatchFit, GroupFit, RollingFit, Status, report_status
+from ._fits import Status, report_status
 from ._input import (
     CLASSICAL,
-    ENDLESS,
     Array,
     Axes,
     Axis,
     Data,
     ErrorRule,
     Errors,
-    GroupAxis,
-    Labels,
     Layout,
     Model,
     ModelArguments,
@@ -28,27 +23,14 @@ from ._input import (
     Shape,
     Table,
     argument_shapes,
-    as_array,
     as_flag,
     check_errors_fit,
-    check_stacks,
-    column_names,
-    dense_features,
-    is_single,
-    is_sparse,
     layout_of,
     omits_nan,
     read_count,
-    read_dense_design,
-    read_design,
     read_errors,
-    read_labels,
     read_model,
-    read_table,
-    read_times,
-    with_shape,
 )
-from ._input.times import read_amount
 
 _STATISTICS = ("intercept_std", "noise_variance", "rss", "residual_dof", "r_squared")
 
@@ -62,15 +44,6 @@ class Request(NamedTuple):
 
 
 _ESTIMATES = Request(1, CLASSICAL, False)
-
-
-class Windows(NamedTuple):
-    """What the core reads of a rolling fit's windows. Lengths are in rows, or else in `times`."""
-
-    labels: Labels | None
-    times: Array | None
-    span: float
-    halflife: float
 
 
 def _shapes_per_problem(
@@ -102,7 +75,7 @@ def _diagonals_if_plain(matrices: Array | None) -> Array | None:
     return diagonals[:, None] if is_plain else matrices
 
 
-def _read_stacked_model(
+def read_stacked_model(
     alpha: Any,
     arguments: ModelArguments,
     coef_shape: Shape,
@@ -135,7 +108,7 @@ def _read_stacked_model(
     return Model._make([*stacks, model.noise_is_covariance, model.fit_intercept]), row_noise
 
 
-def _read_request(min_periods: Any, return_std: Any, errors: Errors) -> Request:
+def read_request(min_periods: Any, return_std: Any, errors: Errors) -> Request:
     if errors is None and return_std is False and type(min_periods) is int and min_periods == 1:
         return _ESTIMATES
     rule = read_errors(errors)
@@ -143,7 +116,7 @@ def _read_request(min_periods: Any, return_std: Any, errors: Errors) -> Request:
     return Request(least, rule, as_flag(return_std, "return_std") or rule.is_robust)
 
 
-def _fill(
+def fill_fields(
     solve: Callable[[dict[str, Array]], bool],
     data: Data,
     model: Model,
@@ -188,129 +161,13 @@ def _fill(
     return fields
 
 
-def _count_problems(x: Array, y: Array, alpha: Any, arguments: ModelArguments) -> int:
-    """The first leading axis other than 1, since weights or priors alone may make the batch."""
-    if (size := max(len(x), len(y))) > 1:
-        return size
-    axes = {"alpha": 2, "sample_weight": 2, "noise_precision": 4, "noise_covariance": 4}
-    axes |= {"prior_mean": y.ndim, "prior_precision": 3, "prior_target_precision": 3}
-    for name, value in {"alpha": alpha, **arguments}.items():
-        if (
-            name in axes
-            and value is not None
-            and (array := as_array(value, name)).ndim >= axes[name]
-        ):
-            size = max(size, len(array))
-    return size
-
-
-def solve_batch(
-    X: ArrayLike,
-    Y: ArrayLike,
-    alpha: ArrayLike,
-    *,
-    min_periods: int = 1,
-    return_std: bool = False,
-    errors: Errors = None,
-    **model: Unpack[ModelArguments],
-) -> BatchFit:
-    """`solve` for each of B problems of one size.
-
-    Parameters
-    ----------
-    X : (B, n, p)
-    Y : (B, n) or (B, n, k)
-        A leading axis of 1, on either, is shared by all problems without a copy.
-    alpha : scalar, (k,), (B, 1) or (B, k)
-    min_periods : int
-        A target with fewer usable rows in a problem gets NaN there. A row is usable if its weight
-        and precision are positive and `nan_policy` has not dropped it.
-    return_std : bool
-        Whether to add standard errors and residual statistics, as in `posterior`.
-    errors : None, "HC0" to "HC3", or NeweyWest
-        Robust standard errors in place of the classical ones. It implies `return_std`. Under HC2
-        or HC3, a leverage of 1 gives NaN errors to its own problem.
-    **model
-        As for `solve`, and shared in any shape that it takes. Values for each problem are
-        `sample_weight` (B, n) or (B, n, k), `prior_mean` in the shape of `coef`, `prior_precision`
-        (B, p, p), `prior_target_precision` (B, k, k), and noise (B, 1, k, k) or (B, n, k, k).
-        A vector `alpha` is always per target, and weights with two axes are never (n, k).
-
-    Notes
-    -----
-    The index of a frame runs over the problems, and its columns over the rows.
-
-    Bad input fails the whole call. Small problems are solved several at a time, in SIMD lanes.
-    Coupled models are slower, since they go one at a time. So do a full G or H if it or a row of
-    alphas is given per problem, and standard errors under a full G.
-    """
-    x, y = dense_features(X, "X"), as_array(Y, "Y")
-    if x.ndim != 3 or 0 in x.shape[1:]:
-        raise ValueError(
-            f"X has shape {x.shape}, but it must be (n_problems, n_samples, n_features) with at "
-            "least one sample and one feature; pass X[None] to share one X"
-        )
-    n, p = x.shape[1:]
-    if (
-        y.ndim not in (2, 3)
-        or y.shape[1] != n
-        or 0 in y.shape[1:]
-        or len({len(x), len(y)} - {1}) > 1
-    ):
-        raise ValueError(
-            f"Y has shape {y.shape}, but X has shape {x.shape}, so it must be (n_problems, {n}) or "
-            f"(n_problems, {n}, n_targets); a leading axis of 1 is shared"
-        )
-    size = _count_problems(x, y, alpha, model) if len(x) and len(y) else 0
-    targets = y if y.ndim == 3 else y[..., None]
-    k = targets.shape[2]
-    layout = Layout(
-        y.ndim == 2,
-        is_single(x),
-        column_names(X),
-        omits_nan(model.get("nan_policy", "raise")),
-        column_names(Y) if y.ndim == 3 else None,
-        model.get("fit_intercept", False),
-    )
-    given, index, weights = model.get("sample_weight"), None, None
-    if not (type(X) is type(Y) is np.ndarray and given is None):
-        index = check_stacks(X=X, Y=Y, sample_weight=given)
-    stacked, row_noise = _read_stacked_model(
-        alpha, model, (p, *y.shape[2:]), n, size, True, lambda: layout.axes(RowAxis(index))
-    )
-    if given is not None:
-        shapes = {
-            "a scalar": (),
-            "(n_samples,)": (n,),
-            "(1, n_samples)": (1, n),
-            "(n_problems, n_samples)": (size, n),
-        }
-        shapes |= {
-            "(1, n_samples, n_targets)": (1, n, k),
-            "(n_problems, n_samples, n_targets)": (size, n, k),
-        }
-        weights = with_shape(given, "sample_weight", shapes)
-        weights = np.atleast_3d(weights if weights.ndim else np.broadcast_to(weights, n))
-    data = Data(x, targets, weights, row_noise, layout.omit_nan)
-    request = _read_request(min_periods, return_std, errors)
-    fields = _fill(
-        lambda out: not size or layout.call(_native.core.solve_batch, data, stacked, out, request),
-        data,
-        stacked,
-        (size, p, k),
-        request,
-        "problems",
-    )
-    return BatchFit(fields, layout)
-
-
-def _read_long_table(
+def read_long_table(
     x: Rows, table: Table, alpha: Any, arguments: ModelArguments, size: int, problems: Axis
 ) -> tuple[Data, Model, Layout, Shape]:
     (n, p), y = x.shape, table.y
     omit_nan = omits_nan(arguments.get("nan_policy", "raise"))
     layout = layout_of(table, omit_nan, arguments.get("fit_intercept", False))
-    model, row_noise = _read_stacked_model(
+    model, row_noise = read_stacked_model(
         alpha,
         arguments,
         (p, *y.shape[1:]),
@@ -320,159 +177,3 @@ def _read_long_table(
         lambda: layout.axes(problems, RowAxis(table.row_index)),
     )
     return Data(x, y, table.weights, row_noise, omit_nan), model, layout, (size, p, y.size // n)
-
-
-def solve_groups(
-    X: Any,
-    Y: Any,
-    groups: Any,
-    alpha: ArrayLike,
-    *,
-    min_periods: int = 1,
-    return_std: bool = False,
-    errors: Errors = None,
-    **model: Unpack[ModelArguments],
-) -> GroupFit:
-    """`solve` for each group of the rows of a long table.
-
-    Parameters
-    ----------
-    X : (n, p)
-    Y : (n,) or (n, k)
-    groups : (n,), or a frame of several columns
-        Labels of any sortable type, in any order. Problems follow the labels sorted by value, even
-        for a categorical, whose unused categories are left out. A missing label is an error.
-    alpha, min_periods, return_std, errors, **model
-        As for `solve_batch`, but weights and noise per row have the shapes of `solve`.
-        A frame indexed by group gives a value for each group.
-
-    Notes
-    -----
-    In a frame of values per group, the index is the group, whose levels may come in any order if
-    they are named after the key's columns. The columns are:
-
-    - for `alpha`, the targets, or one column for all;
-    - for a diagonal precision or noise, or the `prior_mean` of a 1-D Y, the features or targets;
-    - for a full matrix, or the `prior_mean` of a 2-D Y, the matrix's columns. Its rows are then the
-      last level of the index, as from `groupby(...).cov()`.
-    """
-    x = read_design(X)
-    table = read_table(x, X, Y, model.get("sample_weight"), groups=groups)
-    labels = read_labels(groups, len(x))
-    data, stacked, layout, shape = _read_long_table(
-        x, table, alpha, model, len(labels.names), GroupAxis(labels.names, labels.parts)
-    )
-    request = _read_request(min_periods, return_std, errors)
-    fields = _fill(
-        lambda out: layout.call(_native.core.solve_groups, data, stacked, out, request, labels),
-        data,
-        stacked,
-        shape,
-        request,
-        "groups",
-    )
-    shown = {"groups": labels.names, "group_parts": labels.parts, "group_zone": labels.zone}
-    return GroupFit({**fields, **shown}, layout)
-
-
-def solve_rolling(
-    X: Any,
-    Y: Any,
-    window: Any,
-    alpha: ArrayLike,
-    *,
-    times: Any = None,
-    groups: Any = None,
-    halflife: Any = None,
-    min_periods: int | None = None,
-    return_std: bool = False,
-    errors: Errors = None,
-    **model: Unpack[ModelArguments],
-) -> RollingFit:
-    """`solve` for each row, on the window that ends with it.
-
-    Parameters
-    ----------
-    X : (n, p)
-    Y : (n,) or (n, k)
-    window : int, span or None
-        A number of rows, or with `times` a span: fit i uses the rows j ≤ i with
-        `times[j] > times[i] - window`. None uses all rows so far.
-    times : (n,)
-        Numbers, datetimes or periods, sorted within each group. The span of datetimes is a
-        timedelta or a string such as "30D", and that of periods a count.
-    groups : (n,), or a frame of several columns
-        Labels. A window holds only rows of its own group.
-    halflife : number or span
-        A row's weight halves whenever its age grows by this: in rows of its group, or with `times`
-        in time, like `window`. The prior does not decay. It cannot be combined with `errors`.
-    min_periods : int
-        A target with fewer usable rows in a window gets NaN there. By default `window` for a
-        number of rows, and otherwise 1.
-    alpha, return_std, errors, **model
-        As for `solve_groups`, with one problem for each row.
-
-    Notes
-    -----
-    Times are compared exactly, and in UTC if they have a zone. Rounding decides for a float time on
-    the very edge, so use integers or datetimes for a regular grid, and periods for months. Of rows
-    with equal times, a fit sees only those up to its own. A dropped or zero-weight row keeps its
-    place in a window, but does not count towards `min_periods`.
-
-    With `halflife`, row j has its weight mⱼ times `dⱼ = 2^(−age / halflife)`, but counts in
-    `n_samples` whatever its age. An old row is not a noisier one. With zⱼ the row and its 1 for the
-    intercept, `C = (Σ dⱼmⱼzⱼzⱼᵀ + αΛ)⁻¹` and `A₂ = Σ dⱼ²mⱼzⱼzⱼᵀ`, the covariance is `s² C (A₂ + αΛ)
-    C`. Unless the noise is given, s² is `rss = Σ dⱼmⱼeⱼ²` over `residual_dof = Σ dⱼ − tr(C A₂)`.
-    These errors need diagonal noise and a model that is not coupled. A column that has been zero
-    for about 430 halflives has faded away, which without a penalty is a rank deficiency.
-    """
-    if is_sparse(X):
-        raise TypeError("X is sparse, but it must be dense for rolling fits; pass X.toarray()")
-    x = read_dense_design(X, "X")
-    table = read_table(x, X, Y, model.get("sample_weight"), times=times, groups=groups)
-    n = len(x)
-    shown: dict[str, Any] = {}
-    labels = None if groups is None else read_labels(groups, n)
-    span: float
-    keys, least = None, 1
-    if times is not None:
-        keys, span, half, shown["times"], shown["time_zone"] = read_times(
-            times, window, halflife, n
-        )
-    else:
-        half = float(read_amount(halflife, "halflife", "there are no times", "a number of rows"))
-        span = (
-            ENDLESS if window is None else (least := read_count(window, "window without times", 1))
-        )
-    request = _read_request(least if min_periods is None else min_periods, return_std, errors)
-    if times is None and request.min_periods > span:
-        raise ValueError(
-            f"min_periods is {request.min_periods}, but a window holds only {window} rows"
-        )
-    data, stacked, layout, shape = _read_long_table(
-        x, table, alpha, model, n, RowAxis(table.row_index)
-    )
-    if request.errors.is_robust and halflife is not None:
-        raise ValueError(
-            "errors cannot be combined with halflife, since robust errors are not available for "
-            "fading weights; pass return_std=True for classical ones, or use a window alone"
-        )
-    order = {}
-    if labels is not None:
-        shown |= {"groups": labels.names[labels.ranks], "group_parts": labels.parts}
-        shown["group_zone"] = labels.zone
-        order["codes"] = labels.codes
-    if times is not None:
-        order["is_tied"] = np.zeros(n, bool)
-    windows = Windows(labels, keys, span, max(half, math.ulp(0)))
-    fields = _fill(
-        lambda out: layout.call(
-            _native.core.solve_rolling, data, stacked, out | order, request, windows
-        ),
-        data,
-        stacked,
-        shape,
-        request,
-        "windows",
-    )
-    return RollingFit(fields | order | shown, layout)

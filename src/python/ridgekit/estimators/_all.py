@@ -10,7 +10,8 @@ from ._banded import BandedRidgeCV
 from ._bayesian_ridge import BayesianRidge
 from ._elastic_net import ElasticNet, Lasso
 from ._elastic_net_cv import ElasticNetCV, LassoCV
-from ._kernel import KernelRidge, KernelRidgeCV
+from ._kernel import KernelRidge
+from ._kernel_cv import KernelRidgeCV
 from ._least_squares import LinearRegression
 from ._ridge import Ridge, RidgeClassifier
 from ._ridge_cv import RidgeClassifierCV, RidgeCV
