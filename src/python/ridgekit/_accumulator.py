@@ -1,6 +1,5 @@
 """Fits from rows that are seen once."""
 
-import numbers
 import os
 import threading
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -29,6 +28,7 @@ from ._input import (
     read_alphas,
     read_design,
     read_model,
+    require_number,
     with_shape,
 )
 from ._posterior_result import Posterior
@@ -222,8 +222,7 @@ class Accumulator:
         `n_samples` still counts every row. A stream may run for ever: the total weight stops
         falling at 1e-150, and a column whose weighted squares fall below 1e-260 counts as constant.
         """
-        if isinstance(factor, bool) or not isinstance(factor, float | numbers.Real):
-            raise TypeError(f"factor must be a number, not {factor!r}")
+        require_number(factor, "factor")
         if not 0 < factor <= 1:
             raise ValueError(f"factor is {factor}, but it must be above 0 and at most 1")
         with self._lock():

@@ -23,7 +23,7 @@ from ._input import (
 from ._input.categories import Categories
 from ._input.labels import show_label
 from ._input.penalties import Term, covered_by, read_penalties, second_noise, with_learned_priors
-from ._posterior_result import Posterior, note_prior_variances
+from ._posterior_result import Posterior, noise_matrix, note_prior_variances
 from ._results import ConvergenceWarning, warn, warn_about
 from ._summary import describe_errors
 
@@ -63,11 +63,7 @@ class BestPosterior(Posterior):
 
         It is diagonal with `per_target=True`.
         """
-        stored = self._statistics["noise_precision"]
-        if len(stored) == 1:
-            # The sum spreads the NaN of a target without data.
-            stored = np.diag(stored[0]) + 0 * (stored + stored.T)
-        return read_only(stored)
+        return read_only(noise_matrix(self._statistics["noise_precision"]))
 
     def __repr__(self) -> str:
         fields = "alpha", "noise_variance", "coef", "coef_std", "intercept", "intercept_std"

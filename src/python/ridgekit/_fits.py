@@ -115,8 +115,7 @@ class Fits(Result):
     def _read_new_rows(self, X: ArrayLike) -> Rows:
         return self._layout.read_new_rows(X, self._fields["coef"].shape[1]).x
 
-    def _predict_chosen(self, x: Rows, choices: Array) -> Floats:
-        coef, intercept = self._fields["coef"], self._fields["intercept"]
+    def _predict_chosen(self, x: Rows, choices: Array, coef: Floats, intercept: Floats) -> Floats:
         out = np.empty((len(x), coef.shape[2]))
         self._layout.call(
             _native.core.predict_chosen, x, choices, coef, intercept, self._layout.omit_nan, out
@@ -204,11 +203,16 @@ class GroupFit(Fits):
 
         A label that the fit has not seen is an error.
         """
+        (x, labels), own = self._read_grouped_rows(X, groups), self._fields
+        choices = find_labels(labels, self.groups)
+        return self._predict_chosen(x, choices, own["coef"], own["intercept"])
+
+    def _read_grouped_rows(self, X: ArrayLike, groups: Any) -> tuple[Rows, Labels]:
         x = self._read_new_rows(X)
         check_rows(X=X, groups=groups)
         labels = read_labels(groups, len(x))
         check_names(labels.parts, self._fields.get("group_parts"), "groups", "the fit")
-        return self._predict_chosen(x, find_labels(labels, self.groups))
+        return x, labels
 
     def _problem_keys(self) -> list[Key]:
         own = self._fields
@@ -239,7 +243,7 @@ class RollingFit(Fits):
         is_tied = self._fields.get("is_tied")
         labels = Labels(codes, groups, groups)
         earlier = _native.core.lagged_rows(labels, is_tied, read_count(lag, "lag", 0))
-        return self._predict_chosen(x, earlier)
+        return self._predict_chosen(x, earlier, self._fields["coef"], self._fields["intercept"])
 
     def _problem_keys(self) -> list[Key]:
         own, keys = self._fields, [Key("row", np.arange(len(self)))]

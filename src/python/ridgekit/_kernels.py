@@ -1,7 +1,5 @@
 """Kernel matrices, whole or a block at a time."""
 
-import math
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,24 +12,16 @@ from ._input import (
     Lazy,
     check_columns,
     column_names,
-    is_finite,
     is_single,
     read_dense_design,
+    read_number,
+    without_nan_policy,
 )
 
 KINDS = {"rbf": 0, "laplacian": 1, "polynomial": 2, "poly": 2, "linear": 3}
 
 # Far below the rounding of any fit, and far above the underflow that slows arithmetic down.
 _FLOOR_OF_FITS = 1e-60
-
-
-def read_number(value: Any, name: str, least: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not (is_finite(value) and float(value) >= least):
-        bound = f" and at least {least:g}" if least > -math.inf else ""
-        raise ValueError(f"{name} is {value}, but it must be finite{bound}")
-    return float(value)
 
 
 class _CsrParts(NamedTuple):
@@ -116,4 +106,5 @@ def kernel_matrix(
     function = KernelFunction.read(kernel, gamma, degree, coef0, x.shape[1])
     layout = Layout(False, is_single(x) and is_single(z), column_names(X) or column_names(Z))
     fill = _native.core.fill_single_kernel if layout.single_precision else _native.core.fill_kernel
-    return layout.call(lambda: fill(function.between(x, z, floor=0), Z is None))
+    with without_nan_policy("values must be finite"):
+        return layout.call(lambda: fill(function.between(x, z, floor=0), Z is None))

@@ -16,7 +16,6 @@ from ._input import (
     is_dask,
     read_alphas,
     read_fit_table,
-    refuse_row_covariance,
     with_row_covariance,
 )
 
@@ -62,9 +61,7 @@ def solve_path(
     if is_dask(X):
         from ._dask import accumulate
 
-        if sample_covariance is not None:
-            raise refuse_row_covariance("a fit to Dask input")
-        summary, rest = accumulate(X, Y, 1.0, model)
+        summary, rest = accumulate(X, Y, 1.0, model, sample_covariance)
         return summary.solve_path(scales, **rest)
     core = _native.core
     solve = core.solve_path if sample_covariance is None else core.solve_correlated

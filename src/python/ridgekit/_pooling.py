@@ -12,8 +12,6 @@ from ._input import (
     Floats,
     NanPolicy,
     as_flag,
-    check_names,
-    check_rows,
     layout_of,
     omits_nan,
     read_design,
@@ -56,10 +54,7 @@ class PooledFit(GroupFit):
 
     def predict(self, X: ArrayLike, groups: Any) -> Floats:
         """One prediction for each row of X, by its group's fit. A new label takes `pooled`."""
-        x = self._read_new_rows(X)
-        check_rows(X=X, groups=groups)
-        labels = read_labels(groups, len(x))
-        check_names(labels.parts, self._fields["group_parts"], "groups", "the fit")
+        x, labels = self._read_grouped_rows(X, groups)
         places = places_among(labels.names, self.groups)
         coef, intercept = self._fields["coef"], self._fields["intercept"]
         if (is_new := places < 0).any():
@@ -68,10 +63,7 @@ class PooledFit(GroupFit):
             coef = np.concatenate([coef, mean.coef.reshape(1, -1, 1)])
             intercept = np.concatenate([intercept, mean.intercept[None]])
             places = np.where(is_new, len(self), places)
-        layout, out = self._layout, np.empty((len(x), 1))
-        choices = places[labels.ranks][labels.codes]
-        layout.call(_native.core.predict_chosen, x, choices, coef, intercept, layout.omit_nan, out)
-        return layout.present_predictions(out, x)
+        return self._predict_chosen(x, places[labels.ranks][labels.codes], coef, intercept)
 
     def __repr__(self) -> str:
         return self._describe("groups", "coef", "intercept", "between_covariance")

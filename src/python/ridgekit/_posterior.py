@@ -17,7 +17,6 @@ from ._input import (
     read_errors,
     read_fit_table,
     read_problem,
-    refuse_row_covariance,
     with_row_covariance,
 )
 from ._posterior_result import Posterior, note_prior_variances
@@ -66,20 +65,16 @@ def posterior(
     if is_dask(X):
         from ._dask import accumulate
 
-        if sample_covariance is not None:
-            raise refuse_row_covariance("a fit to Dask input")
         if errors is not None:
             raise TypeError(
                 "a fit to Dask input does not take errors, which need the rows a second time; "
                 "compute X and Y first"
             )
-        summary, rest = accumulate(X, Y, alpha, model)
+        summary, rest = accumulate(X, Y, alpha, model, sample_covariance)
         return summary.posterior(alpha, **rest)
     if errors is None:
-        rule, (data, arguments, layout) = (
-            CLASSICAL,
-            read_problem(X, Y, alpha, model, sample_covariance),
-        )
+        rule = CLASSICAL
+        data, arguments, layout = read_problem(X, Y, alpha, model, sample_covariance)
     else:
         table = read_fit_table(X, Y, model.get("sample_weight"), **cluster_labels(errors))
         rule, problem = read_errors(errors, len(table.y)), build_problem(table, alpha, model)[0]

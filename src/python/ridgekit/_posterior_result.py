@@ -54,6 +54,11 @@ def note_prior_variances(state: PosteriorState, model: Model, layout: Layout) ->
     return state
 
 
+def noise_matrix(stored: Floats) -> Floats:
+    """One row stands for a diagonal. The sum spreads the NaN of a target without data."""
+    return np.diag(stored[0]) + 0 * (stored + stored.T) if len(stored) == 1 else stored
+
+
 class Posterior(Fit):
     """A `Fit` with its Gaussian posterior. Weights are precisions.
 
@@ -131,12 +136,7 @@ class Posterior(Fit):
         weights, and is otherwise None too.
         """
         stored = self._statistics["noise_covariance"]
-        if stored is None:
-            return None
-        if len(stored) == 1:
-            # A diagonal; the sum spreads the NaN of a target without data.
-            stored = np.diag(stored[0]) + 0 * (stored + stored.T)
-        return read_only(self._layout.round(stored))
+        return None if stored is None else read_only(self._layout.round(noise_matrix(stored)))
 
     @property
     def log_evidence(self) -> float:

@@ -1,11 +1,10 @@
 """From estimates and their standard errors to p values and intervals."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._input import Floats
+from ._input import Floats, require_number
 
 
 class Test(NamedTuple):
@@ -18,8 +17,7 @@ class Test(NamedTuple):
         """For arrays of shape (..., n_terms, k)."""
         from scipy import special
 
-        if isinstance(self.level, bool) or not isinstance(self.level, numbers.Real):
-            raise TypeError(f"level must be a number, not {self.level!r}")
+        require_number(self.level, "level")
         if not 0 < float(self.level) < 1:
             raise ValueError(
                 f"level is {self.level}, but it must lie between 0 and 1, as 0.95 does"

@@ -3,7 +3,6 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._correlated import solve_correlated
 from ._input import (
     Layout,
     ModelArguments,
@@ -13,8 +12,9 @@ from ._input import (
     is_dask,
     layout_of,
     read_fit_table,
+    read_problem,
 )
-from ._results import Fit, spread_solution, warn_about
+from ._results import ONE_SCALE, Fit, fit_of_path, spread_solution, warn_about
 
 # By Y.ndim, whether X is float32, and fit_intercept. Making one costs a tenth of a small fit.
 PLAIN_LAYOUTS = {
@@ -149,13 +149,16 @@ def solve(
         "fit_intercept": fit_intercept,
         "nan_policy": nan_policy,
     }
-    if sample_covariance is not None:
-        return solve_correlated(X, Y, alpha, arguments, sample_covariance)
     if is_dask(X):
         from ._dask import accumulate
 
-        summary, rest = accumulate(X, Y, alpha, arguments)
+        summary, rest = accumulate(X, Y, alpha, arguments, sample_covariance)
         return summary.solve(alpha, **rest)
+    if sample_covariance is not None:
+        data, model, layout = read_problem(X, Y, alpha, arguments, sample_covariance)
+        path = layout.call(_native.core.solve_correlated, data, model, ONE_SCALE)
+        warn_about(path.rank_deficient.any(), path.is_converged)
+        return fit_of_path(path, layout)
     table, solution = read_fit_table(X, Y, sample_weight), None
     if is_plain:
         # Frames of floats are plain arrays by now.

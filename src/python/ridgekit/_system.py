@@ -29,6 +29,8 @@ from ._posterior_result import Posterior, note_prior_variances
 from ._results import PICKLE_FORMAT, Fit, check_pickle_format, spread_solution, warn_about
 from ._summary import describe_errors
 
+_ADVICE_ON_NAN = "a system takes no missing values, so drop that row or use solve"
+
 
 def _own_copy(value: Any, name: str) -> Any:
     if value is None or isinstance(value, AR1):
@@ -51,7 +53,7 @@ class System:
         self, X: Any, alpha: Any, arguments: ModelArguments, covariance: SampleCovariance = None
     ) -> None:
         self._arguments = {"X": X, "alpha": alpha, "sample_covariance": covariance, **arguments}
-        with without_nan_policy():
+        with without_nan_policy(_ADVICE_ON_NAN):
             self._features = Features(X, alpha, arguments, covariance)
             data, model, layout = self._features.problem
             self._factorized = layout.call(_native.core.Factorized, data, model)
@@ -80,7 +82,7 @@ class System:
     def solve(self, Y: Any, *, prior_mean: ArrayLike | None = None) -> Fit:
         """What `rk.solve` gives for Y, of shape (n,) or (n, k), which must have no NaN."""
         data, model, layout = self._features.with_targets(Y, prior_mean)
-        with without_nan_policy():
+        with without_nan_policy(_ADVICE_ON_NAN):
             solution = layout.call(
                 self._factorized.solve, data.y, model.prior_mean, layout.single_precision
             )
@@ -95,7 +97,7 @@ class System:
         data, model, layout = self._features.with_targets(Y, prior_mean, **cluster_labels(errors))
         rule = read_errors(errors, len(data.y))
         check_errors_fit(rule, model, False, sample_covariance=data.row_covariance)
-        with without_nan_policy():
+        with without_nan_policy(_ADVICE_ON_NAN):
             state = layout.call(
                 self._factorized.posterior, data.y, model.prior_mean, layout.single_precision, rule
             )

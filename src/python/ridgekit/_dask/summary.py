@@ -14,6 +14,8 @@ from .._input import (
     ModelArguments,
     NanPolicy,
     PriorArguments,
+    SampleCovariance,
+    refuse_row_covariance,
 )
 from .._progress import dask_tasks
 from .arguments import read_arguments
@@ -116,9 +118,11 @@ def _summarise_all(inputs: list[Input], options: _Options) -> tuple[_Part, dict[
 
 @dask_tasks()
 def accumulate(
-    X: Any, Y: Any, alpha: Any, model: ModelArguments
+    X: Any, Y: Any, alpha: Any, model: ModelArguments, covariance: SampleCovariance
 ) -> tuple[Accumulator, PriorArguments]:
     """The summary of all rows, and the arguments that remain to be applied to it."""
+    if covariance is not None:
+        raise refuse_row_covariance("a fit to Dask input")
     rest: Any = dict(model)
     nan_policy = rest.pop("nan_policy", "raise")
     arguments = read_arguments(X, Y, rest.pop("sample_weight", None))

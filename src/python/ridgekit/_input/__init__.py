@@ -63,7 +63,7 @@ from .rows import (
     index_difference,
     read_table,
 )
-from .scalars import as_flag, is_finite, omits_nan, read_count
+from .scalars import as_flag, is_finite, omits_nan, read_count, read_number, require_number
 from .times import ENDLESS, read_times
 from .values import as_array, refuse_dates, with_shape
 
@@ -135,12 +135,14 @@ __all__ = [
     "read_fit_table",
     "read_labels",
     "read_model",
+    "read_number",
     "read_only",
     "read_problem",
     "read_table",
     "read_times",
     "refuse_dates",
     "refuse_row_covariance",
+    "require_number",
     "row_index",
     "text_labels",
     "unknown_prior",

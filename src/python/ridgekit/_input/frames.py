@@ -57,8 +57,7 @@ def pandas_types(value: Any) -> set[Any] | None:
     """The types in a pandas frame or series. `dtypes` alone takes five times a small fit."""
     kind = kind_of(value)
     if kind == PANDAS_FRAME:
-        blocks = getattr(value._mgr, "blocks", None)
-        return {block.dtype for block in blocks} if blocks else set(value.dtypes)
+        return {block.dtype for block in value._mgr.blocks}
     return {value.dtype} if kind == PANDAS_SERIES else None
 
 
@@ -79,7 +78,7 @@ def _joined_blocks(frame: Any) -> Array:
 def _pandas_numbers(value: Any, types: set[Any], keeps_sparse: bool) -> Array | None:
     if len(types) == 1 and types <= _NUMPY_NUMBERS:
         return value.values  # type: ignore[no-any-return]
-    if types <= _NUMPY_NUMBERS and hasattr(value._mgr, "blocks"):
+    if types <= _NUMPY_NUMBERS:
         return _joined_blocks(value)
     is_sparse = [is_instance(dtype, "pandas", "SparseDtype") for dtype in types]
     plain = [dtype.subtype if own else dtype for dtype, own in zip(types, is_sparse, strict=True)]
@@ -296,7 +295,7 @@ def plain_parts(value: Any) -> tuple[Array, ColumnNames, Any] | None:
         return None if numbers is None else (numbers, _own_name(value.name), None)
     if kind not in (PANDAS_FRAME, PANDAS_SERIES):
         return None
-    blocks: Any = getattr(value._mgr, "blocks", ())
+    blocks = value._mgr.blocks
     numbers = blocks[0].values if len(blocks) == 1 else None
     if type(numbers) is not np.ndarray or not is_core_type(numbers.dtype):
         return None

@@ -174,13 +174,12 @@ def read_problem(
 
 
 @contextlib.contextmanager
-def without_nan_policy() -> Iterator[None]:
+def without_nan_policy(advice: str) -> Iterator[None]:
     """For an entry point that does not take that keyword, and so must not advise it."""
     try:
         yield
     except ValueError as error:
-        advice = "; a system takes no missing values, so drop that row or use solve"
-        error.args = (re.sub(r";[^;]*nan_policy=.*", advice, str(error)),)
+        error.args = (re.sub(r";[^;]*nan_policy=.*", f"; {advice}", str(error)),)
         raise
 
 

@@ -1,7 +1,6 @@
 """The `sample_covariance` argument: how the noise of one row goes with that of another."""
 
 import dataclasses
-import numbers
 from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from .alignment import read_labelled
 from .arrays import Array
 from .kinds import library_of
 from .rows import check_indexes
+from .scalars import require_number
 from .values import with_shape
 
 
@@ -26,8 +26,7 @@ class AR1:
     rho: float
 
     def __post_init__(self) -> None:
-        if isinstance(self.rho, bool) or not isinstance(self.rho, numbers.Real):
-            raise TypeError(f"rho must be a number, not {self.rho!r}")
+        require_number(self.rho, "rho")
         if not (-1 < self.rho < 1 and abs(float(self.rho)) < 1):
             raise ValueError(f"rho is {self.rho}, but it must lie strictly between -1 and 1")
 

@@ -1,4 +1,4 @@
-"""The arguments that are one flag, count or word."""
+"""The arguments that are one flag, number or word."""
 
 import math
 import numbers
@@ -13,6 +13,19 @@ def is_finite(number: Any) -> bool:
         return math.isfinite(number)
     except OverflowError:
         return False
+
+
+def require_number(value: Any, name: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+
+
+def read_number(value: Any, name: str, least: float = -math.inf) -> float:
+    require_number(value, name)
+    if not (is_finite(value) and float(value) >= least):
+        bound = f" and at least {least:g}" if least > -math.inf else ""
+        raise ValueError(f"{name} is {value}, but it must be finite{bound}")
+    return float(value)
 
 
 def as_flag(value: object, name: str) -> bool:

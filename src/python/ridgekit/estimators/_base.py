@@ -32,10 +32,6 @@ from ._rules import InvalidParameterError, Rule
 T = TypeVar("T")
 
 
-def _is_numeric(value: Any) -> bool:
-    return is_core_type(value.dtype)
-
-
 def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.size > 0 and is_core_type(value.dtype)
 
@@ -127,7 +123,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 )
 
     def _validate(self, X: Any, *y: Any, reset: bool, finite: bool) -> Any:
-        is_readable = (isinstance(X, np.ndarray) or is_sparse(X)) and _is_numeric(X)
+        is_readable = (isinstance(X, np.ndarray) or is_sparse(X)) and is_core_type(X.dtype)
         if not is_readable:
             refuse_dates(X)
         return validate_data(
@@ -193,7 +189,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
         else:
             x, targets = self._validate(X, y, reset=reset, finite=False)
-            if self._has_numeric_targets and not _is_numeric(targets):
+            if self._has_numeric_targets and not is_core_type(targets.dtype):
                 targets = targets.astype(np.float64)
         weights = _read_weights(sample_weight, x.shape[0])
         try:

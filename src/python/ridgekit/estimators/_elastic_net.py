@@ -8,8 +8,16 @@ from numpy.typing import ArrayLike
 from sklearn import linear_model
 
 from .. import _native
-from .._input import Array, Floats, as_array, is_single, is_sparse, read_alphas, with_shape
-from .._kernels import read_number
+from .._input import (
+    Array,
+    Floats,
+    as_array,
+    is_single,
+    is_sparse,
+    read_alphas,
+    read_number,
+    with_shape,
+)
 from .._lasso import lasso_path
 from .._records import LassoPath
 from .._results import DESCENT_REMEDY, ONE_SCALE
