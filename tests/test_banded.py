@@ -146,6 +146,15 @@ def test_what_is_refused(rng, parameters, message):
         rk.BandedRidgeCV(**{"bands": bands} | parameters).fit(X, Y)
 
 
+def test_a_list_of_labels_is_never_rounded(rng):
+    X, Y, bands = banded(rng, 20, 6, 2)
+    names = [5, 2**63 + 1, 2**63 + 2]
+    search = rk.BandedRidgeCV([names[j] for j in bands], candidates=2).fit(X, Y)
+    assert search.bands_.tolist() == names
+    with pytest.raises(TypeError, match="hashed and sorted"):
+        rk.BandedRidgeCV([1, "1"] * 3).fit(X, Y)
+
+
 def test_labelled_bands_and_candidates_are_matched_by_name(rng):
     X, Y, bands = banded(rng, 30, 6, 3)
     X = pd.DataFrame(X, columns=list("uvwxyz"))

@@ -194,6 +194,21 @@ def test_no_dense_copy_of_dummies(rng, kind):
     assert_close(predictions, np.tile(y.reshape(40, 500).sum(axis=0) / 41, 40))
 
 
+@pytest.mark.parametrize(
+    "beside", [{}, {"size": pd.arrays.SparseArray(np.arange(8000) == 3) * 2.5}]
+)
+def test_estimators_keep_dummies_sparse(rng, beside):
+    X = pd.get_dummies(np.arange(8000) % 300, prefix="firm", sparse=True).assign(**beside)
+    y, ridge = rng.standard_normal(len(X)), rk.Ridge()
+    tracemalloc.start()
+    predictions = ridge.fit(X, y).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * X.size / 4
+    assert_close(predictions, rk.solve(X, y, 1, fit_intercept=True).predict(X))
+    assert ridge.feature_names_in_.tolist() == list(X)
+
+
 def test_an_error_of_range_names_its_column():
     X = pd.DataFrame({"kind": pd.Categorical(list("aab")), "size": [1e300, 0, -1e300]})
     with pytest.raises(ValueError, match=r"column 1 \('size'\) of X is too large"):
@@ -424,6 +439,8 @@ def test_a_system_advises_only_keywords_that_it_takes():
         with pytest.raises(ValueError, match=r"NaN at row 1.*'a'.*drop that row") as caught:
             call()
         assert "nan_policy" not in str(caught.value)
+    with pytest.raises(ValueError, match=r"NaN at row 1.*must be finite$"):
+        rk.kernel_matrix(broken)
 
 
 @pytest.mark.parametrize("n", [50, 12_000])

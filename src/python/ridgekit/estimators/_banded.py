@@ -12,7 +12,7 @@ from .. import _native
 from .._input import Array, ColumnNames, Floats, is_single
 from .._input.alignment import NamedAxis, read_labelled
 from .._input.kinds import is_instance
-from .._input.labels import missing_among, read_labels
+from .._input.labels import exact_vector, missing_among, read_labels
 from .._progress import counted
 from ._base import warn_about_fit
 from ._linear import LinearRegressor
@@ -33,6 +33,8 @@ def _in_order(values: Array, labels: Any, name: str, axis: NamedAxis) -> Array:
 def _read_bands(bands: Any, p: int, columns: ColumnNames) -> tuple[Array, Array]:
     """The sorted labels, and the position among them of each column's."""
     labels = np.zeros(p, np.intp) if bands is None else np.asarray(bands)
+    if isinstance(bands, list | tuple) and labels.shape == (p,):
+        labels = exact_vector(bands, "bands", p)
     if labels.shape != (p,):
         raise ValueError(f"bands has shape {labels.shape}, but X has {p} columns to label")
     if missing_among(labels).any():

@@ -21,10 +21,12 @@ from .._input import (
     is_core_type,
     is_dask,
     is_foreign,
+    is_instance,
     is_masked,
     is_sparse,
     refuse_dates,
 )
+from .._input.frames import pandas_types
 from .._records import Solution
 from .._results import SPARSE_REMEDY, warn, warn_about
 from ._rules import InvalidParameterError, Rule
@@ -41,6 +43,17 @@ def _readable(value: Any) -> Any:
     if isinstance(value, np.ndarray) and (is_masked(value) or is_foreign(value.dtype)):
         return as_array(value, "the array")
     return value
+
+
+def _with_sparse_floats(X: Any) -> Any:
+    """scikit-learn would make a sparse frame dense if it has booleans, as `get_dummies` gives."""
+    types = pandas_types(X) or set()
+    if any(own.kind == "b" for own in types) and all(
+        is_instance(own, "pandas", "SparseDtype") and np.array_equal(own.fill_value, 0)
+        for own in types
+    ):
+        return X.astype(type(types.pop())(np.float64, 0.0))
+    return X
 
 
 def in_memory(X: Any, y: Any = None, sample_weight: Any = None) -> Sequence[Any]:
@@ -126,6 +139,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         is_readable = (isinstance(X, np.ndarray) or is_sparse(X)) and is_core_type(X.dtype)
         if not is_readable:
             refuse_dates(X)
+            X = _with_sparse_floats(X)
         return validate_data(
             self,
             X,

@@ -66,8 +66,10 @@ class _ElasticNetSearch(LinearRegressor):
     def _read_alphas(self) -> Floats | int:
         """Their falling values, or their count."""
         if _is_unset(self.alphas):
-            count = getattr(self, "n_alphas", None)
-            return int(count) if COUNT.accepts(count) else 100  # type: ignore[arg-type]
+            count = getattr(self, "n_alphas", "deprecated")
+            if count == "deprecated":
+                return 100
+            return int(check_scalar(count, "n_alphas", numbers.Integral, min_val=1))
         if isinstance(self.alphas, numbers.Integral):
             return int(self.alphas)
         for i, alpha in enumerate(self.alphas):

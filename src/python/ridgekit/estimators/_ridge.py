@@ -101,7 +101,7 @@ class Ridge(LinearRegressor, _RidgeModel, linear_model.Ridge):  # type: ignore[m
     prior_coef : the shape of `coef_`
         What the coefficients shrink towards; zero by default.
     prior_precision, prior_target_precision, noise_precision
-        As for `ridgekit.solve`.
+        As for `ridgekit.solve`, but matched by position, whatever their labels.
     copy_X, tol, solver, random_state
         Accepted, and without effect: X is only read, and the method follows from the data. A
         `solver` that contradicts `positive` is still an error.
