@@ -136,6 +136,7 @@ def test_omitted_rows_and_no_rows(rng):
             empty.solve(1)
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 2 pickled these arrays")
 def test_what_format_1_stored_still_opens():
     X = pd.DataFrame({"a": [0.0, 1, 2, 3, 4], "b": [1.0, 0, 2, 5, 3]})
     y, weights = [1, 3, 2, 7, 8], [1, 2, 1, 2, 1]

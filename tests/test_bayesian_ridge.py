@@ -9,11 +9,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 import ridgekit as rk
 from problems import assert_close
+from versions import has_sklearn
 
 
 def noisy(rng, n, p):
     X = rng.standard_normal((n, p)) / np.arange(1, p + 1) + rng.normal(size=p)
     return X, X @ rng.standard_normal(p) + 0.5 * rng.standard_normal(n) + 3
+
+
+def their_predictions(fit, X):
+    """Before 1.9, scikit-learn does not centre the rows for their standard deviations."""
+    rows = X if has_sklearn("1.9") else X - fit.X_offset_
+    return fit.predict(X), fit.predict(rows, return_std=True)[1]
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (25, 25), (20, 50)])
@@ -28,6 +35,8 @@ def noisy(rng, n, p):
     ],
 )
 def test_equals_scikit_learn(rng, shape, is_weighted, parameters):
+    if (is_weighted or shape[0] < shape[1]) and not has_sklearn("1.7"):
+        pytest.skip("scikit-learn < 1.7 has other results with weights or a wide X")
     X, y = noisy(rng, *shape)
     weights = rng.integers(0, 5, len(y)) + rng.random(len(y)) if is_weighted else None
     parameters = parameters | {"compute_score": True, "max_iter": 3000}
@@ -39,7 +48,7 @@ def test_equals_scikit_learn(rng, shape, is_weighted, parameters):
     assert_close(ours.scores_[[0, 1, 2, -1]], theirs.scores_[[0, 1, 2, -1]], 1e-8)
     assert len(ours.scores_) == ours.n_iter_ + 1
     new = X[:7] + 1
-    expected, ours = theirs.predict(new, return_std=True), pickle.loads(pickle.dumps(ours))
+    expected, ours = their_predictions(theirs, new), pickle.loads(pickle.dumps(ours))
     X[:] = 0
     for found, wanted in zip(ours.predict(new, return_std=True), expected, strict=True):
         assert_close(found, wanted, 1e-7)
@@ -59,7 +68,7 @@ def test_degenerate_data(rng, case):
     ours = rk.BayesianRidge().fit(X, y)
     theirs = linear_model.BayesianRidge(alpha_init=ours.alpha_, lambda_init=ours.lambda_).fit(X, y)
     assert_close(ours.alpha_, theirs.alpha_, 1e-6)
-    assert_close(ours.predict(X, return_std=True), theirs.predict(X, return_std=True), 1e-6)
+    assert_close(ours.predict(X, return_std=True), their_predictions(theirs, X), 1e-6)
 
 
 def test_weights_that_add_up_to_less_than_the_degrees_of_freedom(rng):

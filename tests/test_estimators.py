@@ -23,6 +23,7 @@ from sklearn.utils import estimator_checks
 import ridgekit as rk
 from problems import assert_close, regression
 from ridgekit.estimators import _all
+from versions import has_sklearn, needs_sklearn
 
 NAMES = [
     "LinearRegression",
@@ -37,6 +38,9 @@ NAMES = [
     "BayesianRidge",
 ]
 each_class = pytest.mark.parametrize("name", NAMES)
+# The parameters that scikit-learn has since dropped, or given another default or rule.
+REVISED = set() if has_sklearn("1.9") else {"alpha", "alphas", "n_alphas"}
+REVISED |= set() if has_sklearn("1.7") else {"store_cv_results", "store_cv_values"}
 
 
 def problem(rng, name, n=30, p=4):
@@ -44,10 +48,14 @@ def problem(rng, name, n=30, p=4):
     return X, (Y[:, 0] > np.median(Y)).astype(int) if "Classifier" in name else Y[:, 0]
 
 
-@pytest.mark.filterwarnings("ignore:The least populated class")
-@estimator_checks.parametrize_with_checks(
+CHECKS = estimator_checks.parametrize_with_checks(
     [getattr(rk, name)() for name in _all.__all__] + [rk.RidgeCV(cv=3)]
 )
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+# scikit-learn < 1.9 gives a generator, which pytest deprecates.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learn_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
@@ -67,10 +75,11 @@ def test_column_names(rng, name):
 @each_class
 def test_parameters_and_methods_are_scikit_learns(name):
     ours, theirs = getattr(rk, name)(), getattr(linear_model, name)()
-    assert theirs.get_params().items() <= ours.get_params().items()
+    defaults = {item for item in theirs.get_params().items() if item[0] not in REVISED}
+    assert defaults <= ours.get_params().items()
     # `param` is a loop variable that a class body of scikit-learn's leaves behind.
     assert {member for member in dir(theirs) if member[0] != "_"} - {"param"} <= set(dir(ours))
-    assert ours.get_params().keys() <= ours._rules.keys()
+    assert ours.get_params().keys() - REVISED <= ours._rules.keys()
 
 
 @pytest.mark.parametrize("name", [*NAMES, "KernelRidge"])
@@ -197,6 +206,7 @@ def assert_same_error(name, call, **parameters):
         # scikit-learn lists the options in the order of a set, and names an inner class.
         text = re.sub(r"\{(.*)\}", lambda m: str(sorted(m[1].split(", "))), str(caught.value))
         text = text.replace("_RidgeGCV", name).replace("\"'correlation'\", ", "")  # ours alone
+        text = text.replace("numpy.bool_", "numpy.bool")  # as NumPy 1 calls it
         messages.append(
             (text, isinstance(caught.value, TypeError), isinstance(caught.value, ValueError))
         )
@@ -206,7 +216,7 @@ def assert_same_error(name, call, **parameters):
 @each_class
 def test_messages_for_bad_parameters(rng, name):
     X, y = problem(rng, name)
-    for parameter in getattr(linear_model, name)().get_params():
+    for parameter in getattr(linear_model, name)().get_params().keys() - REVISED:
         for value in ("nonsense", -1.5, np.nan, np.inf):
             assert_same_error(name, lambda e: e.fit(X, y), **{parameter: value})
 
@@ -214,7 +224,7 @@ def test_messages_for_bad_parameters(rng, name):
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [
-        ("Ridge", {"alpha": [1, 2]}),
+        pytest.param("Ridge", {"alpha": [1, 2]}, marks=needs_sklearn("1.9", "takes no list")),
         ("RidgeCV", {"alphas": [1, 0]}),
         ("RidgeCV", {"alphas": [-1.0], "cv": 3}),
         ("RidgeCV", {"alphas": [1, "2"]}),
@@ -250,8 +260,7 @@ def test_messages_for_bad_data(rng, name):
         (X, y[1:]),
         (X + 1j, y),
         (X, y, ones[1:]),
-        (X, y, X),
-        (X, y, 0 * ones),
+        *([(X, y, X), (X, y, 0 * ones)] if has_sklearn("1.9") else []),
         (X, y, spoilt(ones, np.nan)),
     ]:
         assert_same_error(name, lambda e, arguments=arguments: e.fit(*arguments))

@@ -12,6 +12,7 @@ from sklearn.model_selection import ShuffleSplit
 
 import ridgekit as rk
 from problems import assert_close, regression
+from versions import has_sklearn
 
 ALPHAS = [0.03, 2.0, 11.0, 300.0]
 TIGHT = {"tol": 1e-13, "max_iter": 100_000}
@@ -22,6 +23,8 @@ OWN = {"n_iter_", "solver_", "dual_gap_"}
 def assert_alike(ours, theirs, tolerance, name):
     if name == "rank_":
         theirs = int(theirs)  # its type follows SciPy's version
+    if name == "alpha_" and type(ours) is float and not has_sklearn("1.8"):
+        theirs = float(theirs)
     assert type(ours) is type(theirs), name
     assert getattr(ours, "dtype", None) == getattr(theirs, "dtype", None), name
     if np.asarray(theirs).dtype.kind == "f":
@@ -31,6 +34,8 @@ def assert_alike(ours, theirs, tolerance, name):
 
 
 def compare(name, parameters, X, y, weights=None, tolerance=1e-8):
+    if "cv" in parameters and not has_sklearn("1.7"):  # whose folds are scored without weights
+        parameters, weights = {k: v for k, v in parameters.items() if k != "class_weight"}, None
     ours, theirs = (
         getattr(lib, name)(**parameters).fit(X, y, weights) for lib in (rk, linear_model)
     )
@@ -87,6 +92,8 @@ def test_regressors(rng, name, parameters, shape):
 
 @pytest.mark.parametrize(("name", "parameters"), REGRESSORS)
 def test_forms_of_input(rng, name, parameters):
+    if "store_cv_results" in parameters and not has_sklearn("1.9"):
+        pytest.skip("scikit-learn < 1.9 gives cv_results_ another type")
     X, Y = regression(rng, 40, 5, 2)
     loose = {**parameters, "tol": 1e-6} if "tol" in parameters else parameters
     compare(name, loose, X.astype(np.float32), Y[:, 0].astype(np.float32), tolerance=1e-4)
@@ -191,6 +198,8 @@ def test_classifiers(rng, name, parameters):
 
 @pytest.mark.parametrize("kind", [float, object, np.uint8])
 def test_kinds_of_label(rng, kind):
+    if kind is np.uint8 and has_sklearn("1.8") and not has_sklearn("1.9"):
+        pytest.skip("scikit-learn 1.8 fits other targets to unsigned labels")
     X, Y = regression(rng, 30, 5, 3)
     labels = np.array(["x", "y", "z"] if kind is object else [7, 0, 200], kind)
     compare("RidgeClassifier", {}, X, labels[(Y - Y.mean(axis=0)).argmax(axis=1)])
@@ -215,7 +224,7 @@ def test_lasso_attributes(rng):
 @pytest.mark.parametrize(
     "options",
     [
-        {"alphas": 7, "l1_ratio": 1},
+        {"alphas" if has_sklearn("1.9") else "n_alphas": 7, "l1_ratio": 1},
         {"alphas": [0.1, 1, 0.5], "positive": True, "coef_init": np.ones(8)},
     ],
 )

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import ridgekit as rk
 from problems import assert_close
+from versions import has_sklearn
 
 CONVERGED = {"tol": 1e-13, "max_iter": 100_000}
 
@@ -19,13 +20,15 @@ def few_matter(rng, n, p, shared=0.5):
 
 
 def assert_same_search(name, X, y, weights=None, **parameters):
+    if isinstance(parameters["alphas"], int) and not has_sklearn("1.7"):
+        parameters["n_alphas"] = parameters.pop("alphas")
     ours = getattr(rk, name)(**parameters).fit(X, y, weights)
     theirs = getattr(linear_model, name)(**parameters, **CONVERGED).fit(X, y, weights)
     for attribute in ("alphas_", "mse_path_", "alpha_", "coef_", "intercept_"):
         assert np.shape(getattr(ours, attribute)) == np.shape(getattr(theirs, attribute))
         assert_close(getattr(ours, attribute), getattr(theirs, attribute), 1e-8)
     assert getattr(ours, "l1_ratio_", None) == getattr(theirs, "l1_ratio_", None)
-    assert vars(theirs).keys() <= vars(ours).keys()
+    assert {name for name in vars(theirs) if name[0] != "_"} <= vars(ours).keys()
 
 
 @pytest.mark.parametrize("shape", [(80, 12), (30, 60)])
@@ -54,6 +57,13 @@ def test_weights_and_repeated_rows(rng, backend, shape):
     bootstrap = [(rng.integers(20, size=25), np.arange(20, 30)) for _ in range(2)]
     for cv in (3, bootstrap):
         assert_same_search("LassoCV", X, y, weights, alphas=10, eps=0.05, cv=cv)
+
+
+@pytest.mark.skipif(has_sklearn("1.9"), reason="scikit-learn 1.9 has no n_alphas")
+@pytest.mark.parametrize("count", [0, 2.5, "many"])
+def test_a_bad_n_alphas_is_refused(rng, count):
+    with pytest.raises((TypeError, ValueError), match="n_alphas"):
+        rk.LassoCV(n_alphas=count).fit(*few_matter(rng, 20, 4))
 
 
 def test_groups_are_routed(rng):

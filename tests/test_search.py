@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, ShuffleSpl
 import ridgekit as rk
 from problems import assert_close, regression
 from test_validation import check, problem
+from versions import needs_sklearn
 
 ALPHAS = np.geomspace(0.03, 3000, 9)
 
@@ -95,6 +96,7 @@ def test_correlation_at_the_extremes(rng, shape):
 
 @pytest.mark.parametrize("shape", [(90, 4), (30, 70)])
 @pytest.mark.parametrize("labels", ["two", "four", "several at once"])
+@needs_sklearn("1.7", "scores the folds of a grid search without weights")
 def test_accuracy_equals_a_grid_search(rng, shape, labels):
     X, Y = regression(rng, *shape, 4)
     Y = Y - Y.mean(axis=0) + rng.standard_normal(Y.shape)
