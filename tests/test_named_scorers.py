@@ -63,16 +63,23 @@ def test_one_target_at_a_time(rng, name, cv, k):
     assert_same_search(rk.RidgeCV, name, X, Y.squeeze(), weights, cv=cv, alpha_per_target=k > 1)
 
 
+def test_alphas_that_are_scored_a_few_at_a_time(rng):
+    X, Y = regression(rng, 3000, 3, 10)
+    assert_same_search(rk.RidgeCV, "explained_variance", X / 100, Y)
+
+
 def test_a_deviance_outside_its_domain_is_left_to_scikit_learn(rng):
     X, y = rng.standard_normal((30, 2)), np.arange(30.0)
     with pytest.raises(ValueError, match="strictly positive"):
         rk.RidgeCV(scoring="neg_mean_gamma_deviance").fit(X, y)
 
 
-@pytest.mark.parametrize("name", ["balanced_accuracy", "matthews_corrcoef", *AVERAGED])
+@pytest.mark.parametrize(
+    "name", ["balanced_accuracy", "matthews_corrcoef", "average_precision", *AVERAGED]
+)
 def test_several_classes(rng, name):
     X = rng.standard_normal((150, 3))
-    labels = np.array(["a", "b", "c"])[(X + rng.standard_normal(X.shape)).argmax(axis=1)]
+    labels = np.array([1, 4, 7])[(X + rng.standard_normal(X.shape)).argmax(axis=1)]
     assert_same_search(rk.RidgeClassifierCV, name, X, labels, rng.uniform(0.5, 2, 150), cv=2)
 
 
@@ -94,6 +101,36 @@ def test_two_classes_without_ties(rng, name, is_weighted, cv):
     labels = X.sum(axis=1) + rng.standard_normal(201) > 0.5
     weights = rng.uniform(0.5, 2, 201) if is_weighted else None
     assert_same_search(rk.RidgeClassifierCV, name, X, labels, weights, cv=cv)
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision", "recall_samples", *AVERAGED])
+@pytest.mark.parametrize(("k", "cv"), [(2, None), (3, 2)])
+def test_several_labels_at_once(rng, name, k, cv):
+    X = rng.standard_normal((120, k))
+    labels = X + rng.standard_normal(X.shape) > 0
+    labels[:, 0] |= ~labels.any(axis=1)
+    weights = rng.uniform(0.5, 2, 120) if cv else None
+    assert_same_search(rk.RidgeClassifierCV, name, X, 1 * labels, weights, cv=cv)
+
+
+@pytest.mark.parametrize("name", ["f1", "balanced_accuracy", "matthews_corrcoef"])
+def test_scores_of_one_label_refuse_several(rng, name):
+    X = rng.standard_normal((30, 2))
+    with pytest.raises(ValueError, match="multilabel"):
+        rk.RidgeClassifierCV(scoring=name).fit(X, 1 * (X > 0))
+
+
+def test_of_equal_classes_the_first_is_predicted(rng):
+    X = rng.standard_normal((90, 3)) * (np.arange(90) % 4 > 0)[:, None]
+    labels = (X + rng.standard_normal(X.shape)).argmax(axis=1)
+    assert_same_search(rk.RidgeClassifierCV, "f1_macro", X, labels, cv=2, fit_intercept=False)
+
+
+def test_only_some_alphas_may_need_scikit_learn(rng):
+    X = rng.standard_normal((60, 2))
+    labels = X[:, 0] + rng.standard_normal(60) / 3 > 0.8
+    with pytest.warns(UndefinedMetricWarning):
+        assert_same_search(rk.RidgeClassifierCV, "precision", X, labels, cv=2)
 
 
 def test_a_class_that_is_never_predicted_is_left_to_scikit_learn(rng):

@@ -124,12 +124,12 @@ def target_scores(
     return scores if scores is None or per_target else scores.mean(axis=1)
 
 
-def _ranking_with_ties(is_roc: bool, is_positive: Array, values: Floats, weights: Any) -> Any:
+def _ranking_with_ties(is_roc: bool, truth: Array, values: Floats, weights: Any) -> Any:
     """From the weights of the two classes at each distinct value, falling."""
     order = np.argsort(values := -with_ties(values))
     starts = np.flatnonzero(np.diff(values[order], prepend=-np.inf))
     positive, negative = (
-        np.add.reduceat((weights * side)[order], starts) for side in (is_positive, ~is_positive)
+        np.add.reduceat((weights * side)[order], starts) for side in (truth, ~truth)
     )
     hits = positive.cumsum()
     if is_roc:
@@ -137,22 +137,22 @@ def _ranking_with_ties(is_roc: bool, is_positive: Array, values: Floats, weights
     return (positive * hits / (hits + negative.cumsum())).sum() / hits[-1]
 
 
-def _ranking(is_roc: bool, y: Array, errors: Floats, weights: Floats | None) -> Floats:
-    """The area under the ROC curve or the average precision, from y (n,) and errors (n_alphas, n).
+def _ranking(is_roc: bool, truth: Array, values: Floats, weights: Floats | None) -> Floats:
+    """The area under the ROC curve or the average precision, of values (n_alphas, n) for one label.
 
     Without weights or ties, both follow from the places of the positive rows. Each value then
     carries its class in its last bit, since sorting values is much faster than finding their order.
     """
-    is_positive, (n_alphas, n) = y > 0, errors.shape
+    n_alphas, n = values.shape
     scores, is_open = np.empty(n_alphas), np.ones(n_alphas, bool)
-    if weights is None and 0 < (count := np.count_nonzero(is_positive)) < n:
-        values = np.subtract(errors, y.astype(float), order="C")
-        bits = values.view(np.int64)
+    if weights is None and 0 < (count := np.count_nonzero(truth)) < n:
+        keys = -values
+        bits = keys.view(np.int64)
         bits &= ~1
-        bits |= is_positive.astype(np.int64)
-        values.sort()
-        sizes = 1 + np.abs(values[:, 0]) + np.abs(values[:, -1])
-        is_open = np.diff(values).min(axis=1) <= 10.0**-_RANKED_DECIMALS * sizes
+        bits |= truth.astype(np.int64)
+        keys.sort()
+        sizes = 1 + np.abs(keys[:, 0]) + np.abs(keys[:, -1])
+        is_open = np.diff(keys).min(axis=1) <= 10.0**-_RANKED_DECIMALS * sizes
         places = np.flatnonzero((bits.astype(np.uint8) & 1).view(bool)).reshape(n_alphas, count)
         places -= n * np.arange(n_alphas)[:, None] - 1
         if is_roc:
@@ -160,36 +160,31 @@ def _ranking(is_roc: bool, y: Array, errors: Floats, weights: Floats | None) -> 
         else:
             scores = (np.arange(1.0, count + 1) / places).mean(axis=1)
     for i in np.flatnonzero(is_open):
-        own = 1.0 if weights is None else weights
-        scores[i] = _ranking_with_ties(is_roc, is_positive, y - errors[i], own)
+        scores[i] = _ranking_with_ties(
+            is_roc, truth, values[i], 1.0 if weights is None else weights
+        )
     return scores
 
 
-def _class_totals(y: Array, errors: Floats, weights: Floats | None) -> tuple[Any, Any, Any]:
-    """For each class, the weight of its hits and of its predictions at each alpha, and its own."""
-    _, n_alphas, k = errors.shape
-    if k == 1:
-        sides, chosen = y.T > 0, (y > errors[..., 0]).T.copy()
-        rows = _total(np.concatenate([~sides, sides]), weights)
-        right, wrong = _total(chosen & sides, weights), _total(chosen & ~sides, weights)
-        hits = np.stack([_total(~(chosen | sides), weights), right], 1)
-        misses = np.stack([_total(sides & ~chosen, weights), wrong], 1)
-        return hits, hits + misses, rows
-    truth, chosen = y.argmax(axis=1), (y[:, None] - errors).argmax(axis=2)
-    cells = 2 * (chosen + k * np.arange(n_alphas)) + (chosen == truth[:, None])
-    each = None if weights is None else weights.repeat(n_alphas)
-    totals = np.bincount(cells.ravel(), each, 2 * n_alphas * k).reshape(n_alphas, k, 2)
-    return totals[..., 1], totals.sum(axis=2), np.bincount(truth, weights, k)
+def _chosen(values: Floats, is_multilabel: bool) -> Array:
+    """Whether each class is predicted, along the last axis but one. Of equals, the first is."""
+    if is_multilabel:
+        return values > 0
+    if values.shape[-2] == 1:
+        return np.concatenate([values <= 0, values > 0], -2)
+    chosen: Array = values == values.max(axis=-2, keepdims=True)
+    has_ties = np.count_nonzero(chosen) > chosen.size // chosen.shape[-2]
+    return chosen & (chosen.cumsum(axis=-2) == 1) if has_ties else chosen
 
 
-def _matthews(hits: Array, predicted: Array, rows: Array) -> Floats:
+def _matthews(hits: Array, predicted: Array, rows: Array) -> Any:
     total = float(rows.sum())
     spreads = (total**2 - (predicted**2).sum(axis=1)) * (total**2 - (rows**2).sum())
-    scores: Floats = (total * hits.sum(axis=1) - (predicted * rows).sum(axis=1)) / np.sqrt(spreads)
-    return scores
+    return (total * hits.sum(axis=1) - (predicted * rows).sum(axis=1)) / np.sqrt(spreads)
 
 
-_BY_CLASS: dict[str, Callable[[Any, Any, Any], Floats]] = {
+# From the weight of each class's hits, of its predictions and of its rows.
+_BY_CLASS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "f1": lambda hits, predicted, rows: 2 * hits / (rows + predicted),
     "jaccard": lambda hits, predicted, rows: hits / (rows + predicted - hits),
     "precision": lambda hits, predicted, rows: hits / predicted,
@@ -198,24 +193,36 @@ _BY_CLASS: dict[str, Callable[[Any, Any, Any], Floats]] = {
 
 
 def class_scores(
-    name: str, classes: Array, y: Array, errors: Floats, weights: Floats | None
-) -> Floats | None:
-    """(n_alphas,), from the indicators y (n, k) of one class each. NaN where a class is lacking."""
-    metric, _, average = name.replace("balanced_accuracy", "recall_macro").partition("_")
-    is_binary = len(classes) == 2
-    has_positive_class = is_binary and classes.dtype.kind in "biuf" and 1 in classes
-    is_precision = name == "average_precision" and has_positive_class and classes[1] == 1
-    if is_precision or (name == "roc_auc" and is_binary):
-        return _ranking(not is_precision, y[:, 0], errors[..., 0].T, weights)
-    if name == "matthews_corrcoef":
-        return _matthews(*_class_totals(y, errors, weights))
-    if metric not in _BY_CLASS or average == "samples" or not (average or has_positive_class):
+    name: str, classes: Array, is_multilabel: bool, y: Array, errors: Floats, weights: Floats | None
+) -> Any:
+    """(n_alphas,), from the indicators y (n, k) and their errors. NaN where a class is lacking."""
+    signs = y.T.astype(float, "C")
+    values = np.subtract(signs, errors.transpose(1, 2, 0), order="C")
+    is_binary = len(signs) == 1
+    positive = classes.tolist().index(1) if is_binary and 1 in classes.tolist() else None
+    if (name == "roc_auc" and (is_binary or is_multilabel)) or (
+        name == "average_precision" and (positive == 1 or not is_binary)
+    ):
+        labels = zip(signs > 0, values.swapaxes(0, 1), strict=True)
+        return sum(_ranking(name == "roc_auc", *own, weights) for own in labels) / len(signs)
+
+    if name == "balanced_accuracy" and not is_multilabel:
+        name = "recall_macro"
+    metric, _, average = name.partition("_")
+    is_matthews = name == "matthews_corrcoef" and not is_multilabel
+    if not (metric in _BY_CLASS or is_matthews):
         return None
-    hits, predicted, rows = _class_totals(y, errors, weights)
+    truth, chosen = _chosen(signs, is_multilabel), _chosen(values, is_multilabel)
+    cells = chosen & truth, chosen, truth
+    if average == "samples":
+        each = _BY_CLASS[metric](*(own.sum(axis=-2) for own in cells))
+        return _mean(each, weights) if is_multilabel else None
+    totals = [_total(own, weights) for own in cells]
+    if is_matthews:
+        return _matthews(*totals)
     if average == "micro":
-        return _BY_CLASS[metric](hits.sum(axis=1), rows.sum(), rows.sum())
-    each = _BY_CLASS[metric](hits, predicted, rows)
+        return _BY_CLASS[metric](*(own.sum(axis=-1) for own in totals))
+    each = _BY_CLASS[metric](*totals)
     if not average:
-        return each[:, classes.tolist().index(1)]
-    means: Floats = _mean(each, rows if average == "weighted" else None)
-    return means
+        return None if positive is None else each[:, positive]
+    return _mean(each, totals[2] if average == "weighted" else None)

@@ -1,6 +1,7 @@
 """scikit-learn's scorers, for the scores that the core does not have."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,12 @@ def _take(values: Any, rows: Array, n: int) -> Any:
 class Scorer:
     """A scorer with its metadata. Without routing, one that takes no weights goes without."""
 
-    def __init__(self, scorer: Any, metadata: Metadata, n: int) -> None:
-        self._scorer, self._metadata, self._n = scorer, metadata, n
+    def __init__(self, make_scorer: Callable[[], Any], metadata: Metadata, n: int) -> None:
+        self._make_scorer, self._metadata, self._n = make_scorer, metadata, n
+
+    @cached_property
+    def _scorer(self) -> Any:
+        return self._make_scorer()
 
     def on_rows(self, rows: Any) -> Score:
         """For these test rows, or for all."""
@@ -63,9 +68,9 @@ class Scorer:
 
     def score_at_once(
         self, search: Any, rows: Any, y: Array, errors: Floats, per_target: bool
-    ) -> Floats | None:
+    ) -> Any:
         """The named scores of a search at all alphas, from its targets y (n, k) on the test `rows`
-        and their errors (n, n_alphas, k). None where scikit-learn's scorer has to say.
+        and their errors (n, n_alphas, k). None, or not finite, where scikit-learn must say.
         """
         name, weights = search.scoring, self._metadata.get("sample_weight")
         if not isinstance(name, str) or self._metadata.keys() - {"sample_weight"}:
@@ -76,12 +81,11 @@ class Scorer:
             weights = np.asarray(weights, float)[rows]
         with np.errstate(invalid="ignore", divide="ignore"):
             if not isinstance(search, LinearClassifier):
-                scores = target_scores(name, y, errors, weights, per_target)
-            elif search._multilabel is None and len(search.classes_) > 1:
-                scores = class_scores(name, search.classes_, y, errors, weights)
-            else:
+                return target_scores(name, y, errors, weights, per_target)
+            if len(search.classes_) < 2:
                 return None
-        return scores if scores is not None and np.isfinite(scores).all() else None
+            is_multilabel = search._multilabel is not None
+            return class_scores(name, search.classes_, is_multilabel, y, errors, weights)
 
     def _score(self, estimator: Any, X: Any, y: Any, metadata: Metadata) -> Any:
         try:

@@ -23,6 +23,8 @@ from ._scorers import KnownValues, Metadata, Score, Scorer, is_routing
 
 # A scorer's predictions or coefficients are made for as many alphas as fit in this many values.
 CHUNK_VALUES = 1 << 22
+# They are scored in pieces whose temporaries stay in the cache, and need no fresh pages.
+_PIECE_VALUES = 1 << 16
 
 # Tells the progress bar that so many more alphas of a split are scored.
 _Advance = Callable[[int], None]
@@ -96,10 +98,20 @@ def with_test_weight(weights: Array | None, splits: Splits) -> Splits:
     return kept
 
 
-def _chunks(n_alphas: int, values_each: int) -> Iterator[tuple[int, int]]:
+def _chunks(n_alphas: int, values_each: int, most: int) -> Iterator[tuple[int, int]]:
     """The first alpha and the count of each."""
-    step = max(1, CHUNK_VALUES // values_each)
+    step = max(1, most // values_each)
     return ((first, min(step, n_alphas - first)) for first in range(0, n_alphas, step))
+
+
+def _errors_in_pieces(search: Any, split: int, n_alphas: int, y: Array) -> Iterator[Floats]:
+    """Of the held-out targets y (n, k), in the shape (n, some alphas, k)."""
+    for chunk in _chunks(n_alphas, y.size, CHUNK_VALUES):
+        found = search.errors(split, *chunk)
+        warn_if_unconverged(found["is_converged"])
+        errors = found["errors"].reshape(len(y), chunk[1], -1)
+        for first, count in _chunks(chunk[1], y.size, _PIECE_VALUES):
+            yield errors[:, first : first + count]
 
 
 class Searching(Estimator):
@@ -156,7 +168,7 @@ class Searching(Estimator):
     ) -> tuple[Floats, Floats | None]:
         """(n_alphas,) or (n_alphas, k), of which higher is better, and with `keep` the errors."""
         if trial.metric is None:
-            scorer = Scorer(self._scorer(), trial.for_scorer, len(trial.data.y))
+            scorer = Scorer(self._scorer, trial.for_scorer, len(trial.data.y))
             with counted("scores", max(len(trial.splits), 1) * len(alphas)) as advance:
                 scores = self._score_in_python(search, alphas, trial, scorer, advance)
             return scores, search.errors(0, 0, len(alphas))["errors"] if keep else None
@@ -184,19 +196,18 @@ class Searching(Estimator):
             held_out, truth = trial.data.y[test], trial.y[test]
             own = scorer.on_rows(test if trial.splits else None)
             scores: list[Any] = []
-            for chunk in _chunks(len(alphas), held_out.size):
-                found = search.errors(split, *chunk)
-                warn_if_unconverged(found["is_converged"])
-                by_alpha = found["errors"].reshape(len(held_out), chunk[1], -1)
-                at_once = scorer.score_at_once(self, test, held_out, by_alpha, trial.per_target)
-                if at_once is not None:
+            for errors in _errors_in_pieces(search, split, len(alphas), held_out):
+                at_once = scorer.score_at_once(self, test, held_out, errors, trial.per_target)
+                if at_once is not None and np.isfinite(at_once).all():
                     scores.extend(at_once)
-                    advance(chunk[1])
+                    advance(len(at_once))
                     continue
-                for errors in np.hsplit(found["errors"], chunk[1]):
-                    scores.append(
-                        self._score_predictions(own, held_out - errors, truth, trial.per_target)
-                    )
+                for i in range(errors.shape[1]):
+                    if at_once is not None and np.isfinite(at_once[i]).all():
+                        scores.append(at_once[i])
+                    else:
+                        values = held_out - errors[:, i]
+                        scores.append(self._score_predictions(own, values, truth, trial.per_target))
                     advance(1)
             total += np.array(scores, float)
         means: Floats = total / len(tests)
@@ -297,7 +308,7 @@ class RidgeSearch(Searching, LinearModel):
         for split, (_, test) in enumerate(splits):
             x_test, truth, own = by_rows[test], y[test], scorer.on_rows(test)
             scores = []
-            for first, count in _chunks(len(alphas), p * k):
+            for first, count in _chunks(len(alphas), p * k, CHUNK_VALUES):
                 fits = search.path(split, first, count)
                 warn_if_unconverged(fits.is_converged)
                 for i, alpha in enumerate(alphas[first : first + count]):
