@@ -40,6 +40,12 @@ void Ladder::keep(double shift, std::shared_ptr<const Factor> factor) {
   if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
 }
 
+bool Ladder::offer(double shift, std::shared_ptr<const Factor> factor) {
+  if (!rungs_->serves(*factor, shift, rules_.gram_limit)) return false;
+  kept_.emplace_back(shift, std::move(factor));
+  return true;
+}
+
 const Factor* Ladder::shared(double anchor) {
   if (!spectral_) spectral_ = rungs_->shared(anchor, rules_.gram_limit);
   return spectral_.get();

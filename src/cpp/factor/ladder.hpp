@@ -43,6 +43,8 @@ class Ladder {
   const Factor* cholesky(double shift);
   // The rung for many shifts, which is kept too, or null. Only the first one made has this anchor.
   const Factor* shared(double anchor);
+  // Keeps a Cholesky factor that was made elsewhere for later climbs. False if it is not trusted.
+  bool offer(double shift, std::shared_ptr<const Factor> factor);
   const Rules& rules() const { return rules_; }
 
   std::vector<Inverse> inverses(const Vector& shifts);
