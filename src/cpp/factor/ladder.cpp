@@ -13,6 +13,10 @@ namespace {
 constexpr Index kLeastWidenedShifts = 3;
 constexpr double kWidestRatio = 1e6;
 
+bool is_cholesky(const std::shared_ptr<const Factor>& factor) {
+  return factor && factor->method == kCholesky;
+}
+
 }  // namespace
 
 std::vector<Indices> group_by_shift(const Vector& shifts) {
@@ -30,20 +34,41 @@ std::vector<Indices> group_by_shift(const Vector& shifts) {
   return groups;
 }
 
-const Factor* Ladder::kept(double shift) const {
-  for (const auto& [own_shift, factor] : kept_ | std::views::reverse)
-    if (own_shift == shift) return factor.get();
+std::optional<Matrix> Ladder::Kept::coefficients_for(const Problems& problems) const {
+  const Matrix& mean = problems.prior_mean;
+  if (!coefficients || problems.rotation.size() || mean.rows() != solved.prior_mean.rows())
+    return {};
+  Indices places;
+  for (const Index target : problems.targets) {
+    const auto found = std::lower_bound(solved.targets.begin(), solved.targets.end(), target);
+    if (found == solved.targets.end() || *found != target) return {};
+    places.push_back(found - solved.targets.begin());
+  }
+  if (mean.size() && mean != take_columns(solved.prior_mean, places)) return {};
+  return take_columns(*coefficients, places);
+}
+
+const Ladder::Kept* Ladder::kept(double shift) const {
+  for (const Kept& known : kept_ | std::views::reverse)
+    if (known.shift == shift) return &known;
   return nullptr;
 }
 
 void Ladder::keep(double shift, std::shared_ptr<const Factor> factor) {
-  if (rules_.keeps_factors) kept_.emplace_back(shift, std::move(factor));
+  kept_.push_back({shift, std::move(factor)});
 }
 
 bool Ladder::offer(double shift, std::shared_ptr<const Factor> factor) {
   if (!rungs_->serves(*factor, shift, rules_.gram_limit)) return false;
-  kept_.emplace_back(shift, std::move(factor));
+  keep(shift, std::move(factor));
   return true;
+}
+
+void Ladder::set_rules(const Rules& rules) {
+  rules_ = rules;
+  for (Kept& known : kept_)
+    if (is_cholesky(known.factor) && known.factor->condition(known.shift) > rules.gram_limit)
+      known.factor.reset();
 }
 
 const Factor* Ladder::shared(double anchor) {
@@ -51,96 +76,116 @@ const Factor* Ladder::shared(double anchor) {
   return spectral_.get();
 }
 
-void Ladder::try_spectral(Climb& climb, double limit) {
-  std::vector<Indices>& groups = climb.groups;
+Indices Ladder::spectral_columns(const Vector& shifts, const std::vector<Indices>& groups,
+                                 double limit) {
   if (!has_tried_spectral_) {
-    shared(climb.shifts[groups[groups.size() / 2][0]]);
+    shared(shifts[groups[groups.size() / 2][0]]);
     has_tried_spectral_ = true;
   }
-  if (!spectral_) return;
-  const auto is_served = [&](const Indices& group) {
-    return rungs_->serves(*spectral_, climb.shifts[group[0]], limit);
-  };
-  const auto served = std::ranges::stable_partition(groups, std::not_fn(is_served));
   Indices columns;
-  for (const Indices& group : served) columns.insert(columns.end(), group.begin(), group.end());
+  for (const Indices& group : groups)
+    if (spectral_ && rungs_->serves(*spectral_, shifts[group[0]], limit))
+      columns.insert(columns.end(), group.begin(), group.end());
   std::ranges::sort(columns);
-  if (!columns.empty() && climb.use({*spectral_, columns, nullptr}))
-    groups.erase(served.begin(), served.end());
+  return columns;
+}
+
+void Ladder::try_spectral(Climb& climb) {
+  if (!rules_.shares_shifts) return;
+  const Indices columns = spectral_columns(climb.shifts, climb.groups, rules_.gram_limit);
+  if (columns.empty() || !climb.use({*spectral_, columns, nullptr})) return;
+  std::erase_if(climb.groups, [&](const Indices& group) {
+    return std::ranges::binary_search(columns, group[0]);
+  });
 }
 
 bool Ladder::try_cholesky(const Climb& climb, const Indices& group) {
   const double shift = climb.shifts[group[0]];
-  if (const Factor* known = kept(shift))
-    return known->method == kCholesky && climb.use({*known, group, nullptr});
+  if (const Kept* known = kept(shift))
+    return is_cholesky(known->factor) && climb.use({*known->factor, group, nullptr});
   auto factor = rungs_->cholesky(shift, rules_.gram_limit);
   if (!factor || !climb.use({*factor, group, nullptr})) return false;
-  keep(shift, std::move(factor));
+  if (keeps(shift)) keep(shift, std::move(factor));
   return true;
 }
 
 // The least shift is the likeliest to fail, and once it has, the exact matrix serves the others
 // too.
-bool Ladder::try_rounded(Climb& climb) {
+bool Ladder::try_provisional(Climb& climb) {
   std::vector<Indices>& groups = climb.groups;
-  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
+  try_spectral(climb);
   while (!groups.empty() && try_cholesky(climb, groups[0])) groups.erase(groups.begin());
   if (!groups.empty()) make_exact();
   return groups.empty();
 }
 
 void Ladder::make_exact() {
-  if (!rungs_->is_rounded()) return;
+  if (!rungs_->is_provisional()) return;
   spectral_.reset();
   has_tried_spectral_ = false;
   kept_.clear();
   rungs_->make_exact();
 }
 
-bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problems* fitted) {
+// `fitted` has just the group's problems.
+bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problems* fitted,
+                         Summary* other_targets) {
   const double shift = climb.shifts[group[0]];
-  const Factor* const known = kept(shift);
-  const bool is_known = known && known->method != kCholesky;
-  if (is_known && !fitted) return climb.use({*known, group, nullptr});
-  const auto own = fitted ? std::optional(fitted->subset(group)) : std::nullopt;
-  auto [factor, coefficients] = rungs_->careful(shift, own ? &*own : nullptr);
-  const bool is_served = climb.use({*factor, group, coefficients});
-  if (!is_known) keep(shift, std::move(factor));
-  return is_served;
+  const Problems* const own = other_targets ? nullptr : fitted;
+  const auto serves = [&](const Rungs::Careful& made) {
+    return made.factor && climb.use({*made.factor, group, made.coefficients});
+  };
+  if (const Kept* known = kept(shift); known && known->factor && !is_cholesky(known->factor)) {
+    const auto coefficients = own ? known->coefficients_for(*own) : std::nullopt;
+    if (serves({known->factor, coefficients ? &*coefficients : nullptr})) return true;
+  } else {
+    const Rungs::Careful made = rungs_->careful(shift, own);
+    if (keeps(shift)) {
+      const bool may_recur = made.coefficients && own->rotation.size() == 0;
+      kept_.push_back(may_recur ? Kept{shift, made.factor, made.coefficients, *own}
+                                : Kept{shift, made.factor});
+    }
+    if (serves(made)) return true;
+  }
+  return fitted && serves(rungs_->reflecting(other_targets, shift, *fitted));
 }
 
-std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Problems* fitted) {
+std::vector<Indices> Ladder::climb(const Vector& shifts, Use use, const Problems* fitted,
+                                   Summary* other_targets) {
   Climb climb{shifts, use, group_by_shift(shifts)};
-  if (rungs_->is_rounded() && try_rounded(climb)) return {};
-  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
+  if (rungs_->is_provisional() && try_provisional(climb)) return {};
+  try_spectral(climb);
   std::erase_if(climb.groups, [&](const Indices& group) {
-    return try_cholesky(climb, group) || try_careful(climb, group, fitted);
+    if (try_cholesky(climb, group)) return true;
+    const auto own = fitted ? std::optional(fitted->subset(group)) : std::nullopt;
+    return try_careful(climb, group, own ? &*own : nullptr, other_targets);
   });
   return std::move(climb.groups);
 }
 
 const Factor* Ladder::cholesky(double shift) {
   make_exact();
-  if (const Factor* known = kept(shift)) return known->method == kCholesky ? known : nullptr;
-  auto factor = rungs_->cholesky(shift, rules_.gram_limit);
-  return factor ? kept_.emplace_back(shift, std::move(factor)).second.get() : nullptr;
+  if (!kept(shift)) keep(shift, rungs_->cholesky(shift, rules_.gram_limit));
+  const auto& factor = kept(shift)->factor;
+  return is_cholesky(factor) ? factor.get() : nullptr;
 }
 
-Inverse Ladder::inverse_on(const Rung& rung, const Vector& shifts) const {
-  Inverse inverse = rung.factor.inverse(rungs_->penalty(), take_columns(shifts, rung.columns));
-  inverse.columns = rung.columns;
+Inverse Ladder::inverse_on(const Factor& factor, const Indices& columns,
+                           const Vector& shifts) const {
+  Inverse inverse = factor.inverse(rungs_->penalty(), take_columns(shifts, columns));
+  inverse.columns = columns;
   return inverse;
 }
 
-std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
+std::vector<Inverse> Ladder::inverses(const Vector& shifts, const Problems* expected) {
   make_exact();
   std::vector<Inverse> found;
   const auto use = [&](const Rung& rung) {
-    found.push_back(inverse_on(rung, shifts));
+    found.push_back(inverse_on(rung.factor, rung.columns, shifts));
     return true;
   };
   Climb climb{shifts, use, group_by_shift(shifts)};
-  if (rules_.shares_shifts) try_spectral(climb, rules_.gram_limit);
+  try_spectral(climb);
   const std::vector<Indices>& groups = climb.groups;
   for (size_t next = 0; next < groups.size();) {
     const Indices& group = groups[next++];
@@ -159,7 +204,7 @@ std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
       std::ranges::sort(columns);
       return use({*wide, columns, nullptr});
     };
-    try_careful({shifts, widen, {}}, group, nullptr);
+    try_careful({shifts, widen, {}}, group, expected);
   }
   return found;
 }
@@ -167,12 +212,8 @@ std::vector<Inverse> Ladder::inverses(const Vector& shifts) {
 std::vector<Inverse> Ladder::shared_inverse(const Vector& shifts, double limit) {
   make_exact();
   std::vector<Inverse> found;
-  const auto use = [&](const Rung& rung) {
-    found.push_back(inverse_on(rung, shifts));
-    return true;
-  };
-  Climb climb{shifts, use, group_by_shift(shifts)};
-  try_spectral(climb, limit);
+  const Indices columns = spectral_columns(shifts, group_by_shift(shifts), limit);
+  if (!columns.empty()) found.push_back(inverse_on(*spectral_, columns, shifts));
   return found;
 }
 

@@ -8,14 +8,15 @@ namespace ridgekit {
 // The columns of each distinct shift, by rising shift.
 std::vector<Indices> group_by_shift(const Vector& shifts);
 
-// Its rungs are one factor for many shifts, Cholesky, and a careful one such as QR. A rounded
-// matrix offers the first two, before the exact one is made.
+// Its rungs are one factor for many shifts, Cholesky, a careful one such as QR, and QR that has
+// reflected the targets. The first two may be provisional: of rounded rows, or without a Gram
+// matrix.
 class Ladder {
  public:
   struct Rules {
     double gram_limit;   // the condition up to which a factor of the Gram matrix serves
     bool shares_shifts;  // whether to start with the spectral factor
-    bool keeps_factors;  // for later climbs
+    bool keeps_factors;  // for later climbs; the one without a shift is always kept
     double direct_limit = kDirectLimit;  // the condition up to which solutions need no refinement
   };
 
@@ -33,24 +34,30 @@ class Ladder {
   Ladder(Summary& summary, const Penalty& penalty, const Rules& rules)
       : Ladder(std::make_unique<SummaryRungs>(summary, penalty, rules.gram_limit), rules) {}
 
-  // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems on the
-  // summary's own targets, a QR rung comes with their coefficients. Without them, a climb for
-  // shifts whose factors are kept changes nothing.
-  std::vector<Indices> climb(const Vector& shifts, Use use, const Problems* fitted = nullptr);
+  // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems, a QR
+  // rung may come with their coefficients. A climb for `other_targets` than the summary's, or
+  // without problems, changes nothing if the factors of its shifts are kept.
+  std::vector<Indices> climb(const Vector& shifts, Use use, const Problems* fitted = nullptr,
+                             Summary* other_targets = nullptr);
 
+  // Takes a Cholesky factor that was made elsewhere for later climbs, if it can be trusted.
+  bool offer(double shift, std::shared_ptr<const Factor> factor);
+  // For a shift at which Cholesky has failed elsewhere.
+  void skip_cholesky(double shift) { keep(shift, nullptr); }
   // The Cholesky rung of the exact matrix, which is kept for later climbs. Null if it is not
   // trusted.
   const Factor* cholesky(double shift);
   // The rung for many shifts, which is kept too, or null. Only the first one made has this anchor.
   const Factor* shared(double anchor);
-  // Keeps a Cholesky factor that was made elsewhere for later climbs. False if it is not trusted.
-  bool offer(double shift, std::shared_ptr<const Factor> factor);
   const Rules& rules() const { return rules_; }
+  // For another job on the same matrix. The kept factors stay, if these rules trust them.
+  void set_rules(const Rules& rules);
 
-  std::vector<Inverse> inverses(const Vector& shifts);
+  // A QR rung solves the `expected` problems on its way, at its own shift, for later climbs.
+  std::vector<Inverse> inverses(const Vector& shifts, const Problems* expected = nullptr);
   // That of the spectral factor, for the shifts at which its condition is within `limit`, if any.
   std::vector<Inverse> shared_inverse(const Vector& shifts, double limit);
-  // Gives up a rounded matrix and its factors.
+  // Gives up a provisional matrix and its factors.
   void make_exact();
 
  private:
@@ -61,19 +68,33 @@ class Ladder {
     std::vector<Indices> groups;
   };
 
-  Inverse inverse_on(const Rung& rung, const Vector& shifts) const;
-  void try_spectral(Climb& climb, double limit);
+  struct Kept {
+    // Those of these problems, if each was solved.
+    std::optional<Matrix> coefficients_for(const Problems& problems) const;
+
+    double shift;
+    std::shared_ptr<const Factor> factor;  // null if Cholesky has failed
+    const Matrix* coefficients = nullptr;  // owned by the factor
+    Problems solved{};
+  };
+
+  Inverse inverse_on(const Factor& factor, const Indices& columns, const Vector& shifts) const;
+  // Those that the spectral factor serves within `limit`.
+  Indices spectral_columns(const Vector& shifts, const std::vector<Indices>& groups, double limit);
+  void try_spectral(Climb& climb);
   bool try_cholesky(const Climb& climb, const Indices& group);
-  bool try_rounded(Climb& climb);
-  bool try_careful(const Climb& climb, const Indices& group, const Problems* fitted);
-  const Factor* kept(double shift) const;
+  bool try_provisional(Climb& climb);
+  bool try_careful(const Climb& climb, const Indices& group, const Problems* fitted,
+                   Summary* other_targets = nullptr);
+  const Kept* kept(double shift) const;
   void keep(double shift, std::shared_ptr<const Factor> factor);
+  bool keeps(double shift) const { return rules_.keeps_factors || shift == 0; }
 
   std::unique_ptr<Rungs> rungs_;
   Rules rules_;
   std::shared_ptr<const Factor> spectral_;
   bool has_tried_spectral_ = false;
-  std::vector<std::pair<double, std::shared_ptr<const Factor>>> kept_;
+  std::vector<Kept> kept_;
 };
 
 // The rung's columns in one or two parts: a shared factor needs refinement only at some shifts.

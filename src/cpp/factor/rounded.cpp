@@ -26,9 +26,13 @@ double rounded_limit(const Moments& moments, const Penalty& penalty, double shif
   return is_penalised ? kRoundedLimit : std::min(kRoundedLimit, 1 / (kEstimateMargin * most_added));
 }
 
+double rounded_contraction(double condition) {
+  return 2 * kTypicalRounding * std::sqrt(condition) / kMostCancelling;
+}
+
 bool refine_rounded(const RoundedRules& rules, double condition, FunctionRef<double()> propose,
                     FunctionRef<void(bool)> accept) {
-  const double contraction = 2 * kTypicalRounding * std::sqrt(condition) / kMostCancelling;
+  const double contraction = rounded_contraction(condition);
   return !refine(contraction, rules.tolerance, propose, accept, rules.most_steps).has_diverged;
 }
 

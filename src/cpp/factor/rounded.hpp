@@ -19,6 +19,9 @@ struct RoundedRules {
 // rank.
 double rounded_limit(const Moments& moments, const Penalty& penalty, double shift);
 
+// The factor by which a step should shrink the error.
+double rounded_contraction(double condition);
+
 // Whether the steps converged. The arguments are those of refine().
 bool refine_rounded(const RoundedRules& rules, double condition, FunctionRef<double()> propose,
                     FunctionRef<void(bool)> accept);

@@ -34,7 +34,9 @@ std::unique_ptr<Summary> with_root_of_gram(const Moments& moments) {
 
 std::shared_ptr<const Factor> SummaryRungs::shared(double anchor, double limit) {
   if (summary_.moments().products.rows() == 0) return nullptr;
-  return SpectralFactor::of(summary_.moments(), penalty_, anchor, limit);
+  auto factor = SpectralFactor::of(summary_.moments(), penalty_, anchor, limit);
+  if (!factor && !is_provisional()) failed_anchor_ = anchor;
+  return factor;
 }
 
 bool SummaryRungs::serves(const Factor& shared, double shift, double limit) const {
@@ -45,6 +47,7 @@ bool SummaryRungs::serves(const Factor& shared, double shift, double limit) cons
 std::shared_ptr<const Factor> SummaryRungs::cholesky(double shift, double limit) {
   if (summary_.moments().is_rounded) return RoundedFactor::of(summary_.moments(), penalty_, shift);
   if (summary_.is_provisional()) return WoodburyFactor::of(summary_, penalty_, shift);
+  if (shift == failed_anchor_) return nullptr;
   return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
 }
 
@@ -62,8 +65,9 @@ Rungs::Careful SummaryRungs::from_gram_root(double shift, const Problems* fitted
     if (const double squares = moments.summed_squares[j];
         squares < kFaintColumn && (squares > 0 || shift * penalty_.diagonal(j) < kFaintColumn))
       return {};
-  if (!rooted_ && !(rooted_ = with_root_of_gram(moments))) return {};
-  const auto factor = std::make_shared<QrFactor>(*rooted_, penalty_, shift, fitted);
+  if (!rooted_) rooted_ = with_root_of_gram(moments);
+  if (!*rooted_) return {};
+  const auto factor = std::make_shared<QrFactor>(**rooted_, penalty_, shift, fitted);
   factor->inherited = scaled_inverse_norm(factor->triangle(),
                                           moments.summed_squares.head(p).cwiseSqrt(), kDirectLimit);
   if (factor->is_singular() || !(factor->inherited <= std::min(gram_limit_, kVarianceLimit)))
@@ -74,8 +78,14 @@ Rungs::Careful SummaryRungs::from_gram_root(double shift, const Problems* fitted
 
 Rungs::Careful SummaryRungs::careful(double shift, const Problems* fitted) {
   if (Careful found = from_gram_root(shift, fitted); found.factor) return found;
-  const auto factor = std::make_shared<QrFactor>(summary_, penalty_, shift, fitted);
-  return {factor, fitted ? &factor->coefficients() : nullptr};
+  if (fitted) return reflecting(nullptr, shift, *fitted);
+  return {std::make_shared<QrFactor>(summary_, penalty_, shift)};
+}
+
+Rungs::Careful SummaryRungs::reflecting(Summary* targets, double shift, const Problems& fitted) {
+  const auto factor =
+      std::make_shared<QrFactor>(targets ? *targets : summary_, penalty_, shift, &fitted);
+  return {factor, &factor->coefficients()};
 }
 
 std::shared_ptr<const Factor> SummaryRungs::widened(const Factor& careful, double shift) {

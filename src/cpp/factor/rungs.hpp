@@ -18,7 +18,7 @@ class Rungs {
 
   virtual Penalty penalty() const = 0;
   // Whether shared() and cholesky() only guide refinement, until make_exact().
-  virtual bool is_rounded() const { return false; }
+  virtual bool is_provisional() const { return false; }
   virtual void make_exact() {}
   // One factor for the shifts around `anchor`, or null.
   virtual std::shared_ptr<const Factor> shared(double /*anchor*/, double /*limit*/) {
@@ -31,6 +31,11 @@ class Rungs {
   virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
   // The last resort, which takes any matrix.
   virtual Careful careful(double shift, const Problems* fitted) = 0;
+  // A careful factor that has reflected these targets, for problems that one without them could not
+  // serve; or none. They are the matrix's own targets if null.
+  virtual Careful reflecting(Summary* /*targets*/, double /*shift*/, const Problems& /*fitted*/) {
+    return {};
+  }
   // From a careful factor, one for the inverses at greater shifts too; or null.
   virtual std::shared_ptr<const Factor> widened(const Factor& /*careful*/, double /*shift*/) {
     return nullptr;
@@ -45,12 +50,13 @@ class SummaryRungs final : public Rungs {
       : summary_(summary), penalty_(penalty), gram_limit_(gram_limit) {}
 
   Penalty penalty() const override { return penalty_; }
-  bool is_rounded() const override { return summary_.is_provisional(); }
+  bool is_provisional() const override { return summary_.is_provisional(); }
   void make_exact() override { summary_.make_exact(); }
   std::shared_ptr<const Factor> shared(double anchor, double limit) override;
   bool serves(const Factor& shared, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
   Careful careful(double shift, const Problems* fitted) override;
+  Careful reflecting(Summary* targets, double shift, const Problems& fitted) override;
   std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
 
  private:
@@ -59,7 +65,9 @@ class SummaryRungs final : public Rungs {
   Summary& summary_;
   Penalty penalty_;
   double gram_limit_;
-  std::unique_ptr<Summary> rooted_;  // with a triangle that came from the Gram matrix
+  double failed_anchor_ = -1;  // whose Cholesky factor shared() could not trust
+  // With a triangle that came from the Gram matrix; null if it has none.
+  std::optional<std::unique_ptr<Summary>> rooted_;
 };
 
 }  // namespace ridgekit

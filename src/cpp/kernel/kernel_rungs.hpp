@@ -24,7 +24,7 @@ class KernelRungs final : public Rungs {
         is_rounded_(starts_rounded) {}
 
   Penalty penalty() const override { return Penalty(identity_); }
-  bool is_rounded() const override { return is_rounded_; }
+  bool is_provisional() const override { return is_rounded_; }
   void make_exact() override {
     is_rounded_ = false;
     triangle_.reset();

@@ -44,7 +44,7 @@ Solution KernelSystem::fit(const Matrix& y) {
   ladder_->climb(shifts_, [&](const Ladder::Rung& rung) {
     const Factor& factor = rung.factor;
     const Vector shifts = take_columns(shifts_, rung.columns);
-    const bool is_rounded = rungs_->is_rounded();
+    const bool is_rounded = rungs_->is_provisional();
     Matrix own = take_columns(y, rung.columns);
     std::optional<Solved> solved =
         is_rounded ? refined(factor, shifts, own) : solve(factor, shifts, std::move(own));

@@ -19,9 +19,6 @@ class EliminatedSystem final : public PrimalSystem {
                    const Semidefinite& prior, const Ladder::Rules& rules);
 
   Vector leverages(double shift) override;
-  Solution shortest_equivalent(ConstMatrixRef coef) override {
-    return shortest_by_refit(split_->rows, split_->moments.is_centred, coef);
-  }
 
  private:
   EliminatedSystem(std::unique_ptr<SplitSummary> split, const Semidefinite& prior,

@@ -153,19 +153,6 @@ const DataRows* if_sparse(const RowSource& source) {
   return rows && rows->data().x.is_sparse() ? rows : nullptr;
 }
 
-// entry(i, j) times `vector`, for each of `n_rows` rows.
-template <class Entry>
-std::vector<Exact> exact_product(Index n_rows, const Entry& entry,
-                                 const std::vector<Exact>& vector) {
-  std::vector<Exact> result(n_rows);
-  for (Index i = 0; i < n_rows; ++i) {
-    for (Index j = 0; j < std::ssize(vector); ++j)
-      if (const double factor = entry(i, j); factor != 0) result[i].add_product(factor, vector[j]);
-    result[i] = result[i].normalised();
-  }
-  return result;
-}
-
 }  // namespace
 
 std::vector<Exact> prior_gradient(const Penalty& penalty, const Matrix& root,
@@ -177,8 +164,14 @@ std::vector<Exact> prior_gradient(const Penalty& penalty, const Matrix& root,
     if (problems.prior_mean.size()) deviation[j].add(-problems.prior_mean(j, c));
   }
   std::vector<Exact> minus_gradient(p);
-  if (const SparseRoot* sparse = penalty.sparse_root()) {
-    for (const auto& row : sparse->rows) {
+  if (penalty.is_defined_by_root()) {
+    const SparseRoot* const sparse = penalty.sparse_root();
+    std::vector<SparseRoot::Entry> gathered;
+    for (Index i = 0; i < root.rows(); ++i) {
+      gathered.clear();
+      for (Index j = 0; j < p && !sparse; ++j)
+        if (root(i, j) != 0) gathered.push_back({j, root(i, j)});
+      const auto& row = sparse ? sparse->rows[i] : gathered;
       Exact image;
       for (const auto& [j, value] : row) image.add_product(value, deviation[j]);
       image = image.normalised();
@@ -187,16 +180,13 @@ std::vector<Exact> prior_gradient(const Penalty& penalty, const Matrix& root,
     for (Exact& entry : minus_gradient) entry = entry.normalised();
     return minus_gradient;
   }
-  if (penalty.is_defined_by_root()) {
-    const std::vector<Exact> image = exact_product(root.rows(), root, deviation);
-    for (Index i = 0; i < root.rows(); ++i)
-      for (Index j = 0; j < p; ++j)
-        if (root(i, j) != 0) minus_gradient[j].add_product(root(i, j), image[i]);
-    for (Exact& entry : minus_gradient) entry = entry.normalised();
-    return minus_gradient;
+  const bool is_diagonal = penalty.is_diagonal();
+  for (Index i = 0; i < p; ++i) {
+    for (Index j = is_diagonal ? i : 0; j < (is_diagonal ? i + 1 : p); ++j)
+      if (const double entry = penalty(i, j); entry != 0)
+        minus_gradient[i].add_product(entry, deviation[j]);
+    minus_gradient[i] = minus_gradient[i].normalised();
   }
-  if (!penalty.is_diagonal()) return exact_product(p, penalty, deviation);
-  for (Index j = 0; j < p; ++j) minus_gradient[j].add_product(penalty.diagonal(j), deviation[j]);
   return minus_gradient;
 }
 

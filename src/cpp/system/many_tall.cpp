@@ -296,8 +296,9 @@ Solution climb_tall(const Plan& route, const DataRows& rows, const Penalty& pena
     const Problems problems{Vector::Constant(rows.n_targets, shift)};
     if (factor) return system.fit(rows, problems);
     // QR is more accurate if it reflects the targets too.
-    return PrimalSystem(summarise_targets(moments, rows, Extent::features), penalty, route.rules)
-        .fit(problems);
+    PrimalSystem whole(summarise_targets(moments, rows, Extent::features), penalty, route.rules);
+    whole.ladder().skip_cholesky(shift);
+    return whole.fit(problems);
   }
   const TallFit fit(rows, moments, *factor, shift);
   if (many.solves_rows) return named(fit.by_operator(many.is_single), moments);

@@ -1,6 +1,5 @@
 #include "system/primal.hpp"
 
-#include "factor/qr_factor.hpp"
 #include "factor/refinement.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
@@ -16,8 +15,8 @@ namespace {
 constexpr double kExactTolerance = 4 * kEpsilon, kRoundedTolerance = 1e-12;
 // The contraction with a pivoted factor, whose dropped columns leave it unknown.
 constexpr double kPivotedContraction = 1e-4;
-// Two digits a step reach kRoundedTolerance in this many.
-constexpr double kMostGuidedSteps = 6;
+// For a Woodbury factor, whose two digits a step reach that in six.
+constexpr RoundedRules kWoodburyRules{kRoundedTolerance, 6};
 
 // From rounded rows, an intercept gets a digit less than the coefficients, but they get at most two
 // more for its sake.
@@ -38,11 +37,12 @@ void move_by(const Moments& moments, const Matrix& step, Solution& solution) {
 class PrimalFit {
  public:
   PrimalFit(const Summary& summary, const Penalty& penalty, const Problems& problems,
-            const Factor& factor)
+            const Factor& factor, bool is_rounded)
       : summary_(summary),
         penalty_(penalty),
         problems_(problems),
         factor_(factor),
+        is_rounded_(is_rounded),
         solution_(0, problems.size()) {
     solution_.methods = factor.method;
     solution_.rank = factor.rank;
@@ -57,40 +57,24 @@ class PrimalFit {
     return std::move(solution_);
   }
 
-  // With no Gram matrix, and a factor that only guides. Empty unless the steps show convergence.
-  std::optional<Solution> solve_by_steps() {
-    Matrix coef =
-        rounded_gradient(summary_, penalty_, problems_, zeros(penalty_.size(), problems_.size()))
-            .of_coef;
-    factor_.solve(problems_.shifts, coef);
-    start_from(std::move(coef));
-    solution_.methods |= kDual;
-    const bool is_exact = affords_exact_sums(summary_, problems_);
-    const auto propose = [&] { return with_intercepts(propose_step(is_exact)); };
-    if (refine(
-            contraction(), kRoundedTolerance, propose, [&](bool) { take_step(); }, kMostGuidedSteps)
-            .has_diverged)
-      return {};
-    return std::move(solution_);
-  }
-
   // From the normal equations. Empty if refinement falls short of the accuracy of QR, or of the
-  // rules that come with a factor of rounded rows.
-  std::optional<Solution> solve(double direct_limit, const RoundedRules* rounded) {
+  // rules of a factor that is only a `guide`.
+  std::optional<Solution> solve(double direct_limit, const RoundedRules* guide) {
     const Matrix& mean = problems_.prior_mean;
-    if (!rounded && summary_.is_provisional()) return solve_by_steps();
-    Matrix coef = problems_.from_targets(summary_.moments().cross());
-    if (mean.size()) coef += penalty_.times(mean) * problems_.shifts.asDiagonal();
+    Matrix coef = right_sides();
     factor_.solve(problems_.shifts, coef);
     if (mean.size() && factor_.is_singular()) coef += factor_.unseen_part(mean);
     start_from(std::move(coef));
-    const double condition = factor_.condition(worst_shift());
-    if (rounded) {
-      solution_.methods |= rounded_method();
-      const auto propose = [&] { return with_intercepts(propose_step(false)); };
-      if (!refine_rounded(*rounded, condition, propose, [&](bool) { take_step(); })) return {};
+    if (guide) {
+      const bool is_exact = !is_rounded_ && affords_exact_sums(summary_, problems_);
+      solution_.methods |= is_rounded_ ? rounded_method() : kDual;
+      const Refined refined = refine(
+          contraction(), guide->tolerance, [&] { return with_intercepts(propose_step(is_exact)); },
+          [&](bool) { take_step(); }, guide->most_steps);
+      if (refined.has_diverged) return {};
       return std::move(solution_);
     }
+    const double condition = factor_.condition(worst_shift());
     if (condition <= direct_limit) return std::move(solution_);
     // QR's own triangle needs exact sums to show its worth.
     const bool is_exact = affords_exact_sums(summary_, problems_) ||
@@ -105,12 +89,26 @@ class PrimalFit {
   }
 
  private:
+  Matrix right_sides() const {
+    const Moments& moments = summary_.moments();
+    // A summary that has put off its Gram matrix has no products with Y either.
+    if (moments.products.rows() < moments.n_features)
+      return rounded_gradient(summary_, penalty_, problems_,
+                              zeros(penalty_.size(), problems_.size()))
+          .of_coef;
+    Matrix sides = problems_.from_targets(moments.cross());
+    if (problems_.prior_mean.size())
+      sides += penalty_.times(problems_.prior_mean) * problems_.shifts.asDiagonal();
+    return sides;
+  }
+
   double worst_shift() const {
     const auto shifts = std::span(problems_.shifts.data(), problems_.size());
     return std::ranges::max(shifts, {}, [&](double shift) { return factor_.condition(shift); });
   }
 
   double contraction() const {
+    if (is_rounded_) return rounded_contraction(factor_.condition(worst_shift()));
     return factor_.method == kPivotedQr ? kPivotedContraction
                                         : kEpsilon * factor_.amplification(worst_shift());
   }
@@ -174,6 +172,7 @@ class PrimalFit {
   const Penalty& penalty_;
   const Problems& problems_;
   const Factor& factor_;
+  const bool is_rounded_;  // whether the factor is of rounded rows
   Solution solution_;
   Gradient step_;
   Vector units_;
@@ -186,7 +185,7 @@ PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder
     : summary_(std::move(summary)),
       penalty_(penalty),
       ladder_(summary_, penalty, rules),
-      rounded_(rounded) {
+      guide_(rounded.value_or(kWoodburyRules)) {
   if (summary_.moments().n_samples == 0) throw NoData();
 }
 
@@ -195,10 +194,20 @@ PrimalSystem::PrimalSystem(Summary summary, const Penalty& penalty, const Ladder
     : summary_(std::move(summary)), penalty_(penalty), ladder_(std::move(rungs), rules) {}
 
 Solution PrimalSystem::fit(const DataRows& rows, const Problems& problems) {
-  return fit_on(summarise_targets(summary_.moments(), rows, Extent::none), problems);
+  Summary targets = summarise_targets(summary_.moments(), rows, Extent::none);
+  return fit_on(targets, problems);
 }
 
-Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) {
+bool PrimalSystem::needs_reflection(const Factor& factor, const Summary& targets,
+                                    const Problems& problems) const {
+  if (!factor.is_orthogonal() || !summary_.moments().has_gram()) return false;
+  const double shift = problems.shifts[0];
+  if (!targets.source() || factor.amplification(shift) > kSeminormalLimit) return true;
+  // The summary's own targets are in its triangle, from which QR is quicker than many exact sums.
+  return &targets == &summary_ && summary_.has_triangle() && !affords_exact_sums(targets, problems);
+}
+
+Solution PrimalSystem::fit_on(Summary& targets, const Problems& problems) {
   require_memory(3.0 * penalty_.size() * problems.size(), "the coefficients",
                  "fit fewer targets or alphas at a time");
   std::optional<Solution> solution;
@@ -206,17 +215,12 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
     const bool is_all = std::ssize(part) == problems.size();
     const auto some = is_all ? std::nullopt : std::optional(problems.subset(part));
     const Problems& own = is_all ? problems : *some;
-    std::optional<QrFactor> anew;
-    if (!rung.coefficients && rung.factor.is_orthogonal() && summary_.moments().has_gram() &&
-        rung.factor.amplification(own.shifts[0]) > kSeminormalLimit) {
-      Summary with_targets = targets;
-      anew.emplace(with_targets, penalty_, own.shifts[0], &own);
-    }
-    const Matrix* const coefficients = anew ? &anew->coefficients() : rung.coefficients;
-    PrimalFit fit(targets, penalty_, own, rung.factor);
-    const RoundedRules* const rounded = summary_.moments().is_rounded ? &*rounded_ : nullptr;
-    std::optional<Solution> found =
-        coefficients ? fit.finish(*coefficients) : fit.solve(ladder_.rules().direct_limit, rounded);
+    if (!rung.coefficients && needs_reflection(rung.factor, targets, own)) return false;
+    PrimalFit fit(targets, penalty_, own, rung.factor, summary_.moments().is_rounded);
+    std::optional<Solution> found = rung.coefficients
+                                        ? fit.finish(*rung.coefficients)
+                                        : fit.solve(ladder_.rules().direct_limit,
+                                                    summary_.is_provisional() ? &guide_ : nullptr);
     if (!found) return false;
     if (is_all) {
       solution = std::move(found);
@@ -232,7 +236,7 @@ Solution PrimalSystem::fit_on(const Summary& targets, const Problems& problems) 
     return std::ranges::all_of(split_by_refinement(rung, problems.shifts),
                                [&](const Indices& part) { return fit_part(rung, part); });
   };
-  ladder_.climb(problems.shifts, use, &targets == &summary_ ? &problems : nullptr);
+  ladder_.climb(problems.shifts, use, &problems, &targets == &summary_ ? nullptr : &targets);
   if (!summary_.moments().has_gram()) solution->methods |= kElimination;
   solution->n_samples = {summary_.moments().n_samples};
   return std::move(*solution);
@@ -262,12 +266,14 @@ Vector PrimalSystem::leverages(double shift) {
 }
 
 Solution PrimalSystem::shortest_equivalent(ConstMatrixRef coef) {
-  const Semidefinite identity(coef.rows());
-  const QrFactor factor(summary_, Penalty(identity), 0);
   Solution solution(0, coef.cols());
   solution.coef = coef;
-  if (factor.basis())
-    move_by(summary_.moments(), factor.basis()->shortest_equivalent(coef) - coef, solution);
+  ladder_.make_exact();
+  ladder_.climb(Vector::Zero(1), [&](const Ladder::Rung& rung) {
+    if (rung.factor.is_singular())
+      move_by(summary_.moments(), -rung.factor.unseen_part(coef), solution);
+    return true;
+  });
   return solution;
 }
 

@@ -18,7 +18,7 @@ class PrimalSystem : public System {
   Solution fit(const Problems& problems) override { return fit_on(summary_, problems); }
   Solution fit(const DataRows& rows, const Problems& problems) override;
   // `targets` is summary() itself, or comes from summarise_targets().
-  Solution fit_on(const Summary& targets, const Problems& problems);
+  Solution fit_on(Summary& targets, const Problems& problems);
   Vector leverages(double shift) override;
   Solution shortest_equivalent(ConstMatrixRef coef) override;
 
@@ -42,10 +42,14 @@ class PrimalSystem : public System {
   PrimalSystem(const Ladder::Rules& rules, Summary&& summary, const Penalty& penalty)
       : PrimalSystem(std::move(summary), penalty, rules) {}
 
+  // Whether these problems should pass over a QR factor that has not reflected their targets.
+  bool needs_reflection(const Factor& factor, const Summary& targets,
+                        const Problems& problems) const;
+
   Summary summary_;
   const Penalty penalty_;
   Ladder ladder_;
-  std::optional<RoundedRules> rounded_;
+  RoundedRules guide_{};  // for the factors of a provisional summary
 };
 
 }  // namespace ridgekit

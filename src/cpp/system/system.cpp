@@ -1,8 +1,7 @@
 #include "system/system.hpp"
 
-#include "data/shifted_rows.hpp"
+#include "data/centred_parts.hpp"
 #include "linalg/product.hpp"
-#include "summary/sparse_summary.hpp"
 #include "system/dual.hpp"
 #include "system/eliminated.hpp"
 #include "system/iterative.hpp"
@@ -28,23 +27,12 @@ std::unique_ptr<System> System::of(const DataRows& rows, const Semidefinite& pri
 Solution System::shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef) {
   const Data& data = rows.data();
   const Vector weights = rows.all_weights();
-  // About an origin, so that a large mean does not round the fitted values.
-  Vector origin = Vector::Zero(rows.n_features);
-  Matrix fitted;
-  if (data.x.is_sparse()) {
-    const SparseSummary sparse(rows, fit_intercept);
-    origin = sparse.origin;
-    fitted = product(sparse.x(), coef);
-  } else {
-    Index heaviest;
-    weights.maxCoeff(&heaviest);
-    if (fit_intercept) origin = data.x.middle_rows(heaviest, 1).to_matrix();
-    fitted = product(ShiftedRows(data.x, origin), coef);
-  }
+  // About the mean, so that a large one does not round the fitted values.
+  const Moments moments = summarise(rows, fit_intercept, Extent::none);
+  const Matrix fitted = CentredParts(data.x, moments.origin, moments.offset).times(coef);
   const DataRows refit({data.x, fitted, weights.transpose(), {}, data.omit_nan, data.x_origin});
-  Solution shortest =
-      solve_problems(refit, Semidefinite(coef.rows()), {Vector::Zero(coef.cols())}, fit_intercept);
-  shortest.intercept += product(origin, coef);
+  Solution shortest = fit(refit, {Vector::Zero(coef.cols())});
+  shortest.intercept += product(moments.mean().head(coef.rows()).eval(), coef);
   return shortest;
 }
 

@@ -28,7 +28,8 @@ class System {
   virtual Solution shortest_equivalent(ConstMatrixRef coef) = 0;
 
  protected:
-  static Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef);
+  // By a fit without a shift to the fitted values, on this system's `rows`.
+  Solution shortest_by_refit(const DataRows& rows, bool fit_intercept, ConstMatrixRef coef);
 };
 
 // One fit, on a system that is not kept.
