@@ -2,6 +2,7 @@
 
 #include "data/subset.hpp"
 #include "linalg/product.hpp"
+#include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/simd.hpp"
@@ -24,6 +25,8 @@ constexpr double kMostAmplification = 1e9;
 constexpr double kUsualJointCondition = 10;
 // Fewer rows than this are as quickly refitted one by one.
 constexpr size_t kLeastJointRows = 3;
+// A difference of sums that leaves this share of each is nearly as accurate as a new sum.
+constexpr double kLeastRemainder = 0.5;
 
 // A leverage h is rounded by epsilon times the amplification, which reaches the error times
 // h / (1 - h). Rows with a slack 1 - h above a tenth are kept up to kMostAmplification.
@@ -86,6 +89,51 @@ Indices without(Indices rows, Index row) {
   return rows;
 }
 
+// With the fits that will follow, where all the targets share each shift.
+std::vector<Inverse> inverses_before_fits(PrimalSystem& system, const Grid& grid) {
+  const Problems expected =
+      problems_for(grid.model, {}, Vector::Ones(1)).subset(index_range(grid.n_targets()));
+  const bool are_alike = grid.groups.size() == 1 && expected.rotation.size() == 0;
+  return system.ladder().inverses(grid.shifts, are_alike ? &expected : nullptr);
+}
+
+// Those of the rows that `part` leaves, about the same origin, unless the differences would cancel.
+std::optional<Moments> moments_without(const Moments& whole, const Moments& part) {
+  Moments rest = whole;
+  rest.n_samples -= part.n_samples;
+  rest.total_weight -= part.total_weight;
+  if (!(rest.total_weight >= kLeastRemainder * whole.total_weight)) return {};
+  const double ratio = part.total_weight / rest.total_weight;
+  const Vector gap = (part.origin - whole.origin) + (part.offset - whole.offset),
+               between = std::sqrt(whole.total_weight * ratio) * gap;
+  const Vector squares = whole.centred_squares() - part.centred_squares() - between.cwiseAbs2();
+  if (!(squares.array() >= kLeastRemainder * whole.centred_squares().array()).all()) return {};
+  rest.offset -= ratio * gap;
+  rest.summed_squares = squares + rest.total_weight * rest.offset.cwiseAbs2();
+  rest.raw_squares = (whole.raw_squares - part.raw_squares).cwiseMax(squares);
+  for (Index i = 0, q = rest.products.cols(); i < rest.products.rows(); ++i)
+    rest.products.row(i).tail(q - i) -=
+        part.products.row(i).tail(q - i) + between[i] * between.segment(i, q - i);
+  return rest;
+}
+
+// The summary of `rows`, which are those of `most` and then `more`.
+Summary with_more_rows(const RowSource& rows, Summary& most, const RowSource& more) {
+  Moments moments = most.moments();
+  Moments own = summarise(more, moments.is_centred);
+  moments.merge(own);
+  return {rows, std::move(moments), [&most, &more, own = std::move(own)] {
+            Triangle triangle = most.triangle();
+            const auto absorb = [&](const ArrayView& added) {
+              triangle.residual_squares += absorb_rows(added, triangle.r);
+            };
+            absorb(Moments(most.moments()).merge_means(own).head(more.n_columns()));
+            for_each_centred_block(more, own, qr_block_rows(more.n_columns()), 0, more.n_rows,
+                                   [&](RowBlock& block, Index) { absorb(block.rows()); });
+            return triangle;
+          }};
+}
+
 void add_refit(Index row, Range scales, const Solution& path, HeldOut& sums) {
   sums.notes.add(path);
   sums.add(row, scales, prediction_errors(sums.rows, row, 1, path));
@@ -136,7 +184,7 @@ LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_c
   const Moments& moments = primal_->summary().moments();
   const Index p = data_.n_features();
   const bool has_mean = model_.prior_mean.size() > 0;
-  expansion_.emplace(grid_, primal_->inverses(grid_.shifts),
+  expansion_.emplace(grid_, inverses_before_fits(*primal_, grid_),
                      has_mean ? Matrix() : rotated_cross(moments, model_));
   if (has_mean) return;
   Vector squares = moments.centred_squares().segment(p, data_.n_targets());
@@ -258,28 +306,40 @@ void LeaveOneOut::refit_from_rows(const Indices& left, HeldOut& sums) const {
   }
 }
 
-// The other rows are summarised once.
-void LeaveOneOut::refit_from_moments(const Indices& left, HeldOut& sums) const {
+// The other rows are summarised only if those that are left dominate a column, and then once.
+void LeaveOneOut::refit_from_moments(const Indices& left, HeldOut& sums) {
   if (left.empty()) return;
   Indices safe;
   std::ranges::set_difference(index_range(data_.n_samples()), left, std::back_inserter(safe));
   if (safe.empty()) return refit_from_rows(left, sums);
   const Subset rest = Subset::of_rows(data_, safe);
   const DataRows rest_rows(rest.data);
-  const Moments common = summarise(rest_rows, model_.fit_intercept);
-  if (left.size() >= kLeastJointRows && common.n_samples > 0 &&
-      leave_out_among(left, Summary(rest_rows, common), sums))
+  std::optional<Moments> remainder;
+  if (left.size() < safe.size())
+    remainder = moments_without(
+        primal_->summary().moments(),
+        summarise(DataRows(Subset::of_rows(data_, left).data), model_.fit_intercept));
+  Summary common(rest_rows,
+                 remainder ? std::move(*remainder) : summarise(rest_rows, model_.fit_intercept));
+  const auto borrowed = [&] {
+    return Summary(rest_rows, common.moments(), [&] { return common.triangle(); });
+  };
+  if (left.size() >= kLeastJointRows && common.moments().n_samples > 0 &&
+      leave_out_among(left, borrowed(), sums))
     return;
+  const Vector shifts = (grid_.scales_in(sums.scales).transpose() * model_.rotation.shifts)
+                            .reshaped<Eigen::RowMajor>();
   for (const Index row : left) {
-    Moments moments = common;
-    if (const Indices fellows = without(left, row); !fellows.empty())
-      moments.merge(
-          summarise(DataRows(Subset::of_rows(data_, fellows).data), model_.fit_intercept));
-    const Indices others = without(index_range(data_.n_samples()), row);
-    const Subset training = Subset::of_rows(data_, others);
-    const DataRows rows(training.data);
+    const Indices fellows = without(left, row),
+                  others = without(index_range(data_.n_samples()), row);
+    const Subset training = Subset::of_rows(data_, others),
+                 near = fellows.empty() ? Subset() : Subset::of_rows(data_, fellows);
+    const DataRows rows(training.data), near_rows(fellows.empty() ? data_ : near.data);
+    PrimalSystem system(fellows.empty() ? borrowed() : with_more_rows(rows, common, near_rows),
+                        Penalty(model_.feature_prior), shifts, Need::coefficients);
     for_each_part(sums.scales, grid_.scales_per_path(data_.n_features()), [&](Range part) {
-      add_refit(row, part, solve(Summary(rows, moments), model_, grid_.scales_in(part)), sums);
+      const Vector scales = grid_.scales_in(part);
+      add_refit(row, part, solve(system, model_, problems_for(model_, {}, scales), scales), sums);
     });
   }
 }
@@ -293,7 +353,7 @@ bool LeaveOneOut::leave_out_among(const Indices& left, Summary others, HeldOut& 
   rules.gram_limit = std::min(rules.gram_limit, kMostAmplification / kUsualJointCondition);
   PrimalSystem system(std::move(others), Penalty(model_.feature_prior), rules);
   const Moments& moments = system.summary().moments();
-  const Expansion expansion(grid_, system.inverses(grid_.shifts), {});
+  const Expansion expansion(grid_, inverses_before_fits(system, grid_), {});
   const Subset subset = Subset::of_rows(data_, left);
   const DataRows rows(subset.data);
   CentredRows block(rows, 0, m, moments, expansion);

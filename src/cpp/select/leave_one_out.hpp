@@ -26,7 +26,7 @@ class LeaveOneOut final : public Validator {
 
   void predict_dropped_rows(HeldOut& sums);
   void refit_from_rows(const Indices& left, HeldOut& sums) const;
-  void refit_from_moments(const Indices& left, HeldOut& sums) const;
+  void refit_from_moments(const Indices& left, HeldOut& sums);
   bool leave_out_among(const Indices& left, Summary others, HeldOut& sums) const;
 
   const DataRows rows_;

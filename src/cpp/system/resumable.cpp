@@ -1,5 +1,6 @@
 #include "system/resumable.hpp"
 
+#include "linalg/qr.hpp"
 #include "system/primal.hpp"
 #include "system/solve.hpp"
 
@@ -21,13 +22,31 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
   const bool affords_pass = double(std::max(n, q)) * q * q <= kMostSecondPassWork;
   ResumableFit fit{Solution(0, 0), {}};
   if (const Plan route = plan_for(rows, model, Need::coefficients); route.form == Form::primal) {
-    PrimalSystem system(Summary(rows, model.fit_intercept), Penalty(model.feature_prior),
-                        route.rules);
+    // A triangle about zero would lose digits to large means, so it comes from the stream's.
+    std::optional<Summary> centred;
+    const auto about_mean = [&]() -> Summary& {
+      if (centred) return *centred;
+      Moments means = summarise(rows, true, Extent::none);
+      means.products.resize(rows.n_features, 0);
+      return centred.emplace(rows, std::move(means));
+    };
+    const std::function about_zero = [&] {
+      Triangle triangle = about_mean().triangle();
+      const Moments& moments = centred->moments();
+      const Vector mean = std::sqrt(moments.total_weight) * moments.mean().head(q);
+      triangle.residual_squares += absorb_rows(mean, triangle.r);
+      return triangle;
+    };
+    const bool shares = affords_pass && !model.fit_intercept;
+    PrimalSystem system(
+        Summary(rows, summarise(rows, model.fit_intercept), shares ? about_zero : nullptr),
+        Penalty(model.feature_prior), route.rules);
     fit.solution = solve(system, model);
-    fit.rows = StreamSummary::from_gram(system.summary().moments());
-    // A triangle about zero would lose digits to large means, which a stream's own keeps.
-    if (!fit.rows && affords_pass && model.fit_intercept)
-      fit.rows = StreamSummary::from_triangle(system.summary());
+    Summary& summary = system.summary();
+    if (!summary.has_triangle() || !affords_pass)
+      fit.rows = StreamSummary::from_gram(summary.moments());
+    if (!fit.rows && affords_pass)
+      fit.rows = StreamSummary::from_triangle(shares ? about_mean() : summary);
   } else {
     fit.solution = solve(data, model);
     // These forms of a sparse X have no Gram matrix, but it takes little more than a pass.
