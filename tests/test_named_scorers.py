@@ -75,7 +75,8 @@ def test_a_deviance_outside_its_domain_is_left_to_scikit_learn(rng):
 
 
 @pytest.mark.parametrize(
-    "name", ["balanced_accuracy", "matthews_corrcoef", "average_precision", *AVERAGED]
+    "name",
+    ["balanced_accuracy", "matthews_corrcoef", "average_precision", "top_k_accuracy", *AVERAGED],
 )
 def test_several_classes(rng, name):
     X = rng.standard_normal((150, 3))
@@ -120,10 +121,18 @@ def test_scores_of_one_label_refuse_several(rng, name):
         rk.RidgeClassifierCV(scoring=name).fit(X, 1 * (X > 0))
 
 
-def test_of_equal_classes_the_first_is_predicted(rng):
+@pytest.mark.parametrize("name", ["positive_likelihood_ratio", "neg_negative_likelihood_ratio"])
+def test_likelihood_ratios(rng, name):
+    X = rng.standard_normal((200, 3))
+    labels = np.where(X[:, 0] + rng.standard_normal(200) > 0, "yes", "no")
+    assert_same_search(rk.RidgeClassifierCV, name, X, labels)
+
+
+@pytest.mark.parametrize("name", ["f1_macro", "top_k_accuracy"])
+def test_classes_with_equal_scores(rng, name):
     X = rng.standard_normal((90, 3)) * (np.arange(90) % 4 > 0)[:, None]
     labels = (X + rng.standard_normal(X.shape)).argmax(axis=1)
-    assert_same_search(rk.RidgeClassifierCV, "f1_macro", X, labels, cv=2, fit_intercept=False)
+    assert_same_search(rk.RidgeClassifierCV, name, X, labels, cv=2, fit_intercept=False)
 
 
 def test_only_some_alphas_may_need_scikit_learn(rng):

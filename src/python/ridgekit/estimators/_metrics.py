@@ -166,6 +166,14 @@ def _ranking(is_roc: bool, truth: Array, values: Floats, weights: Floats | None)
     return scores
 
 
+def _among_two_best(truth: Array, values: Floats) -> Array:
+    """Whether at most one class scores above a row's own. Of equals, the later one does."""
+    places, values = truth.argmax(axis=0), with_ties(values)
+    own = values[:, places, np.arange(len(places))][:, None]
+    is_above = (values > own) | ((values == own) & (np.arange(len(truth))[:, None] > places))
+    return np.asarray(is_above.sum(axis=1) < 2)
+
+
 def _chosen(values: Floats, is_multilabel: bool) -> Array:
     """Whether each class is predicted, along the last axis but one. Of equals, the first is."""
     if is_multilabel:
@@ -177,10 +185,14 @@ def _chosen(values: Floats, is_multilabel: bool) -> Array:
     return chosen & (chosen.cumsum(axis=-2) == 1) if has_ties else chosen
 
 
+def _pairs_apart(totals: Array) -> Any:
+    """The weight of the pairs of rows in different classes: exactly 0 if there is one class."""
+    return (totals * (totals.sum(axis=-1, keepdims=True, dtype=float) - totals)).sum(axis=-1)
+
+
 def _matthews(hits: Array, predicted: Array, rows: Array) -> Any:
-    total = float(rows.sum())
-    spreads = (total**2 - (predicted**2).sum(axis=1)) * (total**2 - (rows**2).sum())
-    return (total * hits.sum(axis=1) - (predicted * rows).sum(axis=1)) / np.sqrt(spreads)
+    covariance = float(rows.sum()) * hits.sum(axis=1) - (predicted * rows).sum(axis=1)
+    return covariance / np.sqrt(_pairs_apart(predicted) * _pairs_apart(rows))
 
 
 # From the weight of each class's hits, of its predictions and of its rows.
@@ -205,6 +217,14 @@ def class_scores(
     ):
         labels = zip(signs > 0, values.swapaxes(0, 1), strict=True)
         return sum(_ranking(name == "roc_auc", *own, weights) for own in labels) / len(signs)
+
+    if name == "top_k_accuracy" and not (is_binary or is_multilabel):
+        has_all = (signs > 0).any(axis=1).all()
+        return _mean(_among_two_best(signs > 0, values), weights) if has_all else None
+    if name.endswith("likelihood_ratio") and is_binary and weights is None:
+        side = _chosen(values, False)[:, int(name.startswith("positive"))]
+        ratios = _mean(side, 1.0 + signs[0]) / _mean(side, 1.0 - signs[0])
+        return ratios if name.startswith("positive") else -ratios
 
     if name == "balanced_accuracy" and not is_multilabel:
         name = "recall_macro"
