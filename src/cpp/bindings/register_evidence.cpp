@@ -23,7 +23,7 @@ void register_evidence(py::module_& module) {
       views.push_back({indices_of(term.attr("columns")), row_view_of(term.attr("matrix")),
                        term.attr("name").cast<std::string>()});
     const RowCovariance covariance = row_covariance_from(rows);
-    const BestEvidence best = fit_without_gil(rows, arguments, [&](const Data& data, Model model) {
+    BestEvidence best = fit_without_gil(rows, arguments, [&](const Data& data, Model model) {
       std::vector<PenaltyTerm> terms;
       for (const auto& [columns, matrix, name] : views)
         terms.push_back(
@@ -32,12 +32,12 @@ void register_evidence(py::module_& module) {
     });
     if (view_of(rows.attr("x")).type == ScalarType::float32)
       require_single_range(best.posterior.solution);
-    return py::dict("alphas"_a = to_array(best.alphas),
-                    "penalty_dof"_a = to_array(best.penalty_dof),
-                    "noise_precision"_a = to_array(best.noise_precision),
-                    "ends"_a = to_array(best.ends), "idle"_a = to_array(best.idle),
-                    "is_converged"_a = best.is_converged, "is_proper"_a = best.is_proper,
-                    "posterior"_a = to_record(best.posterior, is_vector(rows.attr("y"))));
+    return py::dict(
+        "alphas"_a = to_array(best.alphas), "penalty_dof"_a = to_array(best.penalty_dof),
+        "noise_precision"_a = to_array(best.noise_precision), "ends"_a = to_array(best.ends),
+        "idle"_a = to_array(best.idle), "is_converged"_a = best.is_converged,
+        "is_proper"_a = best.is_proper,
+        "posterior"_a = to_record(std::move(best.posterior), is_vector(rows.attr("y"))));
   });
   module.def("plan_evidence", [](Index n_rows, Index n_features, Index n_levels, Index n_penalties,
                                  Index n_searches, bool is_diagonal) {

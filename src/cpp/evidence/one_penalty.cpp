@@ -258,7 +258,11 @@ double central_shift(const SearchForm& form) {
 // the Cholesky factor at the best alpha.
 void search_in(const SearchForm& form, Searches& searches, Choose choose) {
   const double cost = kProfileCost * form.penalty.size();
-  if (const Factor* const factor = form.ladder.shared(central_shift(form)))
+  // A spectrum that the fit will not use must not hold its memory, so it gets a ladder of its own.
+  const Ladder::Rules& rules = form.ladder.rules();
+  Ladder passing(form.summary, Penalty(form.penalty), rules);
+  Ladder& ladder = rules.shares_shifts ? form.ladder : passing;
+  if (const Factor* const factor = ladder.shared(central_shift(form)))
     if (const auto gram = GramSpectrum::of(form, static_cast<const SpectralFactor&>(*factor)))
       searches.try_route(cost, [&](TargetRange range) { return gram->peak(range, choose); });
   if (searches.is_done()) return;
