@@ -7,7 +7,7 @@
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
+#include "runtime/parallel_reduce.hpp"
 #include "summary/moments.hpp"
 
 namespace ridgekit {
@@ -60,20 +60,20 @@ void solve_strips(const Strips& triangle, Index size, Index column, Strips& valu
                                           }));
 }
 
-// Each thread's sums, to which `add` adds one strip's after it has been whitened.
-template <class Sums, class Add>
-std::vector<Sums> sum_over_strips(const PooledRows& rows, const Spread& spread, const Sums& zero,
-                                  const Add& add) {
-  std::vector<Sums> parts(threads_for_strips(rows), zero);
-  parallel_ranges(std::ssize(rows.heads), 1, std::ssize(parts),
-                  [&](Index part, Index begin, Index end) {
-                    GroupTerms terms(rows, spread);
-                    for (Index s = begin; s < end; ++s) {
-                      if (s % 16 == 0) check_interrupt();
-                      add(terms, terms.whiten(rows.heads[s]), parts[part]);
-                    }
-                  });
-  return parts;
+// `add` adds one strip's terms to a thread's sums, after it has been whitened.
+template <class Sums, class Add, class Merge>
+Sums sum_over_strips(const PooledRows& rows, const Spread& spread, const Sums& zero, const Add& add,
+                     const Merge& merge) {
+  const auto sum_between = [&](Index begin, Index end) {
+    Sums sums = zero;
+    GroupTerms terms(rows, spread);
+    for (Index s = begin; s < end; ++s) {
+      if (s % 16 == 0) check_interrupt();
+      add(terms, terms.whiten(rows.heads[s]), sums);
+    }
+    return sums;
+  };
+  return parallel_reduce(std::ssize(rows.heads), 1, threads_for_strips(rows), sum_between, merge);
 }
 
 }  // namespace
@@ -152,14 +152,16 @@ PoolPoint::PoolPoint(const PooledRows& rows, Spread at, Index n_free) : spread(s
     absorb_strips(terms.whitened, q, width, sums.first);
     sums.second += of_strip;
   };
+  const auto merge = [&](Sums& sums, Sums& other) {
+    absorb_strips(other.first, width, width, sums.first);
+    sums.second += other.second;
+  };
+  const auto [strips, log_determinant] =
+      sum_over_strips(rows, spread, Sums(Strips(width, width), 0), add, merge);
   triangle = rows.within;
-  double log_determinant = 0;
-  for (const Sums& sums : sum_over_strips(rows, spread, Sums(Strips(width, width), 0), add)) {
-    // A view has one row of every group's triangle.
-    for (Index i = 0; i < width; ++i)
-      absorb_rows(sums.first.flat().middle_rows(i * width, width).transposed(), triangle);
-    log_determinant += sums.second;
-  }
+  // A view has one row of every group's triangle.
+  for (Index i = 0; i < width; ++i)
+    absorb_rows(strips.flat().middle_rows(i * width, width).transposed(), triangle);
   for (Index i = 0; i < width; ++i)
     if (triangle(i, i) < 0) triangle.row(i) *= -1;
   inverse = transpose_of(inverse_transposed(triangle));
@@ -190,12 +192,11 @@ void PoolPoint::differentiate(const PooledRows& rows, Index n_free) {
     add_product(1, p.flat(), mixed.flat().transposed(), into[0]);
     add_product(1, h.flat(), h.flat().transposed(), into[1], Part::upper);
   };
-  auto parts = sum_over_strips(
-      rows, spread, std::array{zeros(size, size), zeros(q * width, q * width), zeros(1, size)},
-      add);
-  std::array<Matrix, 3>& sums = parts[0];
-  for (size_t part = 1; part < parts.size(); ++part)
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += parts[part][i];
+  auto sums = sum_over_strips(
+      rows, spread, std::array{zeros(size, size), zeros(q * width, q * width), zeros(1, size)}, add,
+      [](auto& into, const auto& other) {
+        for (size_t i = 0; i < into.size(); ++i) into[i] += other[i];
+      });
   const Matrix& pairs = sums[0];
   mirror_upper(sums[1]);
   Matrix roots = Matrix::Constant(width, width, std::sqrt(n_free));

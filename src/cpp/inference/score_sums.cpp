@@ -6,7 +6,7 @@
 #include "linalg/row_operations.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
+#include "runtime/parallel_reduce.hpp"
 #include "summary/moments.hpp"
 
 namespace ridgekit {
@@ -110,17 +110,14 @@ ScoreSums::ScoreSums(const ScoreRows& scores, const ScoreTerm& term)
                                            threads_for(n * (scores.row_work + 8.0 * stride)));
   require_memory(double(n_tables) * term.n_clusters * stride, "the sums of the clusters",
                  "use fewer clusters or features");
-  std::vector<Matrix> tables(n_tables);
-  parallel_ranges(n, 8, n_tables, [&](Index own, Index begin, Index end) {
-    Matrix& table = tables[own] = zeros(term.n_clusters, stride);
-    for_each_in(scores, own, begin, end, [&](Index, Index first, MatrixRef block, Lookahead*) {
+  of_clusters_ = zeros(term.n_clusters, stride);
+  parallel_sum(n, 8, n_tables, of_clusters_, [&](Index begin, Index end, MatrixRef table) {
+    for_each_in(scores, 0, begin, end, [&](Index, Index first, MatrixRef block, Lookahead*) {
       for (Index i = 0; i < block.rows(); ++i)
         if (const Index g = term.clusters[first + i]; g != ScoreTerm::kDropped)
           add_scaled(1, &block(i, 0), stride, &table(g, 0));
     });
   });
-  of_clusters_ = std::move(tables[0]);
-  for (Index own = 1; own < n_tables; ++own) of_clusters_ += tables[own];
 }
 
 Matrix ScoreSums::padded_rows(Index count) const {
@@ -185,33 +182,42 @@ void ScoreSums::for_each_window(Index part, Index begin, Index end, Visit visit)
   }
 }
 
+void ScoreSums::for_each_of_part(Index part, Index begin, Index end, Visit visit) const {
+  if (term_.lags > 0) return for_each_window(part, begin, end, visit);
+  if (term_.clusters.empty()) return for_each_in(scores_, part, begin, end, visit);
+  for_each_in(StoredScores(of_clusters_.leftCols(scores_.width)), part, begin, end, visit);
+}
+
 void ScoreSums::for_each(Index n_parts, Visit visit) const {
-  parallel_ranges(term_.n_sums(scores_.n_rows), 8, n_parts, [&](Index part, Index from, Index to) {
-    if (term_.lags > 0) return for_each_window(part, from, to, visit);
-    if (term_.clusters.empty()) return for_each_in(scores_, part, from, to, visit);
-    for_each_in(StoredScores(of_clusters_.leftCols(scores_.width)), part, from, to, visit);
-  });
+  parallel_ranges(
+      term_.n_sums(scores_.n_rows), 8, n_parts,
+      [&](Index part, Index begin, Index end) { for_each_of_part(part, begin, end, visit); });
 }
 
 Matrix ScoreSums::root() const {
-  const Index width = scores_.width, count = n_parts(width * width / 2.0);
+  const Index width = scores_.width, count = n_parts(width * width / 2.0),
+              n = term_.n_sums(scores_.n_rows);
   require_memory((count + 2.0) * width * width, "the robust covariance", "use fewer features");
-  std::vector<Matrix> parts(count, zeros(width, width));
-  const auto by_qr = [&] {
-    parts.assign(count, zeros(width, width));
-    for_each(count, [&](Index part, Index, MatrixRef block, Lookahead* ahead) {
-      absorb_block(block, parts[part], ahead);
+  const auto triangle_between = [&](Index begin, Index end) {
+    Matrix r = zeros(width, width);
+    for_each_of_part(0, begin, end, [&](Index, Index, MatrixRef block, Lookahead* ahead) {
+      absorb_block(block, r, ahead);
     });
-    for (Index part = 1; part < count; ++part) absorb_rows(parts[part], parts[0]);
-    return std::move(parts[0]);
+    return r;
   };
-  if (term_.n_sums(scores_.n_rows) <= width) return by_qr();
-  for_each(count, [&](Index part, Index, MatrixRef block, Lookahead* ahead) {
-    add_block_product(block, block, parts[part], ahead);
+  const auto by_qr = [&] {
+    return parallel_reduce(n, 8, count, triangle_between,
+                           [](Matrix& r, const Matrix& other) { absorb_rows(other, r); });
+  };
+  if (n <= width) return by_qr();
+  Matrix gram = zeros(width, width);
+  parallel_sum(n, 8, count, gram, [&](Index begin, Index end, MatrixRef sum) {
+    for_each_of_part(0, begin, end, [&](Index, Index, MatrixRef block, Lookahead* ahead) {
+      add_block_product(block, block, sum, ahead);
+    });
   });
-  for (Index part = 1; part < count; ++part) parts[0] += parts[part];
-  const Vector norms = parts[0].diagonal().cwiseSqrt();
-  return GramRoot(std::move(parts[0]), norms, kVarianceLimit, by_qr).r;
+  const Vector norms = gram.diagonal().cwiseSqrt();
+  return GramRoot(std::move(gram), norms, kVarianceLimit, by_qr).r;
 }
 
 Matrix ScoreSums::to_matrix() const {

@@ -84,6 +84,7 @@ class ScoreSums {
  private:
   Matrix padded_rows(Index count) const;
   Index block_height() const;
+  void for_each_of_part(Index part, Index begin, Index end, Visit visit) const;
   void for_each_in(const ScoreRows& scores, Index part, Index begin, Index end, Visit visit) const;
   void for_each_window(Index part, Index begin, Index end, Visit visit) const;
 

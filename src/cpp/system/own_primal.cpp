@@ -3,7 +3,7 @@
 #include "linalg/row_operations.hpp"
 #include "linalg/tile.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/parallel.hpp"
+#include "runtime/parallel_reduce.hpp"
 #include "summary/own_grams.hpp"
 #include "system/own_batch.hpp"
 
@@ -19,7 +19,7 @@ constexpr double kLeastSharedRefinement = 2e5;
 constexpr double kRowsOfPlainSums = 65536;
 
 struct OwnBlock {
-  Index part, first;
+  Index first;
   MatrixRef x, weights, y;
   Lookahead& upcoming;
 };
@@ -100,27 +100,25 @@ class PrimalBatch {
                        (work_per_entry + 16));
   }
 
-  // With `totals`, one for each part, the blocks' y is weighted.
-  void for_each_block(Index n_parts, TargetTotals* totals,
+  // With `totals`, the blocks' y is weighted.
+  void for_each_block(Index begin, Index end, TargetTotals* totals,
                       FunctionRef<void(OwnBlock)> visit) const {
-    parallel_ranges(form_.rows.rows, 8, n_parts, [&](Index part, Index begin, Index end) {
-      const Index height = std::min(kOwnBlockRows, end - begin), k = batch_.targets.size();
-      Matrix x = Matrix::Ones(height, side_), weights = Matrix::Zero(height, simd::padded(k)),
-             y = weights;
-      Lookahead upcoming;
-      for (Index first = begin; first < end; first += height) {
-        check_interrupt();
-        const Index count = std::min(height, end - first);
-        form_.rows.copy_block(first, 0, x.topLeftCorner(count, p_));
-        batch_.targets.read(first, weights.topLeftCorner(count, k), y.topLeftCorner(count, k),
-                            totals ? totals + part : nullptr);
-        upcoming.clear();
-        if (const Index next = first + count; next < end)
-          batch_.targets.announce(next, std::min(height, end - next), upcoming);
-        visit({part, first, x.topRows(count), weights.topLeftCorner(count, k),
-               y.topLeftCorner(count, k), upcoming});
-      }
-    });
+    const Index height = std::min(kOwnBlockRows, end - begin), k = batch_.targets.size();
+    Matrix x = Matrix::Ones(height, side_), weights = Matrix::Zero(height, simd::padded(k)),
+           y = weights;
+    Lookahead upcoming;
+    for (Index first = begin; first < end; first += height) {
+      check_interrupt();
+      const Index count = std::min(height, end - first);
+      form_.rows.copy_block(first, 0, x.topLeftCorner(count, p_));
+      batch_.targets.read(first, weights.topLeftCorner(count, k), y.topLeftCorner(count, k),
+                          totals);
+      upcoming.clear();
+      if (const Index next = first + count; next < end)
+        batch_.targets.announce(next, std::min(height, end - next), upcoming);
+      visit({first, x.topRows(count), weights.topLeftCorner(count, k), y.topLeftCorner(count, k),
+             upcoming});
+    }
   }
 
   // Returns X'MY, and notes what the Gram matrices need.
@@ -131,17 +129,13 @@ class PrimalBatch {
     struct Sums {
       Matrix cross;
       PairedGrams<Scalar> pairs;
+      TargetTotals totals;
     };
-    std::vector<Sums> parts;
-    for (Index left = n_parts(has_pairs ? side_ * side_ / 2.0 : side_); left > 0; --left)
-      parts.push_back({zeros(side_, k), {has_pairs * side_, has_pairs * n_groups_}});
     if (!has_pairs) is_present_.resize(n_groups_, form_.rows.rows);
     Indices leaders;
     for (const OwnBatch::Group& group : batch_.groups) leaders.push_back(group.start);
-    std::vector totals(parts.size(), TargetTotals(k));
-    for_each_block(std::ssize(parts), totals.data(), [&](OwnBlock block) {
-      auto& [part, first, x, weights, y, upcoming] = block;
-      Sums& sums = parts[part];
+    const auto add_block = [&](OwnBlock block, Sums& sums) {
+      auto& [first, x, weights, y, upcoming] = block;
       add_cross(x, y, sums.cross, has_pairs ? nullptr : &upcoming);
       if (!has_pairs) {
         for (Index g = 0; g < n_groups_; ++g)
@@ -153,15 +147,22 @@ class PrimalBatch {
       for (Index g = 0; g < n_groups_; ++g)
         if (leaders[g] != g) weights.col(g) = weights.col(leaders[g]);
       sums.pairs.add(x, weights.leftCols(n_groups_), upcoming);
-    });
-    for (size_t part = 1; part < parts.size(); ++part) {
-      totals[0].add(totals[part]);
-      parts[0].cross += parts[part].cross;
-      parts[0].pairs.sums += parts[part].pairs.sums;
-    }
-    batch_.totals = std::move(totals[0]);
-    pairs_ = transpose_of(parts[0].pairs.sums);
-    return std::move(parts[0].cross);
+    };
+    Sums all = parallel_reduce(
+        form_.rows.rows, 8, n_parts(has_pairs ? side_ * side_ / 2.0 : side_),
+        [&](Index begin, Index end) {
+          Sums sums{zeros(side_, k), {has_pairs * side_, has_pairs * n_groups_}, TargetTotals(k)};
+          for_each_block(begin, end, &sums.totals, [&](OwnBlock block) { add_block(block, sums); });
+          return sums;
+        },
+        [](Sums& sums, const Sums& other) {
+          sums.totals.add(other.totals);
+          sums.cross += other.cross;
+          sums.pairs.sums += other.pairs.sums;
+        });
+    batch_.totals = std::move(all.totals);
+    pairs_ = transpose_of(all.pairs.sums);
+    return std::move(all.cross);
   }
 
   // Sets the products about the origin, and the squares that their rounding is relative to.
@@ -271,14 +272,15 @@ class PrimalBatch {
   }
 
   Vector propose(Matrix& step) const {
-    std::vector<Matrix> parts(n_parts(2.0 * side_), zeros(side_, coef_.cols()));
-    for_each_block(std::ssize(parts), nullptr, [&](OwnBlock block) {
-      add_product(-1, block.x, coef_, block.y, Part::whole, &block.upcoming);
-      block.y.array() *= block.weights.array();
-      add_cross(block.x, block.y, parts[block.part]);
-    });
-    step = std::move(parts[0]);
-    for (size_t part = 1; part < parts.size(); ++part) step += parts[part];
+    step = zeros(side_, coef_.cols());
+    const auto add_gradient = [&](Index begin, Index end, MatrixRef sum) {
+      for_each_block(begin, end, nullptr, [&](OwnBlock block) {
+        add_product(-1, block.x, coef_, block.y, Part::whole, &block.upcoming);
+        block.y.array() *= block.weights.array();
+        add_cross(block.x, block.y, sum);
+      });
+    };
+    parallel_sum(form_.rows.rows, 8, n_parts(2.0 * side_), step, add_gradient);
     subtract_prior_gradient(coef_.topRows(p_), step);
     Vector sizes = Vector::Zero(step.cols());
     batch_.for_each_group(8.0 * p_ * step.size(), [&](Index g, OwnBatch::Group& group) {
