@@ -2,8 +2,8 @@
 
 #include "data/sparse_matrix.hpp"
 #include "data/subset.hpp"
+#include "factor/cholesky_factor.hpp"
 #include "inference/wide.hpp"
-#include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
@@ -54,7 +54,7 @@ BandGrams::BandGrams(const DataRows& rows, PenaltyBands penalty_bands, const Mat
   const Index n = features_.n_features;
   if (features_.samples().empty()) throw NoData();
   require_enough_rows(1, n);
-  require_memory((2.0 * bands.size() + 4) * n * n, "a Gram matrix for each penalty",
+  require_memory((2.0 * bands.size() + 5) * n * n, "a Gram matrix for each penalty",
                  "use fewer rows or penalties");
   if (!features_.free_features().empty()) centred_.emplace(rows, identity_, fit_intercept);
   log_unpenalised = features_.log_free_determinant();
@@ -182,9 +182,14 @@ Surface::Point DualSurface::at(const Vector& log_alphas, Derivatives derivatives
   const Index n = n_free, k = targets_.cols();
   const Matrix terms = log_alphas.array().exp().matrix().asDiagonal() * grams_.bands.weights;
   const Vector variances = column_sums(terms).cwiseInverse();
-  Matrix r = grams_.moments_at(variances).products;
-  r.diagonal().array() += 1;
-  if (!cholesky(r)) return point;
+  Moments sum = grams_.moments_at(variances);
+  sum.products.diagonal().array() += 1;
+  const Index n_judged = derivatives == Derivatives::wanted ? n : 0;
+  auto factor = CholeskyFactor::trial(std::move(sum.products),
+                                      (sum.summed_squares.head(n_judged).array() + 1).sqrt());
+  if (!factor) return point;
+  const Matrix& r = factor->r;
+  point.factor = std::move(factor);
   Matrix whitened = targets_;
   solve_upper_transposed(r, whitened);
   point.triangle = triangle_of(whitened);

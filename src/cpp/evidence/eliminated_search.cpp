@@ -1,8 +1,8 @@
 #include "evidence/eliminated_search.hpp"
 
+#include "evidence/peak_rungs.hpp"
 #include "evidence/primal_surface.hpp"
 #include "linalg/product.hpp"
-#include "system/evidence_plan.hpp"
 
 namespace ridgekit {
 namespace {
@@ -56,11 +56,13 @@ class EliminatedProblem {
     EliminatedLevels levels = levels_;
     levels.coupled = [&](const Vector& factors) { return coupled(factors, of_levels); };
     const double of_ones = moments_.is_centred ? std::log(moments_.total_weight) : 0;
-    const PrimalSurface surface({in_coordinates(std::move(products)), false, std::move(sizes),
-                                 std::move(weights), take(places_, penalties_.tangled), n_free_,
-                                 penalties_.log_volume + of_ones, std::move(levels)},
-                                penalties_);
-    return converged(climb(surface, peak_limit(Form::eliminated)));
+    return peak_on_ladder(Form::eliminated, [&]() -> std::unique_ptr<Surface> {
+      return std::make_unique<PrimalSurface>(
+          PrimalData{in_coordinates(std::move(products)), false, std::move(sizes),
+                     std::move(weights), take(places_, penalties_.tangled), n_free_,
+                     penalties_.log_volume + of_ones, std::move(levels)},
+          penalties_);
+    });
   }
 
   bool serves;

@@ -9,7 +9,6 @@
 #include "evidence/several_penalties.hpp"
 #include "linalg/qr.hpp"
 #include "runtime/errors.hpp"
-#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "system/evidence_plan.hpp"
 #include "system/solve.hpp"
@@ -136,18 +135,21 @@ class Learner {
     const bool changes_coordinates =
         is_sum_ && !summaries.has_primal() && pays_to_change_coordinates(data, model_, *penalties_);
     const auto fit = [&](const DataRows& own, Index first, const Indices& some) {
+      std::vector<Peak> peaks;
+      for (Index s = first; s < first + (is_per_target_ ? own.n_targets : 1); ++s)
+        peaks.push_back(searches.take(s));
+      const auto in_coordinates = [&](const Data& turned, const Model& best) {
+        return summaries.fit_in_coordinates(DataRows(turned), first, best, *penalties_, peaks[0]);
+      };
       if (changes_coordinates)
         if (auto found = posterior_in_coordinates(own.data(), noise_model_of(some), *penalties_,
-                                                  alphas_of(some)))
+                                                  alphas_of(some), in_coordinates))
           return std::move(*found);
-      return summaries.fit(own, first, model_of(some), alphas_of(some));
+      return summaries.fit(own, first, model_of(some), *penalties_, peaks);
     };
     if (searches.size() == 1 || !is_sum_)
       return pieces_.push_back({targets, fit(rows, 0, targets)});
     const double side = std::min(rows.n_rows, rows.n_features);
-    if (summaries.has_primal() || !job.is_sparse)
-      require_memory(2 * side * side * rows.n_targets, "a covariance for each target",
-                     "fit fewer targets at a time");
     const Index first = std::ssize(pieces_);
     for (const Index t : targets) pieces_.push_back({{t}, Posterior(0, 0)});
     parallel_for(rows.n_targets, threads_for(std::pow(side, 3) * rows.n_targets), [&](Index t) {

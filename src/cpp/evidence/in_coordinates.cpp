@@ -11,12 +11,6 @@ namespace {
 // The category must have this many levels, and twice as many as there are other columns.
 constexpr Index kLeastLevelsToKeepApart = 100;
 
-Indices mixed_features(const PenaltySum& penalties) {
-  Indices mixed = index_range(penalties.n_features());
-  std::erase_if(mixed, [&](Index j) { return penalties.keeps(j); });
-  return mixed;
-}
-
 // X with the columns `mixed` replaced by the rows of `dense`.
 Compressed with_columns(const SparseMatrix& x, const Indices& mixed, const Matrix& dense) {
   const Compressed& runs = x.by_columns();
@@ -56,26 +50,24 @@ bool pays_to_change_coordinates(const Data& data, const Model& model, const Pena
     return false;
   const Index n_levels = profile_of(data.x).disjoint.size();
   return n_levels >= std::max(kLeastLevelsToKeepApart, 2 * (data.n_features() - n_levels)) &&
-         2 * std::ssize(mixed_features(penalties)) < n_levels;
+         2 * std::ssize(penalties.mixed_features()) < n_levels;
 }
 
 std::optional<Posterior> posterior_in_coordinates(Data data, Model model,
-                                                  const PenaltySum& penalties,
-                                                  const Vector& alphas) {
+                                                  const PenaltySum& penalties, const Vector& alphas,
+                                                  FitInCoordinates fit) {
   const Index n = data.n_samples(), p = data.n_features();
-  const Indices mixed = mixed_features(penalties);
+  const Indices mixed = penalties.mixed_features();
   const Index m = std::ssize(mixed);
   require_memory(4.0 * n * m, "the columns of the full penalties", "use fewer of them");
-  Indices places(p);
-  for (Index i = 0; i < m; ++i) places[mixed[i]] = i;
-  Matrix basis = Matrix::Identity(m, m), embedded = zeros(p, m);
-  penalties.to_coordinates(basis, places);
+  const Matrix basis = transpose_of(penalties.mixed_basis());
+  Matrix embedded = zeros(p, m);
   put_rows(basis, mixed, embedded);
   const SparseMatrix x(
       n, p, with_columns(data.x.entries(), mixed, transpose_of(product(data.x, embedded))), false);
   data.x = x;
   model.feature_prior = Semidefinite(p).scaled(product(alphas, penalties.weights));
-  Posterior result = posterior(data, model);
+  Posterior result = fit(data, model);
   Covariance& covariance = result.covariance;
   if (covariance.parts.size() > 1 || covariance.is_dual() || covariance.unseen) return {};
   CovariancePart& part = covariance.parts[0];

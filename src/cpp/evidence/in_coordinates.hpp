@@ -9,10 +9,12 @@ namespace ridgekit {
 
 bool pays_to_change_coordinates(const Data& data, const Model& model, const PenaltySum& penalties);
 
+using FitInCoordinates = FunctionRef<Posterior(const Data&, const Model&)>;
+
 // The sum at `alphas` takes the place of the model's feature prior. Empty if the fit took a form
 // that cannot be turned back.
 std::optional<Posterior> posterior_in_coordinates(Data data, Model model,
-                                                  const PenaltySum& penalties,
-                                                  const Vector& alphas);
+                                                  const PenaltySum& penalties, const Vector& alphas,
+                                                  FitInCoordinates fit);
 
 }  // namespace ridgekit

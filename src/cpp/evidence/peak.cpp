@@ -28,9 +28,9 @@ Searches::Searches(Indices columns, bool is_per_target)
       is_per_target_(is_per_target),
       peaks_(is_per_target ? columns_.size() : 1) {}
 
-void Searches::try_route(double cost, Route route) {
+void Searches::try_route(double cost, Route route, Index most) {
   Indices open;
-  for (Index s = 0; s < size(); ++s)
+  for (Index s = 0; s < size() && std::ssize(open) < most; ++s)
     if (!peaks_[s]) open.push_back(s);
   if (!is_per_target_) {
     if (!open.empty()) peaks_[0] = route({0, std::ssize(columns_)});

@@ -1,7 +1,7 @@
 // Where the evidence of some targets is greatest. They share their alphas and a full G, with H = G.
 #pragma once
 
-#include "summary/row_source.hpp"
+#include "system/plan.hpp"
 
 namespace ridgekit {
 
@@ -27,6 +27,9 @@ struct Peak {
   int end = 0;  // -1 if X fits Y almost exactly, 1 if it says nothing of Y, and otherwise 0
   bool is_converged = true;
   Indices idle{};  // the penalties on whose alphas the evidence does not depend
+  // If Newton's method found it on a Gram matrix: the last factor, in the penalties' coordinates.
+  std::shared_ptr<const Factor> factor{};
+  Form form = Form::primal;
 };
 
 // One search for all the targets, or one for each. Each takes the first route that serves it.
@@ -45,8 +48,15 @@ class Searches {
   bool is_done() const { return std::ranges::all_of(peaks_, &std::optional<Peak>::has_value); }
   const Peak& operator[](Index search) const { return *peaks_[search]; }
 
-  // For the searches that are still open. `cost` is that of one, in multiply-adds.
-  void try_route(double cost, Route route);
+  // A search with its factor, which it gives up. Several threads may each take one.
+  Peak take(Index search) {
+    Peak peak = *peaks_[search];
+    peaks_[search]->factor.reset();
+    return peak;
+  }
+
+  // For the first `most` searches that are still open. `cost` is that of one, in multiply-adds.
+  void try_route(double cost, Route route, Index most = std::numeric_limits<Index>::max());
 
  private:
   Indices columns_;

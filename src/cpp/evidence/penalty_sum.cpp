@@ -110,6 +110,7 @@ void PenaltySum::add_block(const std::vector<PenaltyTerm>& terms, Indices column
   }
   Matrix dual = basis.topRows(rank) * scales.asDiagonal();
   basis *= scales.cwiseInverse().asDiagonal();
+  log_basis -= 2 * scales.array().log().sum();
   if (rank < width)
     log_volume += log_gram_determinant(triangle_of(basis.bottomRows(width - rank).transpose()));
   blocks_.push_back({std::move(columns), std::move(basis), std::move(dual)});
@@ -120,6 +121,26 @@ void PenaltySum::to_coordinates(MatrixRef rows, const Indices& places) const {
     const Indices own = take(places, block.columns);
     put_columns(product(take_columns(rows, own), block.basis.transpose()), own, rows);
   }
+}
+
+void PenaltySum::to_features(MatrixRef rows) const {
+  for (const Block& block : blocks_)
+    put_columns(product(take_columns(rows, block.columns), block.basis), block.columns, rows);
+}
+
+Indices PenaltySum::mixed_features() const {
+  Indices mixed = index_range(n_features());
+  std::erase_if(mixed, [&](Index j) { return keeps(j); });
+  return mixed;
+}
+
+Matrix PenaltySum::mixed_basis() const {
+  const Indices mixed = mixed_features();
+  Indices places(n_features());
+  for (Index i = 0; i < std::ssize(mixed); ++i) places[mixed[i]] = i;
+  Matrix by_feature = Matrix::Identity(std::ssize(mixed), std::ssize(mixed));
+  to_coordinates(by_feature, places);
+  return transpose_of(by_feature);
 }
 
 void PenaltySum::to_coordinate_squares(MatrixRef squares, const Indices& places) const {

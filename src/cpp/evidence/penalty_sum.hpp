@@ -28,11 +28,16 @@ class PenaltySum {
   bool is_diagonal() const { return blocks_.empty(); }
   // Whether a feature is its own coordinate.
   bool keeps(Index feature) const { return !is_mixed_[feature]; }
+  // The others, rising, and for each of their coordinates a row of their coefficients.
+  Indices mixed_features() const;
+  Matrix mixed_basis() const;
 
   // From products with the features to products with the coordinates, in each row. Feature j is at
   // column places[j], which only those that are not kept need.
   void to_coordinates(MatrixRef rows, const Indices& places) const;
-  // The same for the squared sizes of the columns' rounding.
+  // The transposed map: from coefficients of the coordinates to those of the features.
+  void to_features(MatrixRef rows) const;
+  // The same as to_coordinates() for the squared sizes of the columns' rounding.
   void to_coordinate_squares(MatrixRef squares, const Indices& places) const;
 
   // The sum, with its exact null space.
@@ -48,6 +53,7 @@ class PenaltySum {
   Indices unpenalised;
   // ln |N'N| for their basis N, since the flat prior has density 1 in an orthonormal one.
   double log_volume = 0;
+  double log_basis = 0;  // ln |B'B| for the basis of all the coordinates
 
  private:
   // The columns that full penalties link.

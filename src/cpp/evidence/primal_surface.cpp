@@ -1,5 +1,7 @@
 #include "evidence/primal_surface.hpp"
 
+#include "factor/cholesky_factor.hpp"
+#include "factor/qr_factor.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
@@ -80,7 +82,7 @@ PrimalSurface::PrimalSurface(PrimalData data, const PenaltySum& penalties)
   }
   owners_.insert(owners_.end(), penalties.owners.begin(), penalties.owners.end());
   const double side = q_ + k_, n_rows = owners_.size();
-  require_memory(3 * side * side + n_rows * (side + 2 * n_rows), "the search for the penalties",
+  require_memory(4 * side * side + n_rows * (side + 2 * n_rows), "the search for the penalties",
                  "use fewer features");
   n_free = data_.n_free;
   cost = side * side * side / (data_.is_root ? 2 : 6) +
@@ -105,7 +107,8 @@ void PrimalSurface::find_range() {
   set_range(ratios);
 }
 
-Matrix PrimalSurface::factorise(const Prior& prior) const {
+std::shared_ptr<const Factor> PrimalSurface::factorise(const Prior& prior,
+                                                       Derivatives derivatives) const {
   const Indices& tangled = data_.tangled;
   Matrix r = data_.matrix;
   if (data_.is_root) {
@@ -114,8 +117,7 @@ Matrix PrimalSurface::factorise(const Prior& prior) const {
     Matrix tangled_rows = zeros(std::ssize(tangled), q_ + k_);
     put_columns(prior.tangled_triangle, tangled, tangled_rows);
     put_rows(tangled_rows, tangled, rows);
-    absorb_rows(rows, r);
-    return r;
+    return std::make_shared<QrFactor>(std::move(r), rows);
   }
   if (const auto& levels = data_.levels)
     r -= levels->coupled((levels->squares + prior.of_levels).cwiseInverse());
@@ -123,8 +125,10 @@ Matrix PrimalSurface::factorise(const Prior& prior) const {
   const Matrix sum = product(prior.tangled_root.transpose(), prior.tangled_root);
   for (Index a = 0; a < sum.rows(); ++a)
     for (Index b = 0; b < sum.rows(); ++b) r(tangled[a], tangled[b]) += sum(a, b);
-  if (!cholesky(r)) return {};
-  return r;
+  if (derivatives == Derivatives::unwanted) return CholeskyFactor::trial(std::move(r));
+  Vector squares = data_.sizes.head(q_) + prior.diagonal;
+  for (Index a = 0; a < sum.rows(); ++a) squares[tangled[a]] += sum(a, a);
+  return CholeskyFactor::trial(std::move(r), squares.cwiseSqrt());
 }
 
 Surface::Point PrimalSurface::at(const Vector& log_alphas, Derivatives derivatives) const {
@@ -137,8 +141,10 @@ Surface::Point PrimalSurface::at(const Vector& log_alphas, Derivatives derivativ
     prior.tangled_triangle = triangle_of(prior.tangled_root);
   }
   if (data_.levels) prior.of_levels = prior.alphas[data_.levels->owner] * data_.levels->weights;
-  const Matrix r = factorise(prior);
-  if (r.size() == 0) return point;
+  if (!(point.factor = factorise(prior, derivatives))) return point;
+  const ConstMatrixRef r =
+      data_.is_root ? ConstMatrixRef(static_cast<const QrFactor&>(*point.factor).triangle())
+                    : ConstMatrixRef(static_cast<const CholeskyFactor&>(*point.factor).r);
 
   // Each ratio is near 1 where alpha is large, so the sum keeps its digits there.
   const auto log_ratio = [](double penalty, double pivot) {

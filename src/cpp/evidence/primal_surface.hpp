@@ -57,8 +57,8 @@ class PrimalSurface final : public Surface {
   };
 
   void find_range();
-  // The triangular root of the matrix with the prior added, or nothing.
-  Matrix factorise(const Prior& prior) const;
+  // Of the matrix with the prior added, or null. Only a point with derivatives can be the peak.
+  std::shared_ptr<const Factor> factorise(const Prior& prior, Derivatives derivatives) const;
   Matrix whitened_roots(const Prior& prior, const Matrix& inverse_root) const;
   void differentiate(const Prior& prior, const Matrix& whitened, Point& point) const;
   void differentiate_levels(const Prior& prior, const Matrix& inverse_root, const Matrix& whitened,

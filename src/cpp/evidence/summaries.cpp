@@ -1,5 +1,8 @@
 #include "evidence/summaries.hpp"
 
+#include "evidence/coordinate_factor.hpp"
+#include "factor/cholesky_factor.hpp"
+#include "factor/eliminated_factor.hpp"
 #include "inference/wide.hpp"
 #include "linalg/product.hpp"
 #include "runtime/errors.hpp"
@@ -28,6 +31,17 @@ Moments moments_of_targets(const Moments& all, TargetRange targets) {
   if (n_own)
     some.products.bottomRightCorner(k, k) = all.products.block(p + first, n_gram + first, k, k);
   return some;
+}
+
+void turn_to_coordinates(const PenaltySum& penalties, Moments& moments) {
+  const Indices all = index_range(moments.n_features);
+  penalties.to_coordinates(moments.origin, all);
+  penalties.to_coordinates(moments.offset, all);
+  penalties.to_coordinate_squares(moments.summed_squares, all);
+  penalties.to_coordinate_squares(moments.raw_squares, all);
+  Matrix by_target = transpose_of(moments.products);
+  penalties.to_coordinates(by_target, all);
+  moments.products = transpose_of(by_target);
 }
 
 }  // namespace
@@ -71,23 +85,70 @@ Summary Summaries::primal_of_target(const DataRows& own, Index target) {
   return {own, moments_of_targets(all, {target, 1}), own_triangle};
 }
 
+std::shared_ptr<const Factor> Summaries::with_levels(const Peak& peak,
+                                                     const PenaltySum& penalties) const {
+  const Matrix& r = static_cast<const CholeskyFactor&>(*peak.factor).r;
+  const Indices& rest = eliminated_->rest;
+  Indices places(rows.n_features);
+  for (Index i = 0; i < std::ssize(rest); ++i) places[rest[i]] = i;
+  const Semidefinite prior =
+      Semidefinite(rows.n_features).scaled(product(peak.alphas, penalties.weights));
+  return std::make_shared<EliminatedFactor>(
+      kCholesky, eliminated_, Pivots(*eliminated_, Penalty(prior), 1),
+      EliminatedFactor::Complement{
+          r, index_range(r.rows()), kConditionOfLevels * peak.factor->condition(1),
+          take(places, penalties.mixed_features()), penalties.mixed_basis()});
+}
+
 Posterior Summaries::fit(const DataRows& own, Index first_target, const Model& best,
-                         const Vector& alphas) {
+                         const PenaltySum& penalties, std::span<const Peak> peaks) {
   const Plan route = plan_for(own, best, Need::variances);
+  // Returns whether the ladder took the last factor of every search.
+  const auto offer = [&](Ladder& ladder, Form form) {
+    // A large full penalty times a prior mean would round into its null space, which only the
+    // condition in the features accounts for.
+    bool has_all = penalties.is_diagonal() || best.prior_mean.size() == 0;
+    for (Index s = 0; s < std::ssize(peaks) && has_all; ++s) {
+      if (!peaks[s].factor || peaks[s].form != form) return false;
+      auto factor = form == Form::eliminated ? with_levels(peaks[s], penalties) : peaks[s].factor;
+      if (!penalties.is_diagonal()) factor = std::make_shared<CoordinateFactor>(factor, penalties);
+      has_all = ladder.offer(best.rotation.shifts[s], std::move(factor));
+    }
+    return has_all;
+  };
   if (bands && !prior_mean_swamps(own.data(), best.prior_mean)) {
     DualSystem system(own, best.feature_prior, best.fit_intercept, route.rules);
-    system.reduction(true, bands->moments_at(bands->variances_at(alphas)));
+    auto& reduction =
+        system.reduction(true, bands->moments_at(bands->variances_at(peaks[0].alphas)));
+    offer(reduction.system->ladder(), Form::dual);
     return wide_posterior(solve(system, best), system, own, best, NoiseCorrelation::unwanted);
   }
-  if (split_ && route.form == Form::eliminated) {
+  if (split_) {
     Summary targets(own, moments_of_targets(split_->moments, {first_target, own.n_targets}));
     EliminatedSystem system(std::move(targets), eliminated_, best.feature_prior, route.rules);
-    return posterior(system, best, own.log_weights());
+    if (offer(system.ladder(), Form::eliminated) || route.form == Form::eliminated)
+      return posterior(system, best, own.log_weights());
   }
   // A search in the dual or by elimination has made nothing that the other of the two could use.
   if (bands || (split_ && route.form == Form::dual)) return posterior(own.data(), best);
-  return posterior(&own == &rows ? std::move(primal()) : primal_of_target(own, first_target), best,
-                   own.log_weights());
+  PrimalSystem system(&own == &rows ? std::move(primal()) : primal_of_target(own, first_target),
+                      Penalty(best.feature_prior), best.rotation.shifts, Need::variances);
+  offer(system.ladder(), Form::primal);
+  return posterior(system, best, own.log_weights());
+}
+
+Posterior Summaries::fit_in_coordinates(const DataRows& own, Index first_target, const Model& best,
+                                        const PenaltySum& penalties, const Peak& peak) const {
+  if (peak.factor && peak.form == Form::eliminated) {
+    Moments moments = moments_of_targets(split_->moments, {first_target, own.n_targets});
+    turn_to_coordinates(penalties, moments);
+    EliminatedSystem system(Summary(own, std::move(moments)), eliminated_, best.feature_prior,
+                            plan_for(own, best, Need::variances).rules);
+    if (system.ladder().offer(best.rotation.shifts[0], with_levels(peak, penalties)))
+      return posterior(system, best, own.log_weights());
+  }
+  // Sums of these rows lose less than the turned sums did.
+  return posterior(own.data(), best);
 }
 
 }  // namespace ridgekit

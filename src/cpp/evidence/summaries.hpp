@@ -21,9 +21,13 @@ class Summaries {
   Summary& primal();
   bool has_primal() const { return primal_.has_value(); }
 
-  // For a model at these alphas, with H = G. `own` has all the targets, or only this one; several
-  // threads may each fit one.
-  Posterior fit(const DataRows& own, Index first_target, const Model& best, const Vector& alphas);
+  // For a model at the `peaks`, with H = G: one for all of `own`'s targets, or one for each. `own`
+  // has all the targets, or only this one; several threads may each fit one.
+  Posterior fit(const DataRows& own, Index first_target, const Model& best,
+                const PenaltySum& penalties, std::span<const Peak> peaks);
+  // The same for rows and a model that are in the penalties' coordinates.
+  Posterior fit_in_coordinates(const DataRows& own, Index first_target, const Model& best,
+                               const PenaltySum& penalties, const Peak& peak) const;
 
   const DataRows& rows;
   const Model& model;
@@ -31,6 +35,8 @@ class Summaries {
 
  private:
   Summary primal_of_target(const DataRows& own, Index target);
+  // From a peak's factor of the Schur complement, that of all the coordinates.
+  std::shared_ptr<const Factor> with_levels(const Peak& peak, const PenaltySum& penalties) const;
 
   const Extent extent_;
   // With a prior mean, the rows that `split_` reads.

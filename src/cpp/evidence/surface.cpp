@@ -137,8 +137,16 @@ class Climber {
   }
 
   bool move_by(const Vector& step, double least_gain) {
-    Point next = at(here.log_alphas + step);
-    if (!(next.value > here.value + least_gain)) return false;
+    // The range can cut a step down to nothing, or to the last one that was refused.
+    const Vector place = within_range(here.log_alphas + step);
+    if (place == here.log_alphas) return least_gain < 0;
+    const bool is_known = refused_.size() && place == refused_;
+    if (is_known && !(refused_value_ > here.value + least_gain)) return false;
+    Point next = at(place);
+    if (!(next.value > here.value + least_gain)) {
+      std::tie(refused_, refused_value_) = std::pair{place, next.value};
+      return false;
+    }
     here = std::move(next);
     return true;
   }
@@ -202,6 +210,8 @@ class Climber {
   double limit_;
   Vector low_;
   std::vector<int> jumps_;
+  Vector refused_;
+  double refused_value_ = 0;
 };
 
 }  // namespace
@@ -263,7 +273,8 @@ std::optional<Peak> climb(const Surface& surface, double limit) {
               .log_shrinkage = best.log_shrinkage,
               .end = fits_exactly ? -1 : best.log_alphas == surface.high,
               .is_converged = is_converged || fits_exactly,
-              .idle = std::move(idle)};
+              .idle = std::move(idle),
+              .factor = std::move(best.factor)};
 }
 
 }  // namespace ridgekit

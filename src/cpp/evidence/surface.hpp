@@ -22,7 +22,8 @@ class Surface {
     // in units of the noise. They are equal at a peak.
     Vector dof{}, demand{};
     Matrix hessian{};
-    double amplification = 1;  // of rounding errors
+    double amplification = 1;                // of rounding errors
+    std::shared_ptr<const Factor> factor{};  // a trial
   };
 
   virtual ~Surface() = default;
@@ -44,10 +45,5 @@ Matrix staircase_gram(ConstMatrixRef rows);
 // Empty if the peak magnifies rounding by more than `limit`. Throws BadInput if the evidence
 // depends on no alpha.
 std::optional<Peak> climb(const Surface& surface, double limit);
-
-// A climb that stalls on a Gram matrix deserves a second try with more care.
-inline std::optional<Peak> converged(std::optional<Peak> peak) {
-  return peak && peak->is_converged ? std::move(peak) : std::nullopt;
-}
 
 }  // namespace ridgekit

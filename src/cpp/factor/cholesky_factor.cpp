@@ -53,9 +53,30 @@ std::unique_ptr<CholeskyFactor> CholeskyFactor::of(const Moments& moments, const
   Vector scales(p);
   for (Index j = 0; j < p; ++j) scales[j] = moments.summed_squares[j] + shift * penalty.diagonal(j);
   scales = scales.cwiseSqrt();
-  const double condition = cholesky_with_condition(r, scales, harmless);
+  return of(std::move(r), scales, limit);
+}
+
+std::unique_ptr<CholeskyFactor> CholeskyFactor::of(Matrix upper, const Vector& norms,
+                                                   double limit) {
+  const double condition = cholesky_with_condition(upper, norms, std::min(limit, kDirectLimit));
   if (!(condition <= limit)) return {};
-  return std::make_unique<CholeskyFactor>(std::move(r), condition);
+  return std::make_unique<CholeskyFactor>(std::move(upper), condition);
+}
+
+std::unique_ptr<CholeskyFactor> CholeskyFactor::trial(Matrix upper, Vector leading_norms) {
+  auto factor = std::make_unique<CholeskyFactor>(std::move(upper), kInfinity);
+  const Index p = leading_norms.size();
+  factor->scaled_norm_ = scaled_norm(factor->r.topLeftCorner(p, p), leading_norms);
+  factor->leading_norms_ = std::move(leading_norms);
+  return cholesky(factor->r) ? std::move(factor) : nullptr;
+}
+
+std::unique_ptr<CholeskyFactor> CholeskyFactor::judged() const {
+  const Index p = leading_norms_.size();
+  const auto leading = r.topLeftCorner(p, p);
+  const double of_inverse =
+      p > 0 ? scaled_inverse_norm(leading, leading_norms_, kDirectLimit / scaled_norm_) : 1;
+  return std::make_unique<CholeskyFactor>(leading, scaled_norm_ * of_inverse);
 }
 
 void CholeskyFactor::solve(const Vector&, MatrixRef columns) const { solve_factored(r, columns); }

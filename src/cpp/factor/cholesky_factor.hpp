@@ -13,6 +13,15 @@ class CholeskyFactor final : public Factor {
   // Null unless the condition is within `limit`, and full rank is beyond doubt.
   static std::unique_ptr<CholeskyFactor> of(const Moments& moments, const Penalty& penalty,
                                             double shift, double limit);
+  // The same from the upper part of a matrix whose columns have these norms, as their rounding
+  // goes.
+  static std::unique_ptr<CholeskyFactor> of(Matrix upper, const Vector& norms, double limit);
+  // For a search that makes many and keeps one, so its condition counts as infinite. Null unless
+  // the matrix is positive definite.
+  static std::unique_ptr<CholeskyFactor> trial(Matrix upper, Vector leading_norms = {});
+  // Of a trial's leading columns, for which it was given norms, with their condition.
+  std::unique_ptr<CholeskyFactor> judged() const;
+
   CholeskyFactor(Matrix triangle, double condition)
       : Factor(kCholesky), r(std::move(triangle)), condition_(condition) {}
 
@@ -27,6 +36,9 @@ class CholeskyFactor final : public Factor {
 
  private:
   double condition_;
+  // Of a trial: the norms of the leading columns, and of their scaled matrix.
+  Vector leading_norms_;
+  double scaled_norm_ = 1;
 };
 
 }  // namespace ridgekit

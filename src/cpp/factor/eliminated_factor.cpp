@@ -1,11 +1,20 @@
 #include "factor/eliminated_factor.hpp"
 
+#include "linalg/product.hpp"
 #include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
 namespace ridgekit {
+namespace {
+
+Matrix with_mixed_rows(Matrix all, const Indices& mixed, const ArrayView& by) {
+  put_rows(product(by, take_rows(all, mixed)), mixed, all);
+  return all;
+}
+
+}  // namespace
 
 Pivots::Pivots(const EliminatedGram& gram, const Penalty& penalty, double shift)
     : precisions(Vector::NullaryExpr(penalty.size(),
@@ -40,7 +49,11 @@ void EliminatedFactor::set_null_space(NullSpace null) {
 
 void EliminatedFactor::substitute_back(Matrix of_levels, ConstMatrixRef of_rest,
                                        MatrixRef columns) const {
-  gram_->add_coupled(-1, of_rest, of_levels);
+  if (const Indices& mixed = complement_.mixed; mixed.empty())
+    gram_->add_coupled(-1, of_rest, of_levels);
+  else
+    gram_->add_coupled(-1, with_mixed_rows(of_rest, mixed, complement_.basis.transpose()),
+                       of_levels);
   for (Index l = 0; l < of_levels.rows(); ++l)
     columns.row(gram_->levels[l]) = pivots_.inverses[l] * of_levels.row(l);
   put_rows(of_rest.topRows(std::ssize(gram_->rest)), gram_->rest, columns);
@@ -56,8 +69,10 @@ Matrix EliminatedFactor::null_rows_from(ConstMatrixRef of_rest) const {
 void EliminatedFactor::solve_basic(MatrixRef columns) const {
   Matrix of_levels = take_rows(columns, gram_->levels),
          of_rest = zeros(gram_->n_rest(), columns.cols());
-  of_rest.topRows(std::ssize(gram_->rest)) = take_rows(columns, gram_->rest);
   gram_->add_coupled_back(-1, pivots_.inverses.asDiagonal() * of_levels, of_rest);
+  if (!complement_.mixed.empty())
+    of_rest = with_mixed_rows(std::move(of_rest), complement_.mixed, complement_.basis);
+  of_rest.topRows(std::ssize(gram_->rest)) += take_rows(columns, gram_->rest);
   Matrix solved = take_rows(of_rest, complement_.columns);
   if (solved.size()) solve_factored(complement_.r, solved);
   of_rest.setZero();

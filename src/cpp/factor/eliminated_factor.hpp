@@ -7,6 +7,9 @@
 
 namespace ridgekit {
 
+// The levels add to the norm of the scaled matrix, and to that of its inverse.
+inline constexpr double kConditionOfLevels = 4;
+
 // The diagonal block with the prior's share, at one shift.
 struct Pivots {
   Pivots(const EliminatedGram& gram, const Penalty& penalty, double shift);
@@ -24,6 +27,10 @@ class EliminatedFactor final : public Factor {
     Matrix r;
     Indices columns;
     double condition;  // of the whole matrix
+    // If the factor is not of X itself: each of these columns of the rest stands for the
+    // combination of them in its row of `basis`.
+    Indices mixed{};
+    Matrix basis{};
   };
 
   EliminatedFactor(Method how, std::shared_ptr<const EliminatedGram> gram, Pivots pivots,

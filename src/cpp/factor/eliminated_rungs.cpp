@@ -11,8 +11,6 @@
 namespace ridgekit {
 namespace {
 
-// The levels add to the norm of the scaled matrix, and to that of its inverse.
-constexpr double kConditionOfLevels = 4;
 // This share of the diagonal, above its rounding, lets Cholesky run through a singular matrix. A
 // dependent column's pivot is then that times the squared length of its null vector.
 constexpr double kPivotFloor = 1e-12, kDependentPivot = 1e-7;
@@ -246,8 +244,7 @@ class Elimination {
 
 }  // namespace
 
-std::shared_ptr<const Factor> EliminatedRungs::cholesky(double shift, double limit) {
-  const Elimination elimination(gram_, penalty_, shift);
+double EliminatedRungs::full_rank_limit(double shift) const {
   // An empty level is no threat to the rank of the others.
   const Moments& whole = gram_->split.moments;
   Moments held;
@@ -255,7 +252,15 @@ std::shared_ptr<const Factor> EliminatedRungs::cholesky(double shift, double lim
   held.n_samples = whole.n_samples;
   held.summed_squares = (whole.summed_squares.array() > 0).select(whole.summed_squares, 1);
   held.raw_squares = (whole.summed_squares.array() > 0).select(whole.raw_squares, 1);
-  return elimination.by_cholesky(limit, rank_limit(held, penalty_, shift));
+  return rank_limit(held, penalty_, shift);
+}
+
+bool EliminatedRungs::serves(const Factor& factor, double shift, double limit) const {
+  return factor.condition(shift) <= std::min(limit, full_rank_limit(shift));
+}
+
+std::shared_ptr<const Factor> EliminatedRungs::cholesky(double shift, double limit) {
+  return Elimination(gram_, penalty_, shift).by_cholesky(limit, full_rank_limit(shift));
 }
 
 Rungs::Careful EliminatedRungs::careful(double shift, const Problems*) {

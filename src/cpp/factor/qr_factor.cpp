@@ -193,6 +193,11 @@ QrFactor::QrFactor(QrFactor& earlier, bool is_spent, ConstMatrixRef rows, const 
   solve_fitted(fitted, mean_without(fitted.prior_mean, constant_features_));
 }
 
+QrFactor::QrFactor(Matrix triangle, const ArrayView& rows)
+    : Factor(kQr), system_(std::move(triangle)), condition_(kInfinity), inverse_norm_(kInfinity) {
+  absorb_rows(rows, system_);
+}
+
 void QrFactor::solve_fitted(const Problems& fitted, const Matrix& mean) {
   coefficients_ = system_.rightCols(fitted.size());
   if (basis_)

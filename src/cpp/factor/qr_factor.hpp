@@ -24,6 +24,9 @@ class QrFactor final : public Factor {
   // takes over its matrix.
   QrFactor(QrFactor& earlier, bool is_spent, ConstMatrixRef rows, const Summary& summary,
            const Penalty& penalty, const Problems& fitted);
+  // Of a triangle with these rows appended, as a trial of a search: the rank is taken to be full,
+  // and the condition counts as infinite.
+  QrFactor(Matrix triangle, const ArrayView& rows);
 
   void solve(const Vector&, MatrixRef columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;

@@ -30,23 +30,6 @@ bool cholesky_unblocked(Eigen::Ref<MatrixOf<Scalar>> a) {
   return true;
 }
 
-// The largest absolute row sum of the scaled symmetric matrix, from its upper triangle.
-double scaled_norm(ConstMatrixRef a, const Vector& scales) {
-  const Index p = a.rows();
-  const Vector inverse = scales.cwiseInverse();
-  Vector above = Vector::Zero(p);
-  double largest = 0;
-  for (Index i = 0; i < p; ++i) {
-    double right = 0;
-    for (Index j = i + 1; j < p; ++j) {
-      right += std::abs(a(i, j)) * inverse[j];
-      above[j] += std::abs(a(i, j)) * inverse[i];
-    }
-    largest = std::max(largest, (above[i] + a(i, i) * inverse[i] + right) * inverse[i]);
-  }
-  return largest;
-}
-
 void solve_panel(ConstMatrixRef pivots, MatrixRef panel) { solve_upper_transposed(pivots, panel); }
 
 void drop_faint_entries(FloatMatrixRef block) {
@@ -100,8 +83,21 @@ bool cholesky(MatrixRef a) { return cholesky_blocked<double>(a); }
 
 bool cholesky(FloatMatrixRef a) { return cholesky_blocked<float>(a); }
 
+double scaled_norm(ConstMatrixRef a, const Vector& scales) {
+  const Index p = a.rows();
+  const Vector inverse = scales.cwiseInverse();
+  Vector above = Vector::Zero(p);
+  double largest = 1;
+  for (Index i = 0; i < p; ++i) {
+    const auto sizes = a.row(i).tail(p - i).cwiseAbs();
+    largest = std::max(largest, (above[i] + sizes.dot(inverse.tail(p - i))) * inverse[i]);
+    above.tail(p - i) += inverse[i] * sizes;
+  }
+  return largest;
+}
+
 double cholesky_with_condition(MatrixRef a, const Vector& scales, double harmless) {
-  const double norm = std::max(scaled_norm(a, scales), 1.0);
+  const double norm = scaled_norm(a, scales);
   return cholesky(a) ? norm * scaled_inverse_norm(a, scales, harmless / norm) : kInfinity;
 }
 

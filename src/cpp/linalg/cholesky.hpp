@@ -11,6 +11,10 @@ namespace ridgekit {
 // The same in float32, for an A that has been scaled to a diagonal near 1.
 [[nodiscard]] bool cholesky(FloatMatrixRef a);
 
+// The largest absolute row sum of a symmetric A with its rows and columns divided by `scales`, from
+// its upper triangle; at least 1.
+double scaled_norm(ConstMatrixRef a, const Vector& scales);
+
 // Factorises as cholesky() does, and returns an estimate of the condition of A with its rows and
 // columns divided by `scales`; infinity if it is not positive definite. Values below `harmless` may
 // be overestimates.

@@ -30,8 +30,8 @@ EvidencePlan plan_evidence(const Job& job, Index n_penalties) {
   return found;
 }
 
-double peak_limit(Form form) {
-  return form == Form::primal ? kVarianceLimit : kCostlyFallbackLimit;
+Ladder::Rules peak_rules(Form form) {
+  return {form == Form::primal ? kVarianceLimit : kCostlyFallbackLimit, false, false};
 }
 
 }  // namespace ridgekit

@@ -18,7 +18,8 @@ struct EvidencePlan {
 // The job has a shift for each search, and a diagonal prior if all the penalties are.
 EvidencePlan plan_evidence(const Job& job, Index n_penalties);
 
-// The amplification of rounding at a peak up to which this form's Gram matrix serves.
-double peak_limit(Form form);
+// For the ladder of a search in this form. The limit is on the amplification of rounding at the
+// peak.
+Ladder::Rules peak_rules(Form form);
 
 }  // namespace ridgekit

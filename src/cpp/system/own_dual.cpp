@@ -1,6 +1,5 @@
 // The dual form for targets with their own rows. Each takes its block of one matrix X Λ⁻¹ X', and
 // its weights only change the diagonal.
-#include "linalg/cholesky.hpp"
 #include "linalg/product.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -93,9 +92,7 @@ class DualBatch {
       r(i, i) += group.shift / weights_(samples[i], group.start);
     }
     const Vector sizes = r.diagonal().cwiseSqrt();
-    const double condition = cholesky_with_condition(r, sizes, kDirectLimit);
-    if (!(condition <= kOwnDualLimit && sizes.allFinite())) return nullptr;
-    return std::make_unique<CholeskyFactor>(std::move(r), condition);
+    return sizes.allFinite() ? CholeskyFactor::of(std::move(r), sizes, kOwnDualLimit) : nullptr;
   }
 
   void start(Index g, OwnBatch::Group& group) {
