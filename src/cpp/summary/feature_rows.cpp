@@ -114,7 +114,11 @@ Vector FeatureRows::feature_norms() const {
   Vector squares = Vector::Zero(n_rows);
   for (Index i = 0; i < weights_.size(); ++i) {
     check_interrupt();
-    squares += weights_[i] * data_.raw_row(samples_[i]).cwiseAbs2();
+    if (data_.x.is_sparse() && !data_.x_origin)
+      data_.x.visit_row(
+          samples_[i], [&](Index j, double value) { squares[j] += weights_[i] * (value * value); });
+    else
+      squares += weights_[i] * data_.raw_row(samples_[i]).cwiseAbs2();
   }
   return squares.cwiseSqrt();
 }
@@ -130,7 +134,16 @@ Matrix FeatureRows::reduce_targets(const Matrix& y) const {
 }
 
 Matrix FeatureRows::expand(const ArrayView& reduced) const {
+  constexpr Index kStrip = 48;  // the columns whose copies stay in cache
   const Index n = root_weights_.size();
+  if (reduced.cols > kStrip) {
+    Matrix all = uninitialised(data_.n_samples(), reduced.cols);
+    parallel_blocks(
+        reduced.cols, kStrip, threads_for(32.0 * all.size()), [&](Index first, Index count) {
+          all.middleCols(first, count) = expand(reduced.block(0, first, reduced.rows, count));
+        });
+    return all;
+  }
   Matrix weighted = zeros(reduced.cols, n);
   reduced.transposed().copy_to(weighted.data() + n - n_features, n);
   if (removed_) removed_->rotate_rows_back(weighted);
