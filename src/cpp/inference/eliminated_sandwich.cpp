@@ -18,19 +18,14 @@ struct LevelScores {
       : n_features(diagonal.size()),
         features(amounts.size(), 0),
         values(Vector::Zero(amounts.size())) {
-    const auto note = [&](Index i, Index j, double value) {
-      if (diagonal[j] == 0 || value == 0 || amounts[i] == 0) return;
-      features[i] = j;
-      values[i] = diagonal[j] * value * amounts[i];
-    };
     const Compressed& runs = x.scattered->by_rows();
-    for (Index i = 0; i < amounts.size(); ++i)
-      for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e)
-        note(i, runs.indices[e], runs.values[e]);
-    for (Index d = 0; d < x.dense.cols; ++d) {
-      if (diagonal[x.dense_columns[d]] == 0) continue;
-      const Vector column = transpose_of(x.dense.column(d));
-      for (Index i = 0; i < amounts.size(); ++i) note(i, x.dense_columns[d], column[i]);
+    for (Index i = 0; i < amounts.size(); ++i) {
+      for (Index e = runs.starts[i]; e < runs.starts[i + 1]; ++e) {
+        const Index j = runs.indices[e];
+        if (diagonal[j] == 0 || runs.values[e] == 0 || amounts[i] == 0) continue;
+        features[i] = j;
+        values[i] = diagonal[j] * runs.values[e] * amounts[i];
+      }
     }
   }
 
@@ -88,8 +83,12 @@ void fill_eliminated(Sandwich& sandwich, const CovariancePart& part, const Matri
                      const ArrayView& x, const Vector& amounts,
                      const std::vector<ScoreTerm>& terms) {
   const Index p = x.cols, r = part.root.rows(), width = r + 2;
-  const Vector diagonal = part.diagonal.array().isFinite().select(part.diagonal, 0),
-               at_mean = diagonal.cwiseProduct(part.origin + part.offset);
+  // Constant columns are eliminated too, but are zero about their means and so have no scores.
+  const ColumnRange levels = x.entries().profile().disjoint;
+  Vector diagonal = Vector::Zero(p);
+  for (Index j = 0; j < p; ++j)
+    if (levels.holds(j) && part.diagonal[j] < kInfinity) diagonal[j] = part.diagonal[j];
+  const Vector at_mean = diagonal.cwiseProduct(part.origin + part.offset);
   // E takes the rows as they are, so two more columns of B move both sides to the mean.
   Matrix functions = zeros(width, p + 1), &q = sandwich.root = functions;
   functions.topRows(r) = part.root;
