@@ -75,12 +75,6 @@ void add_probes(const ArrayView& rows, Index first, MatrixRef probes, const doub
   }
 }
 
-Matrix probes_of(const ArrayView& rows, Index n_probes) {
-  Matrix probes = Matrix::Zero(n_probes, rows.cols);
-  add_probes(rows, 0, probes);
-  return probes;
-}
-
 Matrix probes_of_diagonal(const Vector& scales, Index n_probes) {
   Matrix probes = Matrix::Zero(n_probes, scales.size());
   for (Index i = 0; i < scales.size(); ++i)

@@ -12,8 +12,6 @@ namespace ridgekit {
 void add_probes(const ArrayView& rows, Index first, MatrixRef probes,
                 const double* scales = nullptr);
 
-Matrix probes_of(const ArrayView& rows, Index n_probes);
-
 // The probes of the diagonal matrix of these scales.
 Matrix probes_of_diagonal(const Vector& scales, Index n_probes);
 

@@ -34,7 +34,6 @@ Matrix sparse_residuals(const Summary& summary, const Problems& problems, ConstM
   return residuals;
 }
 
-// Those of residual_squares(), at the best intercepts.
 Vector squares_from_gram(Summary& summary, const Problems& problems, ConstMatrixRef coef) {
   const Moments& moments = summary.moments();
   const Index p = moments.n_features, k = moments.n_targets;
@@ -103,19 +102,10 @@ Matrix upper_products(const Matrix& rows) {
   return products;
 }
 
-Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef,
-                        const Vector& intercept) {
-  const Moments& moments = summary.moments();
-  Vector squares = moments.has_gram()
-                       ? squares_from_gram(summary, problems, coef)
-                       : column_sums(sparse_residuals(summary, problems, coef).cwiseAbs2());
-  if (intercept.size() == 0) return squares;
-  const auto best = intercepts_for(moments, problems, coef);
-  for (Index c = 0; c < problems.size(); ++c) {
-    const double offset = (best[c].high - intercept[c]) + best[c].low;
-    squares[c] += moments.total_weight * offset * offset;
-  }
-  return squares;
+Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef) {
+  return summary.moments().has_gram()
+             ? squares_from_gram(summary, problems, coef)
+             : column_sums(sparse_residuals(summary, problems, coef).cwiseAbs2());
 }
 
 }  // namespace ridgekit

@@ -9,13 +9,11 @@ namespace ridgekit {
 // With both triangles.
 Matrix whole_gram(const Moments& moments);
 
-// For each column, the weighted squares of y - X coef - intercept; an empty `intercept` stands for
-// the best one. Rotated columns need Extent::all_columns. Where the moments would cancel, the sums
-// come from the triangle.
-Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef,
-                        const Vector& intercept = {});
+// For each column, the weighted squares of y - X coef - the best intercept. Rotated columns need
+// Extent::all_columns. Where the moments would cancel, the sums come from the triangle.
+Vector residual_squares(Summary& summary, const Problems& problems, ConstMatrixRef coef);
 
-// These two are at the best intercepts. The first gives the rows of the summary's triangle times
+// These too are at the best intercepts. The first gives the rows of the summary's triangle times
 // [-coef; 1], and the second the upper part of the products of each target's residuals with each
 // other's, for which it needs Extent::all_columns.
 Matrix residual_rows(Summary& summary, const Problems& problems, ConstMatrixRef coef);
