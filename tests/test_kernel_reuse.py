@@ -75,14 +75,15 @@ def test_a_linear_kernel_predicts_through_its_weights(rng, monkeypatch, form, pa
 
 
 @pytest.mark.parametrize("n_alphas", [3, 9])
+@pytest.mark.parametrize("k", [2, 8])
 @pytest.mark.parametrize("fit_intercept", [False, True])
-def test_the_search_gives_its_own_refit(rng, monkeypatch, n_alphas, fit_intercept):
-    """Eigenvectors serve the refit. Cholesky factors are not kept, so the best is made again."""
-    (X, Y), weights = regression(rng, 50, 3, 2), rng.uniform(0.5, 2, 50)
+def test_the_search_gives_its_own_refit(rng, monkeypatch, n_alphas, k, fit_intercept):
+    """Unless one more Cholesky factor costs less than fitting many targets at every alpha."""
+    (X, Y), weights = regression(rng, 50, 3, k), rng.uniform(0.5, 2, 50)
     refits = count_calls(monkeypatch, "solve_kernel")
     search = rk.KernelRidgeCV(np.geomspace(10, 1e-3, n_alphas), gammas=[3, 0.05, 1])
     search.set_params(fit_intercept=fit_intercept).fit(X, Y, weights)
-    assert len(refits) == (n_alphas <= 4)
+    assert len(refits) == (n_alphas == 3 and k == 8)
     model = rk.KernelRidge(search.alpha_, kernel="rbf", gamma=search.gamma_)
     model.set_params(fit_intercept=fit_intercept).fit(X, Y, weights)
     assert_close(search.dual_coef_, model.dual_coef_)

@@ -45,8 +45,14 @@ Posterior errors_from_gram(const DataRows& rows, PrimalSystem& system, const Mod
   return errors;
 }
 
-Posterior errors_from_qr(Summary& summary, const Model& model) {
-  return posterior(Summary(summary.moments(), summary.triangle()), model, 0);
+// They read the rows only for the triangle.
+Posterior errors_from_qr(PrimalSystem& system, const Model& model, const Solution& fit) {
+  require_estimable_noise(model, false);
+  const Vector& shifts = model.rotation.shifts;
+  Summary summary(system.summary().moments(), system.summary().triangle());
+  system.ladder().set_rules(plan(Job::of(summary, shifts, Need::variances)).rules);
+  return primal_posterior(fit, system.inverses(shifts), summary, model, 0,
+                          NoiseCorrelation::unwanted);
 }
 
 }  // namespace
@@ -64,7 +70,7 @@ CentresFit fit_centres(const Data& data, const Model& model, bool penalises_func
                        double(data.x.rows) * data.x.cols * data.x.cols <= kCheapQrWork;
   try {
     if (penalises_function) require_proper_prior(model);
-    Posterior errors = uses_qr ? errors_from_qr(system.summary(), model)
+    Posterior errors = uses_qr ? errors_from_qr(system, model, fit.solution)
                                : errors_from_gram(rows, system, model, fit.solution);
     errors.require_variances();
     if (penalises_function)

@@ -191,6 +191,7 @@ class KernelFolds::ForTargets final : public Validator {
           return is_lost_in(factor, grid_.scales[s]) && (search_.is_lost_[s] = true);
         });
         if (scales.empty()) return;
+        search_.fit_ahead(factor, scales);
         Part part = part_of(factor, std::move(scales));
         use(part);
         if (keeps) parts_.push_back(std::move(part));
@@ -272,18 +273,19 @@ KernelFolds::KernelFolds(const Data& data, Intercept intercept, const Vector& al
       intercept_(intercept),
       alphas_(alphas),
       promised_(promised),
-      has_splits_(!splits.empty()),
-      is_lost_(alphas.size()) {}
+      need_(splits.empty() ? Need::leverages : Need::variances),
+      is_lost_(alphas.size()),
+      fits_ahead_(alphas.size()) {}
 
 // Each block of targets brings its own.
 KernelSystem& KernelFolds::system() {
   if (!system_)
-    system_.emplace(with_targets(rows_, 0, 1), intercept_ == Intercept::fitted, alphas_,
-                    has_splits_ ? Need::variances : Need::leverages);
+    system_.emplace(with_targets(rows_, 0, 1), intercept_ == Intercept::fitted, alphas_, need_);
   return *system_;
 }
 
 Vector KernelFolds::inverse_norms() {
+  need_ = Need::variances;  // which keeps the factors for the scores
   Vector norms(alphas_.size());
   system().climb([&](const Factor& factor, const Indices& part, const Vector& shifts) {
     const auto solve = [&](MatrixRef x) { factor.solve(shifts.head(1), x); };
@@ -297,27 +299,53 @@ Vector KernelFolds::inverse_norms() {
   return norms;
 }
 
+bool KernelFolds::holds_factors() const {
+  return system_->route.rules.shares_shifts || system_->route.rules.keeps_factors;
+}
+
+Solution KernelFolds::fit_on(const Factor& factor, const Indices& targets,
+                             const Indices& places) const {
+  auto [y, mean] = weighted_targets(Subset::of_targets(rows_, targets).data, system_->roots,
+                                    intercept_ != Intercept::none);
+  const auto solved = system_->solve(factor, take_columns(alphas_, places), std::move(y));
+  Solution fit(0, std::ssize(targets));
+  fit.coef = system_->roots.asDiagonal() * solved.of_targets;
+  fit.intercept = mean + solved.intercepts;
+  fit.methods = factor.method;
+  return fit;
+}
+
+void KernelFolds::fit_ahead(const Factor& factor, const Indices& places) {
+  const Index k = rows_.n_targets();
+  // A target's fit costs n^2, and one more factor n^3 / 6.
+  if (holds_factors() || 6 * (alphas_.size() - 1) * k > rows_.n_samples()) return;
+  for (const Index place : places)
+    if (!fits_ahead_[place]) fits_ahead_[place] = fit_on(factor, index_range(k), Indices(k, place));
+}
+
 std::optional<Solution> KernelFolds::fit(const Indices& targets, const Indices& places) {
-  if (!system_ || !(system_->route.rules.shares_shifts || system_->route.rules.keeps_factors))
-    return {};
+  if (!system_) return {};
   Solution solution(rows_.n_samples(), std::ssize(targets));
-  system_->climb([&](const Factor& factor, const Indices& part, const Vector&) {
-    Indices columns = index_range(std::ssize(targets)), own_targets, own_places;
-    std::erase_if(columns, [&](Index c) { return std::ranges::count(part, places[c]) == 0; });
-    if (columns.empty()) return;
-    for (const Index c : columns) {
-      own_targets.push_back(targets[c]);
-      own_places.push_back(places[c]);
+  if (holds_factors()) {
+    system_->climb([&](const Factor& factor, const Indices& part, const Vector&) {
+      Indices columns = index_range(std::ssize(targets)), own_targets, own_places;
+      std::erase_if(columns, [&](Index c) { return std::ranges::count(part, places[c]) == 0; });
+      if (columns.empty()) return;
+      for (const Index c : columns) {
+        own_targets.push_back(targets[c]);
+        own_places.push_back(places[c]);
+      }
+      solution.put(fit_on(factor, own_targets, own_places), columns);
+    });
+  } else {
+    for (Index c = 0; c < std::ssize(targets); ++c) {
+      const std::optional<Solution>& all = fits_ahead_[places[c]];
+      if (!all) return {};
+      solution.coef.col(c) = all->coef.col(targets[c]);
+      solution.intercept[c] = all->intercept[targets[c]];
+      solution.methods |= all->methods;
     }
-    auto [y, mean] = weighted_targets(Subset::of_targets(rows_, own_targets).data, system_->roots,
-                                      intercept_ != Intercept::none);
-    const auto solved = system_->solve(factor, take_columns(alphas_, own_places), std::move(y));
-    Solution own(0, std::ssize(columns));
-    own.coef = system_->roots.asDiagonal() * solved.of_targets;
-    own.intercept = mean + solved.intercepts;
-    own.methods = factor.method;
-    solution.put(own, columns);
-  });
+  }
   solution.n_samples = {system_->n_samples};
   return require_finite(std::move(solution));
 }

@@ -27,21 +27,27 @@ class KernelFolds : public Search {
   // For each alpha, the norm of the inverse of the weighted kernel plus alpha.
   Vector inverse_norms();
   // The fit to all the rows of these targets, each at the alpha of this position. Empty unless the
-  // search holds its factors. With centred features, the intercepts are the means.
+  // search holds its factors or has made the fits. With centred features, the intercepts are the
+  // means.
   std::optional<Solution> fit(const Indices& targets, const Indices& places);
 
  private:
   class ForTargets;  // the validator of one block of them
 
   KernelSystem& system();
+  bool holds_factors() const;
+  // The fits at these of a factor's alphas, for a search that will have dropped it by the refit.
+  void fit_ahead(const Factor& factor, const Indices& places);
+  Solution fit_on(const Factor& factor, const Indices& targets, const Indices& places) const;
 
   const Data rows_;
   const Intercept intercept_;
   const Vector alphas_;
   const Precision promised_;
-  const bool has_splits_;
+  Need need_;
   std::optional<KernelSystem> system_;
   std::vector<bool> is_lost_;
+  std::vector<std::optional<Solution>> fits_ahead_;  // of all the targets, for each alpha
 };
 
 // Folds under the penalty on the coefficients, each of which has its training rows as centres.
