@@ -77,11 +77,12 @@ Matrix residuals_near_interpolation(Summary& summary, const Model& model, const 
 }
 
 // Correlated columns that differ in their shifts share the noise of the data and of the prior.
-void share_normals(Summary& summary, const Model& model, Covariance& covariance) {
+void share_normals(Summary& summary, Ladder* ladder, const Model& model, Covariance& covariance) {
   const Vector& shifts = model.rotation.shifts;
   if (shifts.minCoeff() == shifts.maxCoeff() || !covariance.is_proper()) return;
   const Index p = covariance.n_features;
-  const Matrix of_data = GramRoot(summary, kVarianceLimit).r, of_prior = model.feature_prior.root();
+  const Matrix of_data = GramRoot(summary, kVarianceLimit, ladder).r,
+               of_prior = model.feature_prior.root();
   covariance.shifts = shifts;
   for (CovariancePart& part : covariance.parts) {
     part.of_data = product(part.root.topLeftCorner(p, p), of_data.transpose());
@@ -342,7 +343,7 @@ Extent extent_for(const Model& model, NoiseCorrelation correlation) {
 
 Posterior primal_posterior(Solution solution, const std::vector<Inverse>& inverses,
                            Summary& summary, const Model& model, double log_weights,
-                           NoiseCorrelation correlation) {
+                           NoiseCorrelation correlation, Ladder* ladder) {
   const Moments& moments = summary.moments();
   const Index p = moments.n_features, k = moments.n_targets;
   Posterior result(p, k);
@@ -367,7 +368,7 @@ Posterior primal_posterior(Solution solution, const std::vector<Inverse>& invers
   result.set_noise_and_evidence(model, moments, log_weights, log_shrinkage);
   if (products.size() == 0) return result;
   result.correlate_noise(std::move(products));
-  share_normals(summary, model, result.covariance);
+  share_normals(summary, ladder, model, result.covariance);
   return result;
 }
 
@@ -387,7 +388,7 @@ Posterior posterior(PrimalSystem& system, const Model& model, double log_weights
                     NoiseCorrelation correlation) {
   Solution solution = solve(system, model);
   return primal_posterior(std::move(solution), system.inverses(model.rotation.shifts),
-                          system.summary(), model, log_weights, correlation);
+                          system.summary(), model, log_weights, correlation, &system.ladder());
 }
 
 Posterior posterior(const Data& data, const Model& model, NoiseCorrelation correlation,

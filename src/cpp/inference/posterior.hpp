@@ -90,10 +90,11 @@ Posterior posterior(PrimalSystem& system, const Model& model, double log_weights
 // For targets that all have data and are not coupled, whatever the shape of X.
 Posterior primal_posterior(const Data& data, const Model& model, NoiseCorrelation correlation);
 
-// From a solution for `summary`, and the inverses of its Gram matrix at the model's shifts.
+// From a solution for `summary`, and the inverses of its Gram matrix at the model's shifts. Their
+// ladder may have a root of that matrix too.
 Posterior primal_posterior(Solution solution, const std::vector<Inverse>& inverses,
                            Summary& summary, const Model& model, double log_weights,
-                           NoiseCorrelation correlation);
+                           NoiseCorrelation correlation, Ladder* ladder = nullptr);
 
 // What that needs of the summary.
 Extent extent_for(const Model& model, NoiseCorrelation correlation);

@@ -13,7 +13,7 @@ namespace {
 
 // A factor from the Gram matrix is off by epsilon times its condition in every direction, which
 // stays so under merging. Constant columns are exact zeros, and are left out of that condition.
-std::optional<Matrix> triangle_from_gram(const Moments& moments) {
+std::optional<Matrix> triangle_from_gram(const Moments& moments, const Matrix* root = nullptr) {
   const Index p = moments.n_features, k = moments.n_targets;
   const Vector squares = moments.summed_squares.head(p + k);
   if ((squares.array() > 0 && squares.array() < kLeastSquare).any()) return {};
@@ -23,7 +23,10 @@ std::optional<Matrix> triangle_from_gram(const Moments& moments) {
   for (Index j = 0; j < p; ++j)
     if (squares[j] == 0) r(j, j) = 1;
   auto features = r.topLeftCorner(p, p);
-  if (!(cholesky_with_condition(features, scales.head(p), kDirectLimit) <= kDirectLimit)) return {};
+  if (root)
+    features = *root;
+  else if (!(cholesky_with_condition(features, scales.head(p), kDirectLimit) <= kDirectLimit))
+    return {};
   solve_upper_transposed(features, r.topRightCorner(p, k));
   if (moments.products.rows() > p) {
     auto unexplained = r.bottomRightCorner(k, k);
@@ -146,13 +149,13 @@ Matrix AddedRows::rows(bool centre) const {
 StreamSummary::StreamSummary(Index p, Index k)
     : moments(moments_of_no_rows(p, k)), r(Matrix::Zero(p + k, p + k)) {}
 
-std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments) {
+std::optional<StreamSummary> StreamSummary::from_gram(const Moments& moments, const Matrix* root) {
   // Squares of zero may have underflowed, which the column's other products then show.
   for (Index j = 0, q = moments.products.cols(); j < moments.n_features; ++j)
     if (moments.summed_squares[j] == 0 &&
         (moments.products.col(j).head(j).any() || moments.products.row(j).tail(q - j).any()))
       return {};
-  auto triangle = triangle_from_gram(moments);
+  auto triangle = triangle_from_gram(moments, root);
   if (!triangle) return {};
   return StreamSummary(without_products(moments), std::move(*triangle));
 }

@@ -54,8 +54,10 @@ class StreamSummary {
   explicit StreamSummary(const SummaryView& view) : moments(view.moments), r(view.whole_factor()) {}
 
   // From the moments of a fit, if they lose nothing. Its residual sums are unknown, and if the
-  // moments are not centred, so is its mean: both count as zero.
-  static std::optional<StreamSummary> from_gram(const Moments& moments);
+  // moments are not centred, so is its mean: both count as zero. `root` may be the Cholesky factor
+  // of their Gram matrix, with a condition within kDirectLimit.
+  static std::optional<StreamSummary> from_gram(const Moments& moments,
+                                                const Matrix* root = nullptr);
   // The same at any condition, from the QR factor of a summary that has its rows.
   static StreamSummary from_triangle(Summary& summary);
 

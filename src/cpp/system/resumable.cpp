@@ -1,5 +1,6 @@
 #include "system/resumable.hpp"
 
+#include "factor/cholesky_factor.hpp"
 #include "linalg/qr.hpp"
 #include "system/primal.hpp"
 #include "system/solve.hpp"
@@ -11,6 +12,16 @@ namespace {
 constexpr Index kMostSummarisedColumns = 500;
 // Rows times columns squared, up to which a second pass takes about 0.1 ms.
 constexpr double kMostSecondPassWork = 2e6;
+
+std::optional<StreamSummary> stream_from_gram(PrimalSystem& system, const Model& model) {
+  const Moments& moments = system.summary().moments();
+  // Without a shift, the fit has factorised the Gram matrix itself.
+  const Factor* const factor =
+      model.rotation.shifts.minCoeff() == 0 ? system.ladder().cholesky(0) : nullptr;
+  if (!factor) return StreamSummary::from_gram(moments);
+  if (factor->condition(0) > kDirectLimit) return {};
+  return StreamSummary::from_gram(moments, &static_cast<const CholeskyFactor*>(factor)->r);
+}
 
 }  // namespace
 
@@ -43,8 +54,7 @@ ResumableFit solve_resumably(const Data& data, const Model& model) {
         Penalty(model.feature_prior), route.rules);
     fit.solution = solve(system, model);
     Summary& summary = system.summary();
-    if (!summary.has_triangle() || !affords_pass)
-      fit.rows = StreamSummary::from_gram(summary.moments());
+    if (!summary.has_triangle() || !affords_pass) fit.rows = stream_from_gram(system, model);
     if (!fit.rows && affords_pass)
       fit.rows = StreamSummary::from_triangle(shares ? about_mean() : summary);
   } else {
