@@ -7,6 +7,8 @@ using simd::Vec;
 
 // Above this many residual degrees of freedom, doubles get them and the residuals by subtraction.
 constexpr double kAmpleDof = 1e-2;
+// In doubles, a variance keeps nine digits if its terms are at most this many times as large.
+constexpr double kMostSandwichTerms = 1e7;
 
 }  // namespace
 
@@ -95,10 +97,12 @@ Vec LaneVariances<Number>::decayed_variances(Vec shift) {
     const Number* const own = slopes + i * p;
     std::fill_n(image, p, Number{});
     subtract_rows(own, meat, p, p, p, image);
+    Vec terms{};
     Number of_data{}, of_prior{}, along = i == p ? Number(-inverse_weight) : Number{};
     for (Index j = 0; j < p; ++j) {
       of_data = fused(-own[j], image[j], of_data);
       along = fused(own[j], gap[j], along);
+      terms += squared(rounded(own[j])) * (rounded(meat[j * p + j]) + shift * model_.diagonal[j]);
       Number under_prior = own[j] * model_.diagonal[j];
       for (Index s = 0; s < p && !model_.has_diagonal_prior; ++s)
         if (s != j) under_prior = fused(own[s], model_.prior(s, j), under_prior);
@@ -107,6 +111,7 @@ Vec LaneVariances<Number>::decayed_variances(Vec shift) {
     }
     if (i < p) used = fused(-along * gap[i], second[0], used);
     variances_[i] = rounded(of_data) + weight * squared(rounded(along)) + shift * rounded(of_prior);
+    is_safe_ &= terms <= kMostSandwichTerms * kExtraRoom<Number> * variances_[i];
   }
   const Vec dof = rounded(gram_.count() - used);
   // The sum of the decays is a double, and leaves no more digits than this.

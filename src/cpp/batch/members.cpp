@@ -1,5 +1,6 @@
 #include "batch/members.hpp"
 
+#include "batch/faded_errors.hpp"
 #include "inference/robust.hpp"
 #include "model/observed.hpp"
 #include "runtime/errors.hpp"
@@ -88,9 +89,14 @@ void Outputs::put(Index problem, const Solution& solution) const {
 }
 
 void Outputs::put(Index problem, const Posterior& posterior) const {
+  put(problem, posterior, posterior.covariance.of_coef(), posterior.covariance.of_intercept());
+}
+
+void Outputs::put(Index problem, const Posterior& posterior, ConstMatrixRef of_coef,
+                  ConstMatrixRef of_intercept) const {
   put(problem, posterior.solution);
-  write(posterior.covariance.of_coef(), coef_std, problem, *this);
-  write(posterior.covariance.of_intercept(), intercept_std, problem, *this);
+  write(of_coef, coef_std, problem, *this);
+  write(of_intercept, intercept_std, problem, *this);
   write(posterior.noise_variance, noise_variance, problem, *this);
   write(posterior.rss, rss, problem, *this);
   write(posterior.residual_dof, residual_dof, problem, *this);
@@ -112,14 +118,6 @@ MemberSolver::MemberSolver(const StackedModel& stacked, const Outputs& results, 
 MemberSolver MemberSolver::for_targets(Index first, Index count) const {
   return {model.for_targets(first, count), outputs.for_targets(first, count), min_rows, false,
           errors};
-}
-
-MemberSolver MemberSolver::for_estimates(Index min_periods) const {
-  return {model,
-          {outputs.n_features, outputs.n_targets, outputs.stride, outputs.is_rank_deficient,
-           outputs.n_samples, outputs.shares_counts, outputs.coef, outputs.intercept},
-          min_periods,
-          false};
 }
 
 bool MemberSolver::is_large(Index n_rows) const {
@@ -155,12 +153,27 @@ void MemberSolver::solve_side_by_side(const Data& data, const Model& whole) cons
 }
 
 void MemberSolver::solve(Index problem, const Data& data) const {
+  solve_by(problem, data, [&](const Model& own) { fit(problem, data, own); });
+}
+
+void MemberSolver::solve_faded(Index problem, const Data& data, const Vector& decays,
+                               Index min_periods) const {
+  solve_by(problem, data, [&](const Model& own) {
+    if (outputs.coef_std)
+      put_faded_errors(data, decays, own, outputs, problem);
+    else
+      outputs.put(problem, ridgekit::solve(data, own, Vector::Ones(1), min_periods));
+  });
+}
+
+void MemberSolver::solve_by(Index problem, const Data& data,
+                            FunctionRef<void(const Model&)> use) const {
   const FixedSplitScope fixed;
   std::optional<SerialScope> serial;
   if (!is_large(data.n_samples())) serial.emplace();
   with_model(problem, [&](const Model& own) {
     try {
-      fit(problem, data, own);
+      use(own);
     } catch (const NoData&) {
       outputs.put_no_data(problem, usable_counts(data, own));
     }

@@ -55,6 +55,9 @@ struct Outputs {
   // A fit with more columns than there are targets also holds the problems that follow.
   void put(Index problem, const Solution& solution) const;
   void put(Index problem, const Posterior& posterior) const;
+  // The same with other standard errors.
+  void put(Index problem, const Posterior& posterior, ConstMatrixRef of_coef,
+           ConstMatrixRef of_intercept) const;
 };
 
 // The single solver, for members that the lanes do not serve. Safe from several threads.
@@ -65,12 +68,12 @@ class MemberSolver {
                bool has_row_noise, const ErrorRule& errors = {});
 
   MemberSolver for_targets(Index first, Index count) const;
-  // Without standard errors.
-  MemberSolver for_estimates(Index min_periods) const;
 
   // Neither splits its sums by the number of threads. Errors name the problem.
   void solve(Index problem, const Data& data) const;
   void solve(Index problem, Summary summary) const;
+  // For weights that have these decays in them. `min_periods` stands for `min_rows`.
+  void solve_faded(Index problem, const Data& data, const Vector& decays, Index min_periods) const;
   // All the problems, as the targets of one.
   void solve_side_by_side(const Data& data, const Model& whole) const;
 
@@ -85,6 +88,7 @@ class MemberSolver {
   const bool has_separate_targets;  // in every problem
 
  private:
+  void solve_by(Index problem, const Data& data, FunctionRef<void(const Model&)> use) const;
   void fit(Index problem, const Data& data, const Model& own) const;
   void with_model(Index problem, FunctionRef<void(const Model&)> use) const;
 };

@@ -75,7 +75,7 @@ void refit(const Data& data, const Series& series, const Window& window,
   members.solve(window.problem, rows_between(data, series, window.begin, window.end, rows).data);
 }
 
-// Finds only the estimates. `counts` has the usable rows of each target in the whole window.
+// `counts` has the usable rows of each target in the whole window.
 void refit_decayed(const Data& data, const Series& series, const Window& window,
                    const Indices& counts, const MemberSolver& members) {
   if (std::ranges::max(counts) < members.min_rows)
@@ -93,11 +93,12 @@ void refit_decayed(const Data& data, const Series& series, const Window& window,
   Matrix weights =
       data.weights.empty() ? Matrix::Ones(std::ssize(rows), 1) : own.data.weights.to_matrix();
   const double idle = std::max(std::exp2(-series.age(last, window.end - 1)), kMostIdle);
-  for (Index i = 0; i < weights.rows(); ++i)
-    weights.row(i) *= idle * std::exp2(-series.age(first + i, last));
+  const Vector decays = Vector::NullaryExpr(
+      weights.rows(), [&](Index i) { return idle * std::exp2(-series.age(first + i, last)); });
+  weights = decays.asDiagonal() * weights;
   own.data.weights = weights;
-  members.for_estimates(first > window.begin ? 1 : members.min_rows)
-      .solve(window.problem, own.data);
+  members.solve_faded(window.problem, own.data, decays,
+                      first > window.begin ? 1 : members.min_rows);
   members.outputs.put_counts(window.problem, counts);
 }
 
@@ -133,7 +134,7 @@ class RollingWorker {
       if (!triangles_) triangles_.emplace(rows_, members_);
       return triangles_->slider.run(windows);
     }
-    // The lanes have counted the rows, and under forgetting their standard errors stand.
+    // The lanes have counted the rows.
     for (const Window& window : windows) {
       check_interrupt();
       if (series_.forgets())

@@ -176,14 +176,14 @@ void Covariance::make_robust(RobustCovariance sandwiches) {
   }
 }
 
-Matrix Covariance::of_coef() const {
-  if (!robust) return deviations(classical_of_coef());
+Matrix Covariance::variances_of_coef() const {
+  if (!robust) return classical_of_coef();
   Matrix variances = uninitialised(n_features, scales.size());
   for (const Sandwich& own : robust->sandwiches) variances.col(own.column) = own.of_coef();
   for (size_t i = 0; i < robust->of_duals.size(); ++i)
     put_columns(robust->of_duals[i].of_coef(parts[i]), parts[i].columns, variances);
   if (!is_proper()) variances = classical_of_coef().array().isInf().select(kInfinity, variances);
-  return deviations(std::move(variances));
+  return variances;
 }
 
 Matrix Covariance::variances_at(const ArrayView& x) const {

@@ -37,8 +37,9 @@ struct CovariancePart {
 // variance.
 struct UnseenDirections {
   Vector origin, scales;
-  Matrix basis;      // orthonormal rows, of what is seen of (x - origin) * scales
-  Vector variances;  // for each column; infinite without a prior
+  Matrix basis;  // orthonormal rows, of what is seen of (x - origin) * scales
+  // For each column. Without a prior it is infinite, or zero if the column's null rows say so.
+  Vector variances;
 
   // The part of each scaled row outside the basis.
   void project(MatrixRef rows) const;
@@ -56,11 +57,12 @@ struct RobustCovariance {
 
 struct Covariance {
   // Standard errors. They are infinite where the data and the prior determine nothing.
-  Matrix of_coef() const;
+  Matrix of_coef() const { return deviations(variances_of_coef()); }
   Matrix of_predictions(const ArrayView& x) const;
   Vector of_intercept() const { return of_predictions(Vector(Vector::Zero(n_features))); }
 
-  // Of each column's predictions, for unit noise.
+  // Of each column's coefficients and predictions, for unit noise.
+  Matrix variances_of_coef() const;
   Matrix variances_at(const ArrayView& x) const;
   // Those of the targets, from variances of the columns for unit noise.
   Matrix deviations(Matrix variances) const;
