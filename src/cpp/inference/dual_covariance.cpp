@@ -219,15 +219,28 @@ DualCovariance::Products DualCovariance::products_with(const ArrayView& rows,
   return {std::move(seen), std::move(whole)};
 }
 
+void DualCovariance::read_row(const ArrayView& rows, const Matrix& along, Index i,
+                              MatrixRef row) const {
+  read_scaled(*this, rows, along, i, 0, row);
+}
+
+Matrix DualCovariance::refined_influences(Index c, const Matrix& scaled_rows) const {
+  const KeptRows kept(*this);
+  Matrix vectors = zeros(n_normals(), scaled_rows.rows());
+  vectors.topRows(x.cols) = transpose_of(scaled_rows);
+  for (int pass = 0; pass < 2; ++pass) project_out(*this, kept.view, c, vectors);
+  return transpose_of(vectors.bottomRows(root.rows())) *
+         (root_weights / -std::sqrt(shifts[c])).asDiagonal();
+}
+
 Matrix DualCovariance::of_rows(const ArrayView& rows, const Matrix& along) const {
   const auto [seen, whole] = products_with(rows, along);
   const KeptRows kept(*this);
   const DistinctShifts distinct(shifts);
   const Matrix squares = product(seen.transpose(), root).cwiseAbs2();
-  return unexplained_variances(
-      *this, kept.view, distinct, whole,
-      product(squares, take_columns(variances, distinct.columns)),
-      [&](Index i, MatrixRef row) { read_scaled(*this, rows, along, i, 0, row); });
+  return unexplained_variances(*this, kept.view, distinct, whole,
+                               product(squares, take_columns(variances, distinct.columns)),
+                               [&](Index i, MatrixRef row) { read_row(rows, along, i, row); });
 }
 
 // A draw from the prior, less the fit to the data that it and a draw of the noise would give

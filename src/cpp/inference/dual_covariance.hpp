@@ -25,6 +25,10 @@ struct DualCovariance {
   };
   // Of the scaled rows, less what the free part predicts of them.
   Products products_with(const ArrayView& rows, const Matrix& along) const;
+  // Row i of those, over a row of zeros.
+  void read_row(const ArrayView& rows, const Matrix& along, Index i, MatrixRef row) const;
+  // (P B v)' in column c for each scaled row v, to more digits than those products have.
+  Matrix refined_influences(Index c, const Matrix& scaled_rows) const;
   // Calls visit(first feature, block) for the samples of X less the origin, on several threads.
   void for_each_feature_block(FunctionRef<void(Index, const ArrayView&)> visit) const;
 

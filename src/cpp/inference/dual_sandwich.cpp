@@ -30,13 +30,22 @@ class InfluenceScores final : public ScoreRows {
 // The derivatives of functions by the targets of all the rows, at the shift of one column.
 class Influences {
  public:
-  Influences(const CovariancePart& part, Index c) : part_(part), dual_(*part.dual), c_(c) {}
+  Influences(const CovariancePart& part, Index c)
+      : part_(part),
+        dual_(*part.dual),
+        c_(c),
+        // The amplification may be that of a root.
+        may_cancel_(dual_.amplification * dual_.amplification > kVarianceLimit) {}
 
   // Of predictions. `along` has the products of each row with the free part's root.
   Matrix of_rows(const ArrayView& rows, const Matrix& along) const {
-    Matrix found = product(dual_.products_with(rows, along).seen.transpose(), dual_.root);
+    const auto [seen, whole] = dual_.products_with(rows, along);
+    Matrix found = product(seen.transpose(), dual_.root);
     found *= dual_.variances.col(c_).asDiagonal();
     found = product(found, dual_.root.transpose());
+    if (may_cancel_)
+      refine(transpose_of(seen), whole, found,
+             [&](Index i, MatrixRef row) { dual_.read_row(rows, along, i, row); });
     add_product(1, along, dual_.regression_weights.transpose(), found);
     return for_all_rows(std::move(found));
   }
@@ -44,15 +53,18 @@ class Influences {
   // Of the coefficients of some features, on several threads. The free ones come last, after zeros
   // have been given for them.
   void of_coef(FunctionRef<void(const Indices&, const Matrix&)> visit) const {
-    const Matrix inverse = for_all_rows(
-        product(Matrix(dual_.root * dual_.variances.col(c_).asDiagonal()), dual_.root.transpose()));
+    const Matrix inverse =
+        product(Matrix(dual_.root * dual_.variances.col(c_).asDiagonal()), dual_.root.transpose());
     dual_.for_each_feature_block([&](Index first, const ArrayView& block) {
+      const Vector whole = dual_.scales.segment(first, block.cols).cwiseAbs2();
       Matrix found = product(block.transposed(), inverse);
-      found.array().colwise() *=
-          dual_.scales.segment(first, block.cols).array().square().transpose();
+      found.array().colwise() *= whole.array().transpose();
+      if (may_cancel_)
+        refine(whole.asDiagonal() * block.transposed().to_matrix(), whole, found,
+               [&](Index j, MatrixRef row) { row(0, first + j) = dual_.scales[first + j]; });
       Indices features(block.cols);
       std::iota(features.begin(), features.end(), first);
-      visit(features, found);
+      visit(features, for_all_rows(std::move(found)));
     });
     if (const Index n_free = std::ssize(dual_.free_features))
       visit(dual_.free_features, of_rows({dual_.origin.data(), n_free, dual_.x.cols, 0, 1},
@@ -60,6 +72,31 @@ class Influences {
   }
 
  private:
+  // A vector that the data pin down, such as that of a very large feature, has a small influence
+  // that the inverse gives as a difference of large terms. Each has a row of products with the
+  // samples and a squared length. write_row(i, row) gives vector i over a row of zeros.
+  void refine(const Matrix& seen, const Vector& whole, Matrix& found,
+              FunctionRef<void(Index, MatrixRef)> write_row) const {
+    // What the data leave of any other vector has as much rounding of its own.
+    constexpr double kPinnedShare = 0.9;
+    const Vector& roots = dual_.root_weights;
+    Indices pinned;
+    for (Index i = 0; i < seen.rows(); ++i)
+      if (seen.row(i).dot(found.row(i)) > kPinnedShare * whole[i]) pinned.push_back(i);
+    if (pinned.empty()) return;
+    double trace = 0;
+    for (Index i = 0; i < roots.size(); ++i)
+      trace += (dual_.root.row(i) / roots[i]).cwiseAbs2().dot(dual_.variances.col(c_));
+    std::erase_if(pinned, [&](Index i) {
+      return trace * seen.row(i).cwiseProduct(roots).norm() <=
+             kVarianceLimit * found.row(i).cwiseQuotient(roots).norm();
+    });
+    if (pinned.empty()) return;
+    Matrix rows = zeros(std::ssize(pinned), dual_.x.cols);
+    for (Index i = 0; i < rows.rows(); ++i) write_row(pinned[i], rows.row(i));
+    put_rows(dual_.refined_influences(c_, rows), pinned, found);
+  }
+
   Matrix for_all_rows(Matrix of_samples) const {
     if (of_samples.cols() == dual_.x.rows) return of_samples;
     Matrix all = zeros(of_samples.rows(), dual_.x.rows);
@@ -70,6 +107,7 @@ class Influences {
   const CovariancePart& part_;
   const DualCovariance& dual_;
   Index c_;
+  bool may_cancel_;
 };
 
 // A row for each function, and a column for each row of residuals.
