@@ -168,8 +168,9 @@ double ColumnBasis::do_without(const Indices& spare, Vector& mix) const {
   return std::sqrt(left);
 }
 
-Matrix ColumnBasis::null_rows(const Vector& norms) const {
-  Matrix rows = zeros(z_.cols(), rank() + z_.cols());
+Matrix ColumnBasis::null_rows(const Vector& norms, Index most) const {
+  const Index count = std::min(z_.cols(), most);
+  Matrix rows = zeros(count, rank() + z_.cols());
   const Vector lengths = column_sums(triangle_.cwiseAbs2()).cwiseSqrt();
   Vector basis_norms, distances;  // of each column of the basis from the span of the others
   if (norms.size() && rank() > 0) {
@@ -178,12 +179,19 @@ Matrix ColumnBasis::null_rows(const Vector& norms) const {
     distances = lengths.cwiseQuotient(
         column_sums(inverse_transposed(unit_columns).cwiseAbs2()).cwiseSqrt());
   }
-  for (Index d = 0; d < z_.cols(); ++d) {
+  for (Index d = 0; d < count; ++d) {
     check_interrupt();
-    Vector mix = z_.col(d).transpose();
+    Vector mix = Vector::Zero(rank());
+    for (Index e = d; e < z_.cols(); e += count) {
+      double& share = rows(d, dependent_[e]) = 1;
+      if (count < z_.cols() && norms[dependent_[e]] > 0)
+        share = (2 + std::sin(double(e) * e)) / norms[dependent_[e]];
+      mix += share * z_.col(e).transpose();
+    }
     if (distances.size()) {
-      const double noise = kMixNoise * threshold_ *
-                           std::hypot(norms[dependent_[d]], mix.cwiseProduct(basis_norms).norm());
+      const double noise =
+          kMixNoise * threshold_ *
+          std::hypot(rows.row(d).cwiseProduct(norms).norm(), mix.cwiseProduct(basis_norms).norm());
       Indices spare;
       bool others_make_up = false;
       for (Index i = 0; i < rank(); ++i) {
@@ -200,7 +208,6 @@ Matrix ColumnBasis::null_rows(const Vector& norms) const {
       if (Vector without = mix; others_make_up && do_without(spare, without) <= noise)
         mix = std::move(without);
     }
-    rows(d, dependent_[d]) = 1;
     for (Index i = 0; i < rank(); ++i) rows(d, basis_[i]) = -mix[i];
   }
   return rows;

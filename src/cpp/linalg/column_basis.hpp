@@ -39,8 +39,9 @@ class ColumnBasis {
   void impose_dependence(MatrixRef rows) const;
 
   // A row for each dependent column, with A row' = 0. Given `norms`, an entry is exactly zero
-  // where the column would be dependent without that column of the basis too.
-  Matrix null_rows(const Vector& norms = {}) const;
+  // where the column would be dependent without that column of the basis too. Beyond the `most`
+  // rows, which needs `norms`, each is a combination in which no column cancels but by chance.
+  Matrix null_rows(const Vector& norms = {}, Index most = std::numeric_limits<Index>::max()) const;
 
  private:
   // x[basis] + Z x[dependent]

@@ -242,15 +242,18 @@ const ReducedDual::Basis& ReducedDual::basis(bool prior_damps_noise) {
   return basis.emplace(Basis{ColumnBasis(std::move(columns), sizes, threshold_), scales, raw, own});
 }
 
+// A problem of full rank has one answer, of which no remainder may be dropped as rounding.
+const ReducedDual::Basis& ReducedDual::basis_at(double shift) {
+  return basis(2 * n_unpenalised(shift) < features_.n_features || !breaks_rank_rule(shift));
+}
+
 void ReducedDual::solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
                                  const std::vector<Indices>& parts, Solution& solution) {
   if (solution.coef.size() == 0) solution.coef = uninitialised(features_.n_rows, y.cols());
   solution.methods |= kPivotedQr;
   for (const Indices& part : parts) {
     const double shift = shifts[part[0]];
-    // A problem of full rank has one answer, of which no remainder may be dropped as rounding.
-    const auto& [columns, scales, raw, own] =
-        basis(2 * n_unpenalised(shift) < y.rows() || !breaks_rank_rule(shift));
+    const auto& [columns, scales, raw, own] = basis_at(shift);
     if (!solution.rank) solution.rank = columns.rank();
     const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
     const Matrix mean =

@@ -33,13 +33,15 @@ class ReducedDual {
     return summary_;
   }
 
- private:
   // The pivoted QR factor of B itself.
   struct Basis {
     ColumnBasis columns;
     Vector scales, raw_sizes, own_sizes;
   };
+  // Made on first use, from a copy of X.
+  const Basis& basis_at(double shift);
 
+ private:
   bool clears_rank(double condition, double shift) const;
   const Vector& norms();
   bool is_unpenalised(Index j, double shift);
