@@ -3,7 +3,7 @@
 #include "data/sparse_matrix.hpp"
 #include "linalg/column_basis.hpp"
 #include "linalg/product.hpp"
-#include "runtime/memory.hpp"
+#include "runtime/parallel.hpp"
 
 namespace ridgekit {
 namespace {
@@ -11,25 +11,23 @@ namespace {
 // The category must have this many levels, and twice as many as there are other columns.
 constexpr Index kLeastLevelsToKeepApart = 100;
 
-// X with the columns `mixed` replaced by the rows of `dense`.
-Compressed with_columns(const SparseMatrix& x, const Indices& mixed, const Matrix& dense) {
-  const Compressed& runs = x.by_columns();
-  Compressed built;
-  auto& indices = built.owned_indices;
-  auto& values = built.owned_values;
-  for (Index j = 0, m = 0; j < x.cols; ++j, built.starts.push_back(std::ssize(values))) {
-    if (m < dense.rows() && mixed[m] == j) {
-      for (std::int32_t i = 0; i < x.rows; ++i) indices.push_back(i);
-      values.insert(values.end(), &dense(m, 0), &dense(m, 0) + x.rows);
-      ++m;
-    } else {
-      indices.insert(indices.end(), runs.indices + runs.starts[j],
-                     runs.indices + runs.starts[j + 1]);
-      values.insert(values.end(), runs.values + runs.starts[j], runs.values + runs.starts[j + 1]);
-    }
-  }
-  built.own();
-  return built;
+// X in the penalties' coordinates, with the `mixed` columns among the dense ones.
+SparseParts turned_parts(const SparseParts& x, const PenaltySum& penalties, const Indices& mixed) {
+  constexpr Index kBlockRows = 256;
+  Indices columns, places(penalties.n_features());
+  std::ranges::set_union(x.dense_columns, mixed, std::back_inserter(columns));
+  for (Index d = 0; d < std::ssize(columns); ++d) places[columns[d]] = d;
+  const Indices of_dense = take(places, x.dense_columns);
+  SparseParts parts = x.scattered->with_dense_columns(std::move(columns));
+  Matrix& values = parts.owned_values;
+  parallel_blocks(values.rows(), kBlockRows, threads_for(values.size() * (8.0 + mixed.size())),
+                  [&](Index first, Index count) {
+                    auto block = values.middleRows(first, count);
+                    if (!of_dense.empty())
+                      put_columns(x.dense.middle_rows(first, count).to_matrix(), of_dense, block);
+                    penalties.to_coordinates(block, places);
+                  });
+  return parts;
 }
 
 // Of many minimisers, the shortest in the coordinates is not the shortest in the features.
@@ -56,15 +54,11 @@ bool pays_to_change_coordinates(const Data& data, const Model& model, const Pena
 std::optional<Posterior> posterior_in_coordinates(Data data, Model model,
                                                   const PenaltySum& penalties, const Vector& alphas,
                                                   FitInCoordinates fit) {
-  const Index n = data.n_samples(), p = data.n_features();
+  const Index p = data.n_features();
   const Indices mixed = penalties.mixed_features();
   const Index m = std::ssize(mixed);
-  require_memory(4.0 * n * m, "the columns of the full penalties", "use fewer of them");
   const Matrix basis = transpose_of(penalties.mixed_basis());
-  Matrix embedded = zeros(p, m);
-  put_rows(basis, mixed, embedded);
-  const SparseMatrix x(
-      n, p, with_columns(data.x.entries(), mixed, transpose_of(product(data.x, embedded))), false);
+  const SparseMatrix x(turned_parts(data.x.entries().parts(), penalties, mixed));
   data.x = x;
   model.feature_prior = Semidefinite(p).scaled(product(alphas, penalties.weights));
   Posterior result = fit(data, model);

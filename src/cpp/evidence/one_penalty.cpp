@@ -99,24 +99,23 @@ bool annuls(const SearchForm& form, const Spectrum& spectrum, const Indices& fai
   const RowSource& source = *form.summary.source();
   const Index p = moments.n_features, count = std::ssize(faint);
   const Matrix directions = transpose_of(take_rows(spectrum.root, faint));
-  Vector squares = Vector::Zero(threads_for_pass(source, 2 * count));
-  std::vector<Matrix> minus_gradients(squares.size(), Matrix::Zero(p, count));
-  parallel_ranges(source.n_rows, 8, squares.size(), [&](Index part, Index begin, Index end) {
+  // The directions' products with the Gram matrix, and then the squares of their images.
+  Matrix sums = Matrix::Zero(p + 1, count);
+  const auto add_rows = [&](Index begin, Index end, MatrixRef own) {
     for_each_centred_block(source, moments, block_rows_for(source.n_columns(), count), begin, end,
                            [&](RowBlock& block, Index) {
                              const Matrix images = product(block.features(), directions);
-                             squares[part] += images.squaredNorm();
-                             add_product(1, block.features().transpose(), images,
-                                         minus_gradients[part]);
+                             add_product(1, block.features().transpose(), images, own.topRows(p));
+                             own.row(p) += column_sums(images.cwiseAbs2());
                            });
-  });
-  for (size_t part = 1; part < minus_gradients.size(); ++part)
-    minus_gradients[0] += minus_gradients[part];
+  };
+  parallel_sum(source.n_rows, 8, threads_for_pass(source, 2 * count), sums, add_rows);
+  const double squares = sums.row(p).sum();
   // Rounding has mixed in a little of the other directions, whose share does not count.
-  Vector mixed_in = product(spectrum.root, minus_gradients[0]).rowwise().squaredNorm().transpose();
+  Vector mixed_in = product(spectrum.root, sums.topRows(p)).rowwise().squaredNorm().transpose();
   mixed_in.array() /= spectrum.data.array();
   for (const Index i : faint) mixed_in[i] = 0;
-  const double left = std::max(squares.sum() - mixed_in.sum(), kSearchTolerance * squares.sum());
+  const double left = std::max(squares - mixed_in.sum(), kSearchTolerance * squares);
   // A column of zeros is dependent on any scale.
   const Vector own = moments.summed_squares.head(p),
                norms = (own.array() > 0).select(own, own.maxCoeff()).cwiseSqrt();

@@ -107,14 +107,18 @@ Posterior Summaries::fit(const DataRows& own, Index first_target, const Model& b
   const auto offer = [&](Ladder& ladder, Form form) {
     // A large full penalty times a prior mean would round into its null space, which only the
     // condition in the features accounts for.
-    bool has_all = penalties.is_diagonal() || best.prior_mean.size() == 0;
-    for (Index s = 0; s < std::ssize(peaks) && has_all; ++s) {
+    if (!penalties.is_diagonal() && best.prior_mean.size()) return false;
+    for (Index s = 0; s < std::ssize(peaks); ++s) {
       if (!peaks[s].factor || peaks[s].form != form) return false;
       auto factor = form == Form::eliminated ? with_levels(peaks[s], penalties) : peaks[s].factor;
       if (!penalties.is_diagonal()) factor = std::make_shared<CoordinateFactor>(factor, penalties);
-      has_all = ladder.offer(best.rotation.shifts[s], std::move(factor));
+      if (ladder.offer(best.rotation.shifts[s], std::move(factor))) continue;
+      // Otherwise the ladder's own Cholesky factor would be of another matrix, and may do better.
+      if (form != Form::eliminated && penalties.is_diagonal())
+        ladder.skip_cholesky(best.rotation.shifts[s]);
+      return false;
     }
-    return has_all;
+    return true;
   };
   if (bands && !prior_mean_swamps(own.data(), best.prior_mean)) {
     DualSystem system(own, best.feature_prior, best.fit_intercept, route.rules);
@@ -123,7 +127,9 @@ Posterior Summaries::fit(const DataRows& own, Index first_target, const Model& b
     offer(reduction.system->ladder(), Form::dual);
     return wide_posterior(solve(system, best), system, own, best, NoiseCorrelation::unwanted);
   }
-  if (split_) {
+  // The fits of single targets must agree in their form, which the dual's would not if any needs
+  // it.
+  if (split_ && (route.form != Form::dual || &own == &rows)) {
     Summary targets(own, moments_of_targets(split_->moments, {first_target, own.n_targets}));
     EliminatedSystem system(std::move(targets), eliminated_, best.feature_prior, route.rules);
     if (offer(system.ladder(), Form::eliminated) || route.form == Form::eliminated)
