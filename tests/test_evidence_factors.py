@@ -106,3 +106,19 @@ def test_an_endless_alpha_costs_a_smooth_no_digits(rng):
     coef = np.linalg.solve(narrow.T @ narrow + prior, narrow.T @ y)
     assert best.alpha[0] > 1e9
     assert_close(best.coef, np.concatenate([line @ coef[:2], coef[2:]]), 1e-9)
+
+
+def test_a_climb_finds_a_peak_that_is_barely_higher(rng):
+    """The levels want a small alpha and the last column a large one, which wins as they fade."""
+    codes = np.arange(300) % 150
+    X = np.column_stack([np.eye(150)[codes], 30 * rng.standard_normal(300)])
+    effects, rest = rng.standard_normal(150)[codes], X[:, -1] / 60 + rng.standard_normal(300)
+    sparse, low, high = sp.csr_array(X), 0, 1
+    for _ in range(12):
+        size = (low + high) / 2
+        y = size * effects + rest
+        best = rk.maximize_evidence(X, y)
+        found = rk.maximize_evidence(sparse, y)
+        assert found.log_evidence == pytest.approx(best.log_evidence, abs=1e-4)
+        low, high = (low, size) if best.effective_dof > 5 else (size, high)
+    assert 0 < low < high < 1

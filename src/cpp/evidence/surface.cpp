@@ -32,6 +32,8 @@ constexpr double kScanBudget = 3e8;
 // In ln alpha: the scan's step, how far below the start it begins and below the end it stops.
 constexpr double kScanStep = 2, kScanBelowStart = 16, kScanBelowEnd = 14;
 constexpr int kMostScans = 4;
+// Around another peak the step is halved so many times, since its top may lie between two steps.
+constexpr int kScanHalvings = 6;
 constexpr double kHigherPeak = 1e-6;
 
 // Against the greatest, a smaller ratio of the data to a penalty is the rounding of a zero.
@@ -41,6 +43,16 @@ constexpr double kRoundedRatio = 1e-26;
 constexpr double kInterpolating = 1e-4;
 // A climb gives up this far past its limit on the amplification.
 constexpr double kHopeless = 1e4;
+
+// On the peak that lies within a step of the scan from `top`, where it has this value.
+void close_in(FunctionRef<double(double)> value_at, double top, double value) {
+  for (int halving = 1; halving <= kScanHalvings; ++halving) {
+    const double step = std::ldexp(kScanStep, -halving);
+    for (const double place : {top - step, top + step})
+      if (const double found = value_at(place); found > value)
+        std::tie(top, value) = std::pair{place, found};
+  }
+}
 
 class Climber {
  public:
@@ -95,14 +107,24 @@ class Climber {
                  last = surface_.high.array() - kScanBelowEnd;
     if ((last - first).sum() / kScanStep * surface_.cost > kScanBudget) return {};
     std::optional<Vector> best;
-    double highest = here.value + kHigherPeak + rounding();
+    const double margin = kHigherPeak + rounding();
+    double highest = here.value + margin;
     const auto visit = [&](const Vector& trial) {
       const double value = surface_.at(within_range(trial), Surface::Derivatives::unwanted).value;
       if (value > highest) std::tie(highest, best) = std::pair{value, trial};
+      return value;
     };
     for (Index j = 0; j < first.size(); ++j) {
       Vector trial = here.log_alphas;
-      for (trial[j] = first[j]; trial[j] < last[j]; trial[j] += kScanStep) visit(trial);
+      const auto value_at = [&](double place) { return trial[j] = place, visit(trial); };
+      double before = kInfinity, middle = kInfinity;
+      for (double place = first[j]; place < last[j]; place += kScanStep) {
+        const double after = value_at(place), top = place - kScanStep;
+        if (middle > std::max(before, after) && middle - std::min(before, after) > margin &&
+            std::abs(top - here.log_alphas[j]) > kScanStep)
+          close_in(value_at, top, middle);
+        before = std::exchange(middle, after);
+      }
     }
     for (double down = kScanStep; down <= kScanBelowStart && first.size() > 1; down += kScanStep)
       visit(surface_.start.array() - down);
