@@ -79,29 +79,20 @@ std::vector<Matrix> seen_targets(const DataRows& rows, const FeatureRows& featur
   return seen;
 }
 
-Matrix expanded_root(const FeatureRows& features, const Matrix& root, Index n) {
-  Matrix by_sample = uninitialised(n, root.rows());
-  for_each_reduced_strip(root.rows(), n, [&](Range some) {
-    by_sample.middleCols(some.first, some.count) =
-        features.expand(root.middleRows(some.first, some.count).transpose());
-  });
-  return by_sample;
-}
-
 // With more rows than features, the dual's matrix has eigenvalues that are known to be zero. Once
 // they are set to it, a small shift costs no digits. Empty if that is not needed, or not enough.
-std::vector<Inverse> deflated_inverse(const Moments& moments, const Vector& shifts) {
+std::vector<Inverse> deflated_inverse(ReducedDual& dual, const Vector& shifts) {
+  const Moments& moments = dual.summary().moments();
   const Index side = moments.n_features, nullity = side - moments.n_samples;
   if (nullity <= 0 || shifts.size() < kLeastDeflatedShifts || shifts[0] == 0) return {};
   double squares = 0;
   for (Index i = 0; i < side; ++i)
     squares += 2 * moments.gram().row(i).tail(side - i).squaredNorm();
   if (std::sqrt(squares) <= kDeflatedLimit * shifts[0]) return {};
-  const Semidefinite identity(side);
-  const auto factor = SpectralFactor::of(moments, Penalty(identity),
-                                         moments.gram().diagonal().mean(), kDeflatedLimit);
+  const Factor* const factor = dual.ladder().shared(moments.gram().diagonal().mean());
   if (!factor) return {};
-  auto [root, data, prior, unused, data_error, prior_error] = factor->spectrum();
+  auto [root, data, prior, unused, data_error, prior_error] =
+      static_cast<const SpectralFactor&>(*factor).spectrum();
   Indices order = index_range(side);
   const Vector eigenvalues = data.cwiseQuotient(prior);
   std::ranges::sort(order, {}, [&](Index j) { return eigenvalues[j]; });
@@ -165,8 +156,7 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
       (!model.feature_prior.is_identity() && grid.shifts[0] == 0))
     return {};
   std::vector<Inverse> inverses;
-  if (!reduced->is_negligible(grid.shifts[0]))
-    inverses = deflated_inverse(reduced->summary().moments(), grid.shifts);
+  if (!reduced->is_negligible(grid.shifts[0])) inverses = deflated_inverse(*reduced, grid.shifts);
   if (inverses.empty()) inverses = reduced->inverses(grid.shifts);
   const auto is_spent = [&](const Inverse& one) {
     return one.null.rows() > 0 ||
@@ -177,7 +167,7 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
   Expansion expansion = Expansion::of_seen(grid, std::move(inverses), std::move(seen));
   Expansion::Along by_sample;
   for (Inverse& inverse : expansion.inverses) {
-    by_sample.push_back(expanded_root(features, inverse.root, rows.n_rows));
+    by_sample.push_back(features.expand(inverse.root.transpose()));
     if (!refits_in_basis(rows, features, model)) inverse.root = {};
   }
   return DualForm(std::move(expansion), std::move(by_sample),
