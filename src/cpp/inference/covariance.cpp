@@ -26,29 +26,6 @@ void add_unseen(const Vector& outside, const Vector& whole, const Vector& prior,
         variances(i, c) += outside[i] * prior[c];
 }
 
-// Uncentred columns with large means are nearly parallel, so a dependence among them may need
-// another column by far less than kNoticeable. It does if that share exceeds the rounding of the
-// basis, which reaches a coefficient as the noise of the data does. Takes a fit without a prior,
-// whose units are the columns' norms. `outside` holds the squared shares.
-void mark_faintly_unseen(const CovariancePart& part, const Vector& scales, const Vector& outside,
-                         MatrixRef variances) {
-  // The norm of the design is only estimated, from its best determined direction.
-  constexpr double kMargin = 32;
-  if (part.root.rows() == 0) return;
-  const Index p = scales.size();
-  const double rounding = std::pow(kMargin * rank_threshold(0, p), 2);
-  const Vector lengths = Vector::NullaryExpr(part.root.rows(), [&](Index i) {
-    return part.root.row(i).head(p).cwiseQuotient(scales).squaredNorm();
-  });
-  for (Index place = 0; place < std::ssize(part.columns); ++place) {
-    const double least = lengths.cwiseProduct(part.variances.col(place).transpose()).minCoeff();
-    for (Index j = 0; j < p; ++j)
-      if (double& variance = variances(j, part.columns[place]);
-          outside[j] * least > rounding * std::max(least, variance / (scales[j] * scales[j])))
-        variance = kInfinity;
-  }
-}
-
 Matrix with_ones(const Matrix& x, const Vector& origin) {
   Matrix z(x.rows(), x.cols() + 1);
   z.leftCols(x.cols()) = x.rowwise() - origin;
@@ -229,10 +206,6 @@ Matrix Covariance::classical_of_coef() const {
     for (Index i = 0; i < units.rows(); ++i) outside[near[i]] = units.row(i).squaredNorm();
     const Vector whole = unseen->scales.cwiseAbs2();
     add_unseen(outside.cwiseProduct(whole), whole, unseen->variances, variances);
-    if (unseen->origin.isZero(0) && parts[0].removed.isZero(0) &&
-        unseen->variances.minCoeff() == kInfinity)
-      for (const CovariancePart& part : parts)
-        mark_faintly_unseen(part, unseen->scales, outside, variances);
   }
   return variances;
 }

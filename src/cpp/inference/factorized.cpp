@@ -4,7 +4,9 @@
 #include "inference/row_map.hpp"
 #include "inference/wide.hpp"
 #include "linalg/product.hpp"
+#include "runtime/memory.hpp"
 #include "summary/other_targets.hpp"
+#include "system/row_space.hpp"
 #include "system/solve.hpp"
 
 namespace ridgekit {
@@ -29,6 +31,7 @@ Factorized::Factorized(const Data& data, const RowCovariance& covariance,
                                          with_zero_target(data), covariance, model_.fit_intercept)),
       centred_x_(whitened_ ? whitened_->x.centred : data.x),
       rows_(with_zero_target(whitened_ ? whitened_->data : data)) {
+  if (whitened_ && !data.weights.empty()) given_weights_ = data.weights.to_matrix();
   Job job = Job::of(rows_, model_.feature_prior, model_.rotation.shifts, Need::coefficients);
   job.n_problems = kExpectedFits;
   const bool iterates = plan(job).form == Form::iterative;
@@ -39,7 +42,7 @@ Factorized::Factorized(const Data& data, const RowCovariance& covariance,
   if (iterates)
     rows_.data().check_all();
   else
-    is_pivoted_ = system_->fit({model_.rotation.shifts}).methods & kPivotedQr;
+    needs_qr_ = system_->fit({model_.rotation.shifts}).methods & (kQr | kPivotedQr);
 }
 
 Model Factorized::target_model(Index n_targets, const ArrayView& prior_mean) const {
@@ -88,12 +91,37 @@ Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
 }
 
 Vector Factorized::leverages() const {
-  // The dual's own rank overlooks features that are far smaller than the others, but its fits do
-  // not.
-  if (whitened_ ? centred_x_.rows < centred_x_.cols
-                : form_ == Form::dual && is_pivoted_ && shift() > 0)
-    return leverages_by_fits();
-  return whitened_ ? correlated_leverages() : system_->leverages(shift());
+  if (!whitened_) return system_->leverages(shift());
+  const Index n = centred_x_.rows, p = centred_x_.cols;
+  // A fitted value is then a sum of large terms that cancel.
+  if (form_ == Form::dual && needs_qr_ && fits_in_memory(5.0 * n * p))
+    return leverages_in_row_space();
+  if (n < p) return leverages_by_fits();
+  if (form_ == Form::primal)
+    return correlated_leverages(static_cast<PrimalSystem&>(*system_), centred_x_);
+  PrimalSystem own(Summary(rows_, model_.fit_intercept), Penalty(model_.feature_prior),
+                   model_.rotation.shifts, Need::variances);
+  return correlated_leverages(own, centred_x_);
+}
+
+Vector Factorized::leverages_in_row_space() const {
+  Data data = rows_.data();
+  const RowSpace space(
+      with_zero_target({centred_x_,
+                        {},
+                        given_weights_.size() ? ArrayView(given_weights_) : ArrayView(),
+                        {},
+                        false,
+                        data.x_origin}),
+      model_, RowSpace::Basis::wanted);
+  const WhitenedArray x(*whitened_->whitening, space.data.x, "X");
+  const Vector origin = space.data.x_origin ? x.origin + *space.data.x_origin : x.origin;
+  data.x = x.view();
+  data.x_origin = &origin;
+  const DataRows rows(data);
+  PrimalSystem system(Summary(rows, model_.fit_intercept), Penalty(space.model.feature_prior),
+                      model_.rotation.shifts, Need::variances);
+  return correlated_leverages(system, x.centred);
 }
 
 // Each row's fitted value for a target that is 1 there, and 0 elsewhere.
@@ -105,8 +133,7 @@ Vector Factorized::leverages_by_fits() const {
   Vector found = Vector::Zero(n);
   // The fit passes through the weighted mean.
   if (model_.fit_intercept)
-    found = (whitened_ ? transpose_of(whitened_->whitening->precision_times(Matrix::Ones(n, 1)))
-                       : Matrix(rows_.all_weights())) /
+    found = transpose_of(whitened_->whitening->precision_times(Matrix::Ones(n, 1))) /
             moments.total_weight;
   for (Index first = 0; first < n; first += kStep) {
     const Index count = std::min(kStep, n - first);
@@ -119,21 +146,16 @@ Vector Factorized::leverages_by_fits() const {
 }
 
 // Whitening mixes the rows, so these are not the leverages of the whitened ones.
-Vector Factorized::correlated_leverages() const {
+Vector Factorized::correlated_leverages(PrimalSystem& system, const ArrayView& x) const {
   constexpr Index kStep = 48;
-  const Index n = centred_x_.rows;
+  const Index n = x.rows;
   Vector found = Vector::Zero(n);
   const Vector& shifts = model_.rotation.shifts;
-  std::optional<PrimalSystem> own;
-  PrimalSystem& system = form_ == Form::primal
-                             ? static_cast<PrimalSystem&>(*system_)
-                             : own.emplace(Summary(rows_, model_.fit_intercept),
-                                           Penalty(model_.feature_prior), shifts, Need::variances);
   const CovariancePart part = part_from(system.inverses(shifts)[0], system.summary().moments());
   const Matrix root = part.variances.col(0).cwiseSqrt().asDiagonal() * part.root;
   for (Index first = 0; first < root.rows(); first += kStep) {
     Matrix along(n, std::min(kStep, root.rows() - first));
-    RowMap(centred_x_, part.origin, root.middleRows(first, along.cols()))
+    RowMap(x, part.origin, root.middleRows(first, along.cols()))
         .for_each([&](Index row, MatrixRef block) { along.middleRows(row, block.rows()) = block; });
     found += whitened_->whitening->precision_times(along).cwiseProduct(along).rowwise().sum();
   }

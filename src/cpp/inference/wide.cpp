@@ -31,16 +31,20 @@ std::vector<Inverse> dual_inverses(DualSystem& system, const Model& model,
 
 // What each sample contributes to a regression on the free part, along each row of its root.
 Matrix regression_weights(const FreePart& free, const CovariancePart& part) {
-  const Matrix first = free.weights.col(0).asDiagonal() * part.along_root(free.x) *
-                       part.variances.col(0).asDiagonal();
-  // Those are the seminormal equations. A Newton step makes them reproduce the free part itself.
-  Matrix reproduced(part.root.cols(), first.cols());
-  reproduced.topRows(free.x.cols()) =
-      product(Matrix(free.x.rowwise() - part.origin).transpose(), first);
-  reproduced.bottomRows(1) = column_sums(first);
-  Matrix defect = Matrix::Identity(first.cols(), first.cols());
-  add_product(-1, part.root, reproduced, defect);
-  return first + product(first, defect);
+  Matrix found = free.weights.col(0).asDiagonal() * part.along_root(free.x) *
+                 part.variances.col(0).asDiagonal();
+  // Those are the seminormal equations. Newton steps make them reproduce the free part itself, and
+  // the second removes what a large mean would still magnify.
+  const Matrix x = free.x.rowwise() - part.origin;
+  Matrix reproduced(part.root.cols(), found.cols());
+  for (int step = 0; step < 2; ++step) {
+    reproduced.topRows(x.cols()) = product(x.transpose(), found);
+    reproduced.bottomRows(1) = column_sums(found);
+    Matrix defect = Matrix::Identity(found.cols(), found.cols());
+    add_product(-1, part.root, reproduced, defect);
+    found += product(found, defect);
+  }
+  return found;
 }
 
 // All that the shifts share.
@@ -60,22 +64,23 @@ DualCovariance dual_without_inverse(const Data& data, const FeatureRows& feature
   return dual;
 }
 
-// Without a shift the prior only sets the units in which a direction counts as unseen. The columns'
-// own spreads make that the same whatever their units. Columns that are alike keep theirs.
-Model with_natural_units(const Data& data, Model model) {
-  constexpr double kAlikeSquares = 100;
-  if (model.rotation.shifts.maxCoeff() > 0) return model;
-  const Index p = data.n_features();
-  const DataRows rows({data.x, {}, {}, {}, data.omit_nan});
-  const Moments moments = summarise(rows, model.fit_intercept, Extent::none);
-  const Vector raw = moments.raw_squares.head(p), centred = moments.centred_squares().head(p);
-  const double rounding = std::pow(rank_threshold(moments.n_samples, p), 2);
-  const Vector squares = (centred.array() > rounding * raw.array()).select(centred, raw);
-  const auto counts = squares.array() > kLeastSquare;
-  model.feature_prior = Semidefinite(p);
-  if (squares.maxCoeff() > kAlikeSquares * counts.select(squares, kInfinity).minCoeff())
-    model.feature_prior = model.feature_prior.scaled(counts.select(squares, 1));
-  return model;
+// Gives these null rows to the columns without a shift, which may then need a part of their own.
+void add_null_rows(const Matrix& null, const Vector& shifts, std::vector<CovariancePart>& parts) {
+  for (const CovariancePart& shared : std::exchange(parts, {})) {
+    for (const bool is_shifted : {false, true}) {
+      Indices places = index_range(std::ssize(shared.columns));
+      std::erase_if(places, [&](Index c) { return (shifts[shared.columns[c]] > 0) != is_shifted; });
+      if (places.empty()) continue;
+      CovariancePart& part = parts.emplace_back(shared);
+      part.variances = take_columns(shared.variances, places);
+      for (Index& place : places) place = shared.columns[place];
+      part.columns = std::move(places);
+      if (is_shifted) continue;
+      part.null = zeros(shared.null.rows() + null.rows(), null.cols() + 1);
+      part.null.topRows(shared.null.rows()) = shared.null;
+      part.null.bottomLeftCorner(null.rows(), null.cols()) = null;
+    }
+  }
 }
 
 }  // namespace
@@ -158,17 +163,7 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
 Posterior posterior_in_row_space(Solution solution, const Data& data, const Model& model,
                                  NoiseCorrelation correlation, DualSystem* solved) {
   const Index p = data.n_features();
-  const Model in_units = with_natural_units(data, model);
-  const bool shares_units =
-      model.rotation.shifts.maxCoeff() > 0 || in_units.feature_prior.is_identity();
-  RowSpace space(data, in_units, RowSpace::Basis::wanted, shares_units ? solved : nullptr);
-  // Only the free features are still columns of X, whose rank is judged with their origin.
-  Vector narrow_origin = Vector::Zero(space.data.n_features());
-  if (data.x_origin) {
-    for (Index j = 0, f = space.basis.rows(); j < p; ++j)
-      if (space.scales[j] == 0) narrow_origin[f++] = (*data.x_origin)[j];
-    space.data.x_origin = &narrow_origin;
-  }
+  RowSpace space(data, model, RowSpace::Basis::wanted, solved);
   Posterior result = primal_posterior(space.data, space.model, correlation);
   result.solution = std::move(solution);
   // The narrow problem's targets have lost what the prior mean predicts.
@@ -189,8 +184,11 @@ Posterior posterior_in_row_space(Solution solution, const Data& data, const Mode
     part.origin = origin;
   }
   result.covariance.n_features = p;
-  result.covariance.unseen = {space.origin, space.scales, std::move(space.basis),
-                              model.rotation.shifts.cwiseInverse()};
+  const Vector& shifts = model.rotation.shifts;
+  if (space.null) add_null_rows(*space.null, shifts, result.covariance.parts);
+  result.covariance.unseen = {
+      space.origin, space.scales, std::move(space.basis),
+      (shifts.array() > 0).select(shifts.cwiseInverse(), space.null ? 0 : kInfinity)};
   return result;
 }
 

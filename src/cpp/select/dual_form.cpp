@@ -8,6 +8,7 @@
 #include "runtime/parallel.hpp"
 #include "select/many_errors.hpp"
 #include "select/validator.hpp"
+#include "system/graded_rows.hpp"
 #include "system/many_targets.hpp"
 #include "system/solve.hpp"
 
@@ -157,12 +158,16 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
     return {};
   std::vector<Inverse> inverses;
   if (!reduced->is_negligible(grid.shifts[0])) inverses = deflated_inverse(*reduced, grid.shifts);
-  if (inverses.empty()) inverses = reduced->inverses(grid.shifts);
   const auto is_spent = [&](const Inverse& one) {
     return one.null.rows() > 0 ||
            (grid.shifts[one.columns[0]] == 0 && one.amplification > kUnpenalisedLimit);
   };
-  if (std::ranges::any_of(inverses, is_spent)) return {};
+  if (inverses.empty()) {
+    inverses = reduced->inverses(grid.shifts);
+    if (std::ranges::any_of(inverses, is_spent)) return {};
+    regrade(features, *reduced, grid.shifts, inverses);
+    if (std::ranges::any_of(inverses, is_spent)) return {};
+  }
   std::vector<Matrix> seen = seen_targets(rows, features, model, inverses);
   Expansion expansion = Expansion::of_seen(grid, std::move(inverses), std::move(seen));
   Expansion::Along by_sample;

@@ -2,17 +2,17 @@
 
 #include "data/shifted_rows.hpp"
 #include "data/subset.hpp"
-#include "factor/ladder.hpp"
+#include "factor/cholesky_factor.hpp"
 #include "linalg/cholesky.hpp"
 #include "linalg/column_basis.hpp"
 #include "linalg/product.hpp"
-#include "linalg/qr.hpp"
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "summary/data_rows.hpp"
 #include "summary/summary.hpp"
 #include "system/dual.hpp"
+#include "system/graded_rows.hpp"
 
 namespace ridgekit {
 namespace {
@@ -20,8 +20,8 @@ namespace {
 // Differences from one row have about n times the condition of centred rows, at no loss.
 constexpr double kRowGramLimit = 100 * kDirectLimit;
 
-// The dual's rows are weighted, and a light one keeps its digits among them up to this ratio.
-constexpr double kMostWeightRatio = 100;
+// More null rows than this are combined, since there may be nearly as many as features.
+constexpr Index kMostNullRows = 32;
 
 DualSystem::Reduction& reduction_for(DualSystem& system, const Model& model) {
   return system.reduction(model.rotation.shifts.maxCoeff() > 0);
@@ -29,10 +29,8 @@ DualSystem::Reduction& reduction_for(DualSystem& system, const Model& model) {
 
 // Whether the dual's reduced rows span just what the row space must.
 bool spans_alike(DualSystem& system, const Model& model) {
-  if (model.feature_prior.rank() < model.feature_prior.size()) return false;
-  const auto& [features, reduced] = reduction_for(system, model);
-  const Vector& weights = features.sample_weights();
-  return reduced && weights.maxCoeff() <= kMostWeightRatio * weights.minCoeff();
+  return model.feature_prior.rank() == model.feature_prior.size() &&
+         reduction_for(system, model).system;
 }
 
 // The dual's reduced rows, with each feature times its scale.
@@ -46,24 +44,13 @@ Matrix reduced_rows(const FeatureRows& features, const Vector& scales) {
   return rows;
 }
 
-// Orthonormal rows that span these. Pivoted reflections keep each feature's own digits if the large
-// ones come first.
-Matrix graded_basis(const Matrix& rows) {
-  const Vector sizes = column_sums(rows.cwiseAbs2());
-  Indices order = index_range(rows.cols());
-  std::ranges::stable_sort(order, {}, [&](Index j) { return -sizes[j]; });
-  const ColumnBasis reflections(take_columns(rows, order), Vector::Zero(rows.rows()), 0);
-  Matrix sorted = Matrix::Identity(reflections.rank(), rows.cols()), basis = sorted;
-  reflections.rotate_rows_back(sorted);
-  put_columns(sorted, order, basis);
-  return basis;
-}
-
 }  // namespace
 
 RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSystem* solved)
     : data(wide), model(wide_model) {
   const Index n = wide.n_samples(), p = wide.n_features();
+  if (need == Basis::wanted && model.rotation.shifts.maxCoeff() == 0)
+    model.feature_prior = Semidefinite(p);
   wide.check_all();
   const Vector is_complete = DataRows({wide.x, {}, {}, {}, wide.omit_nan}).all_weights();
   const Matrix weights = wide.entry_weights(0, n);
@@ -96,7 +83,12 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
   for (Index i = 0; i < n; ++i)
     if (is_complete[i] == 0) x_.row(i).setConstant(kNaN);
   data.x = x_;
-  data.x_origin = nullptr;  // it has an entry for each wide column
+  // Only the free features are still columns of X, whose rank is judged with their origin.
+  if (wide.x_origin) {
+    x_origin_.setZero(x_.cols());
+    x_origin_.tail(n_free) = take_columns(*wide.x_origin, free_features_);
+    data.x_origin = &x_origin_;
+  }
   if (model.prior_mean.size()) {
     y_ = wide.y.to_matrix();
     for (Index t = 0; t < y_.cols() && model.fit_intercept; ++t) {
@@ -125,42 +117,79 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
   const DataRows features({rows.transposed(), {}});
   std::optional<Summary> own;
   Summary& summary = dual ? dual->system->summary() : own.emplace(features, false);
-  const GramRoot root(summary, kRowGramLimit, dual ? &dual->system->ladder() : nullptr);
-  const Matrix& r = root.r;
-  has_independent_rows = root.condition < kInfinity;
-  const auto coordinates_of_root = [&]() -> Matrix {
-    if (!dual) return transpose_of(r);
+  // From the coordinates of the rows that were summarised, in a column for each.
+  const auto of_spanning = [&](const Matrix& coordinates) -> Matrix {
+    if (!dual) return transpose_of(coordinates);
     const Matrix of_samples =
         dual->features.sample_weights().cwiseInverse().asDiagonal() *
-        take_rows(dual->features.expand(r.transpose()), dual->features.samples());
+        take_rows(dual->features.expand(coordinates.transpose()), dual->features.samples());
     if (!model.fit_intercept) return of_samples;
     return of_samples.bottomRows(n).rowwise() - of_samples.row(0);
   };
-  if (need == Basis::unwanted) return coordinates_of_root();
+  if (need == Basis::unwanted) {
+    const GramRoot root(summary, kRowGramLimit, dual ? &dual->system->ladder() : nullptr);
+    has_independent_rows = root.condition < kInfinity;
+    return of_spanning(root.r);
+  }
 
   require_memory(4.0 * n * rows.cols, "the posterior of this wide problem",
                  "use solve, which needs no basis of the rows");
+  const double shift = model.rotation.shifts.minCoeff();
   Matrix whole = dual ? reduced_rows(dual->features, scales) : rows.to_matrix();
-  if (root.condition <= kDirectLimit) {
-    basis = std::move(whole);
-    solve_upper_transposed(r, basis);
-    return coordinates_of_root();
+  const Vector level = wide.x_origin && model.fit_intercept ? origin + *wide.x_origin : origin,
+               own_norms = column_sums(whole.cwiseAbs2()).cwiseSqrt(),
+               raw_norms =
+                   (own_norms.cwiseAbs2() + (dual ? dual->features.sample_weights().sum() : n) *
+                                                level.cwiseProduct(scales).cwiseAbs2())
+                       .cwiseSqrt();
+  // Among columns that are not alike, the basis would hide what is undetermined.
+  const bool needs_null = shift == 0 && !are_alike(own_norms, raw_norms);
+  // Rows are read for their triangle only after Cholesky has failed.
+  if (!needs_null && !summary.has_triangle()) {
+    const Semidefinite identity(n);
+    Ladder fresh(summary, Penalty(identity), {kDirectLimit, false, false});
+    const Factor* const factor = (dual ? dual->system->ladder() : fresh).cholesky(0);
+    if (factor && factor->condition(0) <= kDirectLimit) {
+      Matrix r = static_cast<const CholeskyFactor*>(factor)->r;
+      zero_below_diagonal(r);
+      basis = std::move(whole);
+      solve_upper_transposed(r, basis);
+      return of_spanning(r);
+    }
   }
-  const ColumnBasis independent(transpose_of(r), summary.moments().raw_squares.head(n).cwiseSqrt(),
-                                rank_threshold(n, rows.cols));
-  if (independent.rank() == 0) return zeros(n, 1);
-  // Rows may look dependent only because a few features are far larger than the others.
-  const double dropped = std::pow(rank_threshold(n, rows.cols), 2) * r.squaredNorm(),
-               shift = model.rotation.shifts.minCoeff();
-  if (independent.rank() < n && shift > 0 && dropped > kEpsilon * shift) {
-    basis = graded_basis(whole);
-  } else {
-    basis = take_rows(whole, independent.basis());
-    solve_upper_transposed(independent.triangle(), basis);
-    // Orthogonal to epsilon times the condition so far, and to epsilon after a second pass.
-    solve_upper_transposed(triangle_of(basis.transpose()), basis);
+  if (dual) {
+    whole = {};
+    const ReducedDual::Basis& lent = dual->system->basis_at(shift);
+    return of_spanning(graded_coordinates(lent.columns, lent.raw_sizes, n));
   }
-  return product(dual ? rows : ArrayView(whole), basis.transpose());
+  // Where the prior damps rounding, a column is judged against its own size, not its mean's.
+  const double threshold = rank_threshold(n, rows.cols);
+  const ColumnBasis columns(transpose_of(std::exchange(whole, {})),
+                            shift > 0 ? own_norms : raw_norms, threshold);
+  Matrix coordinates = graded_coordinates(columns, raw_norms, n);
+  // A target that lacks some rows must not take the others' rounding for a direction.
+  for (auto row : coordinates.rowwise())
+    row = (row.array().abs() > kEpsilon * row.norm() * std::sqrt(double(n))).select(row, 0);
+  return of_spanning(coordinates);
+}
+
+// With a column for each row. It also finds the basis and the null rows.
+Matrix RowSpace::graded_coordinates(const ColumnBasis& columns, const Vector& raw_norms, Index n) {
+  const Index rank = columns.rank();
+  if (model.rotation.shifts.minCoeff() == 0) {
+    null = columns.null_rows(raw_norms, kMostNullRows);
+    *null *= scales.asDiagonal();
+  }
+  Matrix coordinates = zeros(std::max<Index>(rank, 1), n);
+  if (rank == 0) return coordinates;
+  basis = graded_rows(columns);
+  const DataRows features({basis.transpose(), {}});
+  Summary summary(features, false);
+  const Matrix r = GramRoot(summary, kVarianceLimit).r;
+  solve_upper_transposed(r, basis);
+  coordinates.leftCols(rank) = r;
+  columns.rotate_rows_back(coordinates);
+  return coordinates;
 }
 
 Matrix RowSpace::lift(ConstMatrixRef rows) const {

@@ -6,8 +6,8 @@
 
 namespace ridgekit {
 
+class ColumnBasis;
 class DualSystem;
-class Summary;
 
 // With V an orthonormal basis of that span and S the inverse root of a diagonal prior precision, a
 // row x has the coordinates V S (x - origin), followed by its unpenalised features. The narrow
@@ -27,14 +27,19 @@ class RowSpace {
   Model model;
   Vector origin, scales;  // the scale of an unpenalised feature is zero
   Matrix basis;
+  // A few combinations of the features that the rows annul, in which each feature takes part that a
+  // dependence needs. Found only for a shift of zero, where the basis alone would not show that.
+  std::optional<Matrix> null;
   // If not, a coordinate may be mere rounding, which only a prior keeps out of a fit.
   bool has_independent_rows = true;
 
  private:
   Matrix find_coordinates(const Indices& spanning, const Data& wide, Basis, DualSystem* lender);
+  Matrix graded_coordinates(const ColumnBasis& columns, const Vector& raw_norms, Index n_rows);
 
   Indices free_features_;
   Matrix x_, y_;
+  Vector x_origin_;
 };
 
 }  // namespace ridgekit
