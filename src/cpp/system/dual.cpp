@@ -5,6 +5,7 @@
 #include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
+#include "system/graded_rows.hpp"
 #include "system/many_targets.hpp"
 
 namespace ridgekit {
@@ -137,7 +138,10 @@ Vector DualSystem::leverages(double shift) {
   auto& [features, system] = reduction(shift > 0);
   Vector slack = Vector::Zero(rows_.n_rows), leverages = slack;
   if (system) {
-    Inverse inverse = std::move(system->inverses(Vector::Constant(1, shift))[0]);
+    const Vector shifts = Vector::Constant(1, shift);
+    std::vector<Inverse> inverses = system->inverses(shifts);
+    regrade(features, *system, shifts, inverses);
+    Inverse& inverse = inverses[0];
     if (shift > 0)
       slack = shift * product(Matrix(features.expand(inverse.root.transpose()).cwiseAbs2()),
                               inverse.variances)
