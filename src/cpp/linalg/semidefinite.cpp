@@ -59,6 +59,22 @@ bool has_short_entries(const Matrix& a, Index bandwidth) {
   return std::countr_zero(bits) >= 33;
 }
 
+// If every entry is within a few roundings of a whole multiple of the least, of at most 20 bits,
+// that least one. Otherwise zero.
+double common_unit(const Matrix& a, Index bandwidth) {
+  constexpr double kGreatestMultiple = 0x1p20, kRoundings = 4 * kEpsilon;
+  double unit = kInfinity;
+  for (Index i = 0; i < a.rows(); ++i)
+    for (const double entry : band_of(a, i, bandwidth))
+      if (entry != 0) unit = std::min(unit, std::abs(entry));
+  for (Index i = 0; i < a.rows(); ++i)
+    for (const double entry : band_of(a, i, bandwidth))
+      if (const double ratio = std::abs(entry) / unit;
+          ratio > kGreatestMultiple || std::abs(ratio - std::rint(ratio)) > kRoundings * ratio)
+        return 0;
+  return unit;
+}
+
 double epsilon_of(ScalarType type) {
   if (type == ScalarType::float16) return 0x1p-10;
   return type == ScalarType::float32 ? 0x1p-23 : kEpsilon;
@@ -168,10 +184,28 @@ bool Semidefinite::find_root(double slack, Need need, Index bandwidth) {
   if (has_short_entries(full_, bandwidth) &&
       find_exact_root(scales, exact_zero_pivot(size_), zero_pivot(size_), band))
     return true;
+  if (find_root_of_multiple(bandwidth, band)) return true;
   // A diagonal entry that is itself rounding noise is no scale for its row.
   return find_exact_root(scales, zero_pivot(size_), slack, band) ||
          find_exact_root(Vector::Constant(size_, scales.maxCoeff()), zero_pivot(size_),
                          zero_pivot(size_) * slack * slack / kEpsilon);
+}
+
+// Rounding 0.1 D'D turns its null space by epsilon times its condition, which grows as p^6 for
+// third differences. The whole numbers still have it exactly.
+bool Semidefinite::find_root_of_multiple(Index bandwidth, Index band_in_order) {
+  const double unit = common_unit(full_, bandwidth);
+  if (unit == 0) return false;
+  Matrix other = zeros(size_, size_);
+  for (Index i = 0; i < size_; ++i)
+    for (const double& entry : band_of(full_, i, bandwidth))
+      other.data()[&entry - full_.data()] = std::rint(entry / unit);
+  full_.swap(other);
+  const bool is_found = find_exact_root(full_.diagonal().cwiseMax(0).cwiseSqrt(),
+                                        exact_zero_pivot(size_), zero_pivot(size_), band_in_order);
+  full_.swap(other);
+  if (is_found) root_ *= std::sqrt(unit);
+  return is_found;
 }
 
 bool Semidefinite::find_exact_root(const Vector& scales, double tolerance, double slack,

@@ -62,6 +62,8 @@ class Semidefinite {
   // False if the matrix is indefinite by more than `slack`.
   bool find_root(double slack, Need need, Index bandwidth);
   bool find_exact_root(const Vector& scales, double tolerance, double slack, Index bandwidth = 0);
+  // False unless the matrix is a rounded multiple of one with small whole entries.
+  bool find_root_of_multiple(Index bandwidth, Index band_in_order);
 
   Index size_;
   Vector diagonal_;
