@@ -13,11 +13,59 @@ namespace {
 
 // A mix of the basis is a few times less accurate than the rank is judged.
 constexpr double kMixNoise = 4;
+// A basis is much firmer than another if its least singular value is this many times greater.
+constexpr double kFirmerBasis = 16;
+// Of the fitted values, at the rank rule's threshold. The rounding itself is a hundredth of that.
+constexpr double kMostShownRounding = 1e-4;
 
 }  // namespace
 
 ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
     : threshold_(threshold) {
+  Matrix given = threshold > 0 ? columns : Matrix();
+  const Indices firmer = firmer_basis(given, norms, pivot(columns, norms));
+  if (!firmer.empty()) {
+    *this = ColumnBasis(threshold);
+    pivot(columns = std::move(given), norms, firmer);
+  }
+  given = Matrix();
+  reflections_ = take_rows(columns, basis_);
+  z_ = ArrayView(take_rows(columns.leftCols(rank()), dependent_)).transposed().to_matrix();
+  solve_upper(triangle_, z_);
+  // I + Z Z' as a QR factor, which cannot fail.
+  spread_factor_ = Matrix::Identity(rank(), rank());
+  absorb_rows(z_.transpose(), spread_factor_);
+  if (firmer.empty()) return;
+  Matrix collapsed(columns.rows(), rank());
+  put_rows(Matrix::Identity(rank(), rank()), basis_, collapsed);
+  put_rows(transpose_of(z_), dependent_, collapsed);
+  of_collapse_ = std::make_shared<ColumnBasis>(std::move(collapsed), 0 * norms, 0);
+  most_shares_ = (kMostShownRounding / threshold / take_columns(norms, dependent_).array())
+                     .min(std::numeric_limits<double>::max());
+}
+
+Indices ColumnBasis::firmer_basis(const Matrix& given, const Vector& norms, Cuts cuts) const {
+  // Rounding that one column inherits hides nothing, but two may differ by less than theirs.
+  if (cuts.count < 2 && !cuts.has_data) return {};
+  const Vector scales = (norms.array() > 0).select(norms.cwiseInverse(), 1),
+               units = norms.cwiseProduct(scales);
+  Matrix columns = scales.asDiagonal() * given;
+  ColumnBasis scaled(threshold_);
+  scaled.pivot(columns, units);
+  const auto weakness = [](const ColumnBasis& of, const Vector& sizes) {
+    return std::sqrt(scaled_inverse_norm(of.triangle_, take_columns(sizes, of.basis_), 0));
+  };
+  const bool is_firmer =
+      scaled.rank() == rank()
+          ? cuts.has_data && kFirmerBasis * weakness(scaled, units) < weakness(*this, norms)
+          : scaled.rank() > rank();
+  return is_firmer ? scaled.basis_ : Indices();
+}
+
+ColumnBasis::Cuts ColumnBasis::pivot(Matrix& columns, const Vector& norms,
+                                     const Indices& preferred) {
+  std::vector<bool> is_preferred(columns.rows());
+  for (const Index j : preferred) is_preferred[j] = true;
   const Index length = columns.cols(), most = std::min(length, columns.rows());
   Matrix triangle = zeros(most, most);
   Vector remainder = columns.rowwise().norm();
@@ -32,27 +80,33 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
     for (Index i = 0; i < rank(); ++i) mix(i) *= sizes[basis_[i]];
     return std::hypot(mix.norm(), sizes[j]);
   };
+  Cuts cuts;
+  const auto cut = [&](Index j, Index first, bool is_data) {
+    columns.row(j).tail(length - first).setZero();
+    if (remainder[j] > threshold_ * norms[j]) cuts = {cuts.count + 1, cuts.has_data || is_data};
+  };
   // Columns whose remainder is real, and small only beside their mean, with the rank at the time.
   std::vector<std::pair<Index, Index>> swamped;
   const auto freeze_if_dependent = [&](Index j) {
-    if (remainder[j] > threshold * norms[j] &&
-        remainder[j] > threshold * (noise[j] = measure_noise(j, norms)))
+    if (remainder[j] > threshold_ * norms[j] &&
+        remainder[j] > threshold_ * (noise[j] = measure_noise(j, norms)))
       return false;
-    if (remainder[j] > threshold * lengths[j] &&
-        remainder[j] > threshold * measure_noise(j, lengths))
+    if (remainder[j] > threshold_ * lengths[j] &&
+        remainder[j] > threshold_ * measure_noise(j, lengths))
       swamped.emplace_back(j, rank());
     else
-      columns.row(j).tail(length - rank()).setZero();
+      cut(j, rank(), false);
     dependent_.push_back(j);
     return true;
   };
   while (true) {
     check_interrupt();
     std::erase_if(open, [&](Index j) {
-      return remainder[j] <= threshold * noise[j] && freeze_if_dependent(j);
+      return remainder[j] <= threshold_ * noise[j] && freeze_if_dependent(j);
     });
     if (open.empty()) break;
-    const auto largest = std::ranges::max_element(open, {}, [&](Index j) { return remainder[j]; });
+    const auto largest = std::ranges::max_element(
+        open, {}, [&](Index j) { return std::pair<bool, double>(is_preferred[j], remainder[j]); });
     const Index pivot = *largest, step = rank(), rest = length - step;
     open.erase(largest);
     if (freeze_if_dependent(pivot)) continue;
@@ -80,16 +134,11 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
   for (const auto& [j, first] : swamped) {
     for (Index i = first; i < rank(); ++i)
       reflect(tau_[i], &columns(basis_[i], i) + 1, length - i, &columns(j, i));
-    if (columns.row(j).tail(length - rank()).norm() > threshold * measure_noise(j, lengths))
-      columns.row(j).tail(length - first).setZero();
+    if (columns.row(j).tail(length - rank()).norm() > threshold_ * measure_noise(j, lengths))
+      cut(j, first, true);
   }
   triangle_ = triangle.topLeftCorner(rank(), rank());
-  reflections_ = take_rows(columns, basis_);
-  z_ = ArrayView(take_rows(columns.leftCols(rank()), dependent_)).transposed().to_matrix();
-  solve_upper(triangle_, z_);
-  // I + Z Z' as a QR factor, which cannot fail.
-  spread_factor_ = Matrix::Identity(rank(), rank());
-  absorb_rows(z_.transpose(), spread_factor_);
+  return cuts;
 }
 
 void ColumnBasis::rotate_rows(MatrixRef rows) const {
@@ -127,6 +176,10 @@ void ColumnBasis::solve_normal_equations(MatrixRef g) const {
 
 Matrix ColumnBasis::shortest_equivalent(ConstMatrixRef x) const { return spread(collapse(x)); }
 
+Matrix ColumnBasis::unseen_part(const Matrix& x) const {
+  return spread(zeros(rank(), x.cols()), x);
+}
+
 Matrix ColumnBasis::collapse(ConstMatrixRef x) const {
   Matrix t = take_rows(x, basis_);
   add_product(1, z_, take_rows(x, dependent_), t);
@@ -134,11 +187,20 @@ Matrix ColumnBasis::collapse(ConstMatrixRef x) const {
 }
 
 Matrix ColumnBasis::spread(const Matrix& t, const Matrix& mean) const {
-  Matrix on_basis = t;
-  if (mean.size()) on_basis -= collapse(mean);
-  solve_factored(spread_factor_, on_basis);
-  Matrix on_dependent = product(z_.transpose(), on_basis);
-  if (mean.size()) on_dependent += take_rows(mean, dependent_);
+  Matrix on_basis = t, on_dependent;
+  if (of_collapse_) {
+    on_dependent = take_rows(of_collapse_->least_squares(t, 0, mean), dependent_);
+    // The fit comes before its length, so a column takes no share in which its rounding would show.
+    Vector squares = column_sums(product(triangle_, t).cwiseAbs2());
+    if (mean.size()) squares += column_sums(product(triangle_, collapse(mean)).cwiseAbs2());
+    const Matrix most = most_shares_.transpose() * squares.cwiseSqrt();
+    on_dependent = on_dependent.cwiseMin(most).cwiseMax(-most);
+  } else {
+    if (mean.size()) on_basis -= collapse(mean);
+    solve_factored(spread_factor_, on_basis);
+    on_dependent = product(z_.transpose(), on_basis);
+    if (mean.size()) on_dependent += take_rows(mean, dependent_);
+  }
   // Taking the rest from t keeps the fitted values exact in every column's own scale.
   on_basis = t;
   add_product(-1, z_, on_dependent, on_basis);

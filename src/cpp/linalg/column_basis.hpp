@@ -2,13 +2,17 @@
 // columns B and writes the others as B Z.
 #pragma once
 
+#include <memory>
+
 #include "runtime/matrix.hpp"
 
 namespace ridgekit {
 
 // Pivoting on the largest unscaled remainder keeps Z small, and a column is frozen once it depends
 // on the basis, so its rounding noise never leaks into columns of a much smaller scale. Together
-// these make the minimum-norm solution accurate however the columns are scaled.
+// these make the minimum-norm solution accurate however the columns are scaled. But a large
+// pivot can be mostly rounding, and hide columns that differ by less. Where it may have, the
+// scaled columns choose the basis, and the unscaled ones only its order.
 class ColumnBasis {
  public:
   // `columns` holds one column of the matrix in each row. A column is dependent if adding it would
@@ -34,6 +38,8 @@ class ColumnBasis {
 
   // The shortest x' with A x' = A x, for each column.
   Matrix shortest_equivalent(ConstMatrixRef x) const;
+  // x less that, but with no rounding of A x left in it.
+  Matrix unseen_part(const Matrix& x) const;
 
   // Gives the dependent columns of `rows` the dependence that they have in A.
   void impose_dependence(MatrixRef rows) const;
@@ -44,6 +50,19 @@ class ColumnBasis {
   Matrix null_rows(const Vector& norms = {}, Index most = std::numeric_limits<Index>::max()) const;
 
  private:
+  // The dependent columns that lost more than their own rounding.
+  struct Cuts {
+    Index count = 0;
+    bool has_data = false;  // some lost more than the rounding of the arithmetic, too
+  };
+
+  explicit ColumnBasis(double threshold) : threshold_(threshold) {}
+  // Finds the basis and its triangle, with the `preferred` columns as the first pivots, and leaves
+  // `columns` reflected.
+  Cuts pivot(Matrix& columns, const Vector& norms, const Indices& preferred = {});
+  // The pivots of the scaled columns if they make a much firmer basis than this one, or else none.
+  Indices firmer_basis(const Matrix& given, const Vector& norms, Cuts cuts) const;
+
   // x[basis] + Z x[dependent]
   Matrix collapse(ConstMatrixRef x) const;
   // The x nearest the mean that collapses to t.
@@ -58,6 +77,9 @@ class ColumnBasis {
   std::vector<double> tau_;
   Matrix triangle_, z_;
   Matrix spread_factor_;  // the Cholesky factor of I + Z Z'
+  // Of [I Z], where the scaled columns chose the basis: Z may then be too large to square.
+  std::shared_ptr<const ColumnBasis> of_collapse_;
+  Vector most_shares_;  // with it, the greatest coefficient of each dependent column in a unit fit
 };
 
 }  // namespace ridgekit

@@ -185,12 +185,16 @@ double scaled_inverse_norm(ConstMatrixRef r, const Vector& scales, double harmle
   if (p <= 64)
     if (const double bound = bound_inverse_norm(r, scales, harmless, x); bound < harmless)
       return bound;
-  return iterate_inverse(x, [&] {
+  const double estimate = iterate_inverse(x, [&] {
     x = x.cwiseProduct(scales);
     substitute_vector<double>(r, Side::transposed, x.data());
     substitute_vector<double>(r, Side::plain, x.data());
     x = x.cwiseProduct(scales);
   });
+  // After one tiny pivot, the numerator of a tinier one is rounding, and can be zero in every step.
+  double largest = 0;
+  for (Index i = 0; i < p; ++i) largest = std::max(largest, std::abs(scales[i] / r(i, i)));
+  return std::max(estimate, largest * largest);
 }
 
 double inverse_norm(Index p, FunctionRef<void(MatrixRef)> solve) {

@@ -2,6 +2,7 @@
 
 #include "linalg/product.hpp"
 #include "linalg/row_operations.hpp"
+#include "linalg/triangular.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
@@ -57,6 +58,8 @@ FeatureRows::FeatureRows(const DataRows& rows, const Semidefinite& prior, bool f
   }
   removed_.emplace(std::move(columns), norms, rank_threshold(n, n_rows));
   n_features = n - removed_->rank();
+  if (fit_intercept) norms[n_free] = 0;
+  if (n_free > 0) free_norms_ = take_columns(norms, removed_->basis());
 }
 
 // Weighting and centring after the product is accurate unless either is drastic.
@@ -121,6 +124,42 @@ Vector FeatureRows::feature_norms() const {
       squares += weights_[i] * data_.raw_row(samples_[i]).cwiseAbs2();
   }
   return squares.cwiseSqrt();
+}
+
+double FeatureRows::free_moves_estimate(double reduced_squares) const {
+  if (free_norms_.isZero(0)) return 0;
+  const Index n = weights_.size();
+  const Vector origin = data_.raw_row(samples_[0]) * double(fit_intercept_), spreads = variances();
+  double squares = reduced_squares;
+  for (const Index i : {Index(0), std::min<Index>(1, n - 1), n - 1})
+    squares += n * weights_[i] * (data_.raw_row(samples_[i]) - origin).cwiseAbs2().dot(spreads);
+  return squares * scaled_inverse_norm(removed_->triangle(), free_norms_, 0);
+}
+
+// The last block of the triangle is a root of the shift times the posterior covariance of the
+// unpenalised coefficients, in the units of their norms.
+bool FeatureRows::hides_prior(double shift) const {
+  if (free_norms_.isZero(0)) return false;
+  const Index n = weights_.size(), n_removed = removed_->rank(), height = qr_block_rows(n);
+  Matrix triangle = zeros(n, n);
+  triangle.diagonal().head(n_features).setConstant(std::sqrt(shift));
+  for (Index first = 0; first < n_rows; first += height) {
+    const Index count = std::min(height, n_rows - first);
+    const Matrix values = data_.x.transposed().middle_rows(first, count).to_matrix();
+    Matrix rotated(count, n), rows(count, n);
+    for (Index j = 0; j < count; ++j) {
+      gather(values.row(j).data(), fit_intercept_, &rotated(j, 0));
+      rotated.row(j) *= std::sqrt(variance(first + j));
+    }
+    removed_->rotate_rows(rotated);
+    Matrix moves = transpose_of(rotated.leftCols(n_removed));
+    solve_upper(removed_->triangle(), moves);
+    rows << rotated.rightCols(n_features), moves.transpose() * free_norms_.asDiagonal();
+    check_interrupt();
+    absorb_rows(rows, triangle);
+  }
+  const auto root = triangle.bottomRightCorner(n_removed, n_removed);
+  return rank_threshold(n, n_rows) * root.rowwise().norm().maxCoeff() >= std::sqrt(shift);
 }
 
 Matrix FeatureRows::reduce_targets(const Matrix& y) const {

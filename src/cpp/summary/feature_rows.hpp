@@ -47,6 +47,11 @@ class FeatureRows final : public RowSource {
   Matrix expand(const ArrayView& reduced) const;
   // The weighted, uncentred norm of every feature. Reads all of X.
   Vector feature_norms() const;
+  // The rank rule also counts the moves of the unpenalised features that make up for one of the
+  // others. From a few rows, this estimates the sum of their squares over a unit move of each.
+  double free_moves_estimate(double reduced_squares) const;
+  // Whether they make some direction singular at this shift. Reads all of X.
+  bool hides_prior(double shift) const;
 
   // The weight of each feature.
   Vector variances() const;
@@ -63,6 +68,7 @@ class FeatureRows final : public RowSource {
   Vector weights_, root_weights_;
   bool is_reordered_;
   std::optional<ColumnBasis> removed_;
+  Vector free_norms_;  // uncentred, of its basis, with zero for the intercept
   std::optional<SparseSummary> sparse_;
   std::optional<ArrayView> whole_;
   Vector origin_;

@@ -101,8 +101,10 @@ Solution DualSystem::fit_reduced(const DataRows& rows, const Problems& problems,
     const Vector floors =
         rank_threshold(std::ssize(features.samples()), rows.n_features) * features.feature_norms();
     const double least_shift = floors.cwiseAbs2().cwiseProduct(features.variances()).maxCoeff();
-    for (Index c = 0; c < problems.size(); ++c)
-      solution.is_rank_deficient[c] = problems.shifts[c] <= least_shift;
+    for (const Indices& group : group_by_shift(problems.shifts))
+      if (const double shift = problems.shifts[group[0]];
+          shift <= least_shift || features.hides_prior(shift))
+        for (const Index c : group) solution.is_rank_deficient[c] = true;
   }
   fit_free_part(features, rows.data(), targets.x, targets.x_origin, targets.y, problems.prior_mean,
                 fit_intercept_, solution);

@@ -15,6 +15,8 @@ namespace {
 constexpr double kDualQrLimit = 1e11;
 // What refinement reaches with residuals in float64.
 constexpr double kDualTolerance = 1e-13;
+// Rows whose norms are within this ratio leave a direct solve its ten digits.
+constexpr double kRowSpread = 10;
 
 // With fewer columns, multiplying X from the left is worth a transposed copy of the result.
 constexpr Index kLeastBroadColumns = 64;
@@ -41,13 +43,27 @@ ReducedDual::ReducedDual(const FeatureRows& features, const Data& data, const Se
   for (Index j = 0; j < sample.cols(); ++j)
     if (prior.diagonal(j) > 0)
       largest = std::max(largest, sample(j) * sample(j) / prior.diagonal(j));
+  const double squares = summary_.moments().summed_squares.sum();
   negligible_ =
       4 * threshold_ * threshold_ *
-      (largest * features.sample_weights().sum() + summary_.moments().summed_squares.sum());
+      (largest * features.sample_weights().sum() + squares + features.free_moves_estimate(squares));
 }
 
 Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix& start) {
   Solution solution(0, y.cols());
+  // The condition is that of rows scaled alike. A small row can have a large multiplier, whose
+  // rounding then reaches the large rows.
+  const auto small_rows_cancel = [&](const Factor& factor, const Indices& part, double condition) {
+    const auto squares = summary_.moments().gram().diagonal().transpose().cwiseAbs();
+    const double largest =
+        std::sqrt(squares.maxCoeff()) / (kRowSpread * ladder_.rules().direct_limit);
+    if (largest * condition <= std::sqrt(squares.minCoeff())) return false;
+    Matrix terms = take_columns(y, part);
+    const Vector given = column_sums(terms.cwiseAbs2());
+    factor.solve(take_columns(shifts, part), terms);
+    terms = (largest * squares.cwiseSqrt()).asDiagonal() * terms;
+    return (column_sums(terms.cwiseAbs2()).array() > given.array()).any();
+  };
   const auto fit_part = [&](const Factor& factor, const Indices& part) {
     const Vector own = take_columns(shifts, part);
     double condition = 0;
@@ -55,7 +71,7 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
     if (!clears_rank(condition, own.minCoeff())) return false;
     const bool is_rounded = summary_.moments().is_rounded, is_all = std::ssize(part) == y.cols();
     const bool refines = factor.is_orthogonal() || condition > ladder_.rules().direct_limit ||
-                         start.size() || is_rounded;
+                         start.size() || is_rounded || small_rows_cancel(factor, part, condition);
     auto coef = is_all ? iterate(y, own, start, factor, condition, refines)
                        : iterate(take_columns(y, part), own, columns_of(start, part), factor,
                                  condition, refines);
@@ -84,7 +100,8 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
   for (Index c = 0; c < y.cols(); ++c) {
     if (shifts[c] > negligible_) continue;
     if (!is_deficient_at_.contains(shifts[c]))
-      is_deficient_at_.emplace(shifts[c], breaks_rank_rule(shifts[c]));
+      is_deficient_at_.emplace(shifts[c],
+                               breaks_rank_rule(shifts[c]) || features_.hides_prior(shifts[c]));
     if (is_deficient_at_.at(shifts[c])) solution.is_rank_deficient[c] = true;
   }
   return solution;
