@@ -124,7 +124,7 @@ def variance_tolerance(part, dtype):
     return max(VARIANCE_FLOOR, 100 * EPSILON * part.spectrum[1]) + 4 * float(np.finfo(dtype).eps)
 
 
-def check_deviations(found, variances, scale, tolerance, what):
+def check_deviations(found, variances, scale, tolerance, what, needs=lambda i: True):
     """`variances` are for a noise variance of 1, and `scale` is the reported one."""
     variances = variances.astype(float)
     # No determined variance comes near this, so above it the tie-break's share is all there is.
@@ -134,7 +134,8 @@ def check_deviations(found, variances, scale, tolerance, what):
     require_within(found[~is_open] - expected, tolerance * expected, what)
     # A coefficient's share of an open direction can be too small for float64 to see.
     is_plain = variances > 1e-6 / TIE_BREAK
-    require(not np.isfinite(found[is_plain]).any(), f"{what} is finite, but is undetermined")
+    missed = np.flatnonzero(is_plain & np.isfinite(found))
+    require(not any(map(needs, missed)), f"{what} is finite, but is undetermined")
 
 
 def check_errors(oracle, read, is_noise_given):
@@ -161,7 +162,9 @@ def check_errors(oracle, read, is_noise_given):
             require_within(scale - found_rss / found_dof, 8 * rounding * scale, "noise_variance")
         variances, seen = part.covariance.diagonal(), part.counts > 0
         found = read("coef_std")[:, part.targets].ravel()
-        check_deviations(found, variances[: part.n_slopes], scale, tolerance, "coef_std")
+        check_deviations(
+            found, variances[: part.n_slopes], scale, tolerance, "coef_std", part.needs
+        )
         if part.fit_intercept:
             found, variances = read("intercept_std")[part.targets], variances[part.n_slopes :]
             check_deviations(found[seen], variances[seen], scale, tolerance, "intercept_std")

@@ -39,6 +39,9 @@ from .oracle import (
     precision_times,
 )
 
+# The evidence refuses a noise whose correlations have a condition of 1e13, by an estimate.
+SINGULAR_NOISE = 1e13 / 4
+
 
 def small_shape(draw):
     """Tied targets multiply the side of the oracle's system."""
@@ -119,15 +122,21 @@ def correlated(draw):
     stored = draw.stored(X)
     is_tied = 2 in (np.ndim(noise_of(model)), np.ndim(model.get("prior_target_precision")))
     patterns = np.where(np.isnan(Y), -1, model.get("sample_weight", np.ones(n)).reshape(n, -1))
-    if is_tied and (patterns != patterns[:, :1]).any():
-        return
+    try:
+        check_correlated(draw, route, X, Y, model, stored)
+    except ValueError as error:
+        if not (is_tied and (patterns != patterns[:, :1]).any() and "must share" in str(error)):
+            raise
+
+
+def check_correlated(draw, route, X, Y, model, stored):
     if route == "solve":
         check_solve(draw, X, Y, model, stored)
     elif route == "solve_path":
         alphas = draw.alphas(2, 7)
         check_path(X, Y, alphas, model, *observe(rk.solve_path, stored, Y, alphas, **model))
     elif route == "posterior":
-        alpha, model = draw.alpha_per_target(k), with_noise_if_tied(model)
+        alpha, model = draw.alpha_per_target(Y.shape[1]), with_noise_if_tied(model)
         check_posterior(draw, X, Y, alpha, model, partial(rk.posterior, stored, Y, alpha, **model))
     else:
         check_system(draw, X, Y, draw.alpha(), model, stored)
@@ -327,12 +336,13 @@ def maximize_evidence(draw):
         require_within(max(values) - values[0], 1e-5 * n, "evidence at the end of the search")
         return
     except ValueError:
-        # It may refuse an X that does not vary, and targets whose residuals are nearly collinear.
-        exact_fit = Oracle(X, Y, 0.0, model).parts
-        left = Y - np.column_stack([X @ part.coef for part in exact_fit])
-        left -= left.mean(axis=0) * model["fit_intercept"]
-        if np.ptp(X, axis=0).any() and np.linalg.cond(left / norm(left, axis=0)) < 1e6:
-            raise
+        # It may refuse an X that does not vary, and a best noise that float64 cannot invert.
+        if np.ptp(X, axis=0).any():
+            grid = profile_evidence(X, Y, np.logspace(-40, 40, 81), model)
+            covariance = max(grid, key=lambda pair: pair[0])[1]
+            spreads = root(covariance.diagonal())
+            if np.linalg.cond(covariance / np.outer(spreads, spreads)) < SINGULAR_NOISE:
+                raise
         return
     factors = np.array([1, 0.9, 1.1, 1e-2, 1e2, 1e-4, 1e4])
     (value, covariance), *others = profile_evidence(X, Y, best.alpha * factors, model)

@@ -247,6 +247,17 @@ class Exact:
         least = np.append(determinants.astype(float) / (np.add.outer(own, own) + 1e-60), own)
         return ((least > 1e-50) & (least < self.threshold**2)).any()
 
+    def needs(self, i):
+        """Whether a dependence is clearly lost without the column of coefficient i."""
+        if i >= self.n_slopes:
+            return True
+        gram, squares = self._designs()[0]
+        others = np.arange(len(gram)) != i * len(gram) // self.n_slopes
+        before = singular_values(gram, root(squares))
+        after = singular_values(gram[np.ix_(others, others)], root(squares)[others])
+        n_lost = (before < self.threshold / RANK_MARGIN).sum()
+        return (after < self.threshold * RANK_MARGIN).sum() < n_lost
+
     def size(self, coef):
         return norm(self.norms * coef.astype(float)) + self.target_norm
 

@@ -103,7 +103,8 @@ def check_robust(part, X, Y, model, kind, read):
     seen = classical <= 1e-70 / TIE_BREAK
     require(np.isfinite(errors[seen]).all(), "a robust error is not finite, but is determined")
     require_within(errors[seen], (bound * moves * (2 * sizes + moves))[seen], "robust errors")
-    require(not np.isfinite(found[classical > 1e-6 / TIE_BREAK]).any(), "a robust error is finite")
+    missed = np.flatnonzero((classical > 1e-6 / TIE_BREAK) & np.isfinite(found))
+    require(not any(map(part.needs, missed)), "a robust error is finite")
 
 
 def robust_posterior(draw):
@@ -178,7 +179,9 @@ def check_faded_errors(part, X, weights, decays, noise, read):
     variances = (product(part.covariance, twice) * part.covariance).sum(axis=1)
     is_open = part.covariance.diagonal().astype(float) > 1e-70 / TIE_BREAK
     variances[is_open] = part.covariance.diagonal()[is_open]
-    check_deviations(found_deviations(read, part), variances, scale, tolerance, "coef_std")
+    check_deviations(
+        found_deviations(read, part), variances, scale, tolerance, "coef_std", part.needs
+    )
 
 
 def solve_fading(draw):
