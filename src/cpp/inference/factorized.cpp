@@ -1,6 +1,7 @@
 #include "inference/factorized.hpp"
 
 #include "data/centred_parts.hpp"
+#include "data/shifted_rows.hpp"
 #include "inference/row_map.hpp"
 #include "inference/wide.hpp"
 #include "linalg/product.hpp"
@@ -91,11 +92,12 @@ Posterior Factorized::posterior(const ArrayView& y, const ArrayView& prior_mean,
 }
 
 Vector Factorized::leverages() const {
-  if (!whitened_) return system_->leverages(shift());
   const Index n = centred_x_.rows, p = centred_x_.cols;
-  // A fitted value is then a sum of large terms that cancel.
-  if (form_ == Form::dual && needs_qr_ && fits_in_memory(5.0 * n * p))
+  // Fitted values are then sums of large terms that cancel, and the rank may turn on the units.
+  if (form_ == Form::dual && needs_qr_ && (whitened_ || shift() == 0) &&
+      fits_in_memory(5.0 * n * p))
     return leverages_in_row_space();
+  if (!whitened_) return system_->leverages(shift());
   if (n < p) return leverages_by_fits();
   if (form_ == Form::primal)
     return correlated_leverages(static_cast<PrimalSystem&>(*system_), centred_x_);
@@ -105,23 +107,31 @@ Vector Factorized::leverages() const {
 }
 
 Vector Factorized::leverages_in_row_space() const {
+  const Index p = centred_x_.cols;
   Data data = rows_.data();
+  // Without a prior no leverage depends on the units, so each column takes those of its norm.
+  Vector scales = Vector::Ones(p);
+  if (shift() == 0) {
+    const Vector squares = summarise(rows_, model_.fit_intercept, Extent::none).raw_squares;
+    for (Index j = 0; j < p; ++j)
+      if (squares[j] > kLeastSquare) scales[j] = std::ldexp(1.0, -std::ilogb(squares[j]) / 2);
+  }
+  const Vector zero = Vector::Zero(p),
+               wide_origin = (data.x_origin ? *data.x_origin : zero).cwiseProduct(scales);
+  const ShiftedRows scaled(centred_x_, zero, &scales);
+  const ArrayView weights = given_weights_.size() ? ArrayView(given_weights_) : ArrayView();
   const RowSpace space(
-      with_zero_target({centred_x_,
-                        {},
-                        given_weights_.size() ? ArrayView(given_weights_) : ArrayView(),
-                        {},
-                        false,
-                        data.x_origin}),
+      with_zero_target({scaled, {}, whitened_ ? weights : data.weights, {}, false, &wide_origin}),
       model_, RowSpace::Basis::wanted);
-  const WhitenedArray x(*whitened_->whitening, space.data.x, "X");
-  const Vector origin = space.data.x_origin ? x.origin + *space.data.x_origin : x.origin;
-  data.x = x.view();
+  std::optional<WhitenedArray> white;
+  Vector origin = *space.data.x_origin;
+  if (whitened_) origin += white.emplace(*whitened_->whitening, space.data.x, "X").origin;
+  data.x = white ? white->view() : space.data.x;
   data.x_origin = &origin;
   const DataRows rows(data);
   PrimalSystem system(Summary(rows, model_.fit_intercept), Penalty(space.model.feature_prior),
                       model_.rotation.shifts, Need::variances);
-  return correlated_leverages(system, x.centred);
+  return white ? correlated_leverages(system, white->centred) : system.leverages(shift());
 }
 
 // Each row's fitted value for a target that is 1 there, and 0 elsewhere.

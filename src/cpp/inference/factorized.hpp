@@ -23,9 +23,9 @@ class Factorized {
   // Null for independent rows.
   std::unique_ptr<WhitenedArray> whiten(const ArrayView& y) const;
   Posterior classical_posterior(const DataRows& rows, const Model& model) const;
-  // These three are for correlated rows. The system is on the whitened rows of `x`.
-  Vector correlated_leverages(PrimalSystem& system, const ArrayView& x) const;
   Vector leverages_in_row_space() const;
+  // These two are for correlated rows. The system is on the whitened rows of `x`.
+  Vector correlated_leverages(PrimalSystem& system, const ArrayView& x) const;
   Vector leverages_by_fits() const;
   // For these targets, with the identity in place of the feature prior.
   Model target_model(Index n_targets, const ArrayView& prior_mean) const;
