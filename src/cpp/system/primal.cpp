@@ -151,6 +151,10 @@ class PrimalFit {
   void take_step() {
     solution_.intercept = step_.intercept;
     move_by(summary_.moments(), step_.of_coef, solution_);
+    // A step that takes away most of the intercept's terms would leave their rounding in it.
+    const Vector means = summary_.moments().mean().head(solution_.coef.rows()).cwiseAbs();
+    const Matrix excess = step_.of_coef.cwiseAbs() - 2 * solution_.coef.cwiseAbs();
+    if (product(means, excess).maxCoeff() > 0) start_from(std::move(solution_.coef));
   }
 
   // Returns the size of the last step.
