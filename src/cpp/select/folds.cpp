@@ -46,7 +46,10 @@ void Folds::prepare(bool needs_coefficients) {
   if (route == FoldRoute::row_space && !data_.x.lazy &&
       (model_.feature_prior.is_identity() || job.is_penalised) &&
       !prior_mean_swamps(data_, model_.prior_mean)) {
-    narrow_.emplace(data_, model_, RowSpace::Basis::unwanted);
+    // Its summary gives the coordinates, and later the refit.
+    dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept,
+                  plan_for(rows_, model_, Need::coefficients).rules);
+    narrow_.emplace(data_, model_, RowSpace::Basis::unwanted, &*dual_);
     const auto squares = [&] {
       const Matrix x = narrow_->data.x.to_matrix();
       return x.array().isNaN().select(0, x).rowwise().squaredNorm().dot(rows_.all_weights());
@@ -114,8 +117,13 @@ Solution Folds::refit(const Model& model) {
   if (dual_form_)
     if (auto fit = dual_form_->refit(*dual_, rows_, model)) return std::move(*fit);
   dual_form_.reset();
-  if (dual_) return solve_in_blocks(*dual_, data_, model);
-  if (!blocks_ || narrow_) return solve(data_, model);
+  if (dual_) {
+    // The row space has made no factor at these shifts, so the refit may plan its own.
+    if (auto& reduced = dual_->reduction(true).system; reduced && narrow_)
+      reduced->ladder().set_rules(plan_for(rows_, model, Need::coefficients).rules);
+    return solve_in_blocks(*dual_, data_, model);
+  }
+  if (!blocks_) return solve(data_, model);
   return solve(Summary(rows_, blocks_->of(index_range(data_.n_samples()))), model, Vector::Ones(1));
 }
 
