@@ -57,8 +57,8 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
   Indices used;
   for (Index i = 0; i < n; ++i)
     if (is_complete[i] > 0 && weights.row(i).maxCoeff() > 0) used.push_back(i);
-  DualSystem* const lender = solved && spans_alike(*solved, model) ? solved : nullptr;
-  if (lender) used = reduction_for(*lender, model).features.samples();
+  if (solved && spans_alike(*solved, model))
+    used = reduction_for(*solved, model).features.samples();
   if (used.empty()) throw NoData();
   origin.setZero(p);
   if (model.fit_intercept) {
@@ -73,7 +73,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
     else
       free_features_.push_back(j);
   }
-  const Matrix coordinates = find_coordinates(used, wide, need, lender);
+  const Matrix coordinates = find_coordinates(used, wide, need, solved);
 
   const Index rank = coordinates.cols(), n_free = std::ssize(free_features_);
   x_ = zeros(n, rank + n_free);
@@ -105,7 +105,7 @@ RowSpace::RowSpace(const Data& wide, const Model& wide_model, Basis need, DualSy
 }
 
 Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Basis need,
-                                  DualSystem* lender) {
+                                  DualSystem* solved) {
   const Subset subset = Subset::of_rows(wide, spanning);
   const ShiftedRows shifted(subset.data.x, origin, &scales);
   const ArrayView rows = shifted;
@@ -113,10 +113,13 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
   // Rows that span nothing keep one coordinate of zeros, so that the narrow design is not empty.
   basis = zeros(1, rows.cols);
   if (n == 0) return Matrix(0, 1);
-  DualSystem::Reduction* const dual = lender ? &reduction_for(*lender, model) : nullptr;
+  DualSystem::Reduction* const dual =
+      solved && spans_alike(*solved, model) ? &reduction_for(*solved, model) : nullptr;
   const DataRows features({rows.transposed(), {}});
   std::optional<Summary> own;
-  Summary& summary = dual ? dual->system->summary() : own.emplace(features, false);
+  const auto summarised = [&]() -> Summary& {
+    return dual ? dual->system->summary() : own.emplace(features, false);
+  };
   // From the coordinates of the rows that were summarised, in a column for each.
   const auto of_spanning = [&](const Matrix& coordinates) -> Matrix {
     if (!dual) return transpose_of(coordinates);
@@ -127,7 +130,7 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
     return of_samples.bottomRows(n).rowwise() - of_samples.row(0);
   };
   if (need == Basis::unwanted) {
-    const GramRoot root(summary, kRowGramLimit, dual ? &dual->system->ladder() : nullptr);
+    const GramRoot root(summarised(), kRowGramLimit, dual ? &dual->system->ladder() : nullptr);
     has_independent_rows = root.condition < kInfinity;
     return of_spanning(root.r);
   }
@@ -144,10 +147,14 @@ Matrix RowSpace::find_coordinates(const Indices& spanning, const Data& wide, Bas
                        .cwiseSqrt();
   // Among columns that are not alike, the basis would hide what is undetermined.
   const bool needs_null = shift == 0 && !are_alike(own_norms, raw_norms);
-  // Rows are read for their triangle only after Cholesky has failed.
-  if (!needs_null && !summary.has_triangle()) {
+  // The dual has a triangle only after Cholesky has failed, and its rows are combinations of these.
+  const auto has_failed = [&] {
+    auto& reduced = reduction_for(*solved, model).system;
+    return reduced && reduced->summary().has_triangle();
+  };
+  if (!needs_null && !(solved && has_failed())) {
     const Semidefinite identity(n);
-    Ladder fresh(summary, Penalty(identity), {kDirectLimit, false, false});
+    Ladder fresh(summarised(), Penalty(identity), {kDirectLimit, false, false});
     const Factor* const factor = (dual ? dual->system->ladder() : fresh).cholesky(0);
     if (factor && factor->condition(0) <= kDirectLimit) {
       Matrix r = static_cast<const CholeskyFactor*>(factor)->r;
