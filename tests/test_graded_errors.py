@@ -23,6 +23,7 @@ from differential.oracle import Oracle
         (sandwiches.solve_fading, 1212),
         (sandwiches.robust_posterior, 2106),
         (sandwiches.robust_posterior, 6036),
+        (sandwiches.robust_members, 9514),
     ],
 )
 def test_past_faults(trial, number):
@@ -65,6 +66,22 @@ def test_leverages_without_a_prior_do_not_depend_on_units(rng, covariance, offse
     right = np.linalg.solve(0.5**lags if isinstance(matrix, rk.AR1) else matrix, span)
     expected = np.diag(span @ np.linalg.solve(span.T @ right, right.T))
     assert system.leverage == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("covariance", [rk.AR1(0.5), np.eye(8) + 0.5])
+def test_a_repeated_time_leaves_the_intercept_of_correlated_rows_determined(rng, covariance):
+    X, y = (rng.standard_normal((8, 3)) + 1.7e9) * [785.1, 23.4, 239.9], rng.standard_normal(8)
+    model = {"fit_intercept": True, "sample_covariance": covariance}
+    twice, _ = observe(rk.posterior, np.column_stack([X, 1024 * X[:, 1]]), y, 0, **model)
+    assert twice.intercept_std == pytest.approx(rk.posterior(X, y, 0, **model).intercept_std)
+
+
+def test_wide_errors_beside_unpenalised_columns_with_large_means(rng):
+    X, Y = rng.standard_normal((5, 14)) + 1.7e9 * (np.arange(14) % 2), rng.standard_normal((5, 1))
+    model = {"fit_intercept": False, "prior_precision": 1.0 * (np.arange(14) > 5)}
+    model["prior_precision"][[0, 2]] = 1
+    fit = rk.posterior(X, Y, 1.0, **model)
+    check_errors(Oracle(X, Y, 1.0, model), partial(getattr, fit), False)
 
 
 @pytest.mark.parametrize("alphas", [[1e-12], np.logspace(-14, 2, 9)])

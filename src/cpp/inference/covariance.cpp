@@ -50,6 +50,7 @@ Matrix part_variances(const CovariancePart& part, const Matrix& x, ScalarType gi
   if (part.null.rows() == 0) return variances;
   const Matrix along = product(z, part.null.transpose());
   z.leftCols(p) = x.cwiseAbs().rowwise() + part.origin.cwiseAbs();
+  if (removed.size()) z.leftCols(p).rowwise() += removed.cwiseAbs();
   const Matrix terms = product(z, Matrix(part.null.cwiseAbs()).transpose());
   const double share = given_type == ScalarType::float32 ? kNoticeableInSingle : kNoticeable;
   for (Index i = 0; i < x.rows(); ++i)
