@@ -96,6 +96,21 @@ def test_wide_leave_one_out_keeps_the_small_columns(rng, alphas, fit_intercept):
         assert error == pytest.approx(np.mean(expected**2), rel=1e-9)
 
 
+@pytest.mark.parametrize("cv", [None, 6])
+@pytest.mark.parametrize("value", [1e8, 1e10, 1e13])
+def test_a_wide_search_holds_out_a_row_with_one_huge_value(rng, cv, value):
+    X, y = rng.standard_normal((12, 30)), rng.standard_normal(12)
+    X[3, 5] = value
+    found = rk.cross_validate(X, y, [1.0], cv=cv, fit_intercept=True).errors
+    kernel = product(exactly(X), exactly(X).T) + 1e120
+    precision = inverse(kernel + np.eye(12))
+    errors = [
+        inverse(precision[np.ix_(rows, rows)]) @ (precision @ y)[rows]
+        for rows in np.split(np.arange(12), cv or 12)
+    ]
+    assert found == pytest.approx(np.mean(np.array(errors, float) ** 2), rel=1e-9)
+
+
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_robust_errors_of_a_very_large_column(rng, fit_intercept):
     X, y = rng.standard_normal((6, 12)), rng.standard_normal(6)

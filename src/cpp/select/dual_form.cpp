@@ -17,6 +17,8 @@ namespace {
 
 // A row that the unpenalised part all but fits has lost its image in the dual to rounding.
 constexpr double kLeastImageShare = 1e-10;
+// So has one whose entry of the inverse is this far below the median, as with one huge value.
+constexpr double kLeastFormShare = 1e-13;
 // The doubles that threads may hold between them when each takes scales of its own.
 constexpr double kMostScratch = 3e7;
 // The condition up to which the dual's eigenvectors give held-out errors to nine digits.
@@ -50,6 +52,22 @@ std::vector<bool> rows_with_images(const FeatureRows& features, Index n) {
   for (Index i = 0; i < n; ++i)
     is_safe[i] = weights[i] > 0 && squares[i] > kLeastImageShare * weights[i];
   return is_safe;
+}
+
+// `forms` is the inverse's diagonal. A weight, large or small, explains a small one at no loss.
+void mark_swamped_rows(const FeatureRows& features, const Vector& forms,
+                       std::vector<bool>& is_safe) {
+  const auto is_small = [](const Vector& values) -> Eigen::Array<bool, 1, Eigen::Dynamic> {
+    Vector sorted = values;
+    const auto median = sorted.begin() + sorted.size() / 2;
+    std::nth_element(sorted.begin(), median, sorted.end());
+    return values.array() < kLeastFormShare * *median;
+  };
+  const Vector own = take_columns(forms, features.samples());
+  const auto plain = is_small(own),
+             weighted = is_small(own.cwiseQuotient(features.sample_weights()));
+  for (Index i = 0; i < own.size(); ++i)
+    if (plain[i] && weighted[i]) is_safe[features.samples()[i]] = false;
 }
 
 // Each root times the rotated targets less what the prior mean predicts, in the dual's coordinates.
@@ -175,8 +193,14 @@ std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, c
     by_sample.push_back(features.expand(inverse.root.transpose()));
     if (!refits_in_basis(rows, features, model)) inverse.root = {};
   }
-  return DualForm(std::move(expansion), std::move(by_sample),
-                  rows_with_images(features, rows.n_rows));
+  std::vector<bool> is_safe = rows_with_images(features, rows.n_rows);
+  if (const Index least = expansion.inverse_at(0);
+      expansion.inverses[least].amplification > kVarianceLimit)
+    mark_swamped_rows(
+        features,
+        product(expansion.variances({0}), Matrix(by_sample[least].cwiseAbs2()).transpose()),
+        is_safe);
+  return DualForm(std::move(expansion), std::move(by_sample), std::move(is_safe));
 }
 
 std::optional<Solution> DualForm::refit(DualSystem& system, const DataRows& rows,
