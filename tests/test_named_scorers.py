@@ -51,6 +51,16 @@ def test_tied_and_constant_targets(rng, name, cv):
     assert_same_search(rk.RidgeCV, name, X, Y, 1 + np.arange(40) % 2, cv=cv, alpha_per_target=True)
 
 
+@pytest.mark.parametrize("weights", [None, np.arange(40) % 3 / 7])
+@pytest.mark.parametrize("level", [0.1, 0.7, 1e6 / 3])
+def test_nothing_is_explained_on_a_fold_whose_target_is_constant(rng, level, weights):
+    """Its mean rounds, which in scikit-learn can leave a tiny variance and a score of -1e31."""
+    X, y = rng.standard_normal((40, 2)), rng.standard_normal(40)
+    y[np.flatnonzero(np.ones(20) if weights is None else weights[:20])] = level
+    search = rk.RidgeCV(ALPHAS, scoring="explained_variance", cv=[(range(20, 40), range(20))])
+    assert search.fit(X, y, weights).best_score_ == 0
+
+
 @pytest.mark.parametrize(
     "name", ["neg_max_error", "neg_mean_gamma_deviance", "neg_mean_poisson_deviance"]
 )

@@ -51,6 +51,8 @@ def _d2_absolute(y: Floats, errors: Floats, weights: Floats | None) -> Any:
 
 
 def _explained_variance(y: Floats, errors: Floats, weights: Floats | None) -> Any:
+    # The mean of a constant rounds, but its difference from a row that counts is exactly 0.
+    y = y - y[:, 0 if weights is None else int(weights.argmax()), None]
     return _share_explained(_variance(errors, weights), _variance(y, weights))
 
 

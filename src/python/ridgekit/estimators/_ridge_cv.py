@@ -60,6 +60,8 @@ class RidgeCV(LinearRegressor, RidgeSearch, linear_model.RidgeCV):  # type: igno
     - Unlike in scikit-learn, a row of zero weight can be scored under leave-one-out, a test fold
       with no weight is left out of the mean, and `best_score_` is a scalar for one target. A fold
       that cannot be fitted, and an exception in a scorer, are raised and not turned into NaN.
+      Under "r2" and "explained_variance", a target that is constant on a fold scores 0, or 1
+      without error, however its mean rounds.
     """
 
     _default_scoring = "r2"
@@ -123,6 +125,7 @@ class RidgeClassifierCV(LinearClassifier, RidgeSearch, linear_model.RidgeClassif
     ----------
     scoring : str, callable or None
         By default, the indicators' squared error for leave-one-out and the accuracy for folds.
+        Names that rank rows, such as "roc_auc", round the decision values to 12 decimals.
     class_weight
         As for `RidgeClassifier`. It weights the scores too.
     alphas, fit_intercept, cv, store_cv_results
