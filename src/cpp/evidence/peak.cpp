@@ -18,7 +18,8 @@ Matrix Peak::noise_precision() const {
   if (!(scaled_inverse_norm(triangle, norms, kNoiseConditionLimit) < kNoiseConditionLimit))
     throw BadInput(
         "X fits a combination of the targets almost exactly, so their noise precision is "
-        "infinite; drop one of those columns of Y");
+        "out of float64's reach; drop one of those columns of Y, fit an intercept if they have "
+        "large means, or use per_target=True");
   const Matrix root = inverse_transposed(triangle);
   return n_free * product(root.transpose(), root);
 }
