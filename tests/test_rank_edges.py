@@ -1,11 +1,15 @@
 """Designs in which the rounding of one column can hide, or stand in for, another."""
 
+import zlib
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
+from differential import functions
 from differential.checks import check_fit, observe
+from differential.generate import Awkward
 from differential.oracle import Oracle
 from problems import assert_close
 
@@ -61,3 +65,30 @@ def test_a_rounded_multiple_of_a_difference_penalty_keeps_its_null_space(rng, p,
     expected = rk.solve(X, y, 1e16, prior_precision=steps.T @ steps).coef
     for factor, penalty in [(0.1, 0.1 * steps.T @ steps), (1 / 9, (steps / 3).T @ (steps / 3))]:
         assert_close(rk.solve(X, y, 1e16 / factor, prior_precision=penalty).coef, expected, 1e-9)
+
+
+def test_a_kept_factor_leaves_no_rounding_of_a_far_prior_mean_in_the_fit(rng):
+    X, y = rng.standard_normal((8, 12)) * np.logspace(-8, 6, 12), rng.standard_normal(8)
+    X[:, -4:] *= np.logspace(0, 3, 4)
+    system = rk.factorize(X, 0, fit_intercept=True, prior_precision=np.eye(12) + 1)
+    fit, _ = observe(system.solve, y, prior_mean=1e4 * rng.standard_normal(12))
+    assert_close(fit.predict(X), y, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("seed", "number"),
+    [(31, 2572), (31, 3850), (31, 4468), (33, 2911), (33, 4193), (33, 14204), (41, 1730)],
+)
+def test_past_faults_of_awkward_designs(seed, number):
+    functions.solve(Awkward([seed, zlib.crc32(b"solve"), number]))
+
+
+def test_a_wide_fit_of_full_rank_keeps_what_unpenalised_columns_nearly_span(rng):
+    X, y = rng.standard_normal((8, 9)), rng.standard_normal(8)
+    X[:, 2:] = X[:, :1] + 1.7e9 + 1e-6 * X[:, 2:]
+    X[:, 1] += 1.7e9
+    X[:, 2:4] = 1e3 * rng.standard_normal((8, 2))
+    model = {"fit_intercept": True, "prior_precision": 1.0 * (np.arange(9) > 1)}
+    fit = checked_fit(X, y, 1e-4, **model)
+    assert "pivoted-qr" in fit.method
+    assert not fit.rank_deficient

@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse as sp
 
 import ridgekit as rk
-from exact import EPSILON
 from problems import definite
 from ridgekit import _native
 
@@ -104,9 +103,6 @@ def check_system(draw, X, Y, alpha, model, stored):
             (left * Z).sum(axis=1) * (product(right, part.covariance) * right).sum(axis=1)
         )
         allowed = variance_tolerance(part, found.dtype) * np.maximum(lengths, 1) * np.sqrt(len(Z.T))
-        # It is the row's fitted value for a target of one there, and has that sum's rounding.
-        terms = abs(Z.astype(float) * product(right, part.covariance).astype(float)).sum(axis=1)
-        allowed += 100 * EPSILON * terms
         require_within(found - (left * right).sum(axis=1).astype(float), allowed, "leverage")
 
 
@@ -122,21 +118,15 @@ def correlated(draw):
     stored = draw.stored(X)
     is_tied = 2 in (np.ndim(noise_of(model)), np.ndim(model.get("prior_target_precision")))
     patterns = np.where(np.isnan(Y), -1, model.get("sample_weight", np.ones(n)).reshape(n, -1))
-    try:
-        check_correlated(draw, route, X, Y, model, stored)
-    except ValueError as error:
-        if not (is_tied and (patterns != patterns[:, :1]).any() and "must share" in str(error)):
-            raise
-
-
-def check_correlated(draw, route, X, Y, model, stored):
+    if is_tied and (patterns != patterns[:, :1]).any():
+        return  # They are refused unless all but one pattern is empty, which the oracle cannot fit.
     if route == "solve":
         check_solve(draw, X, Y, model, stored)
     elif route == "solve_path":
         alphas = draw.alphas(2, 7)
         check_path(X, Y, alphas, model, *observe(rk.solve_path, stored, Y, alphas, **model))
     elif route == "posterior":
-        alpha, model = draw.alpha_per_target(Y.shape[1]), with_noise_if_tied(model)
+        alpha, model = draw.alpha_per_target(k), with_noise_if_tied(model)
         check_posterior(draw, X, Y, alpha, model, partial(rk.posterior, stored, Y, alpha, **model))
     else:
         check_system(draw, X, Y, draw.alpha(), model, stored)
@@ -349,15 +339,15 @@ def maximize_evidence(draw):
     oracle = Oracle(X, Y, best.alpha, model)
     check_fit(oracle, best.coef, best.intercept, best.rank_deficient)
     tolerance = max(variance_tolerance(part, float) for part in oracle.parts)
+    if best.rank_deficient:
+        with pytest.raises(ValueError, match="too faint"):
+            _ = best.log_evidence
     if not all(part.has_one_answer for part in oracle.parts):
         return  # The exact evidence then turns on the last digits of X.
     gain = max(other for other, _ in others) - value
     require_within(max(gain, 0), n * tolerance, "evidence at another alpha")
     tolerance *= np.linalg.cond(covariance)
-    if best.rank_deficient:
-        with pytest.raises(ValueError, match="too faint"):
-            _ = best.log_evidence
-    else:
+    if not best.rank_deficient:
         require_within(best.log_evidence - value, n * tolerance, "log_evidence")
     require_within(best.noise_precision @ covariance - np.eye(k), tolerance, "noise_precision")
 

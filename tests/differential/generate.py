@@ -154,6 +154,22 @@ class Draw:
         return LAYOUTS[self.pick(*LAYOUTS)](X)
 
 
+class Awkward(Draw):
+    """Small designs with several troubles at once, and hardly a penalty."""
+
+    def maybe(self, name, chance):
+        raised = {"offsets": 0.7, "scales": 0.5, "near-collinear": 0.5}
+        raised |= {"repeated": 0.3, "one-hot": 0.25, "zeros": 0.3}
+        return super().maybe(name, raised.get(name, chance))
+
+    def choose(self, name, *options):
+        harder = {"offset": (1e4, 1.7e9, 1.7e9), "alpha": (0.0, 0.0, 0.0, 1e-12, 1e-6, 1.0)}
+        return super().choose(name, *harder.get(name, options))
+
+    def shape(self):
+        return self.pick(2, 3, 5, 8, 13, 20), self.pick(3, 4, 5, 7, 9, 12), self.pick(1, 1, 1, 2)
+
+
 def symmetric(matrix):
     return (matrix + np.swapaxes(matrix, -1, -2)) / 2
 

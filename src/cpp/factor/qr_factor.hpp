@@ -31,9 +31,7 @@ class QrFactor final : public Factor {
   void solve(const Vector&, MatrixRef columns) const override;
   Inverse inverse(const Penalty& penalty, const Vector& shifts) const override;
   double condition(double) const override { return condition_; }
-  Matrix unseen_part(const Matrix& columns) const override {
-    return columns - basis_->shortest_equivalent(columns);
-  }
+  Matrix unseen_part(const Matrix& columns) const override { return basis_->unseen_part(columns); }
 
   auto triangle() const { return system_.leftCols(system_.rows()); }
   // The independent columns, or null if all are.

@@ -15,6 +15,8 @@ namespace {
 constexpr double kMixNoise = 4;
 // A basis is much firmer than another if its least singular value is this many times greater.
 constexpr double kFirmerBasis = 16;
+// With a greater entry in Z, the normal equations of the shortest solution keep under ten digits.
+constexpr double kLargestSquaredMix = 1e3;
 // Of the fitted values, at the rank rule's threshold. The rounding itself is a hundredth of that.
 constexpr double kMostShownRounding = 1e-4;
 
@@ -35,13 +37,14 @@ ColumnBasis::ColumnBasis(Matrix columns, const Vector& norms, double threshold)
   // I + Z Z' as a QR factor, which cannot fail.
   spread_factor_ = Matrix::Identity(rank(), rank());
   absorb_rows(z_.transpose(), spread_factor_);
-  if (firmer.empty()) return;
+  if (!firmer.empty())
+    most_shares_ = (kMostShownRounding / threshold / take_columns(norms, dependent_).array())
+                       .min(std::numeric_limits<double>::max());
+  if (!(z_.array().abs() > kLargestSquaredMix).any() || threshold == 0) return;
   Matrix collapsed(columns.rows(), rank());
   put_rows(Matrix::Identity(rank(), rank()), basis_, collapsed);
   put_rows(transpose_of(z_), dependent_, collapsed);
   of_collapse_ = std::make_shared<ColumnBasis>(std::move(collapsed), 0 * norms, 0);
-  most_shares_ = (kMostShownRounding / threshold / take_columns(norms, dependent_).array())
-                     .min(std::numeric_limits<double>::max());
 }
 
 Indices ColumnBasis::firmer_basis(const Matrix& given, const Vector& norms, Cuts cuts) const {
@@ -164,7 +167,7 @@ Matrix ColumnBasis::least_squares(ConstMatrixRef b, double shift, const Matrix& 
   }
   Matrix t = system.rightCols(b.cols());
   solve_upper(system.leftCols(r), t);
-  return spread(t, mean);
+  return spread(t, mean, shift == 0);
 }
 
 void ColumnBasis::solve_normal_equations(MatrixRef g) const {
@@ -186,20 +189,22 @@ Matrix ColumnBasis::collapse(ConstMatrixRef x) const {
   return t;
 }
 
-Matrix ColumnBasis::spread(const Matrix& t, const Matrix& mean) const {
+Matrix ColumnBasis::spread(const Matrix& t, const Matrix& mean, bool is_free) const {
   Matrix on_basis = t, on_dependent;
   if (of_collapse_) {
     on_dependent = take_rows(of_collapse_->least_squares(t, 0, mean), dependent_);
-    // The fit comes before its length, so a column takes no share in which its rounding would show.
-    Vector squares = column_sums(product(triangle_, t).cwiseAbs2());
-    if (mean.size()) squares += column_sums(product(triangle_, collapse(mean)).cwiseAbs2());
-    const Matrix most = most_shares_.transpose() * squares.cwiseSqrt();
-    on_dependent = on_dependent.cwiseMin(most).cwiseMax(-most);
   } else {
     if (mean.size()) on_basis -= collapse(mean);
     solve_factored(spread_factor_, on_basis);
     on_dependent = product(z_.transpose(), on_basis);
     if (mean.size()) on_dependent += take_rows(mean, dependent_);
+  }
+  // The fit comes before its length, so a column takes no share in which its rounding would show.
+  if (is_free && most_shares_.size()) {
+    Vector squares = column_sums(product(triangle_, t).cwiseAbs2());
+    if (mean.size()) squares += column_sums(product(triangle_, collapse(mean)).cwiseAbs2());
+    const Matrix most = most_shares_.transpose() * squares.cwiseSqrt();
+    on_dependent = on_dependent.cwiseMin(most).cwiseMax(-most);
   }
   // Taking the rest from t keeps the fitted values exact in every column's own scale.
   on_basis = t;

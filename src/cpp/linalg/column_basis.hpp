@@ -65,8 +65,8 @@ class ColumnBasis {
 
   // x[basis] + Z x[dependent]
   Matrix collapse(ConstMatrixRef x) const;
-  // The x nearest the mean that collapses to t.
-  Matrix spread(const Matrix& t, const Matrix& mean = {}) const;
+  // The x nearest the mean that collapses to t. It `is_free` if no shift counts its length.
+  Matrix spread(const Matrix& t, const Matrix& mean = {}, bool is_free = true) const;
 
   // Gives the `spare` columns' part of a mix of the basis to the others. Returns the distance lost.
   double do_without(const Indices& spare, Vector& mix) const;
@@ -77,9 +77,10 @@ class ColumnBasis {
   std::vector<double> tau_;
   Matrix triangle_, z_;
   Matrix spread_factor_;  // the Cholesky factor of I + Z Z'
-  // Of [I Z], where the scaled columns chose the basis: Z may then be too large to square.
+  // Of [I Z], if Z is too large to square.
   std::shared_ptr<const ColumnBasis> of_collapse_;
-  Vector most_shares_;  // with it, the greatest coefficient of each dependent column in a unit fit
+  // If the scaled columns chose the basis, each dependent one's greatest coefficient in a unit fit.
+  Vector most_shares_;
 };
 
 }  // namespace ridgekit

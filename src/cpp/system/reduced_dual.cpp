@@ -97,14 +97,15 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
   });
   if (!left.empty()) solve_by_basis(y, shifts, start, left, solution);
   if (shifts.minCoeff() > negligible_) return solution;
-  for (Index c = 0; c < y.cols(); ++c) {
-    if (shifts[c] > negligible_) continue;
-    if (!is_deficient_at_.contains(shifts[c]))
-      is_deficient_at_.emplace(shifts[c],
-                               breaks_rank_rule(shifts[c]) || features_.hides_prior(shifts[c]));
-    if (is_deficient_at_.at(shifts[c])) solution.is_rank_deficient[c] = true;
-  }
+  for (Index c = 0; c < y.cols(); ++c)
+    if (is_negligible(shifts[c]) && is_deficient(shifts[c])) solution.is_rank_deficient[c] = true;
   return solution;
+}
+
+bool ReducedDual::is_deficient(double shift) {
+  if (!is_deficient_at_.contains(shift))
+    is_deficient_at_.emplace(shift, breaks_rank_rule(shift) || features_.hides_prior(shift));
+  return is_deficient_at_.at(shift);
 }
 
 // Whether the least eigenvalue is safely above the rounding of the uncentred features.
@@ -238,8 +239,8 @@ std::optional<Matrix> ReducedDual::iterate(const Matrix& y, const Vector& shifts
 }
 
 // Where the prior damps rounding noise, a column is judged against its own size, not its mean's.
-const ReducedDual::Basis& ReducedDual::basis(bool prior_damps_noise) {
-  std::optional<Basis>& basis = bases_[prior_damps_noise];
+const ReducedDual::Basis& ReducedDual::basis(Damped damped) {
+  std::optional<Basis>& basis = bases_[int(damped)];
   if (basis) return *basis;
   const Index p = features_.n_rows, n = features_.n_features;
   require_memory(3.0 * p * n, "the pivoted QR factor of this singular problem",
@@ -253,7 +254,8 @@ const ReducedDual::Basis& ReducedDual::basis(bool prior_damps_noise) {
           (scales[first + j] = std::sqrt(block.weight(j))) * block.rows().row(j);
   });
   const Vector raw = norms().cwiseProduct(scales), own = columns.rowwise().norm(),
-               sizes = prior_damps_noise
+               sizes = damped == Damped::all ? own
+                       : damped == Damped::varying
                            ? (own.array() > threshold_ * raw.array()).select(own, raw).eval()
                            : raw;
   return basis.emplace(Basis{ColumnBasis(std::move(columns), sizes, threshold_), scales, raw, own});
@@ -261,7 +263,10 @@ const ReducedDual::Basis& ReducedDual::basis(bool prior_damps_noise) {
 
 // A problem of full rank has one answer, of which no remainder may be dropped as rounding.
 const ReducedDual::Basis& ReducedDual::basis_at(double shift) {
-  return basis(2 * n_unpenalised(shift) < features_.n_features || !breaks_rank_rule(shift));
+  if (!is_deficient(shift)) return basis(Damped::all);
+  const bool is_damped =
+      2 * n_unpenalised(shift) < features_.n_features || !breaks_rank_rule(shift);
+  return basis(is_damped ? Damped::varying : Damped::none);
 }
 
 void ReducedDual::solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,

@@ -42,6 +42,10 @@ class ReducedDual {
   const Basis& basis_at(double shift);
 
  private:
+  // The features whose rounding noise the prior damps.
+  enum class Damped { none, varying, all };
+
+  bool is_deficient(double shift);
   bool clears_rank(double condition, double shift) const;
   const Vector& norms();
   bool is_unpenalised(Index j, double shift);
@@ -52,7 +56,7 @@ class ReducedDual {
   // Empty if the steps with a factor of rounded rows do not converge.
   std::optional<Matrix> iterate(const Matrix& y, const Vector& shifts, const Matrix& start,
                                 const Factor& factor, double condition, bool refines) const;
-  const Basis& basis(bool prior_damps_noise);
+  const Basis& basis(Damped damped);
   void solve_by_basis(const Matrix& y, const Vector& shifts, const Matrix& start,
                       const std::vector<Indices>& parts, Solution& solution);
 
@@ -65,7 +69,7 @@ class ReducedDual {
   double threshold_;
   double negligible_;  // an eigenvalue above this is not rounding
   Vector norms_;
-  std::optional<Basis> bases_[2];
+  std::optional<Basis> bases_[3];
   std::map<double, bool> is_deficient_at_;
 };
 
