@@ -25,6 +25,9 @@ constexpr double kInterceptShare = 0.1, kMostInterceptDemand = 100;
 // The amplification of a QR factor up to which refinement can do without Q.
 constexpr double kSeminormalLimit = 1e12;
 
+// A change in the fitted values of this share of their terms is only the coefficients' rounding.
+constexpr double kSettledFit = 4 * kEpsilon;
+
 // A whole number of register tiles.
 constexpr Index kLeverageRows = 240;
 
@@ -52,6 +55,7 @@ class PrimalFit {
   // From the coefficients that QR found.
   Solution finish(const Matrix& coefficients) {
     start_from(coefficients);
+    if (rests_on_faint_prior()) settle_fitted_values();
     if (summary_.source() && affords_exact_sums(summary_, problems_))
       correct(true, kExactTolerance);
     return std::move(solution_);
@@ -76,6 +80,7 @@ class PrimalFit {
     }
     const double condition = factor_.condition(worst_shift());
     if (condition <= direct_limit) return std::move(solution_);
+    if (rests_on_faint_prior()) settle_fitted_values();
     // QR's own triangle needs exact sums to show its worth.
     const bool is_exact = affords_exact_sums(summary_, problems_) ||
                           (factor_.is_orthogonal() && condition > kRefinementLimit);
@@ -155,6 +160,39 @@ class PrimalFit {
     const Vector means = summary_.moments().mean().head(solution_.coef.rows()).cwiseAbs();
     const Matrix excess = step_.of_coef.cwiseAbs() - 2 * solution_.coef.cwiseAbs();
     if (product(means, excess).maxCoeff() > 0) start_from(std::move(solution_.coef));
+  }
+
+  // Whether a prior below the rounding of the Gram matrix may be all that fixes some direction, as
+  // between equal columns. QR's error there is epsilon times the condition, which leaves no digit.
+  bool rests_on_faint_prior() const {
+    const double shift = problems_.shifts[0];
+    if (!summary_.source() || !factor_.is_orthogonal() || kEpsilon * factor_.condition(shift) < 1)
+      return false;
+    for (Index j = 0; j < penalty_.size(); ++j)
+      if (const double prior = shift * penalty_.diagonal(j);
+          prior > 0 && prior < penalty_.size() * kEpsilon * summary_.moments().summed_squares[j])
+        return true;
+    return false;
+  }
+
+  // Such an error passes back and forth between the strong and the weak directions, so every second
+  // step seems to stall. In the energy norm, that of the fitted values, each one gains.
+  void settle_fitted_values() {
+    const Vector squares = Vector::NullaryExpr(penalty_.size(), [&](Index j) {
+      return summary_.moments().summed_squares[j] + problems_.shifts[0] * penalty_.diagonal(j);
+    });
+    const auto propose = [&] {
+      step_ = exact_gradient(summary_, penalty_, problems_, solution_.coef);
+      const Matrix slope = step_.of_coef;
+      factor_.solve(problems_.shifts, step_.of_coef);
+      const Vector energies = column_sums(slope.cwiseProduct(step_.of_coef)),
+                   terms = product(squares, Matrix(solution_.coef.cwiseAbs2()));
+      if (!energies.allFinite()) return kInfinity;
+      const auto is_open = energies.array() > kSettledFit * kSettledFit * terms.array();
+      return std::sqrt(is_open.select(energies, 0).maxCoeff());
+    };
+    solution_.methods |= kRefinement;
+    refine(1, 0, propose, [&](bool) { take_step(); });
   }
 
   // Returns the size of the last step.
