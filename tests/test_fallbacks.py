@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.linalg import block_diag
 from sklearn.preprocessing import SplineTransformer
 
 import reference
@@ -19,15 +20,16 @@ def test_levels_beside_twins_and_near_twins(rng, fit_intercept):
     n = 600
     age, scatter = rng.standard_normal(n), scattered(rng, n, 4, 0.1)
     near = age + 1e-6 * rng.standard_normal(n)
-    X = joined(dummies(every_level(rng, n, 80)), scatter, scatter[:, :1], age, near)
+    X = joined(scatter[:, :1], scatter, dummies(every_level(rng, n, 80))[:, 1:], age, near)
     y = rng.standard_normal(n)
     with one_rank_warning():
         fit = rk.solve(X, y, 0, fit_intercept=fit_intercept)
     assert "elimination" in fit.method
     assert "qr" in fit.method
-    dense = X.toarray()
+    dense = X.toarray()[:, 1:]
     centred = dense - fit_intercept * dense.mean(axis=0)
-    coef = np.linalg.lstsq(centred, y - fit_intercept * y.mean(), rcond=1e-12)[0]
+    coef = np.linalg.lstsq(centred, y - fit_intercept * y.mean(), rcond=None)[0]
+    coef = np.r_[coef[0] / 2, coef[0] / 2, coef[1:]]
     assert_close(fit.coef, coef, 1e-7)
     assert_close(fit.coef[:-2], coef[:-2], 1e-7)
 
@@ -120,6 +122,6 @@ def test_a_dependent_smooth_beside_many_levels(rng):
     penalties = [rk.Penalty(slice(0, 10), differences(10)), rk.Penalty(slice(10, 310))]
     with one_rank_warning():
         best = rk.maximize_evidence(X, y, penalties=penalties, fit_intercept=True)
-    prior = sp.block_diag([best.alpha[0] * differences(10), best.alpha[1] * np.eye(300)]).toarray()
+    prior = block_diag(best.alpha[0] * differences(10), best.alpha[1] * np.eye(300))
     expected = reference.solve(X.toarray(), y, 1, prior_precision=prior, fit_intercept=True)
     assert_same_fit(best, *expected, 1e-8)
