@@ -24,7 +24,7 @@ class PeakRungs final : public Rungs {
     return peak_->factor = static_cast<const CholeskyFactor&>(*peak_->factor).judged();
   }
 
-  Careful careful(double, const Problems*) override {
+  Careful careful(double, double, const Problems*) override {
     peak_ = climb(*(*on_root_)(), kInfinity);
     if (!peak_) throw out_of_range("X or Y over the penalties", "too extreme");
     // It lacks the unpenalised columns, so no fit could use it.

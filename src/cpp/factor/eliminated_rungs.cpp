@@ -263,7 +263,7 @@ std::shared_ptr<const Factor> EliminatedRungs::cholesky(double shift, double lim
   return Elimination(gram_, penalty_, shift).by_cholesky(limit, full_rank_limit(shift));
 }
 
-Rungs::Careful EliminatedRungs::careful(double shift, const Problems*) {
+Rungs::Careful EliminatedRungs::careful(double shift, double, const Problems*) {
   return {Elimination(gram_, penalty_, shift).by_qr()};
 }
 

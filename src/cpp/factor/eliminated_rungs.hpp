@@ -17,7 +17,7 @@ class EliminatedRungs final : public Rungs {
   Penalty penalty() const override { return penalty_; }
   bool serves(const Factor& factor, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
-  Careful careful(double shift, const Problems* fitted) override;
+  Careful careful(double shift, double limit, const Problems* fitted) override;
 
  private:
   double full_rank_limit(double shift) const;

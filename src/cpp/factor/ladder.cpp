@@ -139,7 +139,7 @@ bool Ladder::try_careful(const Climb& climb, const Indices& group, const Problem
     const auto coefficients = own ? known->coefficients_for(*own) : std::nullopt;
     if (serves({known->factor, coefficients ? &*coefficients : nullptr})) return true;
   } else {
-    const Rungs::Careful made = rungs_->careful(shift, own);
+    const Rungs::Careful made = rungs_->careful(shift, rules_.gram_limit, own);
     if (keeps(shift)) {
       const bool may_recur = made.coefficients && own->rotation.size() == 0;
       kept_.push_back(may_recur ? Kept{shift, made.factor, made.coefficients, *own}

@@ -32,7 +32,7 @@ class Ladder {
       : rungs_(std::move(rungs)), rules_(rules) {}
   // The summary and the penalty's matrices must outlive this.
   Ladder(Summary& summary, const Penalty& penalty, const Rules& rules)
-      : Ladder(std::make_unique<SummaryRungs>(summary, penalty, rules.gram_limit), rules) {}
+      : Ladder(std::make_unique<SummaryRungs>(summary, penalty), rules) {}
 
   // Returns the columns that no rung served, grouped by shift. If they are `fitted` problems, a QR
   // rung may come with their coefficients. A climb for `other_targets` than the summary's, or

@@ -54,7 +54,7 @@ std::shared_ptr<const Factor> SummaryRungs::cholesky(double shift, double limit)
 // A full penalty with a very large shift rounds the data away when it is added to their Gram
 // matrix. The fault is then the sum's, so QR can start from that matrix's root and need not read
 // the rows.
-Rungs::Careful SummaryRungs::from_gram_root(double shift, const Problems* fitted) {
+Rungs::Careful SummaryRungs::from_gram_root(double shift, double limit, const Problems* fitted) {
   const Moments& moments = summary_.moments();
   const Index p = moments.n_features;
   if (penalty_.is_diagonal() || shift == 0 || summary_.has_triangle() ||
@@ -70,14 +70,13 @@ Rungs::Careful SummaryRungs::from_gram_root(double shift, const Problems* fitted
   const auto factor = std::make_shared<QrFactor>(**rooted_, penalty_, shift, fitted);
   factor->inherited = scaled_inverse_norm(factor->triangle(),
                                           moments.summed_squares.head(p).cwiseSqrt(), kDirectLimit);
-  if (factor->is_singular() || !(factor->inherited <= std::min(gram_limit_, kVarianceLimit)))
-    return {};
+  if (factor->is_singular() || !(factor->inherited <= std::min(limit, kVarianceLimit))) return {};
   // Without its coefficients, a fit is refined.
   return {factor, fitted && factor->inherited <= kDirectLimit ? &factor->coefficients() : nullptr};
 }
 
-Rungs::Careful SummaryRungs::careful(double shift, const Problems* fitted) {
-  if (Careful found = from_gram_root(shift, fitted); found.factor) return found;
+Rungs::Careful SummaryRungs::careful(double shift, double limit, const Problems* fitted) {
+  if (Careful found = from_gram_root(shift, limit, fitted); found.factor) return found;
   if (fitted) return reflecting(nullptr, shift, *fitted);
   return {std::make_shared<QrFactor>(summary_, penalty_, shift)};
 }

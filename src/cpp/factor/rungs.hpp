@@ -29,8 +29,8 @@ class Rungs {
   }
   // Null if it cannot be trusted.
   virtual std::shared_ptr<const Factor> cholesky(double shift, double limit) = 0;
-  // The last resort, which takes any matrix.
-  virtual Careful careful(double shift, const Problems* fitted) = 0;
+  // The last resort, which takes any matrix. The limit is for a start from the Gram matrix.
+  virtual Careful careful(double shift, double limit, const Problems* fitted) = 0;
   // A careful factor that has reflected these targets, for problems that one without them could not
   // serve; or none. They are the matrix's own targets if null.
   virtual Careful reflecting(Summary* /*targets*/, double /*shift*/, const Problems& /*fitted*/) {
@@ -46,8 +46,7 @@ class Rungs {
 class SummaryRungs final : public Rungs {
  public:
   // The summary and the penalty's matrices must outlive this.
-  SummaryRungs(Summary& summary, const Penalty& penalty, double gram_limit)
-      : summary_(summary), penalty_(penalty), gram_limit_(gram_limit) {}
+  SummaryRungs(Summary& summary, const Penalty& penalty) : summary_(summary), penalty_(penalty) {}
 
   Penalty penalty() const override { return penalty_; }
   bool is_provisional() const override { return summary_.is_provisional(); }
@@ -55,16 +54,15 @@ class SummaryRungs final : public Rungs {
   std::shared_ptr<const Factor> shared(double anchor, double limit) override;
   bool serves(const Factor& shared, double shift, double limit) const override;
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
-  Careful careful(double shift, const Problems* fitted) override;
+  Careful careful(double shift, double limit, const Problems* fitted) override;
   Careful reflecting(Summary* targets, double shift, const Problems& fitted) override;
   std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
 
  private:
-  Careful from_gram_root(double shift, const Problems* fitted);
+  Careful from_gram_root(double shift, double limit, const Problems* fitted);
 
   Summary& summary_;
   Penalty penalty_;
-  double gram_limit_;
   double failed_anchor_ = -1;  // whose Cholesky factor shared() could not trust
   // With a triangle that came from the Gram matrix; null if it has none.
   std::optional<std::unique_ptr<Summary>> rooted_;

@@ -85,7 +85,7 @@ std::shared_ptr<const Factor> KernelRungs::rounded_cholesky(double shift) {
   return RoundedFactor::of(triangle_->diagonal.array().abs() + shift, upper_row, condition);
 }
 
-Rungs::Careful KernelRungs::careful(double shift, const Problems*) {
+Rungs::Careful KernelRungs::careful(double shift, double, const Problems*) {
   const auto equilibrated = are_even(roots_) ? nullptr : equilibrated_eigenvectors(shift);
   return {equilibrated ? equilibrated : eigenvectors()};
 }

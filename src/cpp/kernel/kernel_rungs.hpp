@@ -32,7 +32,7 @@ class KernelRungs final : public Rungs {
   std::shared_ptr<const Factor> shared(double, double) override { return eigenvectors(); }
   bool serves(const Factor&, double, double) const override { return true; }
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
-  Careful careful(double shift, const Problems*) override;
+  Careful careful(double shift, double, const Problems*) override;
 
   // S, while there are rounded factors of it.
   const KernelTriangle& triangle() const { return *triangle_; }

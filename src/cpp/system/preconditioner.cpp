@@ -20,7 +20,7 @@ class BlockRungs final : public Rungs {
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override {
     return CholeskyFactor::of(summary_.moments(), penalty_, shift, limit);
   }
-  Careful careful(double shift, const Problems*) override {
+  Careful careful(double shift, double, const Problems*) override {
     return {std::make_shared<QrFactor>(summary_, penalty_, shift, nullptr, &rule_)};
   }
 
