@@ -98,14 +98,17 @@ Solution ReducedDual::solve(const Matrix& y, const Vector& shifts, const Matrix&
   if (!left.empty()) solve_by_basis(y, shifts, start, left, solution);
   if (shifts.minCoeff() > negligible_) return solution;
   for (Index c = 0; c < y.cols(); ++c)
-    if (is_negligible(shifts[c]) && is_deficient(shifts[c])) solution.is_rank_deficient[c] = true;
+    if (is_negligible(shifts[c]) && deficiency(shifts[c]) != Deficiency::none)
+      solution.is_rank_deficient[c] = true;
   return solution;
 }
 
-bool ReducedDual::is_deficient(double shift) {
-  if (!is_deficient_at_.contains(shift))
-    is_deficient_at_.emplace(shift, breaks_rank_rule(shift) || features_.hides_prior(shift));
-  return is_deficient_at_.at(shift);
+ReducedDual::Deficiency ReducedDual::deficiency(double shift) {
+  if (!deficiencies_.contains(shift))
+    deficiencies_.emplace(shift, breaks_rank_rule(shift)        ? Deficiency::dependent_features
+                                 : features_.hides_prior(shift) ? Deficiency::hidden_prior
+                                                                : Deficiency::none);
+  return deficiencies_.at(shift);
 }
 
 // Whether the least eigenvalue is safely above the rounding of the uncentred features.
@@ -263,9 +266,10 @@ const ReducedDual::Basis& ReducedDual::basis(Damped damped) {
 
 // A problem of full rank has one answer, of which no remainder may be dropped as rounding.
 const ReducedDual::Basis& ReducedDual::basis_at(double shift) {
-  if (!is_deficient(shift)) return basis(Damped::all);
+  const Deficiency found = deficiency(shift);
+  if (found == Deficiency::none) return basis(Damped::all);
   const bool is_damped =
-      2 * n_unpenalised(shift) < features_.n_features || !breaks_rank_rule(shift);
+      2 * n_unpenalised(shift) < features_.n_features || found == Deficiency::hidden_prior;
   return basis(is_damped ? Damped::varying : Damped::none);
 }
 

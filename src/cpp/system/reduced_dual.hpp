@@ -45,7 +45,9 @@ class ReducedDual {
   // The features whose rounding noise the prior damps.
   enum class Damped { none, varying, all };
 
-  bool is_deficient(double shift);
+  enum class Deficiency { none, hidden_prior, dependent_features };
+
+  Deficiency deficiency(double shift);
   bool clears_rank(double condition, double shift) const;
   const Vector& norms();
   bool is_unpenalised(Index j, double shift);
@@ -70,7 +72,7 @@ class ReducedDual {
   double negligible_;  // an eigenvalue above this is not rounding
   Vector norms_;
   std::optional<Basis> bases_[3];
-  std::map<double, bool> is_deficient_at_;
+  std::map<double, Deficiency> deficiencies_;  // by shift
 };
 
 }  // namespace ridgekit

@@ -16,10 +16,12 @@ constexpr double kMostSecondPassWork = 2e6;
 std::optional<StreamSummary> stream_from_gram(PrimalSystem& system, const Model& model) {
   const Moments& moments = system.summary().moments();
   // Without a shift, the fit has factorised the Gram matrix itself.
-  const Factor* const factor =
-      model.rotation.shifts.minCoeff() == 0 ? system.ladder().cholesky(0) : nullptr;
-  if (!factor) return StreamSummary::from_gram(moments);
-  if (factor->condition(0) > kDirectLimit) return {};
+  if (model.rotation.shifts.minCoeff() > 0) return StreamSummary::from_gram(moments);
+  const Factor* const factor = system.ladder().cholesky(0);
+  // The ladder refuses a constant column, which a stream does not mind.
+  if (!factor && rank_limit(moments, Penalty(model.feature_prior), 0) < kDirectLimit)
+    return StreamSummary::from_gram(moments);
+  if (!factor || factor->condition(0) > kDirectLimit) return {};
   return StreamSummary::from_gram(moments, &static_cast<const CholeskyFactor*>(factor)->r);
 }
 
