@@ -46,16 +46,23 @@ Solution to_solution(const SparseProblem& problem, const Iterate& found) {
   return solution;
 }
 
+bool serves_for(const Plan& kept, const Plan& wanted) {
+  return kept.form == wanted.form && kept.rules.gram_limit == wanted.rules.gram_limit &&
+         (kept.rules.shares_shifts || !wanted.rules.shares_shifts);
+}
+
 // The iterations of one fit, each on the columns that the one before has left.
 class IterativeFit {
  public:
-  IterativeFit(const SparseSystem& system, const Problems& problems, const Job& job)
+  IterativeFit(const SparseSystem& system, const Problems& problems, const Job& job,
+               bool has_fallback)
       : solution(job.n_features, problems.size()),
         system_(system),
         problems_(problems),
         job_(job),
         work_(plan(job).cost),
-        has_factor_(fits_in_memory(4 * std::pow(std::min(job.n_rows, job.n_features), 2))) {
+        has_factor_(has_fallback ||
+                    fits_in_memory(4 * std::pow(std::min(job.n_rows, job.n_features), 2))) {
     solution.n_samples = {system.summary.moments().n_samples};
   }
 
@@ -133,11 +140,32 @@ class IterativeFit {
 
 }  // namespace
 
-std::unique_ptr<System> IterativeSystem::direct(const DataRows& rows, const Vector& shifts,
-                                                Need need) const {
-  Job job = Job::of(rows, prior_, shifts, need);
+Vector IterativeSystem::leverages(double shift) {
+  Job job = Job::of(rows_, prior_, Vector::Constant(1, shift), Need::variances);
   job.may_iterate = false;
-  return System::of(rows, prior_, fit_intercept_, plan(job));
+  return System::of(rows_, prior_, fit_intercept_, plan(job))->leverages(shift);
+}
+
+Solution IterativeSystem::fall_back(const DataRows& rows, const Problems& problems) {
+  const bool are_others = &rows != &rows_;
+  Job job = Job::of(rows, prior_, problems.shifts, Need::coefficients);
+  job.may_iterate = false;
+  Plan route = plan(job);
+  // A primal takes other targets only on rows without NaN.
+  if (are_others && rows.data().omit_nan)
+    return System::of(rows, prior_, fit_intercept_, route)->fit(problems);
+  // Other targets come back to the same shifts, and the parts of a path do not.
+  route.rules.keeps_factors = are_others;
+  const std::lock_guard lock(mutex_);
+  // One that throws is not kept, so the iteration gets its memory back.
+  std::unique_ptr<System> system = std::move(fallback_);
+  if (!system || !serves_for(fallback_route_, route)) {
+    system.reset();
+    system = System::of(rows_, prior_, fit_intercept_, fallback_route_ = route);
+  }
+  Solution solution = are_others ? system->fit(rows, problems) : system->fit(problems);
+  fallback_ = std::move(system);
+  return solution;
 }
 
 Solution IterativeSystem::fit(const DataRows& rows, const Problems& problems) {
@@ -146,12 +174,16 @@ Solution IterativeSystem::fit(const DataRows& rows, const Problems& problems) {
                      6 * (n + p) * (1 + block_width(std::min(problems.size(), kMostBlockColumns))),
                  "the coefficients", "fit fewer targets at a time");
   const SparseSystem system(rows, prior_, fit_intercept_);
-  IterativeFit fit(system, problems, Job::of(rows, prior_, problems.shifts, Need::coefficients));
+  const bool has_fallback = [&] {
+    const std::lock_guard lock(mutex_);
+    return bool(fallback_);
+  }();
+  IterativeFit fit(system, problems, Job::of(rows, prior_, problems.shifts, Need::coefficients),
+                   has_fallback);
   const Indices unproven = fit.iterate_with_probes(fit.iterate_penalised(), false);
   if (unproven.empty()) return std::move(fit.solution);
   try {
-    const Problems left = problems.subset(unproven);
-    fit.solution.put(direct(rows, left.shifts, Need::coefficients)->fit(left), unproven);
+    fit.solution.put(fall_back(rows, problems.subset(unproven)), unproven);
   } catch (const OutOfMemory&) {
     fit.iterate_with_probes(unproven, true);
   }

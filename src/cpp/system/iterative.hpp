@@ -2,13 +2,15 @@
 // They stop on a bound on the coefficients' error, never on a residual alone.
 #pragma once
 
+#include <mutex>
+
 #include "system/sparse_system.hpp"
 #include "system/system.hpp"
 
 namespace ridgekit {
 
-// It keeps no factor. Problems whose accuracy the iteration cannot show are solved directly; if
-// there is no room for that, they keep what it reached, with kUnconverged.
+// Problems whose accuracy the iteration cannot show go to a direct system, which is kept; if there
+// is no room for that, they keep what it reached, with kUnconverged.
 class IterativeSystem final : public System {
  public:
   IterativeSystem(const DataRows& rows, const Semidefinite& prior, bool fit_intercept)
@@ -16,19 +18,20 @@ class IterativeSystem final : public System {
 
   Solution fit(const Problems& problems) override { return fit(rows_, problems); }
   Solution fit(const DataRows& rows, const Problems& problems) override;
-  Vector leverages(double shift) override {
-    return direct(rows_, Vector::Constant(1, shift), Need::variances)->leverages(shift);
-  }
+  Vector leverages(double shift) override;
   Solution shortest_equivalent(ConstMatrixRef coef) override {
     return shortest_by_refit(rows_, fit_intercept_, coef);
   }
 
  private:
-  std::unique_ptr<System> direct(const DataRows& rows, const Vector& shifts, Need need) const;
+  Solution fall_back(const DataRows& rows, const Problems& problems);
 
   const DataRows& rows_;
   const Semidefinite& prior_;
   bool fit_intercept_;
+  std::mutex mutex_;  // any fit may be the one that makes a factor
+  std::unique_ptr<System> fallback_;
+  Plan fallback_route_{};
 };
 
 // Empty unless the problem is wide, suits the dual and is solved within the promise.

@@ -152,8 +152,8 @@ def factorize(
     Notes
     -----
     NaN is refused in X and in Y, since dropping a row would change the factor. A sparse X that is
-    solved by iteration has no factor to keep, so each `solve` iterates, and `leverage` and
-    `posterior` need the memory of a direct fit.
+    solved by iteration iterates in each `solve`, and keeps a factor only once an iteration has
+    fallen short. Its `leverage` and `posterior` need the memory of a direct fit.
     """
     arguments: ModelArguments = {
         "sample_weight": _own_copy(sample_weight, "sample_weight"),
