@@ -1,5 +1,7 @@
 """Routes on which a later step takes over a summary or a factor, against fits that start afresh."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,6 +9,7 @@ import scipy.sparse as sp
 import ridgekit as rk
 from exact import share_of_bound
 from problems import assert_close
+from test_sparse_iteration import iterating
 
 pytestmark = pytest.mark.filterwarnings("ignore::ridgekit.RankWarning")
 
@@ -113,3 +116,58 @@ def test_folds_in_the_row_space_share_it_with_the_refit(rng, fit_intercept, spre
     assert_close(found.errors.ravel(), expected / weights[6:].sum())
     search = rk.RidgeCV(alphas, cv=splits, **model).fit(X, y, weights)
     assert_close(search.coef_, rk.solve(X, y, search.alpha_, sample_weight=weights, **model).coef)
+
+
+# Of 7 targets on 128 rows, just over one block.
+COPIES = np.arange(2**24 // 128 + 500) % 7
+
+
+def test_blocks_of_targets_share_one_dual_with_the_refit(rng):
+    X = rng.standard_normal((128, 140)) + 1
+    Y = X @ rng.standard_normal((140, 7)) + rng.standard_normal((128, 7)) * np.arange(7) * 5
+    expected = rk.RidgeCV([1.0, 300.0], alpha_per_target=True).fit(X, Y)
+    found = rk.RidgeCV([1.0, 300.0], alpha_per_target=True).fit(X, Y[:, COPIES])
+    assert_close(found.best_score_, expected.best_score_[COPIES])
+    assert_close(found.coef_[::997], expected.coef_[COPIES[::997]])
+
+
+@pytest.mark.parametrize("are_complements", [False, True])
+def test_blocks_of_targets_share_one_dual_between_folds(rng, are_complements):
+    X, Y = rng.standard_normal((128, 400)) + 1, rng.standard_normal((128, 7))
+    splits = [(np.arange(last), np.arange(last, last + 8)) for last in (100, 110, 120)]
+    search = {"alphas": [1.0, 300.0], "cv": 4 if are_complements else splits}
+    expected = rk.cross_validate(X, Y, **search).errors
+    assert_close(rk.cross_validate(X, Y[:, COPIES], **search).errors, expected[:, COPIES])
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (12, 30)])
+@pytest.mark.parametrize("is_full", [False, True])
+def test_the_refit_of_tied_targets_takes_the_shifts_of_the_search(rng, shape, is_full):
+    X, Y = rng.standard_normal(shape), rng.standard_normal((shape[0], 3))
+    ties = np.cov(rng.standard_normal((3, 9))) if is_full else rng.uniform(1, 2, 3)
+    model = {"prior_target_precision": ties, "noise_precision": [0.7, 2.3, 5.1]}
+    search = rk.RidgeCV([0.3], **model).fit(X, Y)
+    assert_close(search.coef_.T, rk.solve(X, Y, 0.3, fit_intercept=True, **model).coef, 1e-12)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_an_iteration_that_stalls_keeps_its_factor(rng, fit_intercept):
+    n = 300
+    X = sp.dia_array((np.outer([1, -2, 1], np.ones(n)), [-1, 0, 1]), shape=(n, n - 2)).tocsr()
+    targets = [rng.standard_normal((n, k)) for k in (1, 1, 3, 3, 1)]
+    with iterating():
+        system = rk.factorize(X, 1e-14, fit_intercept=fit_intercept)
+        fits = [system.solve(Y) for Y in targets]
+        with ThreadPoolExecutor(2) as pool:
+            again = list(pool.map(system.solve, targets))
+    for Y, fit, repeated in zip(targets, fits, again, strict=True):
+        assert "conjugate-gradient" not in fit.method
+        assert_close(fit.coef, rk.solve(X.toarray(), Y, 1e-14, fit_intercept=fit_intercept).coef)
+        assert_close(repeated.coef, fit.coef)
+
+
+def test_a_fit_with_a_constant_column_goes_on(rng):
+    X, y = rng.standard_normal((9000, 20)), rng.standard_normal(9000)
+    X[:8000, 3] = 1
+    model = rk.Ridge(0).fit(X[:8000], y[:8000]).partial_fit(X[8000:], y[8000:])
+    assert_close(model.coef_, rk.solve(X, y, 0, fit_intercept=True).coef)

@@ -71,8 +71,9 @@ void register_validate(py::module_& module) {
       .def(
           "refit",
           [](Search& search, const py::tuple& rows, const py::tuple& model) {
-            Solution fit = fit_without_gil(
-                rows, model, [&](const Data&, const Model& best) { return search.refit(best); });
+            Solution fit = fit_without_gil(rows, model, [&](const Data&, Model best) {
+              return search.refit(std::move(best));
+            });
             if (data_from(rows).x.type == ScalarType::float32) require_single_range(fit);
             return to_record(std::move(fit), false);
           },

@@ -132,6 +132,22 @@ std::vector<Inverse> deflated_inverse(ReducedDual& dual, const Vector& shifts) {
   return found;
 }
 
+// Empty if they would not keep the digits of held-out errors.
+std::vector<Inverse> sound_inverses(const FeatureRows& features, ReducedDual& dual,
+                                    const Vector& shifts) {
+  if (!dual.is_negligible(shifts[0]))
+    if (auto deflated = deflated_inverse(dual, shifts); !deflated.empty()) return deflated;
+  const auto is_spent = [&](const Inverse& one) {
+    return one.null.rows() > 0 ||
+           (shifts[one.columns[0]] == 0 && one.amplification > kUnpenalisedLimit);
+  };
+  std::vector<Inverse> inverses = dual.inverses(shifts);
+  if (std::ranges::any_of(inverses, is_spent)) return {};
+  regrade(features, dual, shifts, inverses);
+  if (std::ranges::any_of(inverses, is_spent)) return {};
+  return inverses;
+}
+
 // The inverse of a block, from its upper part. Empty if that would lose digits.
 Matrix inverse_gain(Matrix block) {
   if (!(factorise_scaled(block, kVarianceLimit) <= kVarianceLimit)) return {};
@@ -167,25 +183,19 @@ double factorise_scaled(Matrix& matrix, double harmless) {
   return cholesky_with_condition(matrix, scales, harmless);
 }
 
-std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, const Grid& grid) {
+std::optional<DualForm> DualForm::of(DualSystem& system, const DataRows& rows, const Grid& grid,
+                                     SharedDual* shared) {
   const Model& model = grid.model;
   auto& [features, reduced] = system.reduction(true);
   // Without a shift the shortest fit is Euclidean, which this form gives only for the identity.
   if (!reduced || prior_mean_swamps(rows.data(), model.prior_mean) ||
       (!model.feature_prior.is_identity() && grid.shifts[0] == 0))
     return {};
-  std::vector<Inverse> inverses;
-  if (!reduced->is_negligible(grid.shifts[0])) inverses = deflated_inverse(*reduced, grid.shifts);
-  const auto is_spent = [&](const Inverse& one) {
-    return one.null.rows() > 0 ||
-           (grid.shifts[one.columns[0]] == 0 && one.amplification > kUnpenalisedLimit);
-  };
-  if (inverses.empty()) {
-    inverses = reduced->inverses(grid.shifts);
-    if (std::ranges::any_of(inverses, is_spent)) return {};
-    regrade(features, *reduced, grid.shifts, inverses);
-    if (std::ranges::any_of(inverses, is_spent)) return {};
-  }
+  if (shared && !shared->inverses)
+    shared->inverses = sound_inverses(features, *reduced, grid.shifts);
+  std::vector<Inverse> inverses =
+      shared ? *shared->inverses : sound_inverses(features, *reduced, grid.shifts);
+  if (inverses.empty()) return {};
   std::vector<Matrix> seen = seen_targets(rows, features, model, inverses);
   Expansion expansion = Expansion::of_seen(grid, std::move(inverses), std::move(seen));
   Expansion::Along by_sample;

@@ -6,6 +6,17 @@
 
 namespace ridgekit {
 
+// What one block of targets leaves to the next, on the same rows and at the same shifts.
+struct SharedDual {
+  // Both must outlive this. The system has no rules until it is borrowed.
+  SharedDual(const Data& data, const Model& model)
+      : rows(data), system(rows, model.feature_prior, model.fit_intercept, {}) {}
+
+  const DataRows rows;
+  DualSystem system;
+  std::optional<std::vector<Inverse>> inverses;
+};
+
 // Let C be the inverse of the dual's matrix, between the rows as they were given. Without the rows
 // T, their errors are (C_TT)^-1 (C y)_T. That holds for any kernel.
 class DualForm {
@@ -17,7 +28,8 @@ class DualForm {
         by_sample_(std::move(by_sample)),
         is_safe_(std::move(is_safe)) {}
   // Empty where the form does not give the fits of `solve`. The grid must outlive the result.
-  static std::optional<DualForm> of(DualSystem& system, const DataRows& rows, const Grid& grid);
+  static std::optional<DualForm> of(DualSystem& system, const DataRows& rows, const Grid& grid,
+                                    SharedDual* shared = nullptr);
 
   const Expansion& expansion() const { return expansion_; }
   bool is_safe(Index row) const { return is_safe_[row]; }

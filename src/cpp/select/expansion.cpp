@@ -12,6 +12,8 @@ constexpr Index kProductColumns = 256;
 constexpr Index kPathValues = 1 << 21;
 // The rounding that unrefined fits may leave in the residuals, for float64 and for float32 X.
 constexpr double kResidualTolerance = 1e-10, kSingleResidualTolerance = 1e-7;
+// Rotating for a scaled prior and scaling the rotation's shifts agree within this share.
+constexpr double kShiftRounding = 64 * kEpsilon;
 
 }  // namespace
 
@@ -34,6 +36,14 @@ Grid::Grid(const Model& fitted, Vector all_scales, Precision promised)
   for (Index position = 0; position < shifts.size(); ++position) {
     shifts[position] = all[equal[position][0]];
     for (const Index entry : equal[position]) places_[entry] = position;
+  }
+}
+
+void Grid::snap(Vector& others) const {
+  for (double& shift : others) {
+    if (std::binary_search(shifts.begin(), shifts.end(), shift)) continue;
+    const auto near = std::lower_bound(shifts.begin(), shifts.end(), shift * (1 - kShiftRounding));
+    if (near != shifts.end() && *near <= shift * (1 + kShiftRounding)) shift = *near;
   }
 }
 

@@ -20,6 +20,8 @@ class Grid {
   Index place(Index scale, Index target) const {
     return places_[scale * std::ssize(groups) + group_of_[target]];
   }
+  // Moves each shift that differs from one of the grid's only by rounding onto it.
+  void snap(Vector& others) const;
   // How many scales to take at a time, for errors that stay in cache or for coefficients that stay
   // small, with this many of them for each target.
   Index scales_per_product() const;

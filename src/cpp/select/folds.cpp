@@ -6,9 +6,10 @@
 namespace ridgekit {
 
 Folds::Folds(const Data& data, Model model, Vector scales, bool is_coupled,
-             const std::vector<Split>& splits)
+             const std::vector<Split>& splits, SharedDual* shared)
     : Validator(data, std::move(model), std::move(scales), is_coupled),
       splits_(splits),
+      shared_(shared),
       rows_(data_) {}
 
 bool Folds::leaves_out_its_test_rows(const Split& split) const {
@@ -35,10 +36,12 @@ void Folds::prepare(bool needs_coefficients) {
   if (route == FoldRoute::whole_dual) {
     job.need = Need::leverages;
     dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept, plan(job).rules);
+    if (shared_) dual_->borrow(shared_->system);
     // Where a shift is lost in rounding, each training set has a rank of its own to report.
     if (auto& reduced = dual_->reduction(true).system;
         reduced && !reduced->is_negligible(grid_.shifts[0]))
-      if (auto form = DualForm::of(*dual_, rows_, grid_)) dual_form_.emplace(std::move(*form));
+      if (auto form = DualForm::of(*dual_, rows_, grid_, shared_))
+        dual_form_.emplace(std::move(*form));
     if (!dual_form_) data_.check_all();
     return;
   }
@@ -49,6 +52,7 @@ void Folds::prepare(bool needs_coefficients) {
     // Its summary gives the coordinates, and later the refit.
     dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept,
                   plan_for(rows_, model_, Need::coefficients).rules);
+    if (shared_) dual_->borrow(shared_->system);
     narrow_.emplace(data_, model_, RowSpace::Basis::unwanted, &*dual_);
     const auto squares = [&] {
       const Matrix x = narrow_->data.x.to_matrix();
@@ -119,8 +123,7 @@ Solution Folds::refit(const Model& model) {
   dual_form_.reset();
   if (dual_) {
     // The row space has made no factor at these shifts, so the refit may plan its own.
-    if (auto& reduced = dual_->reduction(true).system; reduced && narrow_)
-      reduced->ladder().set_rules(plan_for(rows_, model, Need::coefficients).rules);
+    if (narrow_) dual_->set_rules(plan_for(rows_, model, Need::coefficients).rules);
     return solve_in_blocks(*dual_, data_, model);
   }
   if (!blocks_) return solve(data_, model);

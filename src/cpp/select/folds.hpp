@@ -9,9 +9,9 @@ namespace ridgekit {
 
 class Folds final : public Validator {
  public:
-  // The splits must outlive this.
+  // The splits and `shared`, which may be null, must outlive this.
   Folds(const Data& data, Model model, Vector scales, bool is_coupled,
-        const std::vector<Split>& splits);
+        const std::vector<Split>& splits, SharedDual* shared);
 
   void hold_out(Index split, HeldOut& sums) override;
   Solution refit(const Model& model) override;
@@ -26,6 +26,7 @@ class Folds final : public Validator {
   Training& training(Index split);
 
   const std::vector<Split>& splits_;
+  SharedDual* const shared_;
   const DataRows rows_;
   bool is_prepared_ = false;
   std::optional<DualSystem> dual_;

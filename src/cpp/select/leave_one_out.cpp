@@ -163,7 +163,8 @@ void leave_each_out(const DualForm& form, HeldOut& sums) {
                   is_many ? kManyErrorsRows : kScoredRows);
 }
 
-LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled)
+LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled,
+                         SharedDual* shared)
     : Validator(data, std::move(model), std::move(scales), is_coupled), rows_(data_) {
   if (is_coupled_) return;
   weights_ = rows_.all_weights();
@@ -177,7 +178,9 @@ LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_c
   const Plan route = plan(job);
   if (route.form == Form::dual) {
     dual_.emplace(rows_, model_.feature_prior, model_.fit_intercept, route.rules);
-    if (auto form = DualForm::of(*dual_, rows_, grid_)) dual_form_.emplace(std::move(*form));
+    if (shared) dual_->borrow(shared->system);
+    if (auto form = DualForm::of(*dual_, rows_, grid_, shared))
+      dual_form_.emplace(std::move(*form));
     return;
   }
   primal_.emplace(Summary(rows_, model_.fit_intercept), Penalty(model_.feature_prior), route.rules);

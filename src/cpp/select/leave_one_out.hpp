@@ -14,7 +14,7 @@ void leave_each_out(const DualForm& form, HeldOut& sums);
 // that would lose digits are refitted.
 class LeaveOneOut final : public Validator {
  public:
-  LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled);
+  LeaveOneOut(const Data& data, Model model, Vector scales, bool is_coupled, SharedDual* shared);
 
   void hold_out(Index, HeldOut& sums) override;
   Solution refit(const Model& model) override;

@@ -12,7 +12,7 @@ namespace ridgekit {
 namespace {
 
 // A block of targets keeps this many values in the basis of its factor. It has at least a few
-// targets for each feature, beside whose errors a summary and a factor of its own cost little.
+// targets for each feature, beside whose errors a primal's summary and factor cost little.
 constexpr Index kBlockValues = 1 << 24, kBlockTargetsPerFeature = 4;
 
 Index block_targets(const Data& data) {
@@ -57,11 +57,13 @@ Search::Search(const Data& data, Model model, Vector scales, std::vector<Split> 
 }
 
 std::unique_ptr<Validator> Search::validator(const Data& data, Model model, Vector scales,
-                                             bool is_coupled) const {
+                                             bool is_coupled, SharedDual* shared) const {
   if (make_validator_) return make_validator_(data, std::move(model), std::move(scales), splits_);
   if (splits_.empty())
-    return std::make_unique<LeaveOneOut>(data, std::move(model), std::move(scales), is_coupled);
-  return std::make_unique<Folds>(data, std::move(model), std::move(scales), is_coupled, splits_);
+    return std::make_unique<LeaveOneOut>(data, std::move(model), std::move(scales), is_coupled,
+                                         shared);
+  return std::make_unique<Folds>(data, std::move(model), std::move(scales), is_coupled, splits_,
+                                 shared);
 }
 
 Validator& Search::whole() {
@@ -118,7 +120,8 @@ Scores Search::score(Metric metric, Matrix* errors) {
     const bool is_run = targets.back() - targets[0] + 1 == std::ssize(targets);
     const Subset copied = is_run ? Subset() : Subset::of_targets(data_, targets);
     const Data data = is_run ? with_targets(data_, targets[0], std::ssize(targets)) : copied.data;
-    add(*validator(data, model_.pick(targets), scales_.segment(scales.first, scales.count), false),
+    add(*validator(data, model_.pick(targets), scales_.segment(scales.first, scales.count), false,
+                   shared_.get()),
         data, targets, scales);
   };
   naming_bad_values(data_, model_, [&] {
@@ -126,6 +129,9 @@ Scores Search::score(Metric metric, Matrix* errors) {
     if (groups.empty() || errors) return add_block(index_range(k), {0, n_scales});
     if (groups.size() == 1) groups[0] = index_range(k);
     const Index most = block_targets(data_);
+    if (!shared_ && k > most && n_scales <= most && data_.targets_share_rows() &&
+        model_.rotation.shifts.minCoeff() == model_.rotation.shifts.maxCoeff())
+      shared_ = std::make_unique<SharedDual>(data_, model_);
     for (const Indices& group : groups) {
       const Index size = std::ssize(group);
       const bool splits_targets = model_.has_separate_targets() && !joins_targets(metric);
@@ -161,9 +167,20 @@ Solution Search::path(Index split, Range scales) {
   }
 }
 
-Solution Search::refit(const Model& model) {
-  const std::unique_ptr<Validator> last = std::move(whole_);
-  return last ? last->refit(model) : solve(data_, model);
+Solution Search::refit(Model model) {
+  std::unique_ptr<SharedDual> shared = std::move(shared_);
+  if (const std::unique_ptr<Validator> last = std::move(whole_)) {
+    last->grid().snap(model.rotation.shifts);
+    return last->refit(model);
+  }
+  if (shared && shared->system.has_reduction()) {
+    const Plan route = plan_for(shared->rows, model, Need::coefficients);
+    shared->inverses.reset();
+    shared->system.set_rules(route.rules);
+    if (route.form == Form::dual) return solve(shared->system, model);
+  }
+  shared.reset();
+  return solve(data_, model);
 }
 
 }  // namespace ridgekit

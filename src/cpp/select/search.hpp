@@ -1,6 +1,7 @@
 // The one engine of cross-validation, for every scale of a model's prior.
 #pragma once
 
+#include "select/dual_form.hpp"
 #include "select/validator.hpp"
 
 namespace ridgekit {
@@ -34,12 +35,12 @@ class Search {
   Solution path(Index split, Range scales);
 
   // The fit to all the rows, for a model that differs only in alpha. It ends the search.
-  Solution refit(const Model& model);
+  Solution refit(Model model);
 
  private:
   Index n_splits() const { return std::max<Index>(std::ssize(splits_), 1); }
   std::unique_ptr<Validator> validator(const Data& data, Model model, Vector scales,
-                                       bool is_coupled) const;
+                                       bool is_coupled, SharedDual* shared = nullptr) const;
   Validator& whole();
   void hold_out(Validator& validator, const Data& data, Index split, Range scales, Metric metric,
                 Matrix* errors, FunctionRef<void(const HeldOut&)> use) const;
@@ -49,7 +50,8 @@ class Search {
   const Vector scales_;
   const std::vector<Split> splits_;
   const MakeValidator make_validator_;
-  std::unique_ptr<Validator> whole_;  // for all the targets and scales
+  std::unique_ptr<Validator> whole_;    // for all the targets and scales
+  std::unique_ptr<SharedDual> shared_;  // for blocks of targets that have the same rows and shifts
 };
 
 }  // namespace ridgekit

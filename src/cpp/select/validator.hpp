@@ -23,6 +23,7 @@ class Validator {
   Validator(const Validator&) = delete;
   virtual ~Validator() = default;
 
+  const Grid& grid() const { return grid_; }
   // Fills sums on the test rows of a split.
   virtual void hold_out(Index split, HeldOut& sums) = 0;
   // The fit to all the rows, for a model that differs only in alpha.

@@ -68,7 +68,19 @@ DualSystem::DualSystem(const DataRows& rows, const Semidefinite& prior, bool fit
       rules_(rules),
       rounded_(rounded) {}
 
+void DualSystem::set_rules(const Ladder::Rules& rules) {
+  rules_ = rules;
+  for (const auto& made : reductions_)
+    if (made && made->system) made->system->ladder().set_rules(rules);
+}
+
+void DualSystem::borrow(DualSystem& lender) {
+  lender.set_rules(rules_);
+  lender_ = &lender;
+}
+
 DualSystem::Reduction& DualSystem::reduction(bool is_shifted, std::optional<Moments> known) {
+  if (lender_) return lender_->reduction(is_shifted, std::move(known));
   const bool uses_prior = is_shifted && !prior_.is_identity();
   std::unique_ptr<Reduction>& found = reductions_[uses_prior];
   if (found) return *found;

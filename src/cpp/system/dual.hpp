@@ -26,6 +26,12 @@ class DualSystem final : public System {
   // Without a shift the prior plays no part, and the shortest solution is the Euclidean one. Throws
   // NoData if no row has a weight. The first call may bring the moments of its features.
   Reduction& reduction(bool is_shifted, std::optional<Moments> known = {});
+  bool has_reduction() const { return reductions_[0] || reductions_[1]; }
+  // For another job on the same X.
+  void set_rules(const Ladder::Rules& rules);
+  // Uses the reductions of a system on the same X, weights and prior, which takes this one's rules
+  // and must outlive it.
+  void borrow(DualSystem& lender);
 
  private:
   Solution fit_reduced(const DataRows& rows, const Problems& problems, Reduction& reduction) const;
@@ -36,6 +42,7 @@ class DualSystem final : public System {
   Ladder::Rules rules_;
   std::optional<RoundedRules> rounded_;
   std::unique_ptr<Reduction> reductions_[2];
+  DualSystem* lender_ = nullptr;
 };
 
 // Whether the prior mean predicts values so far beyond Y that subtracting them would cost digits.
