@@ -40,3 +40,23 @@ def test_a_held_out_row_may_break_the_dependence():
     errors = Y[test] - X[test] @ np.linalg.pinv(X[train], 1e-10) @ Y[train]
     found = rk.cross_validate(X, Y, [1e-6], cv=[(train, test)])
     np.testing.assert_allclose(found.errors[0], np.mean(errors**2, axis=0), rtol=1e-8)
+
+
+@pytest.mark.parametrize("n_targets", [1, 20])
+@pytest.mark.parametrize("dependence", ["equal columns", "a rounded sum", "a level of one row"])
+def test_leave_one_out_equals_refits_over_a_grid_of_faint_alphas(dependence, n_targets):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((60, 8)), rng.standard_normal((60, n_targets))
+    if dependence == "a level of one row":
+        X[:, :4] = np.eye(4)[np.append(3, np.arange(59) % 3)]
+    else:
+        X[:, 0] = X[:, 1] + X[:, 2] * (dependence == "a rounded sum")
+    alphas, errors = np.logspace(-20, 4, 13), np.zeros((13, n_targets))
+    for i in range(60):
+        x, y = np.delete(X, i, axis=0), np.delete(Y, i, axis=0)
+        u, s, vt = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+        gains = np.where(s > 1e-10, s / (s**2 + alphas[:, None]), 0)
+        fitted = (gains * (vt @ (X[i] - x.mean(axis=0)))) @ u.T @ (y - y.mean(axis=0))
+        errors += (fitted + y.mean(axis=0) - Y[i]) ** 2 / 60
+    found = rk.cross_validate(X, Y, alphas, fit_intercept=True)
+    np.testing.assert_allclose(found.errors, errors, rtol=1e-8)

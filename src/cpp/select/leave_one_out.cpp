@@ -23,6 +23,8 @@ constexpr double kLeastSlack = 1e-5, kAmpleSlack = 0.1;
 constexpr double kMostAmplification = 1e9;
 // What the covariance of the rows that are left may be expected to add to it.
 constexpr double kUsualJointCondition = 10;
+// A prior that takes fewer degrees of freedom from the data moves no leverage by more.
+constexpr double kNegligibleDof = 1e-10;
 // Fewer rows than this are as quickly refitted one by one.
 constexpr size_t kLeastJointRows = 3;
 // A difference of sums that leaves this share of each is nearly as accurate as a new sum.
@@ -95,6 +97,35 @@ std::vector<Inverse> inverses_before_fits(PrimalSystem& system, const Grid& grid
       problems_for(grid.model, {}, Vector::Ones(1)).subset(index_range(grid.n_targets()));
   const bool are_alike = grid.groups.size() == 1 && expected.rotation.size() == 0;
   return system.ladder().inverses(grid.shifts, are_alike ? &expected : nullptr);
+}
+
+// Whether the rows annul each of these to the rounding of their centred values, not just of their
+// means.
+bool annuls(Summary& summary, const Matrix& null) {
+  const Moments& moments = summary.moments();
+  const Index p = moments.n_features;
+  const Matrix seen = product(null, summary.triangle().r.topLeftCorner(p, p).transpose());
+  const Matrix terms = null * moments.summed_squares.head(p).cwiseSqrt().asDiagonal();
+  const double threshold = rank_threshold(moments.n_samples, p);
+  return (seen.rowwise().norm().array() <= threshold * terms.rowwise().norm().array()).all();
+}
+
+// A faint prior between dependent columns magnifies rounding so much that every row would be
+// refitted. But no row sees that direction, so such a shift has the leverages of no shift at all.
+std::vector<Inverse> inverses_for_leverages(PrimalSystem& system, const Grid& grid) {
+  std::vector<Inverse> inverses = inverses_before_fits(system, grid);
+  const auto is_costly = [](const Inverse& inverse) {
+    return inverse.amplification < kInfinity && least_slack(inverse) > kAmpleSlack;
+  };
+  if (std::ranges::none_of(inverses, is_costly)) return inverses;
+  const Inverse unshifted = std::move(system.inverses(Vector::Zero(1))[0]);
+  if (unshifted.null.rows() == 0 || !annuls(system.summary(), unshifted.null)) return inverses;
+  const Vector squares = system.summary().moments().summed_squares.head(unshifted.root.cols());
+  const double amplification = std::sqrt(column_sums(unshifted.root.cwiseAbs2()).dot(squares));
+  if (!(amplification <= kAmpleSlack * kMostAmplification)) return inverses;
+  const double trace = Penalty(grid.model.feature_prior).trace(unshifted.root);
+  const Vector shifts = (trace * grid.shifts.array() <= kNegligibleDof).select(0, grid.shifts);
+  return shifts == grid.shifts ? inverses : system.inverses(shifts);
 }
 
 // Those of the rows that `part` leaves, about the same origin, unless the differences would cancel.
@@ -187,7 +218,7 @@ LeaveOneOut::LeaveOneOut(const Data& data, Model model, Vector scales, bool is_c
   const Moments& moments = primal_->summary().moments();
   const Index p = data_.n_features();
   const bool has_mean = model_.prior_mean.size() > 0;
-  expansion_.emplace(grid_, inverses_before_fits(*primal_, grid_),
+  expansion_.emplace(grid_, inverses_for_leverages(*primal_, grid_),
                      has_mean ? Matrix() : rotated_cross(moments, model_));
   if (has_mean) return;
   Vector squares = moments.centred_squares().segment(p, data_.n_targets());
