@@ -213,10 +213,30 @@ void QrFactor::solve(const Vector&, MatrixRef columns) const {
   columns = basis_->shortest_equivalent(columns);
 }
 
+Matrix QrFactor::unpenalised_null_rows(const Penalty& penalty, double shift) const {
+  Matrix null = null_rows();
+  Indices free;
+  bool has_penalised_part = false;
+  for (Index j = 0; j < null.cols(); ++j) {
+    if (shift * penalty.diagonal(j) == 0)
+      free.push_back(j);
+    else
+      has_penalised_part |= !null.col(j).isZero(0);
+  }
+  if (!has_penalised_part || std::ssize(free) < null.rows()) return null;
+  const Vector norms = take_columns(raw_norms_, free);
+  const ColumnBasis of_free(transpose_of(take_columns(triangle(), free)), norms,
+                            basis_->threshold());
+  if (std::ssize(of_free.dependent()) != null.rows()) return null;
+  null.setZero();
+  put_columns(of_free.null_rows(norms), free, null);
+  return null;
+}
+
 Inverse QrFactor::inverse(const Penalty& penalty, const Vector& shifts) const {
   if (!basis_) return inverse_of_triangle(triangle(), penalty, shifts);
   Inverse inverse = inverse_of_triangle(basis_->triangle(), penalty, shifts, &basis_->basis());
-  inverse.null = null_rows();
+  inverse.null = unpenalised_null_rows(penalty, shifts[0]);
   // A leverage of 1 cannot be told from one just below it.
   inverse.amplification = kInfinity;
   return inverse;

@@ -43,6 +43,8 @@ class QrFactor final : public Factor {
 
  private:
   void solve_fitted(const Problems& fitted, const Matrix& mean);
+  // null_rows() with exact zeros in the penalised columns, if the others have all the dependences.
+  Matrix unpenalised_null_rows(const Penalty& penalty, double shift) const;
 
   Matrix system_, coefficients_;
   Vector raw_norms_;  // of the columns before centring, the prior's rows included

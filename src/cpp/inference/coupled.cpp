@@ -75,6 +75,20 @@ Matrix rows_for_target(const CoupledSystem& system, const Matrix& of_slopes,
   return rows;
 }
 
+// A null row among other targets' slopes holds only to the rounding of their uncentred columns,
+// which correlated noise passes on to the intercept of this one. `own` has its rows_for_target().
+void clear_others_rounding(const Matrix& null, const Moments& moments, double total, Matrix& own) {
+  constexpr double kNoiseMargin = 8;
+  const Index p = own.cols() - 1;
+  const Vector norms = moments.raw_squares.head(null.cols()).cwiseSqrt();
+  const double share =
+      kNoiseMargin * rank_threshold(moments.n_samples, null.cols()) / std::sqrt(total);
+  for (Index i = 0; i < null.rows(); ++i)
+    if (own.row(i).head(p).isZero(0) &&
+        std::abs(own(i, p)) <= share * null.row(i).cwiseAbs().dot(norms))
+      own(i, p) = 0;
+}
+
 }  // namespace
 
 Posterior coupled_posterior(const Data& data, const Model& model) {
@@ -89,15 +103,19 @@ Posterior coupled_posterior(const Data& data, const Model& model) {
   const Index n_intercepts = intercepts.root.rows() -
                              model.fit_intercept * std::ranges::count(system.rows.counts(), 0),
               rank = slopes.root.rows() + n_intercepts;
-  const Vector terms = null_terms(slopes, system.flat.summary().moments());
+  const Moments& moments = system.flat.summary().moments();
+  const Vector terms = null_terms(slopes, moments);
   for (Index t = 0; t < k; ++t) {
     result.covariance.parts.push_back({{t},
                                        system.rows.origin(),
                                        rows_for_target(system, slopes.root, intercepts.root, t),
                                        Matrix::Ones(slopes.root.rows() + intercepts.root.rows(), 1),
                                        rows_for_target(system, slopes.null, intercepts.null, t)});
-    if (const double total = system.rows.total()(t, t); total > 0)
-      result.covariance.parts.back().clear_rounded_intercepts(terms / std::sqrt(total));
+    if (const double total = system.rows.total()(t, t); total > 0) {
+      CovariancePart& part = result.covariance.parts.back();
+      part.clear_rounded_intercepts(terms / std::sqrt(total));
+      clear_others_rounding(slopes.null, moments, total, part.null);
+    }
   }
 
   const Observations observations = count_observations(system.noise);

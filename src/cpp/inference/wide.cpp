@@ -10,6 +10,9 @@
 namespace ridgekit {
 namespace {
 
+// Rounding that is magnified by more than this may leave a small variance under eight digits.
+constexpr double kMostCancelledRounding = 1e5;
+
 Inverse invert_free_part(const FreePart& free, const Moments& moments) {
   if (free.x.cols() == 0) return {{}, Matrix(0, 0), Matrix(0, 1), Matrix(0, 0), {}, {}, 1};
   const Semidefinite identity(free.x.cols());
@@ -62,6 +65,15 @@ DualCovariance dual_without_inverse(const Data& data, const FeatureRows& feature
   dual.regression_weights = regression_weights(free, of_free);
   dual.regressions = dual.combine_rows(dual.regression_weights);
   return dual;
+}
+
+// How many times larger than the reduced rows is what the free part took out of the scaled ones.
+double cancellation(const DualCovariance& dual, const CovariancePart& of_free,
+                    const Moments& reduced) {
+  const Vector removed =
+      (dual.regressions * dual.scales.asDiagonal()).rowwise().squaredNorm().transpose();
+  return std::sqrt(removed.cwiseQuotient(of_free.variances.col(0).transpose()).sum() /
+                   reduced.summed_squares.sum());
 }
 
 // Gives these null rows to the columns without a shift, which may then need a part of their own.
@@ -126,6 +138,16 @@ Posterior dual_posterior(Solution solution, DualSystem& system, const DataRows& 
   if (of_free.root.rows() + m != n) return result;
   const DualCovariance shared =
       dual_without_inverse(rows.data(), features, free, of_free, model.fit_intercept);
+  // Products with X itself round at the size of the rows before that.
+  if (!features.free_features().empty()) {
+    const double ratio =
+        cancellation(shared, of_free, system.reduction(true).system->summary().moments());
+    for (Inverse& inverse : inverses) {
+      const double of_products = ratio * std::sqrt(inverse.amplification);
+      if (of_products > kMostCancelledRounding) return result;
+      inverse.amplification = std::max(inverse.amplification, of_products);
+    }
+  }
 
   const Problems problems = problems_for(model, {}, Vector::Ones(1));
   Matrix residuals = reduced_deviations(rows, features, problems, model.fit_intercept);

@@ -20,6 +20,7 @@ class ColumnBasis {
   ColumnBasis(Matrix columns, const Vector& norms, double threshold);
 
   Index rank() const { return std::ssize(basis_); }
+  double threshold() const { return threshold_; }
   const Indices& basis() const { return basis_; }
   const Indices& dependent() const { return dependent_; }
   // The triangular factor of the basis columns.

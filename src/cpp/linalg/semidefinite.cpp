@@ -269,15 +269,18 @@ Semidefinite Semidefinite::scaled(const Vector& factors) const {
   result.diagonal_ = is_identity() ? factors : Vector(diagonal_.cwiseProduct(factors));
   if (is_diagonal()) return result;
   const Vector roots = factors.cwiseSqrt(), is_kept = (factors.array() > 0).cast<double>();
-  result.root_ = root_;
-  result.origin_of_root_ = origin_of_root_;
-  // Zero factors can lower the rank, which must be found before the others round the entries.
+  // Zero factors can cut every tie. They can also lower the rank, which must be found before the
+  // others round the entries.
   if (factors.minCoeff() == 0) {
     Semidefinite kept = *this;
     kept.full_ = is_kept.asDiagonal() * full_ * is_kept.asDiagonal();
+    if (factors.maxCoeff() > 0 && kept.full_.isDiagonal(0)) return result;
     kept.find_root(kInfinity, Need::semidefinite, size_);
     result.root_ = std::move(kept.root_);
     result.origin_of_root_ = kept.origin_of_root_;
+  } else {
+    result.root_ = root_;
+    result.origin_of_root_ = origin_of_root_;
   }
   result.full_ = roots.asDiagonal() * full_ * roots.asDiagonal();
   result.root_ *= roots.asDiagonal();
