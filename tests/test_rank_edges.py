@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import ridgekit as rk
 from differential import functions
 from differential.checks import check_fit, observe
-from differential.generate import Awkward
+from differential.generate import Awkward, Draw
 from differential.oracle import Oracle
 from problems import assert_close
 
@@ -92,3 +92,28 @@ def test_a_wide_fit_of_full_rank_keeps_what_unpenalised_columns_nearly_span(rng)
     fit = checked_fit(X, y, 1e-4, **model)
     assert "pivoted-qr" in fit.method
     assert not fit.rank_deficient
+
+
+@pytest.mark.parametrize(("alpha", "is_deficient"), [(1e-16, True), (1e-4, False)])
+def test_a_prior_must_register_beside_a_constant_column_of_sparse_data(rng, alpha, is_deficient):
+    levels = np.eye(41)[np.arange(410) % 41, 1:]
+    X = sp.csr_array(np.column_stack([levels, np.full(410, 1.7e9)]))
+    fit, warned = observe(rk.solve, X, rng.standard_normal(410), alpha, fit_intercept=True)
+    assert "elimination" in fit.method
+    assert warned == is_deficient
+    assert fit.coef[-1] == 0
+
+
+def test_a_batch_keeps_a_small_term_of_a_dependence_among_large_means():
+    X = np.random.default_rng(0).standard_normal((2000, 8, 9))
+    X[..., 1:7] = X[..., :1] + 1e-4 * X[..., 1:7]
+    X[..., 3] = X[..., 0]
+    X[..., [6, 8]] += 1.7e9
+    differences = X - X[:, :1]
+    y = differences.sum(axis=2)
+    fits, _ = observe(rk.solve_batch, X, y, 0, fit_intercept=True)
+    assert abs(np.einsum("bij,bj->bi", differences, fits.coef) - y).max() < 1e-9
+
+
+def test_a_singular_iteration_does_not_lose_the_direction_of_a_light_row():
+    functions.solve_iteratively(Draw([77, zlib.crc32(b"solve_iteratively"), 8734]))

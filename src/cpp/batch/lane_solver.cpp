@@ -8,6 +8,8 @@ using simd::Vec;
 // A dependent column is left out in its turn, without pivoting. The fit then loses the root of the
 // ratio between the squares of the dependence's terms and its own, which must not exceed this.
 constexpr double kMostGrowth = 1e8;
+// The square of a term that only fits rounding is rarely this many times that of the remainder.
+constexpr double kMostIdleTerm = 16;
 
 }  // namespace
 
@@ -69,7 +71,10 @@ LaneMask LaneSolver<Number>::is_dependent(Index i, Vec pivot, Vec shift) {
     const Vec square = squared(rounded(null[j]));
     const LaneMask is_idle = (square * centred(j) <= noise) | is_faint;
     const LaneMask is_needed = square > noise * factor_.spreads[j];
-    is_clear &= is_idle | is_needed;
+    // Beside large means, rounding could hide a term that the dependence visibly has.
+    const LaneMask is_harmless =
+        square * centred(j) <= share * summed_terms + kMostIdleTerm * simd::abs(pivot);
+    is_clear &= is_idle ? is_harmless : is_needed;
     terms += is_idle ? Vec{} : square * centred(j);
     null[j] = choose(is_found & (is_idle | ~is_needed), Number{}, null[j]);
   }

@@ -24,6 +24,13 @@ Pivots::Pivots(const EliminatedGram& gram, const Penalty& penalty, double shift)
   for (const Index j : gram.faint)
     if (precisions[j] < kLeastSquare)
       throw out_of_range(gram.split.rows.column_name(j), "too small");
+  // By the rank rule, a prior must register beside a constant column to hold it.
+  const Moments& moments = gram.split.moments;
+  const double threshold = rank_threshold(moments.n_samples, moments.n_features);
+  for (const Index j : gram.levels)
+    if (moments.summed_squares[j] == 0 &&
+        precisions[j] <= threshold * threshold * moments.raw_squares[j])
+      precisions[j] = 0;
   const Vector of_levels = take_columns(precisions, gram.levels),
                pivots = gram.level_squares + of_levels;
   inverses = (pivots.array() >= kLeastSquare).select(pivots.cwiseInverse(), 0);

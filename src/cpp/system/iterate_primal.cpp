@@ -15,6 +15,8 @@ constexpr int kMostFilters = 8, kMostExtensions = 2;
 // The prior bounds the eigenvalues for free. Below this, probing for the true bound takes fewer
 // steps.
 constexpr double kLeastPrimalBound = 1e-7;
+// Above this eigenvalue, the noise of a singular problem's gradient leaves the fit nine digits.
+constexpr double kLeastSingularBound = 1e-6;
 // A column with entries in this share of the rows goes into the preconditioner's block.
 constexpr double kDenseShare = 0.25;
 // One solve lowers a residual by no more than this, which its own rounding would undo.
@@ -126,6 +128,10 @@ class PrimalIteration {
       return Vector((sizes.array() > 0).select(sizes.cwiseQuotient(promise), 0)).maxCoeff();
     };
     found.meets_promise = refine(1, 1, propose, [&](bool) { found.coef += step; }).last_step <= 1;
+    // A correction that stops at the noise says nothing of a direction that is this weak.
+    if (least < kLeastSingularBound)
+      found.meets_promise &=
+          (amplification * noise.array() <= problem_.promise(found.coef).array()).all();
     return found;
   }
 
