@@ -60,3 +60,14 @@ def test_leave_one_out_equals_refits_over_a_grid_of_faint_alphas(dependence, n_t
         errors += (fitted + y.mean(axis=0) - Y[i]) ** 2 / 60
     found = rk.cross_validate(X, Y, alphas, fit_intercept=True)
     np.testing.assert_allclose(found.errors, errors, rtol=1e-8)
+
+
+@pytest.mark.parametrize("alpha", [1e-27, 1e-25, 1e-23, 1e-20])
+def test_a_faint_alpha_changes_no_held_out_error_of_a_nearly_square_design(alpha):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((16, 13)), rng.standard_normal(16)
+    found, expected = (
+        rk.cross_validate(X, y, [least, *np.logspace(-19, -12, 7)], fit_intercept=True).errors[0]
+        for least in (alpha, 0)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-8)

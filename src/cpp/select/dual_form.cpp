@@ -25,6 +25,8 @@ constexpr double kMostScratch = 3e7;
 constexpr double kDeflatedLimit = 1e7;
 // Past this amplification without a prior, the training sets may be far better conditioned.
 constexpr double kUnpenalisedLimit = 1e9;
+// With more rows than features, the errors lose the square of epsilon times the amplification.
+constexpr double kSurplusLimit = 1e12;
 // The condition up to which the square of a block keeps the promise for float32 X with ease.
 constexpr double kSingleSquaredLimit = 1e8;
 // From this many shifts, eigenvectors cost less than a careful factor for each.
@@ -137,8 +139,9 @@ std::vector<Inverse> sound_inverses(const FeatureRows& features, ReducedDual& du
                                     const Vector& shifts) {
   if (!dual.is_negligible(shifts[0]))
     if (auto deflated = deflated_inverse(dual, shifts); !deflated.empty()) return deflated;
+  const bool has_surplus_rows = features.n_features > features.n_rows;
   const auto is_spent = [&](const Inverse& one) {
-    return one.null.rows() > 0 ||
+    return one.null.rows() > 0 || (has_surplus_rows && one.amplification > kSurplusLimit) ||
            (shifts[one.columns[0]] == 0 && one.amplification > kUnpenalisedLimit);
   };
   std::vector<Inverse> inverses = dual.inverses(shifts);
