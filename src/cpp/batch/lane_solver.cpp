@@ -10,6 +10,8 @@ using simd::Vec;
 constexpr double kMostGrowth = 1e8;
 // The square of a term that only fits rounding is rarely this many times that of the remainder.
 constexpr double kMostIdleTerm = 16;
+// A term with this share of the dependent column's squares leaves the fit eleven digits.
+constexpr double kUnseenTerm = 1e-22;
 
 }  // namespace
 
@@ -65,16 +67,16 @@ LaneMask LaneSolver<Number>::is_dependent(Index i, Vec pivot, Vec shift) {
                       (raw_terms <= kMostGrowth * about_zero(i)) & (raw_terms < kGreatestSquare);
   // With so few rows, later columns explain a remainder that is small only beside the means.
   is_clear &= (pivot <= share * summed_terms) | (gram_.moments.n_samples > double(layout.p));
+  // Beside large means, rounding could hide a term that the dependence visibly has.
+  const Vec harmless =
+      share * summed_terms + kMostIdleTerm * simd::abs(pivot) + kUnseenTerm * centred(i);
   Vec terms{};
   for (Index j = 0; j < i; ++j) {
     // A column takes no part if its term is rounding, and surely does if no refit replaces it.
     const Vec square = squared(rounded(null[j]));
     const LaneMask is_idle = (square * centred(j) <= noise) | is_faint;
     const LaneMask is_needed = square > noise * factor_.spreads[j];
-    // Beside large means, rounding could hide a term that the dependence visibly has.
-    const LaneMask is_harmless =
-        square * centred(j) <= share * summed_terms + kMostIdleTerm * simd::abs(pivot);
-    is_clear &= is_idle ? is_harmless : is_needed;
+    is_clear &= (is_idle & (square * centred(j) <= harmless)) | (~is_idle & is_needed);
     terms += is_idle ? Vec{} : square * centred(j);
     null[j] = choose(is_found & (is_idle | ~is_needed), Number{}, null[j]);
   }
