@@ -125,3 +125,18 @@ def test_a_dependent_smooth_beside_many_levels(rng):
     prior = block_diag(best.alpha[0] * differences(10), best.alpha[1] * np.eye(300))
     expected = reference.solve(X.toarray(), y, 1, prior_precision=prior, fit_intercept=True)
     assert_same_fit(best, *expected, 1e-8)
+
+
+@pytest.mark.parametrize("n", [300, 450])
+def test_leave_one_out_of_rare_levels_over_many_decades(rng, n):
+    levels = rng.permutation(np.r_[np.arange(12), rng.integers(2, size=n - 12)])
+    X, y, alphas = np.eye(12)[levels], levels + rng.standard_normal(n), np.geomspace(1e-5, 1e3, 25)
+    # Each level's mean is shrunk towards an intercept, which has a closed form.
+    counts, sums = X.sum(axis=0) - X, y @ X - y[:, None] * X
+    squares = []
+    for alpha in alphas:
+        gains = 1 / (counts + alpha)
+        intercepts = (sums * gains).sum(axis=1) / (counts * gains).sum(axis=1)
+        effects = (sums - counts * intercepts[:, None]) * gains
+        squares.append(np.mean((y - intercepts - (effects * X).sum(axis=1)) ** 2))
+    assert_close(rk.cross_validate(X, y, alphas, fit_intercept=True).errors, squares, 1e-8)

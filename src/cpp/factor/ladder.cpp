@@ -8,7 +8,7 @@
 namespace ridgekit {
 namespace {
 
-// A careful factor is widened for at least this many shifts, each within this multiple of its own.
+// A factor is widened for at least this many shifts, each within this multiple of its own.
 // The ratio adds to the amplification.
 constexpr Index kLeastWidenedShifts = 3;
 constexpr double kWidestRatio = 1e6;
@@ -189,12 +189,15 @@ std::vector<Inverse> Ladder::inverses(const Vector& shifts, const Problems* expe
   const std::vector<Indices>& groups = climb.groups;
   for (size_t next = 0; next < groups.size();) {
     const Indices& group = groups[next++];
-    if (try_cholesky(climb, group)) continue;
     const double shift = shifts[group[0]];
-    const auto end = std::find_if(groups.begin() + next, groups.end(), [&](const Indices& other) {
-      return shifts[other[0]] > kWidestRatio * shift;
-    });
     const auto widen = [&](const Rung& rung) {
+      // Widening adds twice the ratio to the condition, which Cholesky must keep within the limit.
+      const double room = rules_.shares_shifts * (rules_.gram_limit - rung.factor.condition(shift)),
+                   ratio = rung.factor.is_orthogonal() ? kWidestRatio
+                                                       : std::min(kWidestRatio, room / 2);
+      const auto end = std::find_if(groups.begin() + next, groups.end(), [&](const Indices& other) {
+        return !(shifts[other[0]] <= ratio * shift);
+      });
       const bool pays = end - groups.begin() - Index(next) + 1 >= kLeastWidenedShifts;
       const auto wide = pays ? rungs_->widened(rung.factor, shift) : nullptr;
       if (!wide) return use(rung);
@@ -204,7 +207,8 @@ std::vector<Inverse> Ladder::inverses(const Vector& shifts, const Problems* expe
       std::ranges::sort(columns);
       return use({*wide, columns, nullptr});
     };
-    try_careful({shifts, widen, {}}, group, expected);
+    const Climb widening{shifts, widen, {}};
+    if (!try_cholesky(widening, group)) try_careful(widening, group, expected);
   }
   return found;
 }

@@ -87,11 +87,13 @@ Rungs::Careful SummaryRungs::reflecting(Summary* targets, double shift, const Pr
   return {factor, &factor->coefficients()};
 }
 
-std::shared_ptr<const Factor> SummaryRungs::widened(const Factor& careful, double shift) {
+std::shared_ptr<const Factor> SummaryRungs::widened(const Factor& factor, double shift) {
   // Only a diagonal penalty is sure to keep the rank as it grows.
-  if (careful.method != kQr || shift == 0 || !penalty_.is_diagonal()) return nullptr;
-  return SpectralFactor::anchored(static_cast<const QrFactor&>(careful).triangle(),
-                                  careful.amplification(shift), penalty_, shift);
+  if (factor.is_singular() || shift == 0 || !penalty_.is_diagonal()) return nullptr;
+  return SpectralFactor::anchored(factor.method == kQr
+                                      ? Matrix(static_cast<const QrFactor&>(factor).triangle())
+                                      : static_cast<const CholeskyFactor&>(factor).r,
+                                  factor.amplification(shift), penalty_, shift);
 }
 
 }  // namespace ridgekit

@@ -36,8 +36,8 @@ class Rungs {
   virtual Careful reflecting(Summary* /*targets*/, double /*shift*/, const Problems& /*fitted*/) {
     return {};
   }
-  // From a careful factor, one for the inverses at greater shifts too; or null.
-  virtual std::shared_ptr<const Factor> widened(const Factor& /*careful*/, double /*shift*/) {
+  // From a Cholesky or careful factor, one for the inverses at greater shifts too; or null.
+  virtual std::shared_ptr<const Factor> widened(const Factor& /*factor*/, double /*shift*/) {
     return nullptr;
   }
 };
@@ -56,7 +56,7 @@ class SummaryRungs final : public Rungs {
   std::shared_ptr<const Factor> cholesky(double shift, double limit) override;
   Careful careful(double shift, double limit, const Problems* fitted) override;
   Careful reflecting(Summary* targets, double shift, const Problems& fitted) override;
-  std::shared_ptr<const Factor> widened(const Factor& careful, double shift) override;
+  std::shared_ptr<const Factor> widened(const Factor& factor, double shift) override;
 
  private:
   Careful from_gram_root(double shift, double limit, const Problems* fitted);
