@@ -1,5 +1,7 @@
 #include "select/leave_one_out.hpp"
 
+#include <atomic>
+
 #include "data/subset.hpp"
 #include "linalg/product.hpp"
 #include "linalg/qr.hpp"
@@ -393,18 +395,26 @@ bool LeaveOneOut::leave_out_among(const Indices& left, Summary others, HeldOut& 
   CentredRows block(rows, 0, m, moments, expansion);
   std::vector<Matrix> roots(grid_.shifts.size());
   Matrix slack(m, grid_.shifts.size());
-  for (const Inverse& inverse : expansion.inverses) {
-    for (const Index place : inverse.columns) {
-      check_interrupt();
-      Matrix covariance = expansion.products(block.along, place);
-      if (model_.fit_intercept) covariance.array() += 1 / moments.total_weight;
-      covariance.diagonal() += take_columns(weights_, left).cwiseInverse().transpose();
-      const double limit = kMostAmplification / inverse.amplification;
-      if (!(factorise_scaled(covariance, limit) <= limit)) return false;
-      roots[place] = inverse_transposed(covariance);
-      slack.col(place) = column_sums(roots[place].cwiseAbs2()).transpose();
+  const Index n_shifts = grid_.shifts.size(),
+              n_threads = threads_for(0.5 * n_shifts * m * m * (m + moments.n_features));
+  std::atomic<bool> loses_digits = false;
+  // With fewer shifts than threads, each product takes them all.
+  parallel_for(n_shifts, n_shifts < n_threads ? 1 : n_threads, [&](Index place) {
+    if (loses_digits) return;
+    check_interrupt();
+    Matrix covariance = expansion.products(block.along, place);
+    if (model_.fit_intercept) covariance.array() += 1 / moments.total_weight;
+    covariance.diagonal() += take_columns(weights_, left).cwiseInverse().transpose();
+    const double limit =
+        kMostAmplification / expansion.inverses[expansion.inverse_at(place)].amplification;
+    if (!(factorise_scaled(covariance, limit) <= limit)) {
+      loses_digits = true;
+      return;
     }
-  }
+    roots[place] = inverse_transposed(covariance);
+    slack.col(place) = column_sums(roots[place].cwiseAbs2()).transpose();
+  });
+  if (loses_digits) return false;
   for_each_part(sums.scales, grid_.scales_per_path(moments.n_features), [&](Range part) {
     const Solution path = system.fit(problems_for(model_, {}, grid_.scales_in(part)));
     sums.notes.add(path);
