@@ -139,4 +139,4 @@ def test_leave_one_out_of_rare_levels_over_many_decades(rng, n):
         intercepts = (sums * gains).sum(axis=1) / (counts * gains).sum(axis=1)
         effects = (sums - counts * intercepts[:, None]) * gains
         squares.append(np.mean((y - intercepts - (effects * X).sum(axis=1)) ** 2))
-    assert_close(rk.cross_validate(X, y, alphas, fit_intercept=True).errors, squares, 1e-8)
+    assert_close(rk.cross_validate(X, y, alphas, fit_intercept=True).errors[:, 0], squares, 1e-8)
